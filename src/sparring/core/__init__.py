@@ -1,0 +1,1 @@
+"""What every other package shares. Importing the package itself loads no torch."""

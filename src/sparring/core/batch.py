@@ -1,0 +1,17 @@
+"""Images on their way to a model."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor  # N x C x H x W, float32 in [0, 1]
+    y: Tensor | None  # N, int64 indices of the model's classes; None where the data has no labels
+    index: tuple[int, ...]  # each image's position in its source
+    names: tuple[str, ...]  # each image's file, relative to its source; "" where it has none
+    digests: tuple[str, ...]  # of each image before resizing, so that runs can be paired
+
+    def __len__(self) -> int:
+        return len(self.index)

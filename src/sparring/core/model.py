@@ -1,0 +1,76 @@
+"""A network together with all that must be known to feed it and read it."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from sparring.core.outputs import as_scores, unwrap
+from sparring.core.preprocessing import Classes, Preprocessing
+
+
+class Model(nn.Module):
+    """Maps float32 N x C x H x W images in [0, 1] to N x classes scores on the scale of logits.
+
+    `network` is what gradients flow through. Where that is a conversion of the user's file,
+    `original` runs the file itself, and `judge` asks it instead.
+    """
+
+    mean: Tensor | None
+    std: Tensor | None
+
+    def __init__(
+        self,
+        network: nn.Module,
+        *,
+        name: str,
+        preprocessing: Preprocessing,
+        classes: Classes,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+        probabilities: bool = False,
+        original: nn.Module | None = None,
+        digest: str = "",
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self.original = original
+        self.name = name
+        self.preprocessing = preprocessing
+        self.classes = classes
+        self.probabilities = probabilities
+        self.digest = digest  # SHA-256 of what was loaded, in hex
+        self.register_buffer("mean", _per_channel(mean, device_of(network)), persistent=False)
+        self.register_buffer("std", _per_channel(std, device_of(network)), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._scores(self.network, x)
+
+    def judge(self, x: Tensor) -> Tensor:
+        """The scores of the user's own model."""
+        return self._scores(self.network if self.original is None else self.original, x)
+
+    def _scores(self, network: nn.Module, x: Tensor) -> Tensor:
+        if self.mean is not None:
+            x = x - self.mean
+        if self.std is not None:
+            x = x / self.std
+        output = unwrap(network(x.to(dtype_of(network))), len(x))
+        return as_scores(output, probabilities=self.probabilities).to(x.device)
+
+
+def device_of(module: nn.Module) -> torch.device:
+    first = next(itertools.chain(module.parameters(), module.buffers()), None)
+    return torch.device("cpu") if first is None else first.device
+
+
+def dtype_of(module: nn.Module) -> torch.dtype:
+    """The type that a module wants its input in: that of its first floating-point weight."""
+    return next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
+
+
+def _per_channel(values: Sequence[float] | None, device: torch.device) -> Tensor | None:
+    if values is None:
+        return None
+    return torch.tensor(values, dtype=torch.float32, device=device).view(1, -1, 1, 1)

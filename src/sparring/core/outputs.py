@@ -1,0 +1,68 @@
+"""From whatever a classifier returns to N x classes scores."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparring.core.errors import InputError
+
+_SCORE_KEYS = ("logits", "scores", "out", "output", "probs", "probabilities", "pred", "predictions")
+
+
+def unwrap(output: object, rows: int) -> Tensor:
+    """The rows x columns tensor inside a tensor, array, dict, tuple or object with `.logits`."""
+    tensor = _find_tensor(output)
+    if tensor.ndim == 0 and rows == 1:
+        return tensor.reshape(1, 1)
+    if tensor.ndim == 1 and rows in (1, len(tensor)):  # one score, or a squeezed batch of one
+        return tensor.reshape(rows, -1)
+    if tensor.ndim >= 2 and len(tensor) == rows and sum(n > 1 for n in tensor.shape[1:]) <= 1:
+        return tensor.flatten(1)
+    kind = "a segmentation map" if tensor.ndim == 4 else "not one score per class"
+    raise InputError(
+        f"For {rows} images the model returns a tensor of shape {tuple(tensor.shape)}, which is "
+        f"{kind}. Only classifiers can be audited: return N x classes scores."
+    )
+
+
+def _find_tensor(output: object) -> Tensor:
+    if isinstance(output, Tensor):
+        return output
+    if isinstance(output, np.ndarray):
+        return torch.tensor(output)
+    if (logits := getattr(output, "logits", None)) is not None:
+        return _find_tensor(logits)
+    if isinstance(output, Mapping):
+        for key in _SCORE_KEYS:
+            if key in output:
+                return _find_tensor(output[key])
+        if len(output) == 1:
+            return _find_tensor(next(iter(output.values())))
+        raise InputError(
+            f"The model returns a dict with the keys {list(output)}. "
+            "Return the class scores alone, or under the key 'logits'."
+        )
+    if isinstance(output, tuple | list) and output:
+        return _find_tensor(output[0])
+    raise InputError(f"The model returns a {type(output).__name__}. Return N x classes scores.")
+
+
+def sums_to_one(output: Tensor) -> bool:
+    """Whether every finite row is a distribution over two or more classes."""
+    rows = output[output.isfinite().all(1)].float()
+    tolerance = 1e-4 if output.dtype in (torch.float32, torch.float64) else 2e-2
+    in_range = bool((rows >= 0).all() and ((rows.sum(1) - 1).abs() < tolerance).all())
+    return len(rows) > 0 and output.shape[1] > 1 and in_range
+
+
+def as_scores(output: Tensor, *, probabilities: bool) -> Tensor:
+    """Float32 scores on the scale of logits, with two columns for a model that has one."""
+    output = output.float()
+    if output.shape[1] == 1:
+        other = 1 - output if probabilities else torch.zeros_like(output)
+        output = torch.cat([other, output], 1)
+    if probabilities:
+        return output.clamp_min(torch.finfo(torch.float32).tiny).log()
+    return output

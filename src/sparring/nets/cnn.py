@@ -1,0 +1,53 @@
+"""Plain convolutional classifiers, sized from the data."""
+
+from torch import nn
+
+# Larger feature maps are pooled down to this side, so that the dense layer stays bounded.
+_LARGEST_SIDE = 8
+
+
+class SmallCNN(nn.Sequential):
+    """`cnn-small`: two strided convolutions and two dense layers; under 250,000 parameters."""
+
+    def __init__(self, *, channels: int, classes: int, size: tuple[int, int]) -> None:
+        pooling, cells = _bounded(size[0] // 4, size[1] // 4, _LARGEST_SIDE)
+        super().__init__(
+            nn.Conv2d(channels, 16, 4, stride=2, padding=1),
+            nn.ReLU(),
+            nn.Conv2d(16, 32, 4, stride=2, padding=1),
+            nn.ReLU(),
+            pooling,
+            nn.Flatten(),
+            nn.Linear(32 * cells, 100),
+            nn.ReLU(),
+            nn.Linear(100, classes),
+        )
+
+
+class CNN(nn.Sequential):
+    """`cnn`: the baseline of Hinton, Sabour and Frosst, "Matrix capsules with EM routing"."""
+
+    def __init__(self, *, channels: int, classes: int, size: tuple[int, int]) -> None:
+        pooling, cells = _bounded(size[0] // 4, size[1] // 4, 2 * _LARGEST_SIDE)
+        super().__init__(
+            nn.Conv2d(channels, 32, 5, padding=2),
+            nn.ReLU(),
+            nn.MaxPool2d(2),
+            nn.Conv2d(32, 64, 5, padding=2),
+            nn.ReLU(),
+            nn.MaxPool2d(2),
+            pooling,
+            nn.Flatten(),
+            nn.Linear(64 * cells, 1024),
+            nn.ReLU(),
+            nn.Dropout(0.5),
+            nn.Linear(1024, classes),
+        )
+
+
+def _bounded(height: int, width: int, side: int) -> tuple[nn.Module, int]:
+    """A layer that brings a feature map within side x side, and the cells that it leaves."""
+    if max(height, width) <= side:
+        return nn.Identity(), height * width
+    height, width = min(height, side), min(width, side)
+    return nn.AdaptiveAvgPool2d((height, width)), height * width

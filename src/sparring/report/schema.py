@@ -1,0 +1,182 @@
+"""What a report holds: the content of `report.json` and the rows of `samples.csv`.
+
+Counts are stored; rates and intervals are derived from them when shown.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+
+Norm = Literal["linf", "l2", "l1", "l0"]
+Effort = Literal["quick", "standard", "thorough"]
+Status = Literal["misclassified", "broken", "robust", "certified", "inconclusive"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())
+
+
+class Result(Record):
+    """The verdicts at one eps. clean = broken + robust + inconclusive."""
+
+    norm: Norm
+    eps: float
+    robust: int
+    inconclusive: int = 0
+    certified: int | None = None
+    broken: int = 0
+    broken_8bit: int = 0  # of `broken`, those with an 8-bit example in the ball
+    broken_jpeg: int = 0  # of `broken`, those whose example still fools the model as a JPEG
+
+
+class Cost(Record):
+    forward: int = 0
+    backward: int = 0
+    seconds: float = 0.0
+
+
+class Finding(Record):
+    """A warning: a stable code for scripts, and plain words for people."""
+
+    code: str
+    message: str
+
+
+class AttackTally(Record):
+    """What one stage of the audit found and cost, over all eps."""
+
+    name: str
+    description: str
+    tried: int  # images
+    broken: int  # images; 0 for a stage that only checks
+    forward: int
+    backward: int
+
+
+class ClassTally(Record):
+    """One class that has images in the data."""
+
+    label: int
+    name: str
+    samples: int
+    clean: int
+    robust: list[int]  # for each of the report's results
+
+
+class SmallestPerturbations(Record):
+    """The accuracy curve that each image's smallest known perturbation gives."""
+
+    found: int  # correctly classified images for which one was found
+    median: float | None  # over the correctly classified images; None if half have none
+    curve: list[tuple[float, int]]  # (eps, images standing just past it): ascending, at most 200
+
+
+class WorstPose(Record):
+    """The worst rotation and shift within a range."""
+
+    rotate: float  # degrees either way
+    shift: float  # pixels either way, on each axis
+    poses: int  # tried on each image that held
+    robust: int
+
+
+class CorruptionTally(Record):
+    name: str
+    correct: list[int]  # images classified correctly at strengths 1 to 5
+
+
+class ModelFacts(Record):
+    name: str
+    sha256: str
+    parameters: int
+    classes: int
+    channels: int
+    size: tuple[int, int]
+    resize: int | tuple[int, int] | None
+    interpolation: str
+    mean: list[float] | None
+    std: list[float] | None
+
+
+class DataFacts(Record):
+    name: str
+    sha256: str  # of the audited images and their labels
+    available: int  # images in the source, before --limit
+    skipped: int = 0  # damaged images left out
+    labelled: bool = True  # if not, the model's own predictions stood in
+
+
+class AuditSettings(Record):
+    eps: list[float]  # ascending; [0.0] where only the other measures were asked for
+    norm: Norm = "linf"
+    effort: Effort = "standard"
+    seed: int = 0
+    limit: int | None = None
+    target: int | None = None  # a targeted audit: broken means classified as this class
+    target_name: str | None = None
+    surrogate: str | None = None
+    minimal: bool = False
+    rotate: float = 0.0
+    shift: float = 0.0
+    corruptions: bool = False
+    time_limit: float | None = None
+    batch_size: int | None = None
+    device: str = "cpu"
+    ranks: int = 1
+
+
+class Audit(Record):
+    """The content of an audit's `report.json`."""
+
+    format: int = FORMAT
+    kind: Literal["audit"] = "audit"
+    samples: int
+    clean: int
+    results: list[Result]  # by ascending eps
+    cost: Cost
+    warnings: list[Finding]
+    attacks: list[AttackTally]
+    classes: list[ClassTally]
+    smallest: SmallestPerturbations | None = None
+    pose: WorstPose | None = None
+    corruptions: list[CorruptionTally] | None = None
+    model: ModelFacts
+    data: DataFacts
+    settings: AuditSettings
+    command: str | None  # repeats the run; None where the model or data were Python objects
+    versions: dict[str, str]
+    created: str  # ISO 8601, UTC
+
+
+class Row(Record):
+    """A line of `samples.csv`: one image at one eps."""
+
+    index: int
+    eps: float
+    label: int
+    status: Status
+    example: str = ""  # within the run folder
+    image: str = ""  # the file, relative to the data
+    label_name: str = ""
+    prediction: int | None = None  # with no attack; None if the output was not finite
+    fooled_as: int | None = None  # the prediction on the example
+    attack: str = ""  # the `AttackTally.name` that broke it
+    distance: float | None = None  # of the example from the image
+    smallest: float | None = None  # with `minimal`: the smallest perturbation found
+    pose: str = ""  # with `rotate` or `shift`: a pose that fools the model
+    digest: str = ""  # of the image, by which `compare` pairs runs
+
+
+class Exhibit(Record):
+    """One broken image in the gallery. The pictures are base64 PNG, at most 160 pixels a side."""
+
+    index: int
+    eps: float
+    label_name: str
+    fooled_as_name: str
+    magnification: float  # `change` shows 0.5 + magnification * (example - image)
+    original: str
+    change: str
+    result: str
