@@ -1,0 +1,25 @@
+"""What a run found, as records, files and a page. Nothing here needs torch."""
+
+from sparring.report.audit_report import AuditReport
+from sparring.report.comparison_report import ComparisonReport
+from sparring.report.folder import claim_folder
+from sparring.report.gallery import exhibit
+from sparring.report.intervals import interval, paired_interval
+from sparring.report.pairing import compare_reports
+from sparring.report.reading import load_report
+from sparring.report.text import format_eps, format_points, percent, printable
+
+__all__ = [
+    "AuditReport",
+    "ComparisonReport",
+    "claim_folder",
+    "compare_reports",
+    "exhibit",
+    "format_eps",
+    "format_points",
+    "interval",
+    "load_report",
+    "paired_interval",
+    "percent",
+    "printable",
+]

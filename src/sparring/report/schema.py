@@ -3,6 +3,7 @@
 Counts are stored; rates and intervals are derived from them when shown.
 """
 
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -12,6 +13,8 @@ FORMAT = 1
 Norm = Literal["linf", "l2", "l1", "l0"]
 Effort = Literal["quick", "standard", "thorough"]
 Status = Literal["misclassified", "broken", "robust", "certified", "inconclusive"]
+
+STANDING: frozenset[Status] = frozenset({"robust", "certified"})  # what `robust` counts
 
 
 class Record(BaseModel):
@@ -150,8 +153,9 @@ class Audit(Record):
     created: str  # ISO 8601, UTC
 
 
-class Row(Record):
-    """A line of `samples.csv`: one image at one eps."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Row:
+    """A line of `samples.csv`: one image at one eps. Slotted, as there may be a million."""
 
     index: int
     eps: float
@@ -180,3 +184,55 @@ class Exhibit(Record):
     original: str
     change: str
     result: str
+
+
+class ComparedRun(Record):
+    """One side of a comparison. `clean`, `robust` and `inconclusive` count paired images only."""
+
+    name: str
+    samples: int  # that the run audited, paired or not
+    clean: int
+    robust: list[int]  # for each of the comparison's eps
+    inconclusive: list[int]
+    model: ModelFacts
+    data: DataFacts
+    settings: AuditSettings
+    command: str | None
+    versions: dict[str, str]
+    created: str
+
+
+class Difference(Record):
+    """One later run against the baseline, on the paired images."""
+
+    run: str
+    eps: float | None  # None for clean accuracy
+    gained: int  # images that count for this run and not for the baseline
+    lost: int
+    interval: tuple[float, float]  # 95%, around (gained - lost) / samples
+
+
+class Comparison(Record):
+    """The content of a comparison's `report.json`."""
+
+    format: int = FORMAT
+    kind: Literal["compare"] = "compare"
+    samples: int  # images common to all runs
+    norm: Norm
+    eps: list[float]  # shared by all runs, ascending
+    runs: list[ComparedRun]  # the baseline first
+    differences: list[Difference]  # for each later run: clean, then each eps
+    warnings: list[Finding]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PairedRow:
+    """A line of a comparison's `samples.csv`. The image is described as the baseline has it."""
+
+    index: int
+    eps: float
+    label: int
+    image: str
+    label_name: str
+    digest: str
+    statuses: tuple[Status, ...]  # for each run

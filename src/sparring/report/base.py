@@ -1,0 +1,100 @@
+"""What every kind of report can do: become JSON, a page, a notebook cell and a run folder."""
+
+import html
+import json
+import math
+from abc import abstractmethod
+from os import PathLike
+from pathlib import Path
+
+from sparring.core.files import write_atomically
+from sparring.report.folder import (
+    EXAMPLES,
+    GALLERY,
+    PAGE,
+    REPORT,
+    SAMPLES,
+    claim_folder,
+    copy_examples,
+)
+from sparring.report.schema import Record
+
+
+class Report(Record):
+    """A record with evidence. Subclasses exclude the evidence from the JSON."""
+
+    @abstractmethod
+    def headline(self) -> str:
+        """The finding in one plain sentence."""
+
+    @abstractmethod
+    def to_html(self) -> str:
+        """The content of `report.html`: one page that needs no network and no scripts."""
+
+    @abstractmethod
+    def _samples_csv(self) -> str: ...
+
+    @abstractmethod
+    def _gallery_json(self) -> str | None: ...
+
+    def _examples_source(self) -> Path | None:
+        """The folder whose `examples` tree travels with the report."""
+        return None
+
+    def to_json(self) -> str:
+        """The content of `report.json`. A number that is not finite becomes null."""
+        return json.dumps(_finite(self.model_dump()), indent=2, allow_nan=False) + "\n"
+
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write a run folder. One that holds anything is refused, unless `overwrite` is set."""
+        folder = Path(folder).expanduser()
+        # All that can fail in the report itself fails before an earlier run is removed.
+        files, source = self._files(), self._examples_source()
+        claim_folder(folder, overwrite=overwrite, spare=source / EXAMPLES if source else None)
+        _write(folder, files, source)
+        return folder
+
+    def write(self, folder: str | PathLike[str]) -> Path:
+        """Write the files into a folder that `claim_folder` has already made ready."""
+        _write(Path(folder), self._files(), self._examples_source())
+        return Path(folder)
+
+    def _files(self) -> dict[str, str | None]:
+        # The report comes last: its presence says that the folder is whole.
+        return {
+            SAMPLES: self._samples_csv(),
+            GALLERY: self._gallery_json(),
+            PAGE: self.to_html(),
+            REPORT: self.to_json(),
+        }
+
+    def _repr_html_(self) -> str:
+        return (
+            f'<iframe sandbox title="Sparring report" srcdoc="{html.escape(self.to_html())}" '
+            'style="width: 100%; height: 900px; border: 1px solid #dde2ea; border-radius: 8px">'
+            "</iframe>"
+        )
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.headline()}>"
+
+    def __str__(self) -> str:
+        return self.headline()
+
+
+def _write(folder: Path, files: dict[str, str | None], examples_source: Path | None) -> None:
+    if examples_source:
+        copy_examples(examples_source, folder)
+    for name, content in files.items():
+        if content is None:
+            (folder / name).unlink(missing_ok=True)
+        else:
+            write_atomically(folder / name, content)
+
+
+def _finite(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

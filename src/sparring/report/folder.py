@@ -1,0 +1,89 @@
+"""The run folder: claiming it without harm to anything else, and the examples within it."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from sparring.core.errors import InputError
+from sparring.core.files import write_atomically
+
+REPORT = "report.json"
+PAGE = "report.html"
+SAMPLES = "samples.csv"
+GALLERY = "gallery.json"
+EXAMPLES = "examples"
+PROGRESS = "progress"
+
+# The report goes first, so that a half-cleared folder never passes for a finished run.
+OWN_NAMES = (REPORT, PAGE, SAMPLES, GALLERY, EXAMPLES, PROGRESS)
+
+
+def claim_folder(folder: Path, *, overwrite: bool, spare: Path | None = None) -> None:
+    """Make `folder` ready for a run, or say why it cannot be used.
+
+    With `overwrite`, an earlier run's own files are removed, except any that hold `spare`.
+    """
+    try:
+        if folder.exists() and not folder.is_dir():
+            raise InputError(f"{folder} is a file, not a folder. Name a folder with --out.")
+        folder.mkdir(parents=True, exist_ok=True)
+        if not overwrite and any(folder.iterdir()):
+            raise InputError(
+                f"{folder} is not empty. Choose another folder with --out, "
+                "or pass --overwrite to replace the run in it."
+            )
+        tempfile.TemporaryFile(dir=folder).close()
+        _refuse_foreign_examples(folder)
+        for name in OWN_NAMES:
+            path = folder / name
+            if spare is None or not spare.resolve().is_relative_to(path.resolve()):
+                _remove(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror or error}. "
+            "Choose another folder with --out."
+        ) from error
+
+
+def copy_examples(source: Path, folder: Path) -> None:
+    """Copy the `examples` tree of the run folder `source` into `folder`."""
+    if source.resolve() == folder.resolve():
+        return
+    # Listed before the first write, as `folder` may lie inside the tree.
+    for path in [path for path in (source / EXAMPLES).rglob("*") if path.is_file()]:
+        write_atomically(folder / path.relative_to(source), path.read_bytes())
+
+
+def check_examples_stay_inside(folder: Path, examples: Iterable[str]) -> None:
+    """Refuse a run whose `example` paths, or links among its examples, lead out of it."""
+    mend = "Restore the run folder, or run the audit again."
+    for example in examples:
+        parts = example.split("/")
+        if parts[0] != EXAMPLES or ".." in parts or any(mark in example for mark in "\\:\0"):
+            raise InputError(
+                f"{folder / SAMPLES} names an example outside the run: {example[:80]!r}. {mend}"
+            )
+    tree, inside = folder / EXAMPLES, folder.resolve() / EXAMPLES
+    for path in [tree, *tree.rglob("*")]:
+        if path.is_symlink() and not path.resolve().is_relative_to(inside):
+            raise InputError(f"{path} is a link that leads out of the run's examples. {mend}")
+
+
+def _refuse_foreign_examples(folder: Path) -> None:
+    # Many projects have a folder of this name, and `--out . --overwrite` must not eat it.
+    if (folder / REPORT).exists() or (folder / PROGRESS).exists():
+        return
+    for path in (folder / EXAMPLES).rglob("[!.]*"):
+        if path.is_file() and path.suffix != ".npy" and not path.with_suffix(".npy").exists():
+            raise InputError(
+                f"{path} was not written by Sparring, and --overwrite would remove it. "
+                "Choose another folder with --out."
+            )
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,130 @@
+"""Writing and reading `samples.csv`, so that users' text stays text and comes back unchanged.
+
+A cell that a spreadsheet could run, or that holds control characters, is written after an
+apostrophe. Within such a cell, and only there, a backslash starts an escape. The readers
+raise `ValueError` on anything that the writers would not have written.
+"""
+
+import csv
+import io
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import get_args
+
+from sparring.report.schema import PairedRow, Row, Status
+from sparring.report.text import UNPRINTABLE
+
+COLUMNS = [field.name for field in fields(Row)]
+
+_STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
+# Where lists are separated by semicolons, a spreadsheet starts a new cell after each.
+_HAZARD = rf"{UNPRINTABLE.pattern}|;(?=[\s\"]*[=+\-@])"
+_NEEDS_GUARD = re.compile(rf"^'|^\s*[=+\-@]|{_HAZARD}")
+_TO_ESCAPE = re.compile(rf"\\|{_HAZARD}")
+_ESCAPED = re.compile(r"\\u([0-9a-f]{4})")
+
+
+def guard(text: str) -> str:
+    if not _NEEDS_GUARD.search(text):
+        return text
+    return "'" + _TO_ESCAPE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def unguard(cell: str) -> str:
+    if cell.startswith("'"):
+        cell = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), cell[1:])
+    return sys.intern(cell)  # names and digests recur, once for each eps or more
+
+
+def format_rows(rows: Iterable[Row]) -> str:
+    return _format(COLUMNS, ([getattr(row, name) for name in COLUMNS] for row in rows))
+
+
+def format_paired_rows(rows: Iterable[PairedRow], runs: Sequence[str]) -> str:
+    lines = (
+        [row.index, row.eps, row.label, row.image, row.label_name, row.digest, *row.statuses]
+        for row in rows
+    )
+    return _format(_paired_columns(runs), lines)
+
+
+def read_rows(path: Path) -> list[Row]:
+    return [_row(dict(zip(COLUMNS, cells, strict=True))) for cells in _read(path, COLUMNS)]
+
+
+def read_paired_rows(path: Path, runs: Sequence[str]) -> list[PairedRow]:
+    lines = _read(path, _paired_columns(runs))
+    return [
+        PairedRow(
+            index=int(index),
+            eps=float(eps),
+            label=int(label),
+            image=image,
+            label_name=label_name,
+            digest=digest,
+            statuses=tuple(map(_status, statuses)),
+        )
+        for index, eps, label, image, label_name, digest, *statuses in lines
+    ]
+
+
+def _paired_columns(runs: Sequence[str]) -> list[str]:
+    shared = [field.name for field in fields(PairedRow) if field.name != "statuses"]
+    return [*shared, *(f"status:{run}" for run in runs)]
+
+
+def _row(cells: dict[str, str]) -> Row:
+    return Row(
+        index=int(cells["index"]),
+        eps=float(cells["eps"]),
+        label=int(cells["label"]),
+        status=_status(cells["status"]),
+        example=cells["example"],
+        image=cells["image"],
+        label_name=cells["label_name"],
+        prediction=int(cells["prediction"]) if cells["prediction"] else None,
+        fooled_as=int(cells["fooled_as"]) if cells["fooled_as"] else None,
+        attack=cells["attack"],
+        distance=float(cells["distance"]) if cells["distance"] else None,
+        smallest=float(cells["smallest"]) if cells["smallest"] else None,
+        pose=cells["pose"],
+        digest=cells["digest"],
+    )
+
+
+def _status(cell: str) -> Status:
+    if cell not in _STATUSES:
+        raise ValueError(f"{cell[:40]!r} is not a status")
+    return _STATUSES[cell]
+
+
+def _format(columns: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(guard, columns))
+    for line in lines:
+        writer.writerow([guard(cell) if isinstance(cell, str) else cell for cell in line])
+    return text.getvalue()
+
+
+def _read(path: Path, columns: list[str]) -> Iterator[list[str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.reader(map(_whole_line, file), strict=True)
+        try:
+            if [unguard(cell) for cell in next(reader, [])] != columns:
+                raise ValueError("its columns are not those that Sparring writes")
+            for cells in reader:
+                if len(cells) != len(columns):
+                    raise ValueError(f"line {reader.line_num} has {len(cells)} cells")
+                yield [unguard(cell) for cell in cells]
+        except csv.Error as error:
+            raise ValueError(f"line {reader.line_num}: {error}") from error
+
+
+def _whole_line(line: str) -> str:
+    if not line.endswith("\n"):
+        raise ValueError("its last line is cut off")
+    return line

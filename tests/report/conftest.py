@@ -1,0 +1,163 @@
+"""Small audits whose counts agree with their rows, built from a letter for each verdict."""
+
+import numpy as np
+import pytest
+
+from sparring.report import AuditReport, exhibit
+from sparring.report.schema import (
+    AttackTally,
+    AuditSettings,
+    ClassTally,
+    Cost,
+    DataFacts,
+    Finding,
+    ModelFacts,
+    Result,
+    Row,
+)
+
+STATUSES = {
+    "m": "misclassified",
+    "b": "broken",
+    "r": "robust",
+    "c": "certified",
+    "i": "inconclusive",
+}
+
+
+def build_audit(
+    verdicts=None, *, names=("cat", "dog"), digests=None, settings=None, data=None, **fields
+):
+    """`verdicts` maps each eps to a string with a letter of `STATUSES` for each image."""
+    verdicts = verdicts or {4 / 255: "rrrrrrbbbm", 8 / 255: "rrbbbbbbbm"}
+    settings = AuditSettings(eps=list(verdicts), **(settings or {}))
+    first = next(iter(verdicts.values()))
+    step = len(names)
+    rows = [
+        Row(
+            index=index,
+            eps=eps,
+            label=index % step,
+            status=STATUSES[letter],
+            image=f"{names[index % step]}/{index}.png",
+            label_name=names[index % step],
+            prediction=(index + (letter == "m")) % step,
+            distance=eps * 0.999 if letter == "b" else None,
+            digest=digests[index] if digests else f"d{index}",
+        )
+        for eps, letters in verdicts.items()
+        for index, letter in enumerate(letters)
+    ]
+    results = [
+        Result(
+            norm=settings.norm,
+            eps=eps,
+            robust=_standing(letters),
+            inconclusive=letters.count("i"),
+            broken=letters.count("b"),
+            broken_8bit=letters.count("b") * 9 // 10,
+            broken_jpeg=letters.count("b") // 2,
+        )
+        for eps, letters in verdicts.items()
+    ]
+    classes = [
+        ClassTally(
+            label=label,
+            name=name,
+            samples=len(first[label::step]),
+            clean=len(first[label::step].replace("m", "")),
+            robust=[_standing(letters[label::step]) for letters in verdicts.values()],
+        )
+        for label, name in enumerate(names[: len(first)])
+    ]
+    defaults = {
+        "samples": len(first),
+        "clean": len(first.replace("m", "")),
+        "results": results,
+        "cost": Cost(forward=1200, backward=900, seconds=1.5),
+        "warnings": [],
+        "attacks": [
+            AttackTally(
+                name="apgd", description="Climbs.", tried=9, broken=7, forward=1200, backward=900
+            )
+        ],
+        "classes": classes,
+        "model": ModelFacts(
+            name="cnn-small",
+            sha256="ab" * 32,
+            parameters=1234,
+            classes=step,
+            channels=1,
+            size=(28, 28),
+            resize=None,
+            interpolation="bilinear",
+            mean=None,
+            std=None,
+        ),
+        "data": DataFacts(
+            **{"name": "pets", "sha256": "cd" * 32, "available": len(first), **(data or {})}
+        ),
+        "settings": settings,
+        "command": "sparring audit cnn-small pets --eps 4/255,8/255",
+        "versions": {"sparring": "0.1.0"},
+        "created": "2026-01-02T03:04:05Z",
+        "rows": rows,
+    }
+    return AuditReport(**{**defaults, **fields})
+
+
+def build_exhibit(label_name="cat", fooled_as_name="dog", *, index=6, shape=(1, 4, 4)):
+    image = np.random.default_rng(0).uniform(0.1, 0.9, shape).astype(np.float32)
+    return exhibit(
+        image,
+        image + np.float32(8 / 255),
+        index=index,
+        eps=8 / 255,
+        label_name=label_name,
+        fooled_as_name=fooled_as_name,
+    )
+
+
+def _standing(letters):
+    return letters.count("r") + letters.count("c")
+
+
+@pytest.fixture(scope="session")
+def make_audit():
+    return build_audit
+
+
+@pytest.fixture(scope="session")
+def make_exhibit():
+    return build_exhibit
+
+
+@pytest.fixture(scope="session")
+def hostile_names():
+    return (
+        "<script>document.title='ran'</script>",
+        '"><img src=x onerror=alert(1)>',
+        "=1+1",
+        "$x$ {{ 7 * 7 }}",
+        "bell\x07\x1b[2J\x00\r\n\u202e\udcff",
+        "W" * 300,
+    )
+
+
+@pytest.fixture(scope="session")
+def hostile_audit(hostile_names):
+    """An audit with hostile text in every place that takes text."""
+    text = "".join(hostile_names)
+    plain = build_audit()
+    return build_audit(
+        {4 / 255: "rrrbbim" * 6, 8 / 255: "rbbbbim" * 6},
+        names=hostile_names,
+        settings={"target": 0, "target_name": text, "surrogate": text},
+        data={"name": text, "skipped": 2},
+        model=plain.model.model_copy(update={"name": text}),
+        attacks=[plain.attacks[0].model_copy(update={"name": text, "description": text})],
+        warnings=[Finding(code=text, message=text)],
+        command=text,
+        versions={"sparring": text},
+        gallery=[build_exhibit(name, text) for name in hostile_names],
+    )
