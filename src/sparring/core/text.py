@@ -1,0 +1,29 @@
+"""Reading text files as editors and spreadsheets save them."""
+
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from sparring.core.errors import InputError
+
+MAX_TEXT_BYTES = 2**30
+
+
+def read_text(path: Path) -> str:
+    """The text of a UTF-8, UTF-16 or Windows-1252 file, less its byte-order mark."""
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise InputError(f"{path} is larger than 1 GiB, the limit for a text file. Split it.")
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    # Lists of names and paths are not prose, so no candidate is dropped for looking odd, and the
+    # strictest one that decodes wins. "utf_16" is tried only where the file starts with its mark.
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    matches = from_bytes(
+        content, cp_isolation=encodings, threshold=float("inf"), preemptive_behaviour=False
+    )
+    match = min(matches, key=lambda found: encodings.index(found.encoding), default=None)
+    if match is None or "\0" in str(match):
+        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+    return str(match)

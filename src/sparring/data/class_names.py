@@ -1,0 +1,165 @@
+"""A model's class names, from the lists and tables in which people keep them."""
+
+import ast
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from sparring.core.errors import InputError, first_line
+from sparring.core.preprocessing import Classes
+from sparring.core.text import read_text
+from sparring.data.labels import as_index
+from sparring.data.tables import DELIMITERS, HEADER_ROWS, find_column, read_rows
+
+_NAME_COLUMNS = ("name", "classname", "labelname", "displayname", "class", "label", "category")
+_INDEX_COLUMNS = ("index", "idx", "classindex", "id", "classid", "labelid", "label", "class", "")
+_LIST_KEYS = ("id2label", "classes", "class_names", "names", "labels", "label2id", "class_to_idx")
+
+_Entry = tuple[int | None, str]  # a class's index, where the file gives one, and its text
+
+
+def read_class_names(path: Path) -> Classes:
+    """Classes in the order of the model's outputs. docs/data.md lists the forms."""
+    text = read_text(path).strip()
+    structured = path.suffix.lower() == ".json" or re.match(r"\{|\[\s*[\"'\[{]", text)
+    if structured:
+        entries = _from_structure(_parse(text, path), path)
+    else:
+        entries = _from_headed_table(text, path) or _from_lines(text, path)
+    texts = _in_order(entries, path)
+    if len(texts) < 2 or not all(texts):
+        raise InputError(f"{path} must name two or more classes, none blank. Give a name a line.")
+    names, aliases = zip(*map(_name_and_aliases, texts), strict=True)
+    return Classes(names, aliases if any(aliases) else ())
+
+
+def _parse(text: str, path: Path) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as json_error:
+        try:
+            return ast.literal_eval(text)  # what printing a Python list or dict gives
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            raise InputError(
+                f"{path} is not valid JSON ({first_line(json_error)}). "
+                "Mend it, or give a text file with a name a line."
+            ) from json_error
+
+
+def _from_structure(value: object, path: Path) -> list[_Entry]:
+    if isinstance(value, list | tuple):
+        return [_from_item(item, path) for item in value]
+    if isinstance(value, dict):
+        for key in _LIST_KEYS:
+            if isinstance(value.get(key), list | dict):
+                return _from_structure(value[key], path)
+        if all(as_index(str(key)) is not None for key in value):
+            return [(as_index(str(key)), _from_item(item, path)[1]) for key, item in value.items()]
+        if all(as_index(str(item)) is not None for item in value.values()):
+            return [(as_index(str(item)), str(key).strip()) for key, item in value.items()]
+        if all(re.fullmatch(r"n[0-9]{8}", str(key)) for key in value):
+            return [(None, f"{key} {item}") for key, item in value.items()]
+    raise _not_names(path)
+
+
+def _from_item(item: object, path: Path) -> _Entry:
+    if isinstance(item, str | int):
+        return None, str(item).strip()
+    if isinstance(item, list | tuple) and all(isinstance(part, str) for part in item):
+        return None, ", ".join(item)  # synonyms, or Keras' ["n01440764", "tench"]
+    if isinstance(item, dict):
+        cells = [str(cell) for cell in item.values()]
+        if columns := _columns([str(key) for key in item]):
+            index, name = columns
+            return None if index is None else as_index(cells[index]), cells[name].strip()
+    raise _not_names(path)
+
+
+def _not_names(path: Path) -> InputError:
+    return InputError(
+        f'{path} holds no class names. Give a list, ["cat", "dog"], or a dict, '
+        '{"0": "cat", "1": "dog"}.'
+    )
+
+
+def _columns(header: Sequence[str]) -> tuple[int | None, int] | None:
+    """The places of the index, if there is one, and of the name."""
+    name = find_column(header, _NAME_COLUMNS)
+    if name is None:
+        return None
+    others = ["name" if place == name else cell for place, cell in enumerate(header)]
+    return find_column(others, _INDEX_COLUMNS), name
+
+
+def _from_headed_table(text: str, path: Path) -> list[_Entry]:
+    tables = []
+    for delimiter in DELIMITERS:
+        rows = [row for _, row in read_rows(text, delimiter, path)]
+        for place, header in enumerate(rows[:HEADER_ROWS]):
+            if columns := _columns(header):
+                tables.append((header, columns, rows[place + 1 :], place))
+                break
+    if not tables:
+        return []
+    header, (index, name), rows, place = max(tables, key=lambda table: len(table[0]))
+    rows = [row + [""] * (len(header) - len(row)) for row in rows if row != header]
+    if index is not None and rows and as_index(rows[0][index]) is not None:
+        if unnumbered := [row for row in rows if as_index(row[index]) is None]:
+            raise InputError(f"The row {unnumbered[0]} of {path} has no index. Mend or delete it.")
+        return [(as_index(row[index]), row[name]) for row in rows]
+    # With no indices to tell them apart, a header looks like a class that is called 'label'.
+    if place == 0 and path.suffix.lower() in (".csv", ".tsv"):
+        if len(header) == 1:
+            return _from_lines(text.split(maxsplit=len(header[0].split()))[-1], path)
+        return [(None, row[name]) for row in rows]
+    return []
+
+
+def _from_lines(text: str, path: Path) -> list[_Entry]:
+    lines = [line.strip(" \t,;\xa0\ufeff\u200b\x1a") for line in text.splitlines()]
+    lines = [line for line in lines if line and not line.startswith("# ")]
+    if len(lines) == 1:
+        lines = re.split(r"\s*[,;\t]\s*", lines[0])
+    for pattern in (
+        r'"?(?P<index>[0-9]{1,9})"?\s*[,;:=|\t]\s*(?P<name>.+)',
+        r'(?P<name>.+?)\s*[,;:=|\t]\s*"?(?P<index>[0-9]{1,9})"?',
+    ):
+        matches = [re.fullmatch(pattern, line) for line in lines]
+        rows = list(itertools.dropwhile(lambda match: match is None, matches))  # below any title
+        if len(rows) > max(1, len(lines) // 2) and all(rows):
+            return [(int(row["index"]), _unquoted(row["name"])) for row in rows if row]
+    # '0 cat' is an index and a name, but '30 km/h' is a name.
+    matches = [re.fullmatch(r"([0-9]{1,9})\.?\s+(.+)", line) for line in lines]
+    entries = [(int(match[1]), _unquoted(match[2])) for match in matches if match]
+    if sorted(index for index, _ in entries) == list(range(len(lines))):
+        return list(entries)
+    return [(None, _unquoted(line)) for line in lines]
+
+
+def _unquoted(text: str) -> str:
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
+        return text[1:-1].replace('""', '"').strip()
+    return text
+
+
+def _in_order(entries: list[_Entry], path: Path) -> list[str]:
+    by_index = {index: text for index, text in entries if index is not None}
+    if not by_index:
+        return [text for _, text in entries]
+    if missing := [index for index in range(len(entries)) if index not in by_index]:
+        raise InputError(
+            f"{path} has {len(entries)} classes, but none with the index {missing[0]}. "
+            f"Number them from 0 to {len(entries) - 1}, as the model's outputs are."
+        )
+    return [by_index[index] for index in range(len(entries))]
+
+
+def _name_and_aliases(text: str) -> tuple[str, tuple[str, ...]]:
+    """'n01440764 tench, Tinca tinca' is shown as 'tench'. Any other text is kept whole."""
+    match = re.fullmatch(r"(n[0-9]{8})[\s,;:]+(.+)", text)
+    if match is None:
+        return text, ()
+    name, *synonyms = (part.strip() for part in _unquoted(match[2]).split(","))
+    return name, (match[1], *synonyms)

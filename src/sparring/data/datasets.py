@@ -1,0 +1,138 @@
+"""Map-style Datasets: anything with a length whose items are images, with or without labels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Subset
+
+from sparring.core.errors import InputError, first_line
+from sparring.core.preprocessing import Classes
+from sparring.data.labels import Labels, labels_from_array
+from sparring.data.limits import check_rows
+from sparring.data.pictures import as_viewed
+from sparring.data.pixels import Pixels, as_array, channels_first
+from sparring.data.source import DamagedImageError, Source
+
+_IMAGE_KEYS = ("image", "img", "x", "pixel_values", "images", "input")
+_LABEL_KEYS = ("label", "labels", "y", "target", "fine_label", "class")
+
+
+class DatasetSource(Source):
+    """A label costs a whole item to read, so only those that are asked for are read, once."""
+
+    def __init__(self, dataset: Any, name: str, labels: Labels | None = None) -> None:
+        check_rows(len(dataset), name)
+        super().__init__(name, len(dataset), labels)
+        self._dataset = dataset
+        self._names = _class_names(dataset)
+        self._seen: dict[int, int | str | None] = {}  # each item's label
+        _ = self.shape  # reads the first sound item
+        position, label = next(iter(self._seen.items()))
+        self.labelled = labels is not None or label is not None
+        if labels is None and isinstance(label, str):  # their order depends on all of them
+            self._labels = self._read_text_labels(label)
+        if self.stored_bytes(position) != self.stored_bytes(position):
+            message = (
+                "The Dataset gives other pixels each time that an item is read, so the run cannot "
+                "be repeated. For an audit, take out its random transforms."
+            )
+            self.notes.append(("random-data", message))
+
+    def read(self, position: int) -> Pixels:
+        try:
+            image, label = self._unpack(self._dataset[position])
+            if isinstance(image, Image.Image):
+                image = as_viewed(image)
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # from the user's own code
+            reason = f"raises {type(error).__name__} ({first_line(error)})"
+            raise DamagedImageError(reason) from error
+        if not isinstance(image, Tensor | np.ndarray | list):
+            raise InputError(
+                f"Item {position} of {self.name} has a {type(image).__name__} for its image. "
+                "Return (image, label), with the image as a tensor, an array or a PIL image."
+            )
+        pixels = channels_first(as_array(image), self.name)
+        if position not in self._seen:
+            self._seen[position] = None if label is None else self._as_label(label, position)
+        return pixels
+
+    def labels(self, positions: Sequence[int]) -> Labels | None:
+        if self._labels is not None or not self.labelled:
+            return self._labels
+        codes = [self.label_code(position) for position in positions if self._readable(position)]
+        names = self._names if max(codes, default=0) < len(self._names) else ()
+        return labels_from_array(codes, self.name, names)
+
+    def label_code(self, position: int) -> int:
+        if self._labels is not None:
+            return super().label_code(position)
+        label = self._seen[position]
+        if not isinstance(label, int):
+            raise self._unlike_the_first(position)
+        return label
+
+    def own_classes(self) -> Classes | None:
+        if self._names and self.labelled and self._labels is None:
+            return Classes(self._names)
+        return super().own_classes()
+
+    def _readable(self, position: int) -> bool:
+        try:
+            if position not in self._seen:
+                self.read(position)
+        except DamagedImageError:  # reported when the image itself is asked for
+            return False
+        return True
+
+    def _read_text_labels(self, first: str) -> Labels:
+        texts = [self._seen[i] if self._readable(i) else first for i in range(len(self))]
+        for position, text in enumerate(texts):
+            if not isinstance(text, str):
+                raise self._unlike_the_first(position)
+        return labels_from_array(texts, self.name)
+
+    def _unlike_the_first(self, position: int) -> InputError:
+        return InputError(
+            f"Item {position} of {self.name} has the label {self._seen[position]!r}, unlike the "
+            "first item's in kind. Give every item an index, or every item a name."
+        )
+
+    def _unpack(self, item: object) -> tuple[object, object]:
+        if isinstance(item, tuple | list):
+            return item[0], item[1] if len(item) > 1 else None
+        if not isinstance(item, Mapping):
+            return item, None
+        image = next((item[key] for key in _IMAGE_KEYS if key in item), None)
+        if image is None:
+            raise InputError(
+                f"The items of {self.name} have the keys {list(item)}. Use 'image' and 'label'."
+            )
+        return image, next((item[key] for key in _LABEL_KEYS if key in item), None)
+
+    def _as_label(self, label: object, position: int) -> int | str | None:
+        if isinstance(label, str):
+            return label
+        value = as_array(label)
+        if value.size == 1 and value.item() == -1:  # the usual mark of a withheld label
+            return None
+        return int(labels_from_array(value[None], f"item {position} of {self.name}").codes[0])
+
+
+def _class_names(dataset: Any) -> tuple[str, ...]:
+    """The names that a torchvision or Hugging Face Dataset gives to its integer labels."""
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    if getattr(dataset, "target_transform", None) is not None:  # which may renumber them
+        return ()
+    names = getattr(dataset, "wnids", None) or getattr(dataset, "classes", None)
+    if isinstance(features := getattr(dataset, "features", None), Mapping):
+        feature = next((features[key] for key in _LABEL_KEYS if key in features), None)
+        names = getattr(feature, "names", None)
+    if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
+        return tuple(names)
+    return ()

@@ -1,0 +1,71 @@
+"""Bringing an image to a model's channels and size, as torchvision does with Pillow."""
+
+import numpy as np
+from PIL import Image
+
+from sparring.core.preprocessing import Preprocessing
+from sparring.data.pixels import Pixels, as_uint8_if_lossless
+
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as in Pillow
+_MAX_WASTE = 64  # how many times the crop's area may be resized, only to be cut away
+
+
+def can_fit_channels(stored: int, wanted: int) -> bool:
+    return stored == wanted or {stored, wanted} == {1, 3}
+
+
+def fit(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
+    """`pixels`, which are uint8 or float32 in [0, 1], in the shape that the model takes."""
+    shape = (preprocessing.channels, *preprocessing.size)
+    to_grey = len(pixels) > preprocessing.channels
+    resized = pixels.shape[1:] != shape[1:]
+    if to_grey or resized:
+        pixels = as_uint8_if_lossless(pixels)  # so that the container does not change the result
+    if to_grey:
+        pixels = _grey(pixels)
+    if resized:
+        pixels = np.stack([_resize_and_crop(plane, preprocessing) for plane in pixels])
+    return pixels if pixels.shape == shape else np.broadcast_to(pixels, shape)
+
+
+def _grey(pixels: Pixels) -> Pixels:
+    if pixels.dtype == np.uint8:
+        return np.asarray(Image.fromarray(pixels.transpose(1, 2, 0)).convert("L"))[None]
+    return np.tensordot(_LUMA, pixels, 1).clip(0, 1)[None]
+
+
+def _resize_and_crop(plane: Pixels, preprocessing: Preprocessing) -> Pixels:
+    picture = Image.fromarray(plane)
+    method = Image.Resampling[preprocessing.interpolation.upper()]
+    height, width = _resized_size(picture.height, picture.width, preprocessing)
+    crop_height, crop_width = preprocessing.size
+    top, left = _crop_start(height, crop_height), _crop_start(width, crop_width)
+    bottom, right = top + crop_height, left + crop_width
+    if height * width > _MAX_WASTE * crop_height * crop_width and min(top, left) >= 0:
+        # A long strip could take gigabytes once enlarged, so only the part that is kept is resized.
+        box = (
+            left * picture.width / width,
+            top * picture.height / height,
+            right * picture.width / width,
+            bottom * picture.height / height,
+        )
+        picture = picture.resize((crop_width, crop_height), method, box)
+    else:
+        picture = picture.resize((width, height), method).crop((left, top, right, bottom))
+    result = np.asarray(picture)
+    return result if result.dtype == np.uint8 else result.clip(0, 1)
+
+
+def _resized_size(height: int, width: int, preprocessing: Preprocessing) -> tuple[int, int]:
+    resize = preprocessing.resize
+    if resize is not None and not isinstance(resize, int):
+        return resize
+    least_height, least_width = preprocessing.size if resize is None else (resize, resize)
+    if least_height * width >= least_width * height:
+        return least_height, least_height * width // height
+    return least_width * height // width, least_width
+
+
+def _crop_start(length: int, crop: int) -> int:
+    """Negative where the crop is the larger, which pads with black."""
+    return round((length - crop) / 2) if length >= crop else -((crop - length) // 2)

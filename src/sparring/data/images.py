@@ -1,0 +1,206 @@
+"""A source as one model takes it: chosen, checked, fitted and labelled."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from sparring.core.batch import Batch
+from sparring.core.errors import InputError
+from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.data.fitting import can_fit_channels, fit
+from sparring.data.matching import Match, match_labels
+from sparring.data.pixels import Pixels, check_range, digest, in_range
+from sparring.data.source import DamagedImageError, Note, Source
+
+_RANGE_SAMPLE = 256  # images read before a wrong range is refused, so that the range seen is fair
+
+
+class Images:
+    """Batches for one model. Whatever can be refused without decoding is refused at once.
+
+    `limit` takes a seeded sample, which a larger limit extends. Picture files are always fitted to
+    `preprocessing`, and arrays only with `fit_arrays`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        preprocessing: Preprocessing,
+        classes: Classes,
+        *,
+        limit: int | None = None,
+        seed: int = 0,
+        skip_damaged: bool = False,
+        fit_arrays: bool = False,
+    ) -> None:
+        if limit is not None and limit < 1:
+            raise InputError(f"--limit is {limit}. Ask for at least 1 image.")
+        self.source = source
+        self.preprocessing = preprocessing
+        self.skipped: dict[int, str] = {}
+        self.notes: list[Note] = list(source.notes)
+        self._shape = (preprocessing.channels, *preprocessing.size)
+        self._skip_damaged = skip_damaged
+        self._fits = fit_arrays or source.encoded
+
+        self._match([], classes)  # a wrong label shows at once, and checking images takes a while
+        self.indices = self._choose(limit, seed)
+        match = self._match(self.indices, classes)
+        self.classes = match.classes
+        self._outputs = match.outputs
+        self.notes += match.notes
+        if limit is not None and limit > len(self.indices):
+            message = f"{limit:,} images were asked for, but the data has {len(self.indices):,}."
+            self.notes.append(("limit-exceeds-data", message))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def batch(self, indices: Sequence[int]) -> Batch:
+        """The images at these positions of the source, less any that are damaged and skipped."""
+        x = np.empty((len(indices), *self._shape), np.float32)
+        kept: list[int] = []
+        digests = []
+        for position in map(int, indices):
+            if not 0 <= position < len(self.source):
+                raise IndexError(f"{self.source.name} has no image {position}")
+            if position in self.skipped:
+                continue
+            try:
+                pixels = in_range(self.source.read(position), self.source.name)
+            except DamagedImageError as error:
+                self._skip(position, error)
+                continue
+            self._check_shape(pixels, position)
+            fitted = fit(pixels, self.preprocessing)
+            x[len(kept)] = fitted / np.float32(255) if fitted.dtype == np.uint8 else fitted
+            kept.append(position)
+            digests.append(digest(pixels))
+        y = None
+        if self.source.labelled:
+            y = torch.tensor([self._label(position) for position in kept], dtype=torch.int64)
+        names = tuple(self.source.image_name(position) for position in kept)
+        return Batch(torch.from_numpy(x[: len(kept)]), y, tuple(kept), names, tuple(digests))
+
+    def fingerprint(self) -> str:
+        """SHA-256, in hex, of the position, label and stored bytes of each of `indices`."""
+        hasher = hashlib.sha256()
+        for position in self.indices:
+            try:
+                content = self.source.stored_bytes(position)
+            except DamagedImageError as error:
+                self._skip(position, error)
+                continue
+            label = self._label(position) if self.source.labelled else None
+            hasher.update(f"{position},{label},{len(content)},".encode())
+            hasher.update(content)
+        return hasher.hexdigest()
+
+    def _match(self, positions: Sequence[int], classes: Classes) -> Match:
+        labels = self.source.labels(positions)
+        if labels is None or len(labels.codes) == 0:
+            return Match({}, classes)
+        return match_labels(labels, classes, self.source.name)
+
+    def _label(self, position: int) -> int:
+        return self._outputs[self.source.label_code(position)]
+
+    def _choose(self, limit: int | None, seed: int) -> list[int]:
+        """Check images in a seeded order until there are enough sound ones."""
+        source = self.source
+        order = np.arange(len(source))
+        if limit is not None and limit < len(source):
+            np.random.default_rng(seed % 2**64).shuffle(order)
+        chosen: list[int] = []
+        seen = _Range(source.name)
+        for position in map(int, order):
+            try:
+                if source.encoded and chosen:
+                    source.check(position)
+                else:
+                    pixels = source.read(position)
+                    self._check_shape(pixels, position)
+                    if not source.encoded:
+                        seen.add(pixels)
+                    if not chosen and pixels.shape[1:] != self._shape[1:]:
+                        self.notes.append(("resized", _resizing(pixels, self.preprocessing)))
+            except DamagedImageError as error:
+                self._skip(position, error)
+                continue
+            chosen.append(position)
+            if len(chosen) == limit:
+                break
+            if len(chosen) % _RANGE_SAMPLE == 0:
+                seen.check()
+        if not chosen:
+            position, reason = next(iter(self.skipped.items()))
+            raise InputError(f"No image of {source.name} can be read: {reason}. Check the files.")
+        seen.check()
+        if 0 < seen.brightest <= 1.001 / 255:
+            message = "No pixel is brighter than 1/255. The images may have been scaled down twice."
+            self.notes.append(("dark-images", message))
+        return sorted(chosen)
+
+    def _check_shape(self, pixels: Pixels, position: int) -> None:
+        if pixels.shape == self._shape:
+            return
+        convertible = can_fit_channels(len(pixels), self._shape[0])
+        if self._fits and convertible:
+            return
+        mend = "Only grey and RGB convert into each other: give arrays with the model's channels."
+        if convertible:
+            mend = (
+                "Check that they belong together, or give the model's --size and --channels to "
+                "have the images converted."
+            )
+        raise InputError(
+            f"The model takes images of {_by(self._shape)} (channels x height x width), but "
+            f"{self.source.describe(position)} is {_by(pixels.shape)}. {mend}"
+        )
+
+    def _skip(self, position: int, error: DamagedImageError) -> None:
+        if not self._skip_damaged:
+            raise InputError(
+                f"Cannot use {self.source.describe(position)}: it {error}. "
+                "Mend it, or leave such images out with --skip-damaged."
+            ) from error
+        name = self.source.image_name(position) or f"image {position}"
+        self.skipped[position] = f"{name} {error}"
+
+
+class _Range:
+    """The lowest and highest value in the arrays read so far, for floats and for integers."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._bounds: dict[bool, tuple[float, float]] = {}
+
+    def add(self, pixels: Pixels) -> None:
+        floats = pixels.dtype.kind == "f"
+        low, high = float(pixels.min()), float(pixels.max())
+        if np.isnan(low):  # `min` below would lose it
+            check_range(low, high, floats=floats, name=self._name)
+        lowest, highest = self._bounds.get(floats, (low, high))
+        self._bounds[floats] = min(low, lowest), max(high, highest)
+
+    def check(self) -> None:
+        for floats, (low, high) in self._bounds.items():
+            check_range(low, high, floats=floats, name=self._name)
+
+    @property
+    def brightest(self) -> float:
+        highs = (high if floats else high / 255 for floats, (_, high) in self._bounds.items())
+        return max(highs, default=0)
+
+
+def _resizing(pixels: Pixels, preprocessing: Preprocessing) -> str:
+    return (
+        f"Images were resized to {_by(preprocessing.size)} (the first from "
+        f"{_by(pixels.shape[1:])}). eps is measured on the resized pixels."
+    )
+
+
+def _by(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))

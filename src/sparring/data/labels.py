@@ -1,0 +1,116 @@
+"""Labels as the data gives them, before any model is known."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparring.core.errors import InputError, first_line
+from sparring.core.preprocessing import Classes
+from sparring.data.limits import MAX_CLASSES
+from sparring.data.pixels import as_array
+
+
+@dataclass(frozen=True)
+class Labels:
+    codes: NDArray[np.int64]  # for each image, a position in `names`, or else a class index
+    names: tuple[str, ...] = ()  # may hold classes that no image has
+    # Whether the data itself numbers its classes, as opposed to only naming them.
+    numbered: bool = True
+    width: int = 0  # of one-hot rows
+
+    def classes(self) -> Classes:
+        if not self.names:
+            return Classes.numbered(max(int(self.codes.max()) + 1, self.width, 2))
+        numbers = [number for name in self.names if (number := as_index(name)) is not None]
+        if not self.numbered and len(numbers) == len(self.names) and max(numbers) < MAX_CLASSES:
+            return Classes.numbered(max(max(numbers) + 1, 2))
+        return Classes(self.names)
+
+
+def labels_from_text(texts: Sequence[str], also: Iterable[str] = ()) -> Labels:
+    """Labels that are names, in natural order. `also` are classes that may have no image."""
+    names = tuple(sorted({*texts, *also}, key=natural_key))
+    code_of = {name: code for code, name in enumerate(names)}
+    return Labels(np.array([code_of[text] for text in texts], np.int64), names, numbered=False)
+
+
+def labels_from_cells(cells: Sequence[str]) -> Labels:
+    """Labels that someone typed, where 'Sea_lion' and 'sea lion' are one class, unlike A and a."""
+    spellings: dict[object, str] = {}
+    merged = {}
+    for cell in sorted(set(cells)):
+        index = as_index(cell)
+        text = cell.strip() if index is None else str(index)
+        merged[cell] = spellings.setdefault(name_key(text) if len(text) > 1 else (text,), text)
+    return labels_from_text([merged[cell] for cell in cells])
+
+
+def labels_from_array(values: object, name: str, names: Sequence[str] = ()) -> Labels:
+    """Labels given as indices, a column of them, one-hot rows or text."""
+    try:
+        array = as_array(values)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"The labels of {name} do not form an array ({first_line(error)}). "
+            "Give one class for each image."
+        ) from error
+    if array.dtype.kind == "O":  # as pandas holds text
+        array = np.array(array.tolist())
+    width = 0
+    if array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "buif":
+        array, width = _from_one_hot(array, name), array.shape[1]
+    if array.shape[1:] == (1,) or array.ndim == 0:
+        array = array.reshape(-1)
+    if array.ndim != 1 or array.dtype.kind not in "buifSU":
+        raise InputError(
+            f"The labels of {name} have the shape {array.shape} and the type {array.dtype}. "
+            "Give one class for each image, as an index, a name or a one-hot row."
+        )
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, "utf-8", "replace")
+    if array.dtype.kind == "U":
+        return labels_from_cells(array.tolist())
+    numbers = array.astype(np.float64)
+    end = len(names) or MAX_CLASSES
+    valid = (numbers >= 0) & (numbers < end) & (numbers == numbers.round())
+    if not valid.all():
+        raise InputError(
+            f"{name} has the label {array[valid.argmin()]}. "
+            f"Give every image a whole number from 0 to {end - 1:,}."
+        )
+    return Labels(array.astype(np.int64), tuple(names), width=width)
+
+
+def _from_one_hot(rows: NDArray[np.generic], name: str) -> NDArray[np.intp]:
+    values = rows.astype(np.float32)
+    # Smoothed labels pass: one class has most of a total of 1.
+    single = (abs(values.sum(1) - 1) < 0.01) & (values.max(1) > 0.5) & (values.min(1) >= 0)
+    if not single.all():
+        raise InputError(
+            f"The labels of {name} have the shape {rows.shape}, but row {single.argmin()} is not "
+            "one-hot. Multi-label data cannot be audited: give one class for each image."
+        )
+    indices: NDArray[np.intp] = values.argmax(1)
+    return indices
+
+
+def as_index(text: str) -> int | None:
+    """The whole number in '7', '007' or a spreadsheet's '7.0'; None for anything else."""
+    match = re.fullmatch(r"\s*\+?([0-9]{1,18})(?:[.,]00?)?\s*", text)
+    return int(match[1]) if match else None
+
+
+def name_key(name: str) -> str:
+    """A name without what people vary: case, and the underscores or hyphens between words."""
+    folded = unicodedata.normalize("NFKC", name).casefold().replace("\u2019", "'")
+    return " ".join(re.sub(r"_|(?<=\w)-(?=\w)", " ", folded).split())
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts '2' before '10', whatever the case."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name

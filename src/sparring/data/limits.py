@@ -1,0 +1,36 @@
+"""How much data is accepted. Sizes are checked from headers, before anything is allocated."""
+
+import math
+from collections.abc import Sequence
+
+from sparring.core.errors import InputError
+
+MAX_IMAGE_PIXELS = 150_000_000
+MAX_ROWS = 20_000_000
+MAX_CLASSES = 1_000_000
+MAX_ARRAY_BYTES = 256 * 2**30
+MAX_LOADED_BYTES = 4 * 2**30  # of an array that must be read whole: labels, or Fortran order
+
+
+def check_rows(count: int, name: str) -> None:
+    if count == 0:
+        raise InputError(f"{name} holds no images. Give data with at least one.")
+    if count > MAX_ROWS:
+        raise InputError(f"{name} has more than {MAX_ROWS:,} rows, the limit. Give a part of it.")
+
+
+def check_bytes(size: int, limit: int, name: str) -> None:
+    if size > limit:
+        raise InputError(
+            f"{name} declares {size / 2**30:,.1f} GiB, and the limit is {limit / 2**30:g} GiB. "
+            "If the file is not damaged, give a part of it."
+        )
+
+
+def check_image_shape(shape: Sequence[int], name: str) -> None:
+    """`shape` is C x H x W. An image may hold as many values as the largest RGB picture."""
+    if math.prod(shape[1:]) > MAX_IMAGE_PIXELS or math.prod(shape) > 3 * MAX_IMAGE_PIXELS:
+        raise InputError(
+            f"{name} has images of shape {tuple(shape)}, and the limit is "
+            f"{MAX_IMAGE_PIXELS:,} pixels of 3 channels. Scale them down."
+        )

@@ -1,0 +1,124 @@
+"""CSV and TSV files that list pictures and their labels."""
+
+import itertools
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from sparring.core.errors import InputError
+from sparring.core.text import read_text
+from sparring.data.folders import FileSource
+from sparring.data.labels import labels_from_cells
+from sparring.data.limits import MAX_ROWS
+from sparring.data.pictures import is_picture
+from sparring.data.source import Source
+from sparring.data.tables import DELIMITERS, HEADER_ROWS, find_column, read_rows
+
+_IMAGE_COLUMNS = ("image", "imagepath", "filepath", "path", "filename", "file", "imagename", "img")
+_LABEL_COLUMNS = ("label", "labels", "class", "classname", "classid", "target", "category")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    header: list[str]  # empty where the file has none
+    first_line: int  # of the rows that list images
+    image: int
+    label: int | None
+    width: int
+
+
+def open_manifest(path: Path) -> Source:
+    text = read_text(path)
+    layout = _find_layout(text, path)
+    files, cells, unlabelled_lines = [], [], []
+    for line, row in itertools.islice(read_rows(text, layout.delimiter, path), 2 * MAX_ROWS):
+        if line < layout.first_line or row == layout.header:  # joined files repeat their header
+            continue
+        if len(row) > layout.width:
+            raise InputError(
+                f"Line {line} of {path} has {len(row)} cells, but the table has {layout.width} "
+                f"columns. Put quotation marks around a value that holds {layout.delimiter!r}."
+            )
+        row += [""] * (layout.width - len(row))
+        if not row[layout.image]:
+            raise InputError(f"Line {line} of {path} names no image. Fill it in or delete it.")
+        files.append(row[layout.image].replace("\\", "/"))
+        cells.append("" if layout.label is None else row[layout.label])
+        if not cells[-1]:
+            unlabelled_lines.append(line)
+    if unlabelled_lines and any(cells):
+        raise InputError(
+            f"Line {unlabelled_lines[0]} of {path} has no label. Fill it in or delete the line."
+        )
+    root = _find_root(path, files)
+    listing = cache(_listing)
+    files = [_as_on_disk(root, file, listing) for file in files]
+    source = FileSource(str(path), root, files, labels_from_cells(cells) if any(cells) else None)
+    if layout.label is None and layout.width > 1:
+        message = f"{path} has no column 'label', so none of {layout.header} was read as labels."
+        source.notes.append(("labels-not-used", message))
+    if repeats := len(files) - len(set(files)):
+        message = f"Rows of {path} that repeat an earlier image: {repeats:,}. Each row counts."
+        source.notes.append(("repeated-images", message))
+    return source
+
+
+def _find_layout(text: str, path: Path) -> _Layout:
+    """The header is the row above the pictures that best names the columns, by any delimiter."""
+    start = text[:100_000]
+    headed, bare = [], []
+    for delimiter in DELIMITERS + " ":
+        for line, row in itertools.islice(read_rows(start, delimiter, path), HEADER_ROWS):
+            if any(map(is_picture, row)):
+                if is_picture(row[0]) and len(row) <= 2:
+                    label = 1 if len(row) == 2 else None
+                    bare.append(_Layout(delimiter, [], line, 0, label, len(row)))
+                break
+            image, label = find_column(row, _IMAGE_COLUMNS), find_column(row, _LABEL_COLUMNS)
+            if image is not None and delimiter != " ":
+                headed.append(_Layout(delimiter, row, line + 1, image, label, len(row)))
+    if not headed and not bare:
+        raise InputError(
+            f"{path} has no column named 'image'. Start it with the line 'image,label', and then "
+            "give a picture's path and its class on each line."
+        )
+    return max(headed or bare, key=lambda it: (it.label is not None, it.width, it.first_line))
+
+
+def _find_root(path: Path, files: Sequence[str]) -> Path:
+    """The folder that paths start from: the manifest's own, unless its images lie elsewhere."""
+    roots = (path.parent, path.with_suffix(""), path.parent / "images", Path())
+    found = (root for root in roots if any(_exists(root / file) for file in files[:20]))
+    return next(found, path.parent)
+
+
+def _as_on_disk(root: Path, file: str, listing: Callable[[Path], dict[str, str]]) -> str:
+    """A path typed where file names ignore case, spelled as this disk has it."""
+    if _exists(root / file):
+        return file
+    found = Path()
+    for part in Path(file).parts:
+        exact = _exists(root / found / part)
+        found /= part if exact else listing(root / found).get(_folded(part), part)
+    return found.as_posix() if _exists(root / found) else file
+
+
+def _listing(folder: Path) -> dict[str, str]:
+    try:
+        return {_folded(path.name): path.name for path in sorted(folder.iterdir())}
+    except OSError:
+        return {}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:  # too long for a name, or in a closed folder; reading it will say which
+        return False

@@ -1,0 +1,152 @@
+"""Which of the model's outputs each label means."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparring.core.errors import InputError
+from sparring.core.preprocessing import Classes
+from sparring.data.labels import Labels, as_index, name_key
+from sparring.data.source import Note
+
+_GIVE_NAMES = "list the model's classes in order, one a line, with --classes FILE"
+
+
+@dataclass(frozen=True)
+class Match:
+    outputs: dict[int, int]  # from a label's code to the model's class
+    classes: Classes  # the model's, with the data's names where it has none
+    notes: tuple[Note, ...] = ()
+
+
+def match_labels(labels: Labels, classes: Classes, source: str) -> Match:
+    used: list[int] = np.unique(labels.codes).tolist()
+    if not labels.names:
+        return _by_index({code: code for code in used}, classes, source)
+    numbers = {code: n for code in used if (n := as_index(labels.names[code])) is not None}
+    # Where the model's own names are numbers, a number is a name.
+    numeric_names = classes.named and all(as_index(name) is not None for name in classes.names)
+    own_order = labels.numbered and len(labels.names) == len(classes)
+    if len(numbers) == len(used) and not numeric_names and not own_order:
+        return _by_index(numbers, classes, source)
+    if classes.named:
+        return _by_name(labels, used, classes, source, indices_allowed=not numeric_names)
+    if labels.numbered:
+        return _in_own_order(labels, used, classes, source)
+    return _in_sorted_order(labels, used, classes, source)
+
+
+def _by_index(outputs: dict[int, int], classes: Classes, source: str) -> Match:
+    low, high = min(outputs.values()), max(outputs.values())
+    if high >= len(classes):
+        mend = "Check that the model and the data belong together."
+        if low >= 1 and high == len(classes):
+            mend = "If the labels count from 1, subtract 1 from each."
+        raise InputError(
+            f"{source} has the label {high}, but the model's {len(classes)} classes run from 0 to "
+            f"{len(classes) - 1}. {mend}"
+        )
+    return Match(outputs, classes)
+
+
+def _in_own_order(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:
+    """The data numbers its classes and the model names none, so the numbers stand."""
+    outputs = _by_index({code: code for code in used}, classes, source).outputs
+    if len(labels.names) == len(classes):
+        return Match(outputs, Classes(labels.names))
+    message = (
+        f"The data has {len(labels.names)} classes and the model {len(classes)}, with no names. "
+        f"The data's numbers were taken as the model's. To match by name, {_GIVE_NAMES}."
+    )
+    return Match(outputs, classes, (("assumed-class-order", message),))
+
+
+def _in_sorted_order(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:
+    """Neither side links names to numbers, so assume the order of torchvision's ImageFolder."""
+    present = [labels.names[code] for code in used]
+    names = sorted(present if len(present) == len(classes) else labels.names)
+    if len(names) != len(classes):
+        raise InputError(
+            f"{source} has {len(present)} named classes ({_some(present)}), but the model has "
+            f"{len(classes)} outputs and no names for them. To match them, {_GIVE_NAMES}."
+        )
+    place = {name: index for index, name in enumerate(names)}
+    message = (
+        "The model has no class names, so the data's were numbered in sorted order, as "
+        f"torchvision's ImageFolder does: {_some(names)}. If that is wrong, {_GIVE_NAMES}."
+    )
+    outputs = {code: place[labels.names[code]] for code in used}
+    return Match(outputs, Classes(tuple(names)), (("assumed-class-order", message),))
+
+
+def _by_name(
+    labels: Labels, used: list[int], classes: Classes, source: str, *, indices_allowed: bool
+) -> Match:
+    lookup = _NameLookup(classes)
+    found = {code: lookup.find(labels.names[code]) for code in used}
+    own_order = labels.numbered and len(labels.names) == len(classes)
+    if own_order and all(code in found[code] for code in used if found[code]):
+        # No name contradicts the data's numbers, so they settle what names leave open.
+        unknown = [labels.names[code] for code in used if not found[code]]
+        message = (
+            f"The model has no class named {_some(unknown)}, but as many classes as the data. "
+            "The data's numbers were taken as the model's."
+        )
+        notes = (("assumed-class-order", message),) if unknown else ()
+        return Match({code: code for code in used}, classes, notes)
+    for code, candidates in found.items():
+        name = labels.names[code]
+        if not candidates and indices_allowed and (index := as_index(name)) is not None:
+            candidates.add(index)
+        if len(candidates) > 1:
+            options = " or ".join(f"{i} ({classes.names[i]})" for i in sorted(candidates)[:4])
+            raise InputError(
+                f"The label '{name}' in {source} could be the model's class {options}. "
+                "Use the index or the WordNet id."
+            )
+    if unknown := [labels.names[code] for code in used if not found[code]]:
+        close = difflib.get_close_matches(unknown[0], classes.names, n=1)
+        hint = f"Did you mean '{close[0]}'?" if close else f"It has {_some(classes.names)}."
+        raise InputError(
+            f"The model has no class named {_some(unknown)}, as in {source}. {hint} "
+            f"Rename the label, or {_GIVE_NAMES}."
+        )
+    return _by_index({code: min(found[code]) for code in used}, classes, source)
+
+
+class _NameLookup:
+    """Finds classes by exact name, then by name in any spelling, then by synonym."""
+
+    def __init__(self, classes: Classes) -> None:
+        self._exact: dict[str, set[int]] = defaultdict(set)
+        self._names: dict[str, set[int]] = defaultdict(set)
+        self._synonyms: dict[str, set[int]] = defaultdict(set)
+        for index, name in enumerate(classes.names):
+            self._exact[name].add(index)
+            self._names[_key(name)].add(index)
+            for alias in (name, *(classes.aliases[index] if classes.aliases else ())):
+                for synonym in (alias, *alias.split(",")):
+                    self._synonyms[_key(synonym)].add(index)
+
+    def find(self, label: str) -> set[int]:
+        key = _key(label)
+        if found := self._exact.get(label) or self._names.get(key) or self._synonyms.get(key):
+            return set(found)
+        if wordnet_id := re.match(r"n[0-9]{8}\b", key):  # as in 'n02085620-Chihuahua'
+            return set(self._synonyms.get(wordnet_id[0], ()))
+        # As in 'tench, Tinca tinca': the class that has every one of the synonyms.
+        return set.intersection(*(self._synonyms.get(_key(s), set()) for s in label.split(",")))
+
+
+def _key(name: str) -> str:
+    index = as_index(name)
+    return name_key(name) if index is None else str(index)
+
+
+def _some(names: Sequence[str], count: int = 5) -> str:
+    more = f" and {len(names) - count:,} more" if len(names) > count else ""
+    return ", ".join(f"'{name}'" for name in names[:count]) + more

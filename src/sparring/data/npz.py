@@ -1,0 +1,133 @@
+"""NumPy's .npz and .npy files, read a row at a time and without pickle."""
+
+import math
+import struct
+import tokenize
+import zipfile
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from sparring.core.errors import InputError
+from sparring.data.arrays import ArraySource
+from sparring.data.labels import Labels, labels_from_array
+from sparring.data.limits import MAX_ARRAY_BYTES, MAX_LOADED_BYTES, check_bytes
+from sparring.data.source import Source
+from sparring.data.splits import SPLIT_NAMES, Split, open_split
+from sparring.data.storage import StoredArray, damaged_file, reading
+
+_IMAGE_KEYS = ("x", "images", "image", "data", "arr_0")
+_LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
+_ZIP_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and of the extra field
+
+
+@dataclass(frozen=True)
+class _Header:
+    shape: tuple[int, ...]
+    fortran_order: bool
+    dtype: np.dtype[Any]
+    length: int  # in bytes, of the header itself
+
+
+def open_npz(path: Path, split: Split) -> Source:
+    with reading(path), zipfile.ZipFile(path) as archive:
+        members = {info.filename.removesuffix(".npy").lower(): info for info in archive.infolist()}
+
+    def find(keys: tuple[str, ...], part: str = "") -> zipfile.ZipInfo | None:
+        if part:  # as in Keras' x_test and MedMNIST's test_images
+            keys = tuple(name for key in keys for name in (f"{key}_{part}", f"{part}_{key}"))
+        return next((members[key] for key in keys if key in members), None)
+
+    if x := find(_IMAGE_KEYS):
+        source = _open_members(path, x, find(_LABEL_KEYS))
+        if not source.labelled and len(members) > 1:
+            message = f"{path} has no array 'y', so none of {list(members)} was read as labels."
+            source.notes.append(("labels-not-used", message))
+        return source
+    parts = [
+        (part, partial(_open_members, path, x, find(_LABEL_KEYS, part)))
+        for part in SPLIT_NAMES
+        if (x := find(_IMAGE_KEYS, part))
+    ]
+    if not parts:
+        raise InputError(
+            f"{path} has no array 'x', only {list(members)[:8]}. "
+            "Write it with numpy.savez(file, x=images, y=labels)."
+        )
+    return open_split(parts, split)
+
+
+def open_npy(path: Path) -> Source:
+    with reading(path), path.open("rb") as stream:
+        header = _read_header(stream, path.stat().st_size, path)
+        rows: StoredArray | NDArray[Any] = (
+            _load(stream, header, path)
+            if header.fortran_order
+            else StoredArray(path, header.length, header.shape, header.dtype)
+        )
+        return ArraySource(str(path), header.shape, rows.__getitem__, None)
+
+
+def _open_members(path: Path, x: zipfile.ZipInfo, y: zipfile.ZipInfo | None) -> Source:
+    with reading(path), _open_member(path, x) as stream:
+        header = _read_header(stream, x.file_size, path)
+        rows: StoredArray | NDArray[Any]
+        if header.fortran_order:  # an image's pixels are then spread over the whole file
+            rows = _load(stream, header, path)
+        elif x.compress_type == zipfile.ZIP_STORED:
+            offset = _data_offset(path, x) + header.length
+            rows = StoredArray(path, offset, header.shape, header.dtype)
+        else:
+            unpack = partial(_open_member, path, x)
+            rows = StoredArray(path, header.length, header.shape, header.dtype, unpack)
+        labels = None if y is None else _read_labels(path, y)
+        return ArraySource(str(path), header.shape, rows.__getitem__, labels)
+
+
+def _read_labels(path: Path, member: zipfile.ZipInfo) -> Labels:
+    with _open_member(path, member) as stream:
+        header = _read_header(stream, member.file_size, path)
+        return labels_from_array(_load(stream, header, path), str(path))
+
+
+def _open_member(path: Path, member: zipfile.ZipInfo) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        return archive.open(member.filename)  # keeps the file open until it is closed itself
+
+
+def _data_offset(path: Path, member: zipfile.ZipInfo) -> int:
+    with path.open("rb") as file:
+        file.seek(member.header_offset)
+        lengths: tuple[int, ...] = _ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))
+    return member.header_offset + _ZIP_HEADER.size + sum(lengths)
+
+
+def _read_header(stream: IO[bytes], file_size: int, path: Path) -> _Header:
+    old = npy.read_magic(stream) == (1, 0)
+    read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+    try:
+        header = _Header(*read(stream), stream.tell())
+    except (SyntaxError, TypeError, tokenize.TokenError) as error:
+        raise damaged_file(path, "an array's header does not parse") from error
+    if header.dtype.hasobject:
+        raise InputError(
+            f"{path} holds pickled Python objects, which could run code as they load. Save plain "
+            "arrays: numbers, or text by astype(str). Images of unequal sizes go in a folder."
+        )
+    size = math.prod(header.shape) * header.dtype.itemsize
+    check_bytes(size, MAX_ARRAY_BYTES, str(path))
+    if min(header.shape, default=0) < 0 or header.length + size > file_size:
+        raise damaged_file(path, f"it is too short for an array of shape {header.shape}")
+    return header
+
+
+def _load(stream: IO[bytes], header: _Header, path: Path) -> NDArray[Any]:
+    size = math.prod(header.shape) * header.dtype.itemsize
+    check_bytes(size, MAX_LOADED_BYTES, f"An array of labels or in Fortran order in {path}")
+    values = np.frombuffer(stream.read(size), header.dtype)
+    return values.reshape(header.shape, order="F" if header.fortran_order else "C")

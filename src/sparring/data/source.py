@@ -1,0 +1,88 @@
+"""What every form of data looks like once it is open."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+from sparring.core.errors import InputError
+from sparring.core.preprocessing import Classes
+from sparring.data.labels import Labels
+from sparring.data.pixels import Pixels
+
+Note = tuple[str, str]  # a code, and a plain message for the report
+
+
+class DamagedImageError(InputError):
+    """One image cannot be read. The message says why; the caller knows which."""
+
+
+class Source(ABC):
+    """Images as they are stored, each at a fixed position, and their labels."""
+
+    # Whether the images are picture files, as opposed to arrays prepared for a model.
+    encoded = False
+
+    def __init__(self, name: str, count: int, labels: Labels | None) -> None:
+        if labels is not None and len(labels.codes) != count:
+            raise InputError(
+                f"{name} has {count:,} images but {len(labels.codes):,} labels. "
+                "Give one label for each image."
+            )
+        self.name = name
+        self.notes: list[Note] = []
+        self.labelled = labels is not None
+        self._count = count
+        self._labels = labels
+
+    def __len__(self) -> int:
+        return self._count
+
+    @abstractmethod
+    def read(self, position: int) -> Pixels:
+        """One image. The result may share memory with the caller's data."""
+
+    def check(self, position: int) -> None:
+        """Raise `DamagedImageError` for damage that shows without decoding."""
+        self.read(position)
+
+    def stored_bytes(self, position: int) -> bytes:
+        """Bytes that change whenever the image does, as cheaply as they can be had."""
+        pixels = self.read(position)
+        return f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()
+
+    def image_name(self, position: int) -> str:
+        """The image's file, relative to the source; empty where it has none."""
+        return ""
+
+    def labels(self, positions: Sequence[int]) -> Labels | None:
+        """The labels of at least `positions`, and of all images where those cost nothing more."""
+        return self._labels
+
+    def label_code(self, position: int) -> int:
+        assert self._labels is not None
+        return int(self._labels.codes[position])
+
+    def own_classes(self) -> Classes | None:
+        """The classes that the data itself implies; None if it has no labels."""
+        labels = self.labels(range(len(self)))
+        return None if labels is None else labels.classes()
+
+    @cached_property
+    def shape(self) -> tuple[int, int, int]:
+        """Channels, height and width of the first readable image."""
+        for position in range(len(self)):
+            try:
+                channels, height, width = self.read(position).shape
+            except DamagedImageError as error:
+                reason = str(error)
+            else:
+                return channels, height, width
+        raise InputError(
+            f"No image can be read: {self.describe(len(self) - 1)} {reason}. "
+            "Check the paths and the files."
+        )
+
+    def describe(self, position: int) -> str:
+        """How a message refers to an image."""
+        name = self.image_name(position)
+        return f"'{name}' in {self.name}" if name else f"image {position} of {self.name}"

@@ -1,0 +1,43 @@
+"""Choosing between the splits that a source has of its own."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from sparring.core.errors import InputError
+from sparring.data.source import Source
+
+Split = Literal["train", "test"]
+
+TRAIN_NAMES = ("train", "training")
+TEST_NAMES = ("test", "testing", "t10k", "val", "valid", "validation")  # the best first
+SPLIT_NAMES = TRAIN_NAMES + TEST_NAMES
+
+
+def split_in(path: str) -> str | None:
+    """The split that a name such as 'data/test-00000-of-00002.parquet' belongs to."""
+    words = re.split(r"[^a-z0-9]+", path.lower())
+    return next((word for word in reversed(words) if word in SPLIT_NAMES), None)
+
+
+def open_split(parts: Sequence[tuple[str, Callable[[], Source]]], split: Split) -> Source:
+    """Open the best of `parts`, each a split's name and the way to open it.
+
+    A test split often comes without labels, so a labelled validation split goes before it.
+    """
+    wanted = TRAIN_NAMES if split == "train" else TEST_NAMES
+    ranked = sorted(parts, key=lambda part: (part[0] not in wanted, SPLIT_NAMES.index(part[0])))
+    found, open_best = ranked[0]
+    source = open_best()
+    for name, open_other in ranked[1:]:
+        if not source.labelled and (name in wanted) == (found in wanted):
+            try:
+                other = open_other()
+            except InputError as error:
+                source.notes.append(("labels-not-used", str(error)))
+            else:
+                source = other if other.labelled else source
+    if found not in wanted:
+        message = f"The data has no {split} split, so its {found} split was used."
+        source.notes.append(("other-split", message))
+    return source
