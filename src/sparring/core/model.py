@@ -32,6 +32,9 @@ class Model(nn.Module):
         probabilities: bool = False,
         original: nn.Module | None = None,
         digest: str = "",
+        configured: bool = False,
+        probe_passes: int = 0,
+        notes: tuple[tuple[str, str], ...] = (),
     ) -> None:
         super().__init__()
         self.network = network
@@ -41,6 +44,11 @@ class Model(nn.Module):
         self.classes = classes
         self.probabilities = probabilities
         self.digest = digest  # SHA-256 of what was loaded, in hex
+        # Whether `preprocessing` was stated, by the model's configuration or by the user,
+        # rather than found by trying or fixed by a graph's input.
+        self.configured = configured
+        self.probe_passes = probe_passes  # images sent through the network while loading
+        self.notes = notes  # (code, message) warnings for the report
         self.register_buffer("mean", _per_channel(mean, device_of(network)), persistent=False)
         self.register_buffer("std", _per_channel(std, device_of(network)), persistent=False)
 

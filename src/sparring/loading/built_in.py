@@ -1,0 +1,61 @@
+"""The built-in networks by name, sized from the data."""
+
+from collections.abc import Callable
+
+from torch import nn
+
+from sparring.core.errors import InputError
+from sparring.core.preprocessing import Preprocessing
+from sparring.loading.digests import digest_of_module
+from sparring.loading.opened import Configuration, Note, Opened
+from sparring.loading.options import Options
+from sparring.loading.weights import built_for, read_weights
+from sparring.nets import CNN, SmallCNN
+
+BUILT_IN: dict[str, Callable[..., nn.Module]] = {"cnn-small": SmallCNN, "cnn": CNN}
+
+_SMALLEST_SIDE = 4  # both networks halve the image twice
+
+
+def build(name: str, preprocessing: Preprocessing, classes: int) -> nn.Module:
+    if min(preprocessing.size) < _SMALLEST_SIDE:
+        raise InputError(
+            f"'{name}' needs at least {_SMALLEST_SIDE} pixels a side. Use a larger --size."
+        )
+    return BUILT_IN[name](channels=preprocessing.channels, classes=classes, size=preprocessing.size)
+
+
+def open_built_in(name: str, options: Options) -> Opened:
+    shape = options.data_shape
+    channels = options.channels or (shape[0] if shape else None)
+    size = options.size or (shape[1:] if shape else None)
+    if channels is None or size is None:
+        raise InputError(f"'{name}' is sized from the data. Give data, or --size and --channels.")
+    preprocessing = Preprocessing(channels, size)
+    classes = options.classes or options.data_classes
+    notes: tuple[Note, ...] = ()
+
+    if options.weights is not None:
+        network, count = built_for(
+            read_weights(options.weights),
+            options.weights,
+            lambda count: build(name, preprocessing, count),
+            len(classes) if classes else 2,
+        )
+        if classes is not None and len(classes) != count:
+            classes = None  # the data has only some of the classes
+    elif classes is None or len(classes) < 2:
+        raise InputError(
+            f"'{name}' needs two or more classes. Give labelled data, or name them with --classes."
+        )
+    else:
+        network = build(name, preprocessing, len(classes))
+        message = (
+            f"'{name}' has random weights, so its results say nothing about a trained model. "
+            "Give it weights with --weights."
+        )
+        notes = (("untrained-model", message),)
+
+    configuration = Configuration(preprocessing, classes=classes, probabilities=False, notes=notes)
+    digest = digest_of_module(network)
+    return Opened(network.eval().to(options.device), digest, configuration, sized_from_data=True)

@@ -1,0 +1,164 @@
+"""`load_model`: open a model, try it, and settle what its configuration and the options say."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from sparring.core.borrowing import kept_random_state
+from sparring.core.errors import InputError
+from sparring.core.model import Model, device_of
+from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.loading.conversion import convert
+from sparring.loading.devices import choose_device
+from sparring.loading.forms import open_named
+from sparring.loading.modules import open_object
+from sparring.loading.opened import Note, Opened
+from sparring.loading.options import Options, Shape
+from sparring.loading.probing import Probe, find_shape
+from sparring.loading.reading import returns_probabilities
+
+
+def load_model(
+    model: str | Path | nn.Module,
+    *,
+    weights: str | Path | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    size: tuple[int, int] | None = None,
+    channels: int | None = None,
+    classes: Classes | None = None,
+    device: str | None = None,
+    seed: int = 0,
+    data_shape: tuple[int, int, int] | None = None,
+    data_classes: Classes | None = None,
+) -> Model:
+    """A `Model` from a MODEL string, a path or a module. The caller's module is never changed.
+
+    `mean`, `std`, `size`, `channels` and `classes` override the model's own configuration.
+    `data_shape` (C, H, W) and `data_classes` size a built-in network; for a model that has no
+    configuration, `data_shape` is the first shape tried. `seed` sets any weights that are drawn.
+    """
+    is_named = isinstance(model, str | Path)
+    options = Options(
+        weights=None if weights is None else Path(weights).expanduser(),
+        mean=mean,
+        std=std,
+        size=size,
+        channels=channels,
+        classes=classes,
+        device=choose_device(device) if is_named or device is not None else None,
+        seed=seed,
+        data_shape=data_shape,
+        data_classes=data_classes,
+    )
+    if (
+        isinstance(model, Model)
+        and not options.change_the_model
+        and options.device in (None, device_of(model))
+    ):
+        return model
+
+    with (
+        redirect_stdout(sys.stderr),
+        warnings.catch_warnings(action="ignore"),
+        torch.inference_mode(False),  # or new weights could never be differentiated
+        kept_random_state(seed),
+    ):
+        if isinstance(model, str | Path):
+            return _settle(open_named(str(model), options), str(model), options)
+        name = model.name if isinstance(model, Model) else type(model).__name__
+        return _settle(open_object(model, options), name, options)
+
+
+def _settle(opened: Opened, name: str, options: Options) -> Model:
+    stated = opened.configuration
+    mean = stated.mean if options.mean is None else options.mean
+    std = stated.std if options.std is None else options.std
+    layout = opened.graph.layout if opened.graph else None
+    if layout and layout.dtype == torch.uint8 and (mean is not None or std is not None):
+        raise InputError("This model takes bytes and normalises them. Drop --mean and --std.")
+
+    probe = Probe(mean, std)
+    fit = find_shape(opened, options, probe)
+    notes = list(stated.notes)
+    converted = opened.converted
+    if opened.graph is not None:
+        device = options.device or device_of(opened.module)
+        converted, conversion_notes = convert(opened.graph, fit, probe, device)
+        notes += conversion_notes
+    network = fit.module if converted is None else converted
+    probabilities = stated.probabilities
+    if probabilities is None:
+        probabilities, reading_notes = returns_probabilities(network, fit, probe)
+        notes += reading_notes
+    if layout and layout.order == "flat" and fit.shape[0] > 1:
+        message = "The model takes a flat input. It is given each channel in turn, row by row."
+        notes.append(("flat-input-order", message))
+
+    classes, class_notes = _classes(options.classes, stated.classes, max(fit.output.shape[1], 2))
+    has_shape_option = options.size is not None or options.channels is not None
+    model = Model(
+        network,
+        name=name,
+        preprocessing=_preprocessing(stated.preprocessing, fit.shape),
+        classes=classes,
+        mean=_per_channel("--mean", mean, fit.shape[0]),
+        std=_per_channel("--std", std, fit.shape[0]),
+        probabilities=probabilities,
+        original=None if converted is None else fit.module,
+        digest=opened.digest,
+        configured=has_shape_option or not (stated.preprocessing is None or opened.sized_from_data),
+        probe_passes=probe.passes,
+        notes=(*notes, *class_notes),
+    )
+    model.training = False  # `eval()` would reach into the caller's module
+    return model
+
+
+def _preprocessing(stated: Preprocessing | None, shape: Shape) -> Preprocessing:
+    channels, size = shape[0], shape[1:]
+    if stated is None:
+        return Preprocessing(channels, size)
+    # At another size, the crop keeps its share of the resized image.
+    resize = stated.resize
+    if size != stated.size and isinstance(resize, int):
+        resize = max(size) * resize // min(stated.size) if size[0] == size[1] else None
+    elif size != stated.size and isinstance(resize, tuple):
+        resize = (size[0] * resize[0] // stated.size[0], size[1] * resize[1] // stated.size[1])
+    return replace(stated, channels=channels, size=size, resize=resize)
+
+
+def _per_channel(flag: str, values: Sequence[float] | None, channels: int) -> list[float] | None:
+    if values is None:
+        return None
+    if len(values) not in (1, channels):
+        raise InputError(
+            f"The {flag[2:]} has {len(values)} values, but the model takes {channels} "
+            f"channel{'s' * (channels > 1)}. Give {flag} one value, or one for each channel."
+        )
+    return [float(value) for value in values] * (channels // len(values))
+
+
+def _classes(
+    given: Classes | None, stated: Classes | None, count: int
+) -> tuple[Classes, list[Note]]:
+    if given is not None:
+        if len(given) != count:
+            raise InputError(
+                f"--classes names {len(given)} classes, but the model has {count}. "
+                "List every class, in the order of the model's outputs."
+            )
+        return given, []
+    if stated is None or len(stated) == count:
+        return stated or Classes.numbered(count), []
+    message = (
+        f"The model's configuration names {len(stated)} classes, but it returns {count} scores, "
+        "so its classes are numbered instead. Name them with --classes."
+    )
+    return Classes.numbered(count), [("class-names-unused", message)]

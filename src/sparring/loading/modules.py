@@ -1,0 +1,124 @@
+"""Opening a module: the caller's own, a factory's, or one in a TorchScript file."""
+
+import copy
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from sparring.core.errors import InputError, first_line
+from sparring.core.model import Model, device_of
+from sparring.loading.digests import digest_of_files, digest_of_module
+from sparring.loading.exported import is_exported, open_exported
+from sparring.loading.hugging_face import configuration_of_transformer, is_transformer
+from sparring.loading.opened import Configuration, Graph, Opened
+from sparring.loading.options import Options
+from sparring.loading.timm_models import configuration_of_timm
+from sparring.loading.weights import load_weights, read_weights
+
+
+def open_object(module: object, options: Options, *, factory: str | None = None) -> Opened:
+    """Open `module`, which is the caller's and must stay as it is unless a `factory` made it."""
+    if isinstance(module, torch.export.ExportedProgram):
+        module = module.module()
+    if not isinstance(module, nn.Module):
+        subject = f"The factory '{factory}' returns" if factory else "The model is"
+        raise InputError(f"{subject} a {type(module).__name__}, not a torch.nn.Module.")
+    if isinstance(module, Model):
+        return _reopen(module, options)
+    if is_exported(module):
+        return open_exported(module, options)
+    module = _prepared(_bare(module), options, owned=factory is not None)
+    if isinstance(module, torch.jit.ScriptModule):
+        return _open_script(module, digest_of_module(module))
+    configuration = Configuration()
+    if is_transformer(module):
+        module, configuration = configuration_of_transformer(module)
+    elif isinstance(getattr(module, "pretrained_cfg", None), dict):
+        configuration = configuration_of_timm(module)
+    return Opened(module, digest_of_module(module), configuration)
+
+
+def open_torchscript_file(path: Path, options: Options) -> Opened:
+    options.refuse_weights("a TorchScript file")
+    try:
+        module = torch.jit.load(path, map_location=options.device)
+    except Exception as error:
+        raise InputError(
+            f"The TorchScript file '{path}' does not load ({first_line(error)}). "
+            "Save it again, or export the model to ONNX."
+        ) from error
+    if hasattr(module, "training"):
+        module.eval()
+    return _open_script(module, digest_of_files([path]))
+
+
+def _open_script(script: nn.Module, digest: str) -> Opened:
+    # Freezing removes the flag that every other module has.
+    for part in script.modules():
+        if not hasattr(part, "training"):
+            vars(part)["training"] = False
+    return Opened(script, digest, graph=Graph(in_torch=lambda: script))
+
+
+def _bare(module: nn.Module) -> nn.Module:
+    """The module inside the wrappers for several devices and for compilation."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _bare(module.module)
+    inner = dict(module.named_children()).get("_orig_mod")
+    return module if inner is None else _bare(inner)
+
+
+def _prepared(module: nn.Module, options: Options, *, owned: bool) -> nn.Module:
+    """`module` with the given weights on the given device; a copy, if it is the caller's."""
+    tensors = [*module.parameters(), *module.buffers()]
+    moves = bool(tensors) and options.device not in (None, device_of(module))
+    # A lazy layer would be built by the first image, and inference tensors take no gradient.
+    is_unready = any(nn.parameter.is_lazy(t) or t.is_inference() for t in tensors)
+    if not owned and options.weights is None and not moves and not is_unready:
+        return module
+    state = None if options.weights is None else read_weights(options.weights)
+    if not owned or is_unready:
+        try:
+            module = copy.deepcopy(module)
+        except Exception as error:
+            raise InputError(
+                f"The module cannot be copied ({first_line(error)}), and yours is never changed. "
+                "Load its weights and move it to its device yourself."
+            ) from error
+    if state is not None:
+        load_weights(module, state, options.weights)
+    for part in module.modules():
+        if hasattr(part, "training"):
+            part.training = False
+    return module.to(options.device) if moves else module
+
+
+def _reopen(model: Model, options: Options) -> Opened:
+    configuration = Configuration(
+        preprocessing=model.preprocessing,
+        mean=_values(model.mean),
+        std=_values(model.std),
+        classes=model.classes,
+        probabilities=model.probabilities,
+        notes=model.notes,
+    )
+    digest = model.digest
+    if model.original is not None:
+        options.refuse_weights("a stored graph")
+    network = _prepared(model.network, options, owned=False)
+    if options.weights is not None:
+        digest = digest_of_module(network)
+        notes = tuple(note for note in model.notes if note[0] != "untrained-model")
+        configuration = replace(configuration, notes=notes)
+    opened = Opened(network, digest, configuration, sized_from_data=not model.configured)
+    if model.original is None:
+        return opened
+    return replace(
+        opened, module=_prepared(model.original, options, owned=False), converted=network
+    )
+
+
+def _values(per_channel: Tensor | None) -> list[float] | None:
+    return None if per_channel is None else per_channel.flatten().tolist()

@@ -1,0 +1,157 @@
+"""ONNX files: onnxruntime gives the verdicts, and a conversion by onnx2pytorch the gradients."""
+
+import ast
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sparring.core.errors import InputError, first_line
+from sparring.core.preprocessing import Classes
+from sparring.loading.class_names import classes_from
+from sparring.loading.digests import digest_of_files
+from sparring.loading.files import damaged
+from sparring.loading.hubs import import_library
+from sparring.loading.layout import Fed, Layout, refuse_boxes
+from sparring.loading.opened import Configuration, Graph, Note, Opened
+from sparring.loading.options import Options
+
+_FLOATS = {
+    "tensor(float)": torch.float32,
+    "tensor(float16)": torch.float16,
+    "tensor(double)": torch.float64,
+}
+_INPUT_TYPES = {**_FLOATS, "tensor(uint8)": torch.uint8}
+_SCORE_WORDS = ("logit", "score", "prob", "softmax", "pred", "class")
+_LABEL_KEYS = ("names", "class_names", "classes", "labels", "id2label", "categories")
+
+
+class OnnxRuntime(nn.Module):
+    """One output of an onnxruntime session. It has no gradient."""
+
+    def __init__(self, session: Any, output: str) -> None:
+        super().__init__()
+        self._session = session
+        self._input = session.get_inputs()[0].name
+        self._output = output
+
+    def forward(self, x: Tensor) -> Tensor:
+        feed = {self._input: x.detach().cpu().contiguous().numpy()}
+        return torch.from_numpy(self._session.run([self._output], feed)[0]).to(x.device)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "OnnxRuntime":
+        return OnnxRuntime(self._session, self._output)  # a session never changes
+
+
+def open_onnx(path: Path, options: Options) -> Opened:
+    options.refuse_weights("an ONNX file")
+    runtime, onnx, converter = (
+        import_library(name, extra="onnx", needed_for="An ONNX model")
+        for name in ("onnxruntime", "onnx", "onnx2pytorch")
+    )
+    files = [path, *_external_files(onnx, path)]
+    session = _session(runtime, path)
+    if len(inputs := session.get_inputs()) != 1:
+        raise InputError(
+            f"'{path}' has {len(inputs)} inputs ({', '.join(i.name for i in inputs)}). "
+            "Export the classifier with the images as its only input."
+        )
+    dims = [n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape]
+    layout = Layout.declared(dims or [None] * 4, _INPUT_TYPES.get(inputs[0].type))
+    output, notes = _score_output(session.get_outputs(), path)
+
+    def in_torch() -> nn.Module:
+        model = onnx.load(path, format="protobuf")
+        if len(model.graph.output) > 1:
+            model = onnx.utils.Extractor(model).extract_model([inputs[0].name], [output])
+        converted = converter.ConvertModel(model).eval().requires_grad_(False)
+        return Fed(converted, layout, keep_gradient=True)
+
+    classes = _classes(session.get_modelmeta().custom_metadata_map)
+    return Opened(
+        Fed(OnnxRuntime(session, output), layout).eval(),
+        digest_of_files(files),
+        Configuration(classes=classes, notes=notes),
+        Graph(in_torch, layout, "onnx-not-converted"),
+    )
+
+
+def _external_files(onnx: ModuleType, path: Path) -> list[Path]:
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except Exception as error:
+        raise damaged(path, "it does not parse as ONNX") from error
+    stored = (t for node in model.graph.node for a in node.attribute for t in (a.t, *a.tensors))
+    locations = {
+        entry.value
+        for tensor in (*model.graph.initializer, *stored)
+        for entry in tensor.external_data
+        if entry.key == "location"
+    }
+    for location in locations:
+        if Path(location).is_absolute() or ".." in Path(location).parts:
+            raise InputError(
+                f"'{path}' points to weights outside its own folder ('{location}'). "
+                "Export it again with its data beside it."
+            )
+        if not (path.parent / location).is_file():
+            raise InputError(
+                f"'{path}' keeps its weights in '{location}', which is missing. Put it beside it."
+            )
+    return [path.parent / location for location in sorted(locations)]
+
+
+def _session(runtime: ModuleType, path: Path) -> Any:
+    runtime.disable_telemetry_events()
+    settings = runtime.SessionOptions()
+    settings.intra_op_num_threads = torch.get_num_threads()
+    settings.inter_op_num_threads = 1
+    settings.log_severity_level = 4  # its errors reach us as exceptions
+    # Threads that spin between calls take the cores from torch.
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return runtime.InferenceSession(str(path), settings, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise InputError(
+            f"onnxruntime cannot open '{path}': {first_line(error, 300).rstrip('.')}. "
+            "Export the model again, or upgrade onnxruntime."
+        ) from error
+
+
+def _score_output(outputs: list[Any], path: Path) -> tuple[str, tuple[Note, ...]]:
+    """The output that holds the class scores: by its shape, then by its name, then the first."""
+    refuse_boxes([output.name for output in outputs])
+    floats = [output for output in outputs if output.type in _FLOATS]
+    if not floats:
+        raise InputError(f"'{path}' returns no scores. Export it with its logits as an output.")
+    flat = [o for o in floats if sum(n != 1 for n in o.shape[1:]) <= 1] or floats
+    names = [output.name for output in flat]
+    for word in _SCORE_WORDS:
+        if named := [name for name in names if word in name.lower()]:
+            return min(named, key=len), ()  # `logits` rather than `aux_logits`
+    if len(names) == 1:
+        return names[0], ()
+    message = (
+        f"The model has several outputs ({', '.join(names)}), and the first is taken as its "
+        "class scores. To choose another, name it 'logits'."
+    )
+    return names[0], (("output-guessed", message),)
+
+
+def _classes(metadata: Mapping[str, str]) -> Classes | None:
+    """Class names stored as a list, a table from index to name, or separated text."""
+    lowered = {key.lower(): value for key, value in metadata.items()}
+    text = next((lowered[key].strip() for key in _LABEL_KEYS if key in lowered), "")
+    try:
+        labels = ast.literal_eval(text)  # reads JSON's lists and tables of text too
+        if isinstance(labels, dict):
+            labels = [labels[key] for key in sorted(labels, key=int)]
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        labels = re.split(r"\s*\n\s*" if "\n" in text else r"\s*[,;]\s*", text)
+    if not isinstance(labels, list | tuple) or len(labels) < 2:
+        return None
+    return classes_from([str(label) for label in labels])

@@ -1,0 +1,78 @@
+"""Telling logits from probabilities, and refusing outputs that name no single class."""
+
+import torch
+from torch import Tensor, nn
+
+from sparring.core.errors import InputError
+from sparring.core.outputs import sums_to_one
+from sparring.loading.opened import Note
+from sparring.loading.probing import Fit, Probe
+
+# The starts of autograd's names for steps that only move or cast values, and for affine layers.
+_MOVES = (
+    *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Cat"),
+    *("ToCopy", "Clone", "Alias", "Permute", "Transpose", "TBackward", "Expand"),
+)
+_AFFINE = ("Addmm", "Mm", "Mv", "Bmm", "Convolution", "AddBackward", "Sum", "Mean")
+
+
+def multi_label_error(evidence: str) -> InputError:
+    return InputError(
+        f"This is a multi-label model: {evidence}. Only classifiers that choose one class can be "
+        "audited. If it does choose one, return its logits."
+    )
+
+
+def returns_probabilities(network: nn.Module, fit: Fit, probe: Probe) -> tuple[bool, list[Note]]:
+    """Whether the scores are probabilities, with a note where that had to be guessed."""
+    output, columns = fit.output, fit.output.shape[1]
+    if columns == 0 or (columns == 1 and not output.is_floating_point()):
+        raise InputError(
+            "The model returns a class index or nothing, not scores. Return N x classes scores."
+        )
+    if not _within_unit(output):
+        return False, []
+    if sums_to_one(output):
+        return True, []
+
+    # Small logits also lie in [0, 1], so ask what computed them.
+    x = probe.images(2, fit.shape)
+    step = _last_step(network, x, probe)
+    if step.startswith("Softmax") or (columns == 1 and step.startswith("Sigmoid")):
+        return True, []
+    if step.startswith("Sigmoid"):
+        raise multi_label_error(f"its {columns} outputs are sigmoids that do not sum to 1")
+    if step.startswith(_AFFINE) or (step and columns > 1) or not output.isfinite().any():
+        return False, []
+
+    # No answer there. Logits leave [0, 1] on images far outside the range of pixels.
+    try:
+        extreme = probe.run(fit.module, torch.cat([x * 1e3, x * -1e3]))
+    except Exception:
+        extreme = output
+    if not _within_unit(extreme):
+        return False, []
+    if columns == 1:
+        message = (
+            "The model's one output stayed within [0, 1] on every trial image, so it is read as "
+            "the probability of the second class. If it is a logit, return two columns."
+        )
+        return True, [("output-read-as-probability", message)]
+    if ((output.sum(1) - 1).abs() > 0.1).any():
+        raise multi_label_error(f"its {columns} outputs stay within [0, 1] and do not sum to 1")
+    return True, []  # rounded probabilities
+
+
+def _within_unit(output: Tensor) -> bool:
+    return not bool(((output < 0) | (output > 1)).any())
+
+
+def _last_step(network: nn.Module, x: Tensor, probe: Probe) -> str:
+    """Autograd's name for the last computation; empty for a model without gradients."""
+    try:
+        step = probe.run(network, x, gradient=True).grad_fn
+    except Exception:
+        return ""
+    while step is not None and step.name().startswith(_MOVES):
+        step = step.next_functions[0][0]
+    return "" if step is None else step.name()

@@ -1,0 +1,87 @@
+"""`timm:NAME`, with the preprocessing and classes of its pretrained configuration."""
+
+import math
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+from torch import nn
+
+from sparring.core.errors import InputError
+from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.loading.class_names import classes_from, imagenet_classes
+from sparring.loading.digests import digest_of_module
+from sparring.loading.hubs import fetching, import_library, unknown_name
+from sparring.loading.opened import Configuration, Note, Opened
+from sparring.loading.options import Options
+from sparring.loading.weights import built_for, read_weights
+
+
+def open_timm(name: str, options: Options) -> Opened:
+    timm = _timm()
+    if ":" not in name:  # otherwise hf-hub:REPO or local-dir:FOLDER
+        tagged = timm.list_pretrained()
+        if not timm.is_model(name) or ("." in name and name not in tagged):
+            raise unknown_name("timm", name, tagged if "." in name else timm.list_models())
+
+    if options.weights is None:
+        with fetching(f"timm:{name}", "Check the connection, or give a file with --weights."):
+            network = timm.create_model(name, pretrained=True)
+    else:
+        state = read_weights(options.weights)
+        inputs = {} if options.channels is None else {"in_chans": options.channels}
+
+        def build(count: int) -> nn.Module:
+            with fetching(f"timm:{name}", "Check the name and --channels."):
+                built: nn.Module = timm.create_model(name, num_classes=count, **inputs)
+            return built
+
+        network, _ = built_for(state, options.weights, build, 1000)
+    configuration = configuration_of_timm(network)
+    return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
+
+
+def configuration_of_timm(network: Any) -> Configuration:
+    if getattr(network, "num_classes", None) == 0:
+        raise InputError(
+            "This timm model has no classification head; it returns features. "
+            "Choose a fine-tuned one, or give your own with --weights."
+        )
+    settings = _timm().data.resolve_data_config({}, pretrained_cfg=network.pretrained_cfg)
+    preprocessing, notes = timm_preprocessing(settings)
+    classes = _classes(network.pretrained_cfg, getattr(network, "num_classes", None))
+    return Configuration(preprocessing, settings["mean"], settings["std"], classes, notes=notes)
+
+
+def timm_preprocessing(settings: Mapping[str, Any]) -> tuple[Preprocessing, tuple[Note, ...]]:
+    """The geometry of timm's `transforms_imagenet_eval`."""
+    channels, height, width = settings["input_size"]
+    scaled = (math.floor(height / settings["crop_pct"]), math.floor(width / settings["crop_pct"]))
+    mode = settings.get("crop_mode", "center")
+    resize = scaled if mode == "squash" else scaled[0] if height == width else None
+    notes: tuple[Note, ...] = ()
+    if mode == "border" or (resize is None and scaled != (height, width)):
+        message = (
+            "This model's own transform pads or crops images in a way that Sparring only "
+            "approximates, with a centre crop. Bring images already at its size to avoid that."
+        )
+        notes = (("preprocessing-approximated", message),)
+    return Preprocessing(channels, (height, width), resize, settings["interpolation"]), notes
+
+
+def _classes(pretrained: Mapping[str, Any], count: int | None) -> Classes | None:
+    labels = pretrained.get("label_names")
+    if labels and len(labels) == count:
+        descriptions = pretrained.get("label_descriptions")
+        if isinstance(descriptions, Mapping):
+            aliases = tuple((descriptions[x],) if x in descriptions else () for x in labels)
+            return Classes(tuple(labels), aliases)
+        return classes_from([str(label) for label in labels])
+    if count != pretrained.get("num_classes"):
+        return None  # a new head
+    subset = _timm().data.infer_imagenet_subset({"num_classes": count})
+    return imagenet_classes(subset) if subset else None
+
+
+def _timm() -> ModuleType:
+    return import_library("timm", extra="timm", needed_for="A timm model")

@@ -1,0 +1,70 @@
+"""`torchvision:NAME` or `torchvision:NAME.WEIGHTS`, with the transform of those weights."""
+
+import re
+from typing import Any
+
+from torch import nn
+
+from sparring.core.errors import InputError
+from sparring.core.preprocessing import Preprocessing
+from sparring.loading.class_names import classes_from
+from sparring.loading.digests import digest_of_module
+from sparring.loading.hubs import fetching, import_library, unknown_name
+from sparring.loading.opened import Configuration, Opened
+from sparring.loading.options import Options
+from sparring.loading.weights import State, built_for, read_weights
+
+_OTHER_TASKS = {"detection": "an object detector", "segmentation": "a segmentation model"}
+# The published DenseNet files say `norm.1` where the network says `norm1`.
+_OLD_DENSENET_KEY = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
+
+
+def open_torchvision(spec: str, options: Options) -> Opened:
+    models = import_library("torchvision.models", extra="torchvision", needed_for="This model")
+    name, _, tag = spec.partition(".")
+    published = _published_weights(models, name.lower(), tag)
+    if options.weights is not None:
+        state = read_weights(options.weights)
+    else:
+        mend = f"Download {published.url} where it can be reached, and give it as --weights."
+        with fetching(f"torchvision:{spec}", mend):
+            state = published.get_state_dict(progress=False, check_hash=True, weights_only=True)
+    state = {_OLD_DENSENET_KEY.sub(r"\1\2", key): tensor for key, tensor in state.items()}
+
+    transform, labels = published.transforms(), published.meta["categories"]
+    side = transform.crop_size[0]
+    settings = _settings(name.lower(), state, (options.size or (side, side))[0])
+
+    def build(count: int) -> nn.Module:
+        with fetching(f"torchvision:{spec}", "Check --size."):
+            built: nn.Module = models.get_model(name, num_classes=count, **settings)
+        return built
+
+    network, count = built_for(state, options.weights or published.url, build, len(labels))
+    configuration = Configuration(
+        Preprocessing(3, (side, side), transform.resize_size[0], transform.interpolation.value),
+        transform.mean,
+        transform.std,
+        classes_from(labels) if count == len(labels) else None,
+    )
+    return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
+
+
+def _published_weights(models: Any, name: str, tag: str) -> Any:
+    for task, kind in _OTHER_TASKS.items():
+        if name in models.list_models(getattr(models, task)):
+            raise InputError(f"torchvision:{name} is {kind}. Only classifiers can be audited.")
+    if name not in (classifiers := models.list_models(models)):
+        raise unknown_name("torchvision", name, classifiers)
+    choices = models.get_model_weights(name).__members__
+    if (published := choices.get(tag.upper() or "DEFAULT")) is None:
+        raise InputError(f"torchvision:{name} has no weights '{tag}'. Use {', '.join(choices)}.")
+    return published
+
+
+def _settings(name: str, state: State, side: int) -> dict[str, object]:
+    """What torchvision sets itself when it builds a network for its published weights."""
+    if name in ("googlenet", "inception_v3"):
+        has_aux = any(key.lower().startswith("aux") for key in state)
+        return {"transform_input": True, "init_weights": False, "aux_logits": has_aux}
+    return {"image_size": side} if name.startswith("vit_") else {}
