@@ -57,6 +57,9 @@ def weakest_classes(audit: Audit) -> WeakestClasses | None:
         ),
     )
 
+    if audit.results[position].inconclusive > audit.results[position].broken:
+        return None  # it would show where the search stopped, not where the model is weak
+
     def weakness(tally: ClassTally) -> tuple[float, float]:
         # By the top of the interval: 0 of 50 is weaker than 0 of 5.
         _, high = interval(tally.robust[position], tally.samples) or (0.0, 1.0)

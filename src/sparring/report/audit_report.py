@@ -39,9 +39,9 @@ class AuditReport(Audit, Report):
         return json.dumps([item.model_dump() for item in self.gallery]) if self.gallery else None
 
     def _examples_source(self) -> Path | None:
-        if self.examples_folder is None or not any(row.example for row in self.rows):
+        if self.examples_folder is None:
             return None
-        if not (self.examples_folder / EXAMPLES).is_dir():
+        if not (self.examples_folder / EXAMPLES).is_dir() and any(row.example for row in self.rows):
             raise InputError(
                 f"The examples of this report are no longer in {self.examples_folder / EXAMPLES}. "
                 "Put them back, or load the report from a folder that has them."

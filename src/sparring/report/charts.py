@@ -12,13 +12,13 @@ from markupsafe import Markup
 
 from sparring.report.intervals import interval
 from sparring.report.schema import Norm
-from sparring.report.text import format_eps
+from sparring.report.text import format_eps, percent
 from sparring.report.wording import NORM_NAMES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-MUTED, GRID, AMBER = "#566175", "#e4e8ef", "#e8a317"
+INK, MUTED, GRID, AMBER = "#172033", "#566175", "#e4e8ef", "#e8a317"
 
 # Inches. A chart is drawn once for each layout, so that its text is legible in both.
 SIZES = {"wide": (6.3, 3.7), "narrow": (3.4, 2.9)}
@@ -53,6 +53,12 @@ class Curve:
     marker: str = "o"
     steps: Sequence[tuple[float, int]] = ()  # from the smallest perturbations
 
+    def shares(self) -> tuple[list[float], list[float], list[float]]:
+        """The counts as shares, with the low and the high ends of their intervals."""
+        bounds = [interval(count, self.total) or (0.0, 1.0) for count in self.counts]
+        shares = [count / self.total for count in self.counts]
+        return shares, [low for low, _ in bounds], [high for _, high in bounds]
+
 
 def accuracy_chart(curves: Sequence[Curve], norm: Norm) -> Markup:
     """Both layouts of the chart; the page's style sheet shows one."""
@@ -66,14 +72,45 @@ def accuracy_chart(curves: Sequence[Curve], norm: Norm) -> Markup:
         with matplotlib.style.context(["default", {**_STYLE, "svg.hashsalt": layout}]):
             figure = Figure(figsize=size, layout="constrained")
             axes = figure.add_subplot()
-            reach = max(_reach(curve) for curve in curves) or 1.0
-            for curve in curves:
-                _draw(axes, curve, reach)
-            _label(axes, curves[0], norm, reach, most_ticks=9 if layout == "wide" else 5)
+            _plot(axes, curves, norm, is_wide=layout == "wide")
             file = io.StringIO()
             figure.savefig(file, format="svg", transparent=True)
         drawings.append(_inline(file.getvalue(), layout))
     return Markup("".join(drawings))
+
+
+def _plot(axes: Axes, curves: Sequence[Curve], norm: Norm, *, is_wide: bool) -> None:
+    if len(curves[0].eps) == 2 and not curves[0].steps:
+        # One eps says nothing of the shape between it and 0, so no line may suggest one.
+        _draw_bars(axes, curves, with_figures=is_wide and len(curves) <= 3)
+        axes.set_xticks([0, 1], ["0 (no attack)", format_eps(curves[0].eps[1], norm)])
+        axes.set_xlim(-0.6, 1.6)
+    else:
+        reach = max(_reach(curve) for curve in curves) or 1.0
+        for curve in curves:
+            _draw_curve(axes, curve, reach)
+        ticks = _ticks(curves[0], norm, reach, most=9 if is_wide else 5)
+        axes.set_xticks(ticks, [format_eps(eps, norm) for eps in ticks])
+        axes.set_xlim(-0.04 * reach, 1.04 * reach)
+    axes.set_xlabel(f"Size of the change (eps, {NORM_NAMES[norm]})")
+    axes.set_ylim(0, 1.02)
+    axes.set_yticks([0, 0.25, 0.5, 0.75, 1], ["0%", "25%", "50%", "75%", "100%"])
+    axes.grid(axis="y")
+
+
+def _draw_bars(axes: Axes, curves: Sequence[Curve], *, with_figures: bool) -> None:
+    pitch = min(0.45, 0.76 / len(curves))
+    for position, curve in enumerate(curves):
+        x = [group + (position - (len(curves) - 1) / 2) * pitch for group in (0, 1)]
+        shares, lows, highs = curve.shares()
+        unsettled = [count / curve.total for count in curve.inconclusive]
+        axes.bar(x, shares, 0.92 * pitch, color=curve.colour, gid="bar")
+        axes.bar(x, unsettled, 0.92 * pitch, bottom=shares, color=AMBER, alpha=0.65)
+        axes.vlines(x, lows, highs, color=INK, linewidth=1.3)
+        for at, count, high, doubt in zip(x, curve.counts, highs, unsettled, strict=True):
+            if with_figures and not doubt:  # over an amber bar, it would seem to include it
+                figure = percent(count, curve.total)
+                axes.text(at, high + 0.02, figure, ha="center", color=INK, fontweight="bold")
 
 
 def _reach(curve: Curve) -> float:
@@ -83,17 +120,15 @@ def _reach(curve: Curve) -> float:
     return max(curve.eps[-1], tail[0] if tail else last_step)
 
 
-def _draw(axes: Axes, curve: Curve, reach: float) -> None:
-    shares = [count / curve.total for count in curve.counts]
-    bounds = [interval(count, curve.total) or (0.0, 1.0) for count in curve.counts]
-    lows, highs = zip(*bounds, strict=True)
+def _draw_curve(axes: Axes, curve: Curve, reach: float) -> None:
+    shares, lows, highs = curve.shares()
     if curve.steps:
         steps = [(0.0, curve.counts[0]), *(step for step in curve.steps if step[0] <= reach)]
         x = [*(eps for eps, _ in steps), reach]
         y = [standing / curve.total for _, standing in [*steps, steps[-1]]]
         axes.step(x, y, where="post", color=curve.colour, linewidth=1.8, gid="steps")
         axes.fill_between(x, y, step="post", color=curve.colour, alpha=0.08, linewidth=0)
-    elif len(curve.eps) > 2:  # one eps says nothing of the shape between it and 0
+    else:
         axes.plot(curve.eps, shares, color=curve.colour, linewidth=2.2, gid="line")
         axes.fill_between(curve.eps, lows, highs, color=curve.colour, alpha=0.12, linewidth=0)
     for eps, share, unsettled in zip(curve.eps, shares, curve.inconclusive, strict=True):
@@ -114,7 +149,8 @@ def _draw(axes: Axes, curve: Curve, reach: float) -> None:
     )
 
 
-def _label(axes: Axes, curve: Curve, norm: Norm, reach: float, *, most_ticks: int) -> None:
+def _ticks(curve: Curve, norm: Norm, reach: float, *, most: int) -> list[float]:
+    """The audited eps, or round numbers under a step curve, less any that would collide."""
     from matplotlib.ticker import MaxNLocator
 
     candidates = list(curve.eps)
@@ -123,22 +159,14 @@ def _label(axes: Axes, curve: Curve, norm: Norm, reach: float, *, most_ticks: in
             "/" in format_eps(curve.eps[-1], norm) or (not curve.eps[-1] and reach < 0.15)
         )
         unit = 255 if in_levels else 1
-        locator = MaxNLocator(most_ticks - 1, steps=[1, 2, 5, 10], integer=unit > 1 or norm == "l0")
+        locator = MaxNLocator(most - 1, steps=[1, 2, 5, 10], integer=unit > 1 or norm == "l0")
         candidates = [float(tick) / unit for tick in locator.tick_values(0, reach * unit)]
     ticks: list[float] = []
     for eps in reversed(candidates):
-        is_clear = not ticks or ticks[-1] - eps >= reach / most_ticks
-        if reach / most_ticks / 1.5 <= eps <= reach * 1.04 and is_clear:
+        is_clear = not ticks or ticks[-1] - eps >= reach / most
+        if reach / most / 1.5 <= eps <= reach * 1.04 and is_clear:
             ticks.append(eps)
-    ticks.append(0.0)
-
-    margin = 0.3 if len(curve.eps) == 2 and not curve.steps else 0.04
-    axes.set_xlim(-margin * reach, (1 + margin) * reach)
-    axes.set_xticks(ticks, [format_eps(eps, norm) for eps in ticks])
-    axes.set_xlabel(f"Size of the change (eps, {NORM_NAMES[norm]})")
-    axes.set_ylim(0, 1.02)
-    axes.set_yticks([0, 0.25, 0.5, 0.75, 1], ["0%", "25%", "50%", "75%", "100%"])
-    axes.grid(axis="y")
+    return [0.0, *reversed(ticks)]
 
 
 def _inline(svg: str, layout: str) -> str:

@@ -34,7 +34,7 @@ def comparison_headline(comparison: Comparison) -> str:
     name, base = short_name(run.name), short_name(baseline.name)
     labelled = run.data.labelled and baseline.data.labelled
     images = counted(total, "image")
-    clean = f"{percent(run.clean, total)} against {percent(baseline.clean, total)}"
+    clean = f"{percent(run.clean, total)} and {percent(baseline.clean, total)}"
 
     if gap.eps is None:
         verb = "is right" if labelled else "answers"
@@ -57,7 +57,7 @@ def comparison_headline(comparison: Comparison) -> str:
             where = format_eps(fall.eps or 0.0, comparison.norm)
             sentence += f", but {short_name(fall.run)} falls behind at {where}"
     if gap.eps is not None and labelled:
-        sentence += f"; with no attack it is {clean}"
+        sentence += f" ({clean} with no attack)"
 
     if any(any(run.inconclusive) for run in comparison.runs):
         return f"This comparison is incomplete (some images are inconclusive): {sentence}."

@@ -86,15 +86,14 @@ def _under_attack(audit: Audit) -> str:
     settled = not is_cut_short(audit) and not any(result.inconclusive for result in results)
     is_targeted = audit.settings.target is not None
 
-    if settled and not is_targeted:
+    if settled and not is_targeted and first.robust < audit.clean:
         bound = f"at most {held}" if first.robust else "none"
         if not audit.data.labelled:
             return (
                 f"the model keeps its own answer on {bound} of {images} (which have no labels) "
                 f"when an attacker {may}{at_last}"
             )
-        link = "and" if first.robust == audit.clean else "but"
-        return f"{_clean(audit)}, {link} {bound} when an attacker {may}{at_last}"
+        return f"{_clean(audit)}, but {bound} when an attacker {may}{at_last}"
 
     aim = ""
     if is_targeted:

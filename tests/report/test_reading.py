@@ -1,0 +1,98 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sparring.core.errors import InputError
+from sparring.report import compare_reports, load_report
+
+STORED = Path(__file__).parent / "format-1"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return shutil.copytree(STORED / "audit", tmp_path / "run")
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))
+
+
+def test_both_kinds_round_trip_with_hostile_text(hostile_audit, hostile_names, tmp_path):
+    comparison = compare_reports(dict.fromkeys(hostile_names[2:5], hostile_audit))
+    assert load_report(hostile_audit.save(tmp_path / "audit")) == hostile_audit
+    assert load_report(str(comparison.save(tmp_path / "compare") / "report.json")) == comparison
+
+
+def test_a_stored_audit_opens():
+    report = load_report(STORED / "audit")
+    assert (report.samples, report.clean, report.results[0].robust) == (4, 3, 1)
+    assert [row.status for row in report.rows] == ["robust", "broken", "broken", "misclassified"]
+    assert report.gallery[0].fooled_as_name == "cat"
+
+
+def test_a_stored_comparison_opens():
+    report = load_report(STORED / "compare")
+    assert [(run.name, run.robust) for run in report.runs] == [("plain", [1]), ("hardened", [2])]
+    assert report.rows[1].statuses == ("broken", "robust")
+    assert report.worst_drop() == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("report.json", '"format": 1', '"format": 2', "format 2.*Upgrade"),
+        ("report.json", '"format"', '"version"', "not a Sparring report"),
+        ("report.json", '"audit"', '"recipe"', "of kind 'recipe'"),
+        ("report.json", '"clean": 3', '"clean": "most"', r"report.json is damaged \(clean:"),
+        ("report.json", '"clean": 3', '"clean": 30', "contradict"),
+        ("report.json", "1.5", "NaN", "report.json is damaged"),
+        ("samples.csv", "robust", "sturdy", "samples.csv is damaged.*not a status"),
+        ("samples.csv", "broken", "robust", "do not add up"),
+        ("samples.csv", "index,", "", "columns"),
+        ("samples.csv", "broken,", "broken,,", "line 3 has 15 cells"),
+        ("gallery.json", '"index"', '"other"', "gallery.json is damaged"),
+        *[
+            ("samples.csv", "broken,,", f"broken,{path},", "outside the run")
+            for path in ["../x.npy", "/x.npy", "examples/../../x.npy", "examples/..\\..\\x.npy"]
+        ],
+    ],
+)
+def test_an_edited_run_is_refused_by_name(run, name, old, new, message):
+    edit(run / name, old, new)
+    with pytest.raises(InputError, match=message):
+        load_report(run)
+
+
+@pytest.mark.parametrize("kind", ["audit", "compare"])
+@pytest.mark.parametrize("name", ["report.json", "samples.csv", "gallery.json"])
+def test_a_file_cut_off_anywhere_is_refused(tmp_path, kind, name):
+    path = shutil.copytree(STORED / kind, tmp_path / "run") / name
+    whole = path.read_bytes()
+    for length in range(0, len(whole) - 1, len(whole) // 40):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match=f"{name} is damaged"):
+            load_report(path.parent)
+
+
+def test_examples_may_not_link_out_of_the_run(run, tmp_path):
+    (tmp_path / "private.npy").write_text("private")
+    (run / "examples").mkdir()
+    (run / "examples" / "1.npy").symlink_to(tmp_path / "private.npy")
+    with pytest.raises(InputError, match="leads out"):
+        load_report(run)
+
+
+def test_what_is_not_a_whole_run_is_told_apart(run):
+    with pytest.raises(InputError, match="does not exist"):
+        load_report(run / "nothing")
+    with pytest.raises(InputError, match="is not a run"):
+        load_report(run / "samples.csv")
+    (run / "samples.csv").unlink()
+    with pytest.raises(InputError, match=r"Cannot read .*samples\.csv"):
+        load_report(run)
+    (run / "report.json").unlink()
+    (run / "progress").mkdir()
+    with pytest.raises(InputError, match="--resume"):
+        load_report(run)
