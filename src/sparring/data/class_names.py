@@ -11,7 +11,7 @@ from sparring.core.errors import InputError, first_line
 from sparring.core.preprocessing import Classes
 from sparring.core.text import read_text
 from sparring.data.labels import as_index
-from sparring.data.tables import DELIMITERS, HEADER_ROWS, find_column, read_rows
+from sparring.data.tables import COMMENTS, DELIMITERS, HEADER_ROWS, find_column, read_rows
 
 _NAME_COLUMNS = ("name", "classname", "labelname", "displayname", "class", "label", "category")
 _INDEX_COLUMNS = ("index", "idx", "classindex", "id", "classid", "labelid", "label", "class", "")
@@ -22,12 +22,11 @@ _Entry = tuple[int | None, str]  # a class's index, where the file gives one, an
 
 def read_class_names(path: Path) -> Classes:
     """Classes in the order of the model's outputs. docs/data.md lists the forms."""
-    text = read_text(path).strip()
+    text = read_text(path).replace("\xa0", " ").strip()
     structured = path.suffix.lower() == ".json" or re.match(r"\{|\[\s*[\"'\[{]", text)
-    if structured:
-        entries = _from_structure(_parse(text, path), path)
-    else:
-        entries = _from_headed_table(text, path) or _from_lines(text, path)
+    entries = _from_structure(_parse(text, path), path) if structured else _from_table(text, path)
+    if entries is None:
+        entries = _from_lines(text)
     texts = _in_order(entries, path)
     if len(texts) < 2 or not all(texts):
         raise InputError(f"{path} must name two or more classes, none blank. Give a name a line.")
@@ -93,33 +92,33 @@ def _columns(header: Sequence[str]) -> tuple[int | None, int] | None:
     return find_column(others, _INDEX_COLUMNS), name
 
 
-def _from_headed_table(text: str, path: Path) -> list[_Entry]:
+def _from_table(text: str, path: Path) -> list[_Entry] | None:
+    """None if `text` has no header."""
     tables = []
     for delimiter in DELIMITERS:
         rows = [row for _, row in read_rows(text, delimiter, path)]
         for place, header in enumerate(rows[:HEADER_ROWS]):
             if columns := _columns(header):
-                tables.append((header, columns, rows[place + 1 :], place))
+                tables.append((header, columns, rows[:place], rows[place + 1 :]))
                 break
     if not tables:
-        return []
-    header, (index, name), rows, place = max(tables, key=lambda table: len(table[0]))
+        return None
+    header, (index, name), above, rows = max(tables, key=lambda table: len(table[0]))
     rows = [row + [""] * (len(header) - len(row)) for row in rows if row != header]
     if index is not None and rows and as_index(rows[0][index]) is not None:
         if unnumbered := [row for row in rows if as_index(row[index]) is None]:
             raise InputError(f"The row {unnumbered[0]} of {path} has no index. Mend or delete it.")
         return [(as_index(row[index]), row[name]) for row in rows]
     # With no indices to tell them apart, a header looks like a class that is called 'label'.
-    if place == 0 and path.suffix.lower() in (".csv", ".tsv"):
-        if len(header) == 1:
-            return _from_lines(text.split(maxsplit=len(header[0].split()))[-1], path)
-        return [(None, row[name]) for row in rows]
-    return []
+    only_titles_above = all(re.search(r"[ :=]", row[0]) for row in above)
+    if only_titles_above and path.suffix.lower() in (".csv", ".tsv"):
+        return [(None, row[name] if len(header) > 1 else ", ".join(row)) for row in rows]
+    return None
 
 
-def _from_lines(text: str, path: Path) -> list[_Entry]:
-    lines = [line.strip(" \t,;\xa0\ufeff\u200b\x1a") for line in text.splitlines()]
-    lines = [line for line in lines if line and not line.startswith("# ")]
+def _from_lines(text: str) -> list[_Entry]:
+    lines = [line.strip(" \t,;\ufeff\u200b\x1a") for line in text.splitlines()]
+    lines = [line for line in lines if line and not line.startswith(COMMENTS)]
     if len(lines) == 1:
         lines = re.split(r"\s*[,;\t]\s*", lines[0])
     for pattern in (

@@ -105,7 +105,10 @@ class Images:
         return match_labels(labels, classes, self.source.name)
 
     def _label(self, position: int) -> int:
-        return self._outputs[self.source.label_code(position)]
+        code = self.source.label_code(position)
+        if code not in self._outputs:  # a Dataset's item from outside `indices`
+            self._outputs |= self._match([position], self.classes).outputs
+        return self._outputs[code]
 
     def _choose(self, limit: int | None, seed: int) -> list[int]:
         """Check images in a seeded order until there are enough sound ones."""
@@ -135,7 +138,7 @@ class Images:
             if len(chosen) % _RANGE_SAMPLE == 0:
                 seen.check()
         if not chosen:
-            position, reason = next(iter(self.skipped.items()))
+            reason = next(iter(self.skipped.values()))
             raise InputError(f"No image of {source.name} can be read: {reason}. Check the files.")
         seen.check()
         if 0 < seen.brightest <= 1.001 / 255:

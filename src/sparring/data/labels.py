@@ -99,9 +99,14 @@ def _from_one_hot(rows: NDArray[np.generic], name: str) -> NDArray[np.intp]:
 
 
 def as_index(text: str) -> int | None:
-    """The whole number in '7', '007' or a spreadsheet's '7.0'; None for anything else."""
-    match = re.fullmatch(r"\s*\+?([0-9]{1,18})(?:[.,]00?)?\s*", text)
-    return int(match[1]) if match else None
+    """The whole number in '7', '007', '7.0' or '7.000e+00'; None for anything else."""
+    text = unicodedata.normalize("NFKC", text).strip()
+    if match := re.fullmatch(r"\+?([0-9]{1,18})(?:[.,]0+)?", text):
+        return int(match[1])
+    if re.fullmatch(r"[0-9](?:[.,][0-9]+)?[eE]\+0?[0-9]", text):
+        number = float(text.replace(",", "."))
+        return int(number) if number.is_integer() else None
+    return None
 
 
 def name_key(name: str) -> str:

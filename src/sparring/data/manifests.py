@@ -43,7 +43,7 @@ def open_manifest(path: Path) -> Source:
                 f"columns. Put quotation marks around a value that holds {layout.delimiter!r}."
             )
         row += [""] * (layout.width - len(row))
-        if not row[layout.image]:
+        if row[layout.image].casefold().rstrip(":") in ("", "total", "totals", "grand total"):
             raise InputError(f"Line {line} of {path} names no image. Fill it in or delete it.")
         files.append(row[layout.image].replace("\\", "/"))
         cells.append("" if layout.label is None else row[layout.label])
@@ -57,8 +57,8 @@ def open_manifest(path: Path) -> Source:
     listing = cache(_listing)
     files = [_as_on_disk(root, file, listing) for file in files]
     source = FileSource(str(path), root, files, labels_from_cells(cells) if any(cells) else None)
-    if layout.label is None and layout.width > 1:
-        message = f"{path} has no column 'label', so none of {layout.header} was read as labels."
+    if not source.labelled and layout.width > 1:
+        message = f"{path} has no column 'label' with values in it, only {layout.header}."
         source.notes.append(("labels-not-used", message))
     if repeats := len(files) - len(set(files)):
         message = f"Rows of {path} that repeat an earlier image: {repeats:,}. Each row counts."
@@ -71,9 +71,10 @@ def _find_layout(text: str, path: Path) -> _Layout:
     start = text[:100_000]
     headed, bare = [], []
     for delimiter in DELIMITERS + " ":
-        for line, row in itertools.islice(read_rows(start, delimiter, path), HEADER_ROWS):
+        rows = itertools.islice(read_rows(start, delimiter, path), HEADER_ROWS)
+        for place, (line, row) in enumerate(rows):
             if any(map(is_picture, row)):
-                if is_picture(row[0]) and len(row) <= 2:
+                if place == 0 and is_picture(row[0]) and len(row) <= 2:
                     label = 1 if len(row) == 2 else None
                     bare.append(_Layout(delimiter, [], line, 0, label, len(row)))
                 break

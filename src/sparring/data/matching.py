@@ -30,7 +30,8 @@ def match_labels(labels: Labels, classes: Classes, source: str) -> Match:
     numbers = {code: n for code in used if (n := as_index(labels.names[code])) is not None}
     # Where the model's own names are numbers, a number is a name.
     numeric_names = classes.named and all(as_index(name) is not None for name in classes.names)
-    own_order = labels.numbered and len(labels.names) == len(classes)
+    # A nameless model with the data's count of classes was most likely trained on its numbers.
+    own_order = labels.numbered and not classes.named and len(labels.names) == len(classes)
     if len(numbers) == len(used) and not numeric_names and not own_order:
         return _by_index(numbers, classes, source)
     if classes.named:

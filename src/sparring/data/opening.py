@@ -143,7 +143,8 @@ def _open_folder(folder: Path, split: Split, classes: Sequence[str]) -> Source:
         return open_parquet_folder(folder, shards, split)
     if pictures:
         return open_pictures(folder, everything, classes)
-    if len(folders) == 1 and everything:  # as an unpacked archive, or torchvision's MNIST/raw
+    if len(folders) == 1 and len(everything) > len(files):
+        # As in an unpacked archive, or torchvision's MNIST/raw.
         return _open_folder(folder / folders[0], split, classes)
     if tables := [file for file in everything if file.lower().endswith((".csv", ".tsv", ".npz"))]:
         raise InputError(f"{folder} holds no images. Name a file, such as {folder / tables[0]}.")

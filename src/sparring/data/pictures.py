@@ -74,8 +74,12 @@ def as_viewed(picture: Image.Image) -> Pixels:
 
 @contextmanager
 def _opened(file: Path | bytes) -> Iterator[Image.Image]:
-    stream = io.BytesIO(file) if isinstance(file, bytes) else file
-    with _damage_named(), warnings.catch_warnings():
+    # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is rotated.
+    with (
+        _damage_named(),
+        io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream,
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore")  # about odd metadata, and sizes below our own limit
         with Image.open(stream, formats=_FORMATS) as picture:
             if picture.width * picture.height > MAX_IMAGE_PIXELS:

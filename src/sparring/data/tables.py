@@ -9,6 +9,7 @@ from pathlib import Path
 from sparring.core.errors import InputError
 
 DELIMITERS = ",;\t|"
+COMMENTS = ("# ", "```")
 HEADER_ROWS = 50  # how far down a header is looked for
 
 
@@ -21,7 +22,7 @@ def read_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list
             cells = [cell.strip().strip("\ufeff\u200b") for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not cells[0].startswith("# "):
+            if cells and not cells[0].startswith(COMMENTS):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise InputError(
