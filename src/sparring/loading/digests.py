@@ -2,6 +2,9 @@
 
 import functools
 import hashlib
+import site
+import sys
+import sysconfig
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType
@@ -10,8 +13,6 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-# A class from one of these is known by its name. Any other is known by its code.
-_LIBRARIES = ("torch", "torchvision", "timm", "transformers", "numpy", "sparring", "builtins")
 _PLAIN = (type(None), bool, int, float, str, bytes, torch.dtype, np.generic)
 
 
@@ -105,4 +106,12 @@ def _tensor_pieces(tensor: Tensor) -> Iterator[str | bytes]:
 
 
 def _is_from_library(definition: type | FunctionType) -> bool:
-    return (definition.__module__ or "").partition(".")[0] in _LIBRARIES
+    """Installed code is known by its name, and only the user's own by what it does."""
+    name = definition.__module__ or ""
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return name.partition(".")[0] in ("builtins", "sparring") or file.startswith(_library_folders())
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    return (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())

@@ -3,7 +3,7 @@
 import difflib
 from pathlib import Path
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, first_line
 from sparring.core.factories import call_factory, is_factory
 from sparring.loading.built_in import BUILT_IN, open_built_in
 from sparring.loading.exported import open_exported_file
@@ -34,10 +34,16 @@ def open_named(spec: str, options: Options) -> Opened:
         return _LIBRARIES[prefix](name, options)
     if spec in BUILT_IN:
         return open_built_in(spec, options)
-    path = Path(spec).expanduser()
-    if spec and path.is_dir():
+    try:
+        path = Path(spec).expanduser()
+        is_folder, is_file = bool(spec) and path.is_dir(), path.is_file()
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"Unknown model '{spec[:80]}': {first_line(error, 40)}. {_FORMS}"
+        ) from error
+    if is_folder:
         return open_saved(path, options)
-    if path.is_file():
+    if is_file:
         return _open_file(path, options)
     if is_factory(spec):
         try:

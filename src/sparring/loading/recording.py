@@ -96,10 +96,22 @@ def record(function: Callable[[Tensor], Tensor], x: Tensor) -> fx.GraphModule:
         changes_its_input = schema is not None and schema.is_mutable
         if node.op not in ("placeholder", "output") and not node.users and not changes_its_input:
             graph.erase_node(node)
+    _drop_unused_indices(graph)
     holder = nn.Module()
     for node in graph.find_nodes(op="get_attr"):
         holder.register_buffer(str(node.target), recorder.constants[node.target].detach().clone())
     return fx.GraphModule(holder, graph)
+
+
+def _drop_unused_indices(graph: fx.Graph) -> None:
+    """Call plain `max_pool2d` where only the maxima are used, as a model written by hand does."""
+    pooling = torch.ops.aten.max_pool2d_with_indices.default
+    for node in graph.find_nodes(op="call_function", target=pooling):
+        if [user.args[1] for user in node.users] == [0]:
+            (maxima,) = node.users
+            maxima.target = torch.ops.aten.max_pool2d.default
+            maxima.args, maxima.kwargs = node.args, node.kwargs
+            graph.erase_node(node)
 
 
 def for_any_batch(of_two: fx.GraphModule, of_three: fx.GraphModule) -> fx.GraphModule:

@@ -1,0 +1,114 @@
+import json
+
+import pytest
+import torch
+import transformers
+
+from sparring.core.errors import InputError
+from sparring.core.preprocessing import Preprocessing
+from sparring.loading import load_model
+
+
+@pytest.fixture
+def folder(tmp_path):
+    labels = {0: "cat", 1: "dog, large", 2: "eel"}
+    config = transformers.ResNetConfig(
+        embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic", id2label=labels
+    )
+    transformers.ResNetForImageClassification(config).save_pretrained(tmp_path)
+    transformers.ViTImageProcessor(size={"height": 24, "width": 32}).save_pretrained(tmp_path)
+    return tmp_path
+
+
+def transform_of(processor):
+    return lambda image: processor(image, return_tensors="pt")["pixel_values"][0]
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("ViT", {"size": {"height": 24, "width": 32}}),
+        ("ConvNext", {"size": {"shortest_edge": 64}, "crop_pct": 0.875}),
+        ("ConvNext", {"size": {"shortest_edge": 384}}),
+        ("CLIP", {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}),
+        *(
+            (family, {})
+            for family in ("DeiT", "Levit", "PoolFormer", "EfficientNet", "MobileNetV2")
+        ),
+    ],
+)
+def test_preprocessing_is_the_processors_own(folder, assert_same_pixels, family, settings):
+    processor = getattr(transformers, f"{family}ImageProcessor")(**settings)
+    processor.save_pretrained(folder)
+    model = load_model(f"hf:{folder}", device="cpu")
+    assert (model.classes.names, model.notes) == (("cat", "dog, large", "eel"), ())
+    assert_same_pixels(model, transform_of(processor))
+
+
+def test_a_processor_that_puts_blue_first(folder):
+    processor = transformers.MobileViTImageProcessor(size=16, crop_size=16)
+    processor.save_pretrained(folder)
+    network = transformers.AutoModelForImageClassification.from_pretrained(folder)
+    image = torch.randint(0, 256, (3, 16, 16), dtype=torch.uint8)
+    expected = network(transform_of(processor)(image)[None]).logits
+    torch.testing.assert_close(
+        load_model(f"hf:{folder}", device="cpu")(image[None] / 255), expected
+    )
+
+
+def test_a_loaded_module_brings_its_processor_too(folder):
+    network = transformers.AutoModelForImageClassification.from_pretrained(folder)
+    model = load_model(network)
+    assert model.preprocessing == Preprocessing(3, (24, 32), (24, 32), "bilinear")
+    assert model.mean.flatten().tolist() == [0.5] * 3
+    assert model.classes.names[2] == "eel"
+
+
+def test_a_missing_processor_is_noted(folder):
+    (folder / "preprocessor_config.json").unlink()
+    model = load_model(f"hf:{folder}", data_shape=(3, 16, 16))
+    assert ([code for code, _ in model.notes], model.configured) == (["no-preprocessing"], False)
+
+
+def test_weights_replace_the_repositorys(folder, images):
+    plain = load_model(f"hf:{folder}", device="cpu")
+    state = plain.network.state_dict()
+    torch.save(state | {"classifier.1.bias": state["classifier.1.bias"] + 1}, folder / "w.pt")
+    model = load_model(f"hf:{folder}", weights=folder / "w.pt", device="cpu")
+    torch.testing.assert_close(model(images), plain(images) + 1)
+    torch.save({"other": torch.ones(1)}, folder / "w.pt")
+    with pytest.raises(InputError, match=r"w\.pt' do not fit"):
+        load_model(f"hf:{folder}", weights=folder / "w.pt")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"problem_type": "multi_label_classification"}, "multi-label"),
+        ({"architectures": ["DetrForObjectDetection"]}, "object detector"),
+        ({"architectures": ["SegformerForSemanticSegmentation"]}, "segmentation"),
+        ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}, "never runs"),
+        ({"hidden_sizes": [8]}, "do not fit|no trained"),
+    ],
+)
+def test_other_kinds_of_model_are_refused(folder, changes, message):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    with pytest.raises(InputError, match=message):
+        load_model(f"hf:{folder}")
+
+
+def test_a_backbone_does_not_get_a_random_head(folder):
+    transformers.ResNetModel.from_pretrained(folder).save_pretrained(folder)
+    with pytest.raises(InputError, match="no trained classification head"):
+        load_model(f"hf:{folder}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["microsoft/resnet-50", "google/vit-base-patch16-224"])
+def test_from_the_hub(name, assert_same_pixels, capfd):
+    model = load_model(f"hf:{name}", device="cpu")
+    assert capfd.readouterr().out == ""
+    assert (model.classes.names[859], model.notes, model.probe_passes) == ("toaster", (), 2)
+    assert "n01440764" in model.classes.aliases[0]
+    assert_same_pixels(model, transform_of(transformers.AutoImageProcessor.from_pretrained(name)))
