@@ -72,6 +72,17 @@ def test_todays_exporter(network, request, images, export, assert_same):
     assert_same(load(export(module, images[:1], dynamo=True)), module)
 
 
+@pytest.mark.parametrize("external", [False, True])
+def test_weights_that_the_exporter_shares(images, export, onnx, assert_same, external):
+    twin = torch.nn.Conv2d(16, 16, 3)
+    layers = [torch.nn.Conv2d(3, 16, 1), twin, torch.nn.ReLU(), copy.deepcopy(twin)]
+    module = torch.nn.Sequential(*layers, torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    graph = onnx.load(path := export(module, images, dynamic=True))
+    assert "Identity" in {node.op_type for node in graph.graph.node}
+    onnx.save(graph, path, save_as_external_data=external, location="data")
+    assert_same(load(path), module)
+
+
 def test_nhwc(net, wrap, images, export, assert_same):
     module = wrap(lambda n, x: n(x.permute(0, 3, 1, 2)))
     assert_same(load(export(module, images.permute(0, 2, 3, 1), dynamic=True)), net)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, fx, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.model import dtype_of
@@ -61,7 +62,8 @@ def _ways(module: nn.Module, fit: Fit, probe: Probe) -> list[Callable[[], nn.Mod
         x = probe.images(count, fit.shape).view(*leading, *fit.shape).to(device)
         probe.passes += count
         # TorchScript's optimiser would fuse operators into kernels that cannot be recorded.
-        with borrowed(module), kept_random_state(0), torch.jit.optimized_execution(False):
+        unfused = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
+        with borrowed(module), kept_random_state(0), unfused:
             return record(function, x)
 
     rows = fit.rows
@@ -70,7 +72,8 @@ def _ways(module: nn.Module, fit: Fit, probe: Probe) -> list[Callable[[], nn.Mod
 
     def vectorised() -> nn.Module:
         mapped = torch.vmap(recorded(scores, rows), randomness="different")
-        groups = for_any_batch(recorded(mapped, 2, rows), recorded(mapped, 3, rows))
+        with sdpa_kernel(SDPBackend.MATH):  # vmap would loop over the fused attention kernels
+            groups = for_any_batch(recorded(mapped, 2, rows), recorded(mapped, 3, rows))
         return AllGroupsAtOnce(groups, rows)
 
     return [

@@ -39,6 +39,8 @@ def open_hugging_face(name: str, options: Options) -> Opened:
     mend = "Check the name and the connection; a private model needs HF_TOKEN."
     if Path(source).is_dir():
         mend = "The folder must hold what save_pretrained() writes."
+    elif source.startswith((".", "/")):
+        raise InputError(f"There is no folder '{name}'. Write hf:FOLDER or hf:OWNER/NAME.")
     with _quiet() as transformers, fetching(f"hf:{name}", mend):
         # Read as plain JSON first: building some configurations downloads others.
         fields, _ = transformers.PretrainedConfig.get_config_dict(source)

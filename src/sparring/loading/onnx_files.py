@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
@@ -26,6 +27,7 @@ _FLOATS = {
     "tensor(double)": torch.float64,
 }
 _INPUT_TYPES = {**_FLOATS, "tensor(uint8)": torch.uint8}
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
 _SCORE_WORDS = ("logit", "score", "prob", "softmax", "pred", "class")
 _LABEL_KEYS = ("names", "class_names", "classes", "labels", "id2label", "categories")
 
@@ -66,6 +68,10 @@ def open_onnx(path: Path, options: Options) -> Opened:
 
     def in_torch() -> nn.Module:
         model = onnx.load(path, format="protobuf")
+        if _computes_weights(model.graph):
+            with tempfile.TemporaryDirectory() as folder:
+                _session(runtime, path, folded_to=Path(folder, "folded.onnx"))
+                model = onnx.load(Path(folder, "folded.onnx"))
         if len(model.graph.output) > 1:
             model = onnx.utils.Extractor(model).extract_model([inputs[0].name], [output])
         converted = converter.ConvertModel(model).eval().requires_grad_(False)
@@ -105,7 +111,17 @@ def _external_files(onnx: ModuleType, path: Path) -> list[Path]:
     return [path.parent / location for location in sorted(locations)]
 
 
-def _session(runtime: ModuleType, path: Path) -> Any:
+def _computes_weights(graph: Any) -> bool:
+    """Whether a layer's weights come out of a node, which onnx2pytorch cannot follow.
+
+    Exporters do that to share equal tensors, and to store weights in another precision.
+    """
+    computed = {name for node in graph.node for name in node.output}
+    return any(node.op_type in _LAYERS and computed & set(node.input[1:]) for node in graph.node)
+
+
+def _session(runtime: ModuleType, path: Path, *, folded_to: Path | None = None) -> Any:
+    """A session for `path`. It can write the graph, with its constants worked out, to a file."""
     runtime.disable_telemetry_events()
     settings = runtime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()
@@ -113,6 +129,13 @@ def _session(runtime: ModuleType, path: Path) -> Any:
     settings.log_severity_level = 4  # its errors reach us as exceptions
     # Threads that spin between calls take the cores from torch.
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if folded_to is not None:
+        # The basic level keeps to standard operators. It folds quantised weights only if asked.
+        settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        settings.add_session_config_entry("session.disable_quant_qdq", "1")
+        settings.optimized_model_filepath = str(folded_to)
+        external = "session.optimized_model_external_initializers_file_name"
+        settings.add_session_config_entry(external, "weights")
     try:
         return runtime.InferenceSession(str(path), settings, providers=["CPUExecutionProvider"])
     except Exception as error:

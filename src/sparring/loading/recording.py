@@ -25,7 +25,7 @@ class NotRecordable(Exception):
 
 class _Recorder(TorchDispatchMode):
     def __init__(self, x: Tensor) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.graph = fx.Graph()
         self.constants: dict[str, Tensor] = {}
         images = self.graph.placeholder("x")
