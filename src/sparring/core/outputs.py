@@ -9,6 +9,11 @@ from torch import Tensor
 from sparring.core.errors import InputError
 
 _SCORE_KEYS = ("logits", "scores", "out", "output", "probs", "probabilities", "pred", "predictions")
+# The starts of autograd's names for steps that only move or cast values.
+_MOVES = (
+    *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Cat"),
+    *("ToCopy", "Clone", "Alias", "Permute", "Transpose", "TBackward", "Expand"),
+)
 
 
 def unwrap(output: object, rows: int) -> Tensor:
@@ -55,6 +60,14 @@ def sums_to_one(output: Tensor) -> bool:
     tolerance = 1e-4 if output.dtype in (torch.float32, torch.float64) else 2e-2
     in_range = bool((rows >= 0).all() and ((rows.sum(1) - 1).abs() < tolerance).all())
     return len(rows) > 0 and output.shape[1] > 1 and in_range
+
+
+def last_step(output: Tensor) -> str:
+    """Autograd's name for the computation that made `output`; empty if it has no gradient."""
+    step = output.grad_fn
+    while step is not None and step.name().startswith(_MOVES):
+        step = step.next_functions[0][0]
+    return "" if step is None else step.name()
 
 
 def as_scores(output: Tensor, *, probabilities: bool) -> Tensor:

@@ -4,15 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from sparring.core.errors import InputError
-from sparring.core.outputs import sums_to_one
+from sparring.core.outputs import last_step, sums_to_one
 from sparring.loading.opened import Note
 from sparring.loading.probing import Fit, Probe
 
-# The starts of autograd's names for steps that only move or cast values, and for affine layers.
-_MOVES = (
-    *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Cat"),
-    *("ToCopy", "Clone", "Alias", "Permute", "Transpose", "TBackward", "Expand"),
-)
+# The starts of autograd's names for affine layers.
 _AFFINE = ("Addmm", "Mm", "Mv", "Bmm", "Convolution", "AddBackward", "Sum", "Mean")
 
 
@@ -68,11 +64,7 @@ def _within_unit(output: Tensor) -> bool:
 
 
 def _last_step(network: nn.Module, x: Tensor, probe: Probe) -> str:
-    """Autograd's name for the last computation; empty for a model without gradients."""
     try:
-        step = probe.run(network, x, gradient=True).grad_fn
+        return last_step(probe.run(network, x, gradient=True))
     except Exception:
         return ""
-    while step is not None and step.name().startswith(_MOVES):
-        step = step.next_functions[0][0]
-    return "" if step is None else step.name()

@@ -1,0 +1,1 @@
+"""What "correct" means, and the objectives that attacks climb."""

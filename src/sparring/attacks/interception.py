@@ -1,0 +1,60 @@
+"""Stepping in between a model and the torch functions that it calls."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+Function = Callable[..., Any]
+
+
+class Interceptor(TorchFunctionMode):
+    """While active, sees each call that Python code makes into torch, module or no module."""
+
+    def __torch_function__(
+        self,
+        function: Function,
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        # One name for `torch.relu`, `F.relu`, `Tensor.relu_` and `aten.relu.default`.
+        name = getattr(function, "__name__", "").partition(".")[0].strip("_")
+        if name == "get":  # a property, such as `.data`
+            name = getattr(getattr(function, "__self__", None), "__name__", name)
+        return self.call(name, function, args, kwargs or {})
+
+    def call(
+        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        raise NotImplementedError
+
+
+class WithSlope(torch.autograd.Function):
+    """`compute(h)` on the way forward; multiplication by `slope` (None for 1) on the way back."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, h: Tensor, compute: Callable[[Tensor], Tensor], slope: Tensor | None
+    ) -> Tensor:
+        ctx.slope = slope
+        output = compute(h)
+        if output is h:
+            ctx.mark_dirty(h)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        slope, ctx.slope = ctx.slope, None
+        return gradient if slope is None else slope.mul_(gradient), None, None
+
+
+def with_gradient_of(value: Tensor, stand_in: Tensor) -> Tensor:
+    """Exactly `value` on the way forward, and `stand_in` on the way back."""
+    return value.detach() + (stand_in - stand_in.detach()).to(value.dtype)
+
+
+def needs_gradient(value: object) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad

@@ -1,0 +1,62 @@
+"""Everything that an attack knows between two steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from sparring.tasks.classification import Goal
+
+
+@dataclass(frozen=True)
+class State:
+    """One row for each run of the attack. An image may have several: restarts, or rivals."""
+
+    owner: Tensor  # the image that the row attacks; its rows all stop when one succeeds
+    x: Tensor  # the clean image
+    goal: Goal
+    keys: Tensor  # for the row's random numbers
+    point: Tensor  # what the model is asked about next
+    memory: dict[str, Tensor] = field(default_factory=dict)  # the attack's own, a row each
+    step: int = 0
+
+    def __len__(self) -> int:
+        return len(self.owner)
+
+    def select(self, rows: Tensor) -> "State":
+        return State(
+            self.owner[rows],
+            self.x[rows],
+            self.goal.select(rows),
+            self.keys[rows],
+            self.point[rows],
+            {name: tensor[rows] for name, tensor in self.memory.items()},
+            self.step,
+        )
+
+    def at(self, point: Tensor, **memory: Tensor) -> "State":
+        """The state at the same step, at `point`."""
+        memory = self.memory | memory
+        return State(self.owner, self.x, self.goal, self.keys, point, memory, self.step)
+
+    def moved(self, point: Tensor, **memory: Tensor) -> "State":
+        """The state one step on, at `point`."""
+        memory = self.memory | memory
+        return State(self.owner, self.x, self.goal, self.keys, point, memory, self.step + 1)
+
+    @staticmethod
+    def concat(states: Sequence["State"]) -> "State":
+        """The rows of several states at the same step, as one batch."""
+        first = states[0]
+        rivals = [state.goal.rival for state in states if state.goal.rival is not None]
+        labels = torch.cat([state.goal.label for state in states])
+        return State(
+            torch.cat([state.owner for state in states]),
+            torch.cat([state.x for state in states]),
+            Goal(labels, torch.cat(rivals) if rivals else None, first.goal.targeted),
+            torch.cat([state.keys for state in states]),
+            torch.cat([state.point for state in states]),
+            {name: torch.cat([state.memory[name] for state in states]) for name in first.memory},
+            first.step,
+        )

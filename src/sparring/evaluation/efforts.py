@@ -1,0 +1,114 @@
+"""How much each effort spends, round by round, and on whom."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from sparring.attacks.climb import Pace
+
+
+@dataclass(frozen=True)
+class Round:
+    """A climb for each (image, rival class) pair that is close enough to falling.
+
+    A pair takes part if the margin that it still misses is at most `within` times the margin
+    that it has gained. The rule looks at one image alone, and at ratios alone.
+    """
+
+    name: str
+    pace: Pace
+    # "best": the pair's best point. "rim": a random one. "mutant": the best, with a part redrawn.
+    start: Literal["image", "best", "rim", "mutant"]
+    within: float = math.inf
+    rivals: int = 0  # the most pairs for an image; 0 for one row that chases the nearest class
+    scouting: bool = False  # credit every pair with the image's largest gain, as none has had a go
+    rough: float = 0.0  # only for images at least this rough; see `Race.roughness`
+    restarts: int = 1
+    repeats: int = 1
+
+    @property
+    def work(self) -> float:
+        """A guess at its passes for an average image, by which progress is shown."""
+        return self.pace.steps * self.restarts * self.repeats * min(self.within, 1.0)
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: tuple[Round, ...]
+    queries: int = 0  # for an image whose gradients are doubtful; 0 skips the self-checks
+    minimal_steps: int = 0
+    minimal_rivals: int = 0
+    carlini_wagner: bool = False
+    pose_grid: tuple[int, int] = (1, 1)  # angles, and offsets on each axis
+    slowness: int = 1  # divides the images between two saves of the progress
+
+
+STAGES = {
+    "clean": "Classifies each image as it is.",
+    "self-checks": "Tests the model and its gradients, and that an unlimited change fools it.",
+    "opening": "A few gradient steps towards whichever wrong class is nearest.",
+    "scouting": "One step towards each wrong class that may be within reach.",
+    "heats": "Short climbs for the pairs of image and class that came close.",
+    "long shots": "Fast climbs from random starts, where short ones proved a poor guide.",
+    "finals": "Longer climbs from random starts for the closest pairs.",
+    "polish": "Small steps around the best point of a near miss.",
+    "breeding": "Redraws a part of a near miss and climbs again, many times over.",
+    "queries": "Square, which needs no gradients, where those look doubtful.",
+    "smallest": "Looks for the smallest change that fools the model.",
+    "verdict": "Checks each example on the model itself.",
+    "saving": "Rounds each example to 8 bits and to JPEG, and checks it again.",
+    "poses": "Tries rotations and shifts.",
+    "corruptions": "Tries noise, blur, brightness, contrast and JPEG.",
+}
+
+_FAR = Pace(20, hold=2.5, softness=0.6, momentum=0, inertia=0.6)  # crosses plateaus
+_SHARP = Pace(30, reach=1.0, hold=1.0, softness=0.3, cooling=2)
+_FINE = Pace(40, reach=0.6, hold=0.5, softness=0.12, cooling=2, momentum=0.5)
+
+OPENING = (
+    Round("opening", Pace(1, softness=0.05), "best"),
+    Round("opening", Pace(5, softness=0.6), "best"),
+)
+_QUICK = (
+    *OPENING,
+    Round("scouting", Pace(1, softness=0.2), "image", within=2, rivals=4, scouting=True),
+    Round("heats", Pace(8), "rim", within=0.4, rivals=2),
+)
+_STANDARD = (
+    *OPENING,
+    Round("scouting", Pace(1, softness=0.2), "image", within=6, rivals=12, scouting=True),
+    Round("heats", Pace(3, softness=0.5, cooling=2), "best", within=5, rivals=4),
+    Round("long shots", _FAR, "rim", within=6, rivals=3, rough=0.15),
+    Round("heats", Pace(8), "rim", within=0.6, rivals=9),
+    Round("finals", Pace(30), "rim", within=0.22, rivals=4),
+    Round("finals", _SHARP, "rim", within=0.1, rivals=3, restarts=2),
+    Round("polish", _FINE, "best", within=0.08, rivals=3),
+    Round("breeding", _FINE, "mutant", within=0.02, rivals=2, restarts=4, repeats=3),
+)
+_THOROUGH = (
+    *_STANDARD,
+    Round("long shots", _FAR, "rim", within=12, rivals=20, scouting=True),
+    Round("long shots", replace(_FAR, steps=40), "rim", within=6, rivals=4, rough=0.1, restarts=3),
+    Round("finals", Pace(60), "rim", within=0.6, rivals=9, restarts=2),
+    Round("finals", _SHARP, "rim", within=0.3, rivals=5, restarts=12),
+    Round("polish", replace(_FINE, steps=100), "best", within=0.2, rivals=5),
+    Round("breeding", replace(_FINE, steps=60), "mutant", 0.1, rivals=3, restarts=8, repeats=8),
+    Round("breeding", replace(_FINE, steps=80), "mutant", 0.03, rivals=2, restarts=12, repeats=40),
+)
+
+EFFORTS = {
+    "quick": Effort(_QUICK, 1000, minimal_steps=50, minimal_rivals=1, pose_grid=(7, 3)),
+    "standard": Effort(_STANDARD, 5000, minimal_steps=100, minimal_rivals=3, pose_grid=(15, 5)),
+    "thorough": Effort(
+        _THOROUGH,
+        20000,
+        minimal_steps=400,
+        minimal_rivals=9,
+        carlini_wagner=True,
+        pose_grid=(31, 7),
+        slowness=8,
+    ),
+}
+
+# Under a time limit every image gets this first, so that the answer so far covers them all.
+GLANCE = Effort(OPENING)

@@ -1,0 +1,182 @@
+"""Other routes for the gradient, for models whose own is missing or misleading.
+
+Every route leaves the forward pass exactly as it is (Athalye et al., arXiv 1802.00420).
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sparring.attacks.interception import (
+    Function,
+    Interceptor,
+    WithSlope,
+    needs_gradient,
+    with_gradient_of,
+)
+from sparring.core.model import Model, device_of
+
+Scorer = Callable[[Tensor], Tensor]
+
+_STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "floor_divide", "floordiv"}
+_SAWS = {"frac", "remainder", "fmod", "mod"}  # x - frac(x) is a step too
+_CUTS = {"detach", "data"}
+_EXITS = {"numpy", "array", "tolist"}
+_CASTS = {"to", "to_copy", "type", "type_as", "byte", "char", "short", "int", "long"}
+_LAYERS = {"conv2d", "convolution", "linear", "matmul", "mm", "addmm"}
+_SQUASHES = {"softmax", "sigmoid", "tanh"}
+
+
+class _StraightThrough(Interceptor):
+    """Rounding, casts to integers, `detach` and `no_grad` all pass the gradient on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # By id: an integer tensor (kept, so that its id stays its own) and its float stand-in.
+        self._integers: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def call(
+        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        first, rest = (args[0], args[1:]) if args else (None, ())
+        if not needs_gradient(first):
+            output = _with_gradients(function, args, kwargs)
+            if id(first) in self._integers and isinstance(output, Tensor):
+                return self._rejoin(name, function, args, kwargs, output)
+            return output
+        assert isinstance(first, Tensor)
+        if name in _CUTS:
+            return first
+        if name in _EXITS:
+            return function(first.detach(), *rest, **kwargs)
+        with torch.enable_grad():
+            if name in _STEPS or name in _SAWS or kwargs.get("rounding_mode"):
+                slope = torch.zeros_like(first) if name in _SAWS else None
+                if rest and name not in _SAWS and name != "round":  # a division
+                    slope = torch.ones_like(first) / rest[0]
+                return WithSlope.apply(first, lambda h: function(h, *rest, **kwargs), slope)
+            output = function(*args, **kwargs)
+            if name in _CASTS and isinstance(output, Tensor) and not output.is_floating_point():
+                self._integers[id(output)] = (output, first)
+            return output
+
+    def _rejoin(
+        self,
+        name: str,
+        function: Function,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        output: Tensor,
+    ) -> Tensor:
+        """Follow an integer tensor until it is a float again."""
+        stand_in = self._integers[id(args[0])][1]
+        with torch.enable_grad():
+            if name not in _CASTS:
+                stand_in = function(stand_in.clone(), *args[1:], **kwargs)
+            if output.is_floating_point():
+                return with_gradient_of(output, stand_in)
+        self._integers[id(output)] = (output, stand_in)
+        return output
+
+
+def _with_gradients(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if torch.is_grad_enabled() or not any(map(needs_gradient, args)):
+        return function(*args, **kwargs)
+    with torch.enable_grad():
+        return function(*args, **kwargs)
+
+
+class _Bypass(Interceptor):
+    """Joins the first layer's input to the image, as if all before it only scaled each channel."""
+
+    def __init__(self, image: Tensor) -> None:
+        super().__init__()
+        self._image = image
+
+    def call(
+        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if name in _EXITS and needs_gradient(args[0]):
+            args = (args[0].detach(), *args[1:])
+        place = int(name == "addmm")
+        if name in _LAYERS and len(args) > place and not needs_gradient(args[place]):
+            args = (*args[:place], self._joined(args[place]), *args[place + 1 :])
+        return function(*args, **kwargs)
+
+    def _joined(self, given: Tensor) -> Tensor:
+        image = self._image
+        if len(given) != len(image):
+            return given
+        if given.ndim == 4 and given.shape[1] in (1, 3, image.shape[1]):
+            image = _fitted(image, given.shape[1], (given.shape[2], given.shape[3]))
+        elif given.numel() != image.numel():
+            return given
+        plain = image.detach() - image.detach().mean((2, 3), keepdim=True)
+        together = (plain * given.reshape(image.shape)).sum((2, 3), keepdim=True)
+        slope = (together / plain.square().sum((2, 3), keepdim=True)).nan_to_num(1, 1, 1)
+        return with_gradient_of(given, (slope * image).reshape(given.shape))
+
+
+class _LastSquash(Interceptor):
+    """Remembers what went into, and came out of, the last softmax, sigmoid or tanh."""
+
+    seen: tuple[Tensor, Tensor] | None = None
+
+    def call(
+        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        output = function(*args, **kwargs)
+        if name in _SQUASHES and args and output is not args[0]:
+            self.seen = (args[0], output)
+        return output
+
+
+def straight_through(scorer: Scorer) -> Scorer:
+    def scores(x: Tensor) -> Tensor:
+        if not x.requires_grad:
+            return scorer(x)
+        with _StraightThrough():
+            return scorer(x)
+
+    return scores
+
+
+def bypassing(scorer: Scorer) -> Scorer:
+    def scores(x: Tensor) -> Tensor:
+        if not x.requires_grad:
+            return scorer(x)
+        given = x.detach().clone()
+        with _Bypass(x):
+            return scorer(given)
+
+    return scores
+
+
+def transferring(scorer: Scorer, surrogate: Model, count: Callable[[int], None]) -> Scorer:
+    """The model's scores with the surrogate's gradient."""
+
+    def scores(x: Tensor) -> Tensor:
+        with torch.no_grad():
+            own = scorer(x.detach().clone())
+        if not x.requires_grad:
+            return own
+        count(len(x))
+        fitted = _fitted(x, surrogate.preprocessing.channels, surrogate.preprocessing.size)
+        return with_gradient_of(own, surrogate(fitted.to(device_of(surrogate))).to(x.device))
+
+    return scores
+
+
+def last_squash(model: Scorer, x: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
+    """The model's scores, and the input and output of its last squashing function."""
+    with _LastSquash() as watcher:
+        return model(x), watcher.seen
+
+
+def _fitted(image: Tensor, channels: int, size: tuple[int, int]) -> Tensor:
+    if image.shape[1] != channels:
+        image = image.mean(1, keepdim=True).expand(-1, channels, -1, -1)
+    return image if image.shape[2:] == size else F.interpolate(image, size, mode="bilinear")

@@ -1,0 +1,63 @@
+"""What an attacker may do: change an image by at most eps in a norm, within [0, 1]."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sparring.core import randomness
+from sparring.core.errors import InputError
+from sparring.threats.geometry import GEOMETRIES, Radius
+
+_ORDERS = {"linf": math.inf, "l2": 2, "l1": 1}
+
+
+@dataclass(frozen=True)
+class Ball:
+    norm: str
+    eps: float
+
+    def __post_init__(self) -> None:
+        if self.norm not in GEOMETRIES:
+            raise InputError(f"Unknown norm {self.norm!r}. Choose from {', '.join(GEOMETRIES)}.")
+        if not 0 <= self.eps < math.inf:
+            raise InputError(f"eps must be a finite number, 0 or more, not {self.eps}.")
+        if self.norm == "linf" and self.eps > 1:
+            raise InputError(
+                f"A Linf eps of {self.eps:g} is larger than the whole pixel range, [0, 1]. "
+                f"For {self.eps:g} levels of an 8-bit image, write {self.eps:g}/255."
+            )
+        if self.norm == "l0" and self.eps != int(self.eps):
+            raise InputError(f"An L0 eps counts pixels: give a whole number, not {self.eps:g}.")
+
+    def sample(self, x: Tensor, keys: Tensor, *, rim: bool = False) -> Tensor:
+        """A random point around each image: inside the ball, or on its rim."""
+        noise = GEOMETRIES[self.norm].noise(x, keys, self.eps)
+        if not rim:
+            # A cube's values are independent; the other balls have one radius.
+            shape = x.shape[1:] if self.norm == "linf" else (1, 1, 1)
+            noise = noise * randomness.uniform(randomness.derive(keys, "depth"), shape)
+        return self.project(x, x + noise)
+
+    def project(self, x: Tensor, point: Tensor) -> Tensor:
+        """The allowed point nearest to `point`."""
+        return GEOMETRIES[self.norm].project(x, point, self.eps)
+
+    def step(self, point: Tensor, gradient: Tensor, length: Radius) -> Tensor:
+        """Move uphill by `length`, in the units of eps. The result is not projected."""
+        return point + length * GEOMETRIES[self.norm].direction(point, gradient, self.eps)
+
+    def distance(self, x: Tensor, point: Tensor) -> Tensor:
+        """Each row's distance in float64. L0 counts pixels, whatever their channels."""
+        change = point.cpu().double() - x.cpu().double()  # not every device has float64
+        if self.norm == "l0":
+            return (change != 0).any(1).sum((1, 2)).double()
+        length: Tensor = torch.linalg.vector_norm(change, _ORDERS[self.norm], dim=(1, 2, 3))
+        return length
+
+    def contains(self, x: Tensor, point: Tensor) -> Tensor:
+        """Whether each row is allowed, up to float32 rounding. The check on `project`."""
+        in_box = ((point >= 0) & (point <= 1)).flatten(1).all(1)
+        in_ball = self.distance(x, point) <= self.eps * (1 + 5e-7) + 1.2e-7
+        return in_box & in_ball.to(in_box.device)

@@ -1,0 +1,45 @@
+"""What saving does to an image: 8-bit pixels, and JPEG."""
+
+import io
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from sparring.core.rows import choose
+from sparring.threats.ball import Ball
+
+_SLACK = 1e-5  # of a level: k / 255 is not exact in float32
+
+
+def to_8_bits(ball: Ball, x: Tensor, point: Tensor) -> Tensor:
+    """A point near `point` whose values are multiples of 1/255, inside the ball if one is found."""
+    if ball.norm == "linf":
+        low = ((x.double() - ball.eps) * 255 - 2 * _SLACK).ceil().float()
+        high = ((x.double() + ball.eps) * 255 + 2 * _SLACK).floor().float()
+        return torch.clamp((point * 255).round(), low, high).clamp_(0, 255) / 255
+    rounded = (point * 255).round() / 255
+    for share in (0.995, 0.98, 0.95, 0.9, 0.8, 0.65, 0.5):
+        if (inside := ball.contains(x, rounded)).all():
+            break
+        rounded = choose(inside, rounded, (torch.lerp(x, point, share) * 255).round() / 255)
+    return rounded
+
+
+def as_picture(image: Tensor) -> Image.Image:
+    """A 1 x H x W or 3 x H x W image in [0, 1] as an 8-bit picture."""
+    pixels = (image * 255).round().to("cpu", torch.uint8).permute(1, 2, 0).squeeze(2)
+    return Image.fromarray(pixels.numpy())
+
+
+def through_jpeg(images: Tensor, quality: int) -> Tensor:
+    """Each image saved as JPEG and read back. Channels other than RGB are saved one by one."""
+    planes = images if images.shape[1] == 3 else images.reshape(-1, 1, *images.shape[2:])
+    results = torch.empty(planes.shape, dtype=torch.uint8)
+    for result, plane in zip(results, planes, strict=True):
+        file = io.BytesIO()
+        as_picture(plane).save(file, "JPEG", quality=quality)
+        with Image.open(file) as picture:
+            result.copy_(torch.from_numpy(np.atleast_3d(np.array(picture))).permute(2, 0, 1))
+    return results.view(images.shape).to(images.device) / 255
