@@ -1,3 +1,53 @@
-"""Find out how easily a vision model is fooled, and make it harder to fool."""
+"""Find out how easily a vision model is fooled, and make it harder to fool.
+
+>>> report = sparring.audit(model, (x, y), eps=8 / 255)
+>>> report.save("runs/first")
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from sparring.core.errors import InputError
+
+if TYPE_CHECKING:
+    from sparring import attacks, nets
+    from sparring.report import AuditReport, ComparisonReport, load_report
+    from sparring.runs.audit import audit
+    from sparring.runs.compare import compare
+    from sparring.runs.inputs import load_model
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "AuditReport",
+    "ComparisonReport",
+    "InputError",
+    "attacks",
+    "audit",
+    "compare",
+    "load_model",
+    "load_report",
+    "nets",
+]
+
+# Names load on first use, so that `import sparring` and `--help` import no torch.
+_HOMES = {
+    "AuditReport": "report",
+    "ComparisonReport": "report",
+    "load_report": "report",
+    "audit": "runs.audit",
+    "compare": "runs.compare",
+    "load_model": "runs.inputs",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"sparring.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"sparring.{name}")
+    raise AttributeError(f"module 'sparring' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -48,7 +48,9 @@ class Climb(Stepper):
         point = self.ball.project(state.x, point)
         plain = point
         if self.pace.inertia and state.step:
-            point = self.ball.project(state.x, point + self.pace.inertia * share * (point - state.memory["plain"]))
+            point = self.ball.project(
+                state.x, point + self.pace.inertia * share * (point - state.memory["plain"])
+            )
         return state.moved(point, velocity=velocity, plain=plain)
 
 

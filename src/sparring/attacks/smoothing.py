@@ -34,7 +34,10 @@ def _leaky_relu(
 
 
 def _clamp(
-    h: Tensor, sharpness: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None
+    h: Tensor,
+    sharpness: Tensor,
+    min: Tensor | float | None = None,
+    max: Tensor | float | None = None,
 ) -> Tensor:
     above = torch.ones_like(h) if min is None else _relu(h - min, sharpness)
     return above if max is None else above - _relu(h - max, sharpness)

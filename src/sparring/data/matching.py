@@ -41,6 +41,22 @@ def match_labels(labels: Labels, classes: Classes, source: str) -> Match:
     return _in_sorted_order(labels, used, classes, source)
 
 
+def find_class(given: int | str, classes: Classes, flag: str) -> int:
+    """The one class that a name, a synonym or an index means."""
+    text = str(given)
+    found = _NameLookup(classes).find(text) if isinstance(given, str) else set()
+    if not found and (index := as_index(text)) is not None and 0 <= index < len(classes):
+        return index
+    if len(found) == 1:
+        return found.pop()
+    if found:
+        options = " or ".join(f"{i} ({classes.names[i]})" for i in sorted(found)[:4])
+        raise InputError(f"{flag} '{text}' could be {options}. Use the index.")
+    close = difflib.get_close_matches(text, classes.names, n=1) if classes.named else []
+    mend = f"Did you mean '{close[0]}'?" if close else f"Use an index up to {len(classes) - 1}."
+    raise InputError(f"{flag} '{text}' is not one of the model's classes. {mend}")
+
+
 def _by_index(outputs: dict[int, int], classes: Classes, source: str) -> Match:
     low, high = min(outputs.values()), max(outputs.values())
     if high >= len(classes):

@@ -153,9 +153,7 @@ class Auditor:
             with self.ledger.stage("smallest"), self.ledger.meter.without_deadline():
                 smallest.search(effort, self.survey)
             self.ledger.add("smallest", "tried", len(entrants))
-        found = sweep(
-            entrants, self.balls, smallest, effort, self.survey, self.ledger, on_progress
-        )
+        found = sweep(entrants, self.balls, smallest, effort, self.survey, self.ledger, on_progress)
         if self.settings.minimal:
             for note, distance in zip(notes, smallest.distance.tolist(), strict=True):
                 note["smallest"] = distance if distance < math.inf else None
@@ -212,4 +210,6 @@ class Auditor:
             for name, corruption in CORRUPTIONS.items():
                 for strength, level in enumerate(corruption.levels):
                     _, prediction = self.survey.judge.classify(corruption.apply(x, keys, level))
-                    self.ledger.add(f"correct {name}", str(strength), int((prediction == label).sum()))
+                    self.ledger.add(
+                        f"correct {name}", str(strength), int((prediction == label).sum())
+                    )

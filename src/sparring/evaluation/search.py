@@ -121,7 +121,11 @@ class Search:
         """Whether the attack fails even when it may change the image at will."""
         state = self.race.fresh_state(images, "unlimited")
         survives = torch.ones_like(images, dtype=torch.bool)
-        for pace, random_start in ((Pace(1, 0.5), False), (Pace(20, 0.4), False), (Pace(100, 0.3), True)):
+        for pace, random_start in (
+            (Pace(1, 0.5), False),
+            (Pace(20, 0.4), False),
+            (Pace(100, 0.3), True),
+        ):
             if not len(rows := survives.nonzero()[:, 0]):
                 break
             part = state.select(rows)

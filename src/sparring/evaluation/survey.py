@@ -156,6 +156,10 @@ class _Activations(Interceptor):
         self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         output = function(*args, **kwargs)
-        if isinstance(output, Tensor) and output._base is None and not any(output is a for a in args):
+        if (
+            isinstance(output, Tensor)
+            and output._base is None
+            and not any(output is a for a in args)
+        ):
             self.values += output.numel()
         return output

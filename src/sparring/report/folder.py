@@ -19,20 +19,26 @@ PROGRESS = "progress"
 OWN_NAMES = (REPORT, PAGE, SAMPLES, GALLERY, EXAMPLES, PROGRESS)
 
 
+def refuse_occupied(folder: Path, *, overwrite: bool = False) -> None:
+    """The part of `claim_folder` that changes nothing, and so can come before all else."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder. Name a folder with --out.")
+    if not overwrite and any(folder.glob("*")):
+        resume = ", --resume to go on with it" if (folder / PROGRESS).is_dir() else ""
+        raise InputError(
+            f"{folder} is not empty. Choose another folder with --out{resume}, "
+            "or pass --overwrite to replace the run in it."
+        )
+
+
 def claim_folder(folder: Path, *, overwrite: bool, spare: Path | None = None) -> None:
     """Make `folder` ready for a run, or say why it cannot be used.
 
     With `overwrite`, an earlier run's own files are removed, except any that hold `spare`.
     """
     try:
-        if folder.exists() and not folder.is_dir():
-            raise InputError(f"{folder} is a file, not a folder. Name a folder with --out.")
+        refuse_occupied(folder, overwrite=overwrite)
         folder.mkdir(parents=True, exist_ok=True)
-        if not overwrite and any(folder.iterdir()):
-            raise InputError(
-                f"{folder} is not empty. Choose another folder with --out, "
-                "or pass --overwrite to replace the run in it."
-            )
         tempfile.TemporaryFile(dir=folder).close()
         _refuse_foreign_examples(folder)
         for name in OWN_NAMES:

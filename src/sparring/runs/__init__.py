@@ -1,0 +1,1 @@
+"""One function a command: from settings, to objects, to a run folder."""

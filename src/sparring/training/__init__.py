@@ -1,0 +1,1 @@
+"""The one optimiser loop, and the recipes that it follows."""

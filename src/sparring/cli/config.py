@@ -1,0 +1,63 @@
+"""`--config FILE.toml`: flags kept in a file. A flag on the command line wins."""
+
+import difflib
+import inspect
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from cyclopts import App
+
+from sparring.core.errors import InputError, first_line
+from sparring.core.text import read_text
+
+_LARGEST = 2**20  # bytes
+_COMMANDS = ("audit", "compare", "demo")
+
+
+def with_config(words: list[str], app: App) -> list[str]:
+    """The arguments, with the flags of their configuration file added."""
+    parts = [
+        part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])
+    ]
+    if "--config" not in parts[:-1] or words[0] not in _COMMANDS:
+        return words
+    path = Path(parts[parts.index("--config") + 1]).expanduser()
+    command = app[words[0]].default_command
+    assert command is not None
+    switches = {
+        name.replace("_", "-"): isinstance(parameter.default, bool)
+        for name, parameter in inspect.signature(command).parameters.items()
+        if parameter.kind == parameter.KEYWORD_ONLY and name != "config"
+    }
+    added = []
+    for key, value in _read(path, words[0]).items():
+        flag = key.lower().replace("_", "-")
+        if flag not in switches:
+            close = difflib.get_close_matches(flag, switches, 1)
+            mend = f"Did you mean '{close[0]}'?" if close else "Its keys are the flags in --help."
+            raise InputError(f"{path} sets '{key}', which {words[0]} does not have. {mend}")
+        if f"--{flag}" in parts or f"--no-{flag}" in parts:
+            continue
+        if switches[flag] != isinstance(value, bool):
+            wanted = "true or false" if switches[flag] else "a number, a string or a list"
+            raise InputError(f"{path} sets '{key}' to {value!r}. Give {wanted}.")
+        listed = value if isinstance(value, list) else [value]
+        added.append(f"--{flag}={','.join(map(str, listed))}")
+    return [words[0], *added, *words[1:]]
+
+
+def _read(path: Path, command: str) -> dict[str, Any]:
+    """The file's top-level keys, then those of the command's own table."""
+    if not path.is_file() or path.stat().st_size > _LARGEST:
+        raise InputError(f"{path} is not a file of at most 1 MiB. Check the path after --config.")
+    try:
+        table = tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {first_line(error)}. Text and fractions need straight "
+            'quotes, as in eps = "8/255"; a path with backslashes needs single ones.'
+        ) from error
+    shared = {key: value for key, value in table.items() if key not in _COMMANDS}
+    own = table.get(command, {})
+    return shared | (own if isinstance(own, dict) else {command: own})

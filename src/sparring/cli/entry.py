@@ -1,0 +1,43 @@
+"""From the arguments to an exit status."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from cyclopts import CycloptsError
+
+from sparring.cli.commands import application
+from sparring.cli.config import with_config
+from sparring.core.errors import InputError, first_line
+
+BAD_INPUT, FAILED, INTERRUPTED = 2, 3, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    app = application()
+    try:
+        words = with_config(list(sys.argv[1:] if arguments is None else arguments), app)
+        command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+        return int(command(*bound.args, **bound.kwargs) or 0)
+    except CycloptsError as error:
+        error.verbose = False
+        return _fail(BAD_INPUT, f"{' '.join(str(error).split())} See --help.")
+    except InputError as error:
+        return _fail(BAD_INPUT, str(error))
+    except KeyboardInterrupt as interrupt:
+        return _fail(INTERRUPTED, " ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]))
+    except Exception as error:
+        if os.environ.get("SPARRING_DEBUG"):
+            traceback.print_exc()
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__}: {first_line(error)} ({place.filename}:{place.lineno})."
+        notes = [*getattr(error, "__notes__", []), "Set SPARRING_DEBUG=1 for the traceback."]
+        return _fail(FAILED, " ".join(["The run failed.", cause, *notes]))
+
+
+def _fail(status: int, message: str) -> int:
+    # A file's name may hold anything, and must not steer the terminal.
+    shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in message)
+    print(f"sparring: {shown}", file=sys.stderr)
+    return status

@@ -1,0 +1,70 @@
+"""What the self-checks noticed, in plain words."""
+
+from collections.abc import Mapping
+
+from sparring.report.schema import Finding
+from sparring.report.text import counted
+
+# {images} is the number concerned. A finding about the model as a whole leaves it out.
+_MESSAGES = {
+    "time-limit": (
+        "The time limit ended the search on {images}, counted as inconclusive. "
+        "--resume goes on from here."
+    ),
+    "no-gradients": (
+        "No gradient reaches the image, so only queries could be used. They find much less than "
+        "gradients do, so every image that they did not break is inconclusive. Audit a "
+        "differentiable version of the model, or name one with --surrogate."
+    ),
+    "attack-failed": (
+        "On {images} the attack could not move the model's scores, or failed even when allowed "
+        "to change the image at will. That is a failure of the attack, so they are inconclusive."
+    ),
+    "queries-beat-gradients": (
+        "On {images}, random search got clearly further than gradients did, so the gradients "
+        "mislead. These got many more queries; any that still stand are inconclusive."
+    ),
+    "non-finite-outputs": (
+        "On {images} the model returned NaN or infinity, with or without an attack. Such an "
+        "output is neither a mistake nor a right answer, so they are inconclusive."
+    ),
+    "masked-gradients": (
+        "The model's own gradient is zero, missing or misleading, as happens with rounding, "
+        "compression or a step through NumPy. Ordinary attacks would overstate its robustness. "
+        "The audit passed the gradient around that step, and checked the result with queries."
+    ),
+    "non-finite-gradients": (
+        "Some of the model's gradients are NaN or infinite. The audit dropped those parts where "
+        "they arose, and checked the result with queries."
+    ),
+    "transfer-beats-gradients": (
+        "On {images} the surrogate's gradient got clearly further than the model's own, so the "
+        "model's gradients mislead. The audit followed the surrogate's there."
+    ),
+    "saturated-outputs": (
+        "The model is so confident on {images} that cross-entropy has no gradient, which stops "
+        "many attacks. The audit's objective does not depend on the scale of the scores."
+    ),
+    "random-model": (
+        "The model gives different answers to the same image. Gradients were averaged over its "
+        "draws, and an image counts as broken only if its example works on most fresh draws. "
+        "The figures may move a little with the batch size."
+    ),
+    "batch-dependent": (
+        "The model's answer for an image depends on the others in its batch, as with BatchNorm "
+        "that keeps no statistics. Images were sent through it one at a time."
+    ),
+    "already-the-target": "{images} of the target class were left out.",
+}
+
+
+def findings_in(counts: Mapping[str, int], clean: int) -> list[Finding]:
+    """A warning for each code counted under "finding/", the gravest first."""
+    findings = []
+    for code, message in _MESSAGES.items():
+        count = counts.get(f"finding/{code}", 0)
+        # A few very confident answers are ordinary.
+        if count > (clean / 2 if code == "saturated-outputs" else 0):
+            text = message.format(images=counted(count, "image"))
+            findings.append(Finding(code=code, message=text))
+    return findings

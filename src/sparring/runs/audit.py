@@ -1,0 +1,270 @@
+"""`sparring.audit`."""
+
+import atexit
+import json
+import math
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import sparring
+from sparring.attacks.oracle import Meter
+from sparring.core.borrowing import borrowed, full_precision, kept_random_state
+from sparring.core.errors import InputError
+from sparring.core.model import Model, device_of
+from sparring.data import Images, open_source
+from sparring.data.matching import find_class
+from sparring.data.source import Source
+from sparring.evaluation.auditor import Auditor
+from sparring.parallel.ranks import Ranks, joined
+from sparring.report import AuditReport, claim_folder, load_report
+from sparring.report.folder import PROGRESS, REPORT, refuse_occupied
+from sparring.report.schema import AuditSettings
+from sparring.runs.auditing import GALLERY_SIZE, Auditing, Progress, chunks_of
+from sparring.runs.inputs import Location, ModelLike, ModelOptions
+from sparring.runs.journal import Journal, Part, from_text, refuse_changes, to_text
+from sparring.runs.settings import checked_settings, command_line
+from sparring.runs.summary import model_facts, summarise
+from sparring.runs.values import Numbers, Size
+
+# Settings that change how a run goes, but not what it asks.
+_FREE_ON_RESUME = {"time_limit", "batch_size", "device", "ranks"}
+
+
+def audit(
+    model: ModelLike,
+    data: object,
+    eps: Numbers | None = None,
+    *,
+    norm: str = "linf",
+    effort: str = "standard",
+    target: int | str | None = None,
+    surrogate: ModelLike | None = None,
+    minimal: bool = False,
+    rotate: float = 0.0,
+    shift: float = 0.0,
+    corruptions: bool = False,
+    weights: Location | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    size: Size | None = None,
+    channels: int | None = None,
+    classes: Location | Sequence[str] | None = None,
+    limit: int | None = None,
+    skip_damaged: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+    time_limit: float | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    save_examples: bool = False,
+    images: bool = True,
+    distributed: bool = False,
+    progress: Progress | None = None,
+) -> AuditReport:
+    """Find how many images the model still gets right when each may be changed by eps.
+
+    `model` is a MODEL string or a module that takes images in [0, 1]; `data` is a DATA string,
+    `(x, y)` or a Dataset. The keywords are the flags of `sparring audit`. With `out`, the run
+    folder is written as the work goes, and `resume` can continue it. With `distributed`, every
+    rank of `torchrun` must make this call, and they share the images. `progress` is called with
+    a title, the work done, and its total.
+
+    The model, the data and the global random state are left as they were. Raises `InputError`
+    for anything that the caller can mend.
+    """
+    settings = checked_settings(
+        eps=eps,
+        norm=norm,
+        effort=effort,
+        minimal=minimal,
+        rotate=rotate,
+        shift=shift,
+        corruptions=corruptions,
+        limit=limit,
+        seed=seed,
+        batch_size=batch_size,
+        time_limit=time_limit,
+    )
+    folder = None if out is None else Path(out).expanduser()
+    _check_output(folder, overwrite, resume, save_examples, images)
+    options = ModelOptions(weights, mean, std, size, channels, classes, device)
+
+    with ExitStack() as stack:
+        ranks = stack.enter_context(joined(distributed))
+        if folder is not None:
+            folder = _agreed(folder, ranks, may_exist=overwrite or resume)
+        stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
+        source = open_source(data)
+        loaded = options.open(model, source, settings.seed)
+        helper = None if surrogate is None else _open_surrogate(surrogate, loaded, source)
+
+        started = time.monotonic()
+        pictures = Images(
+            source,
+            loaded.preprocessing,
+            loaded.classes,
+            limit=settings.limit,
+            seed=settings.seed,
+            skip_damaged=skip_damaged,
+            fit_arrays=loaded.configured,
+        )
+        aim = None if target is None else find_class(target, pictures.classes, "--target")
+        settings = settings.model_copy(
+            update={
+                "target": aim,
+                "target_name": None if aim is None else pictures.classes.names[aim],
+                "surrogate": None if helper is None else helper.name,
+                "device": str(device_of(loaded)),
+                "ranks": ranks.size,
+            }
+        )
+        fingerprint = pictures.fingerprint()
+        plan = _plan(model_facts(loaded).model_dump(), fingerprint, settings)
+        if folder is not None and resume and (whole := _finished_run(folder, plan, ranks)):
+            return whole
+        plan |= {
+            "surrogate's weights": helper and helper.digest,
+            "save_examples": save_examples,
+            "images": images,
+            "version": sparring.__version__,
+        }
+
+        for module in filter(None, (loaded, helper)):
+            stack.enter_context(borrowed(module))
+        stack.enter_context(full_precision())
+        meter = Meter(settings.batch_size)
+        auditor = Auditor(loaded, pictures.classes, settings, meter, helper)
+        meter.deadline = started + (settings.time_limit or math.inf)
+
+        earlier = [] if folder is None else _begin(folder, plan, overwrite, resume, ranks)
+        done = {index for part in earlier for index in part.indices}
+        chunks = chunks_of(pictures.indices, auditor.chunk_size, ranks.size, settings.seed)
+        chunks = [left for chunk in chunks if (left := [i for i in chunk if i not in done])]
+        examples_folder = (folder or _scratch_folder(ranks)) if save_examples else None
+        work = Auditing(
+            auditor,
+            pictures,
+            journal=None if folder is None else Journal(folder),
+            examples_folder=examples_folder,
+            gallery_room=GALLERY_SIZE * images - sum(len(part.gallery) for part in earlier),
+            progress=progress or (lambda title, done, total: None),
+            clock=started,
+        )
+        work.run(ranks.share(chunks))
+        parts, finished = _gathered(work, ranks)
+
+        report = summarise(
+            [*earlier, *parts],
+            model=loaded,
+            images=pictures,
+            fingerprint=fingerprint,
+            settings=settings,
+            poses=len(auditor.poses),
+            seconds=time.monotonic() - started + sum(part.seconds for part in earlier),
+            command=command_line(model, data, surrogate, settings, options.flags(), skip_damaged),
+            examples_folder=examples_folder,
+        )
+        if folder is not None:
+            ranks.on_first(lambda: _finish(report, folder, finished))
+        return report
+
+
+def _check_output(
+    folder: Path | None, overwrite: bool, resume: bool, save_examples: bool, images: bool
+) -> None:
+    if folder is None and (overwrite or resume):
+        flag = "--resume" if resume else "--overwrite"
+        raise InputError(f"{flag} needs the run folder. Name it with --out.")
+    if overwrite and resume:
+        raise InputError("--overwrite starts again and --resume goes on. Choose one.")
+    if save_examples and not images:
+        raise InputError("--save-examples writes images and --no-images forbids them. Choose one.")
+
+
+def _agreed(folder: Path, ranks: Ranks, *, may_exist: bool) -> Path:
+    """The first rank's folder, checked but not yet touched."""
+
+    def check() -> str:
+        refuse_occupied(folder, overwrite=may_exist)
+        return str(folder)
+
+    return Path(ranks.on_first(check))
+
+
+def _open_surrogate(surrogate: ModelLike, model: Model, source: Source) -> Model:
+    helper = ModelOptions(device=str(device_of(model))).open(surrogate, source)
+    if len(helper.classes) != len(model.classes):
+        raise InputError(
+            f"The surrogate has {len(helper.classes)} classes and the model {len(model.classes)}. "
+            "Name a --surrogate with the same classes, in the same order."
+        )
+    return helper
+
+
+def _plan(model: dict[str, Any], fingerprint: str, settings: AuditSettings) -> dict[str, Any]:
+    """All that must stay the same for two stretches of work to be one audit."""
+    unnamed = {key: value for key, value in model.items() if key != "name"}
+    return {"model": unnamed, "data": fingerprint, **settings.model_dump(exclude=_FREE_ON_RESUME)}
+
+
+def _finished_run(folder: Path, plan: dict[str, Any], ranks: Ranks) -> AuditReport | None:
+    if not ranks.on_first(lambda: (folder / REPORT).exists() and not Journal(folder).exists()):
+        return None
+    report = load_report(folder)
+    if not isinstance(report, AuditReport):
+        raise InputError(f"{folder} holds a comparison, not an audit. Choose another --out.")
+    before = _plan(report.model.model_dump(), report.data.sha256, report.settings)
+    refuse_changes(folder, before, plan)
+    return report
+
+
+def _begin(
+    folder: Path, plan: dict[str, Any], overwrite: bool, resume: bool, ranks: Ranks
+) -> list[Part]:
+    """Make the folder ready, and return what an earlier stretch of this audit finished."""
+
+    def begin() -> list[str]:
+        journal = Journal(folder)
+        if resume and journal.exists():
+            return [to_text(part) for part in journal.read(plan)]
+        # A run that was killed as it began leaves only an empty journal.
+        stillborn = resume and [path.name for path in folder.glob("*")] == [PROGRESS]
+        claim_folder(folder, overwrite=overwrite or stillborn)
+        journal.begin(plan)
+        return []
+
+    return [from_text(text) for text in ranks.on_first(begin)]
+
+
+def _scratch_folder(ranks: Ranks) -> Path:
+    """Where examples wait for `report.save`."""
+
+    def make() -> str:
+        folder = tempfile.mkdtemp(prefix="sparring-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        return folder
+
+    return Path(ranks.on_first(make))
+
+
+def _gathered(work: Auditing, ranks: Ranks) -> tuple[list[Part], bool]:
+    """Every rank's parts, and whether all ranks finished."""
+    if ranks.size == 1:
+        return work.parts, work.finished
+    mine = json.dumps([work.finished, [to_text(part) for part in work.parts]])
+    shares = [json.loads(text) for text in ranks.gather(mine)]
+    parts = [from_text(text) for _, texts in shares for text in texts]
+    return parts, all(finished for finished, _ in shares)
+
+
+def _finish(report: AuditReport, folder: Path, finished: bool) -> None:
+    report.write(folder)
+    if finished:
+        Journal(folder).remove()

@@ -1,0 +1,160 @@
+"""Taking one rank's images through the auditor, a chunk at a time."""
+
+import io
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from sparring.core.files import write_atomically
+from sparring.data import Images
+from sparring.evaluation.auditor import Audited, Auditor
+from sparring.evaluation.efforts import GLANCE, Effort
+from sparring.report import exhibit
+from sparring.report.folder import EXAMPLES
+from sparring.report.schema import Exhibit
+from sparring.runs.journal import Journal, Part
+from sparring.threats.saving import as_picture
+
+GALLERY_SIZE = 8
+
+Progress = Callable[[str, float, int], None]  # what is going on, how much is done, out of how much
+
+
+def chunks_of(indices: Sequence[int], size: int, ranks: int, seed: int) -> list[list[int]]:
+    """Even chunks, as many for each rank, in a seeded order: any first few are a fair sample."""
+    shuffled = np.random.default_rng(seed % 2**64).permutation(indices)
+    count = ranks * math.ceil(len(indices) / size / ranks)
+    return [sorted(chunk.tolist()) for chunk in np.array_split(shuffled, count) if len(chunk)]
+
+
+@dataclass
+class Auditing:
+    auditor: Auditor
+    images: Images
+    journal: Journal | None
+    examples_folder: Path | None
+    gallery_room: int  # exhibits still wanted
+    progress: Progress
+    clock: float  # when the time that no part has counted yet began
+    parts: list[Part] = field(default_factory=list)
+    finished: bool = True
+
+    def run(self, chunks: Sequence[list[int]]) -> None:
+        settings, meter = self.auditor.settings, self.auditor.ledger.meter
+        only_eps = not (settings.minimal or settings.corruptions or self.auditor.poses)
+        glances: dict[int, Part] = {}
+        if settings.time_limit is not None and only_eps and len(chunks) > 1:
+            glances = dict(enumerate(self._pass(chunks, GLANCE, "First look")))
+        chunks = [chunk for at, chunk in enumerate(chunks) if not _is_final(glances.get(at))]
+        self.parts = [part for part in glances.values() if _is_final(part)]
+        unsettled = [part for part in glances.values() if not _is_final(part)]
+
+        late = bool(glances) and time.monotonic() > meter.deadline
+        full = [] if late else self._pass(chunks, self.auditor.effort, "Auditing")
+        for at, part in enumerate(full):
+            candidates = [part, *unsettled[at : at + 1]]
+            if not _is_final(part):  # cut short, and perhaps before it got as far as the glance
+                candidates.sort(key=_broken, reverse=True)
+            self.parts += [candidates[0], *map(_cost_of, candidates[1:])]
+        self.parts += unsettled[len(full) :]
+        self.finished = len(full) == len(chunks) and all(map(_is_final, full))
+
+    def _pass(self, chunks: Sequence[list[int]], effort: Effort, title: str) -> list[Part]:
+        """Audit chunks until the time is up; the first in any case, so that there is an answer."""
+        parts: list[Part] = []
+        total, done = sum(map(len, chunks)), 0
+        for chunk in chunks:
+            if parts and time.monotonic() > self.auditor.ledger.meter.deadline:
+                break
+
+            def report(share: float, done: int = done, size: int = len(chunk)) -> None:
+                self.progress(title, done + share * size, total)
+
+            report(0)
+            parts.append(self._audit(chunk, effort, report))
+            report(1)
+            done += len(chunk)
+        return parts
+
+    def _audit(self, chunk: list[int], effort: Effort, report: Callable[[float], None]) -> Part:
+        batch = self.images.batch(chunk)
+        audited = self.auditor.audit(batch, effort, report) if len(batch) else Audited()
+        if self.examples_folder is not None:
+            self._save_examples(audited, self.examples_folder)
+        gallery = self._exhibits(audited)
+        started, self.clock = self.clock, time.monotonic()
+        part = Part(
+            indices=chunk,
+            rows=audited.rows,
+            counts=audited.counts,
+            gallery=gallery,
+            skipped={index: self.images.skipped[index] for index in set(chunk) - set(batch.index)},
+            seconds=(self.clock - started) / self.auditor.settings.ranks,
+        )
+        if self.journal is not None and _is_final(part):
+            self.journal.add(part)
+        return part
+
+    def _save_examples(self, audited: Audited, folder: Path) -> None:
+        for example in audited.examples:
+            row = audited.rows[example.row]
+            place = self.auditor.settings.eps.index(row.eps)
+            name = f"{EXAMPLES}/eps-{place}/{row.index}.npy"
+            array = io.BytesIO()
+            np.save(array, example.point.cpu().numpy())
+            write_atomically(folder / name, array.getvalue())
+            picture = (folder / name).with_suffix(".png")
+            if example.rounded is not None and len(example.rounded) in (1, 3):
+                file = io.BytesIO()
+                as_picture(example.rounded).save(file, "PNG")
+                write_atomically(picture, file.getvalue())
+            else:
+                picture.unlink(missing_ok=True)  # from an attempt that was cut short
+            audited.rows[example.row] = replace(row, example=name)
+
+    def _exhibits(self, audited: Audited) -> list[Exhibit]:
+        """The examples at the smallest eps, each of another image, and of many classes."""
+        if self.gallery_room <= 0:
+            return []
+        seen: set[int] = set()
+        repeats: Counter[int] = Counter()
+        ranked = []
+        for example in sorted(audited.examples, key=lambda each: audited.rows[each.row].eps):
+            row = audited.rows[example.row]
+            if row.index not in seen:
+                ranked.append((repeats[row.label], row, example))
+                seen.add(row.index)
+                repeats[row.label] += 1
+        ranked.sort(key=lambda entry: entry[0])
+        gallery = [
+            exhibit(
+                example.image.cpu().numpy(),
+                example.point.cpu().numpy(),
+                index=row.index,
+                eps=row.eps,
+                label_name=row.label_name,
+                fooled_as_name=self.images.classes.names[row.fooled_as or 0],
+            )
+            for _, row, example in ranked[: self.gallery_room]
+        ]
+        self.gallery_room -= len(gallery)
+        return gallery
+
+
+def _is_final(part: Part | None) -> bool:
+    return part is not None and "finding/time-limit" not in part.counts
+
+
+def _broken(part: Part) -> int:
+    return sum(row.status == "broken" for row in part.rows)
+
+
+def _cost_of(part: Part) -> Part:
+    """What is left of a part whose verdicts another replaces."""
+    costs = {k: count for k, count in part.counts.items() if k.endswith(("/forward", "/backward"))}
+    return Part(counts=costs, gallery=part.gallery, seconds=part.seconds)

@@ -1,0 +1,66 @@
+"""`sparring demo`: train a plain and a hardened network, audit both, and compare them."""
+
+from pathlib import Path
+
+from sparring.core.model import Model, device_of
+from sparring.data import Images, open_source
+from sparring.loading import choose_device, save_model
+from sparring.report import ComparisonReport, claim_folder
+from sparring.runs.audit import audit
+from sparring.runs.auditing import Progress
+from sparring.runs.compare import compare
+from sparring.runs.inputs import ModelOptions
+from sparring.training import recipes
+from sparring.training.loop import train
+
+_DATA = "fashion-mnist"
+_TRAINED_EPS = 0.1
+_AUDITED_EPS = (0.0125, 0.025, 0.05, 0.075, 0.1, 0.125)
+_EPOCHS = 14
+
+
+def trained(*, hardened: bool, seed: int, device: str | None, progress: Progress) -> Model:
+    """`cnn-small` after a short training on the bundled sample."""
+    source = open_source(_DATA, split="train")
+    model = ModelOptions(device=device).open("cnn-small", source, seed)
+    batch = Images(source, model.preprocessing, model.classes).batch(range(len(source)))
+    assert batch.y is not None
+    recipe = (
+        recipes.pgd(model, eps=_TRAINED_EPS, attack_steps=3) if hardened else recipes.natural(model)
+    )
+    title = "Training with PGD" if hardened else "Training plainly"
+    train(
+        recipe,
+        batch.x.to(device_of(model)),
+        batch.y.to(device_of(model)),
+        epochs=_EPOCHS,
+        batch_size=64,
+        seed=seed,
+        on_step=lambda done, total: progress(title, done, total),
+    )
+    return model
+
+
+def demo(
+    out: Path, *, overwrite: bool, seed: int, device: str | None, progress: Progress
+) -> ComparisonReport:
+    """`out` gets the comparison, and a folder for each network that is a MODEL and a RUN."""
+    choose_device(device)
+    claim_folder(out, overwrite=overwrite)
+    reports = {}
+    for name in ("plain", "hardened"):
+        model = trained(hardened=name == "hardened", seed=seed, device=device, progress=progress)
+        save_model(model, out / name)
+        reports[name] = audit(
+            out / name,
+            _DATA,
+            _AUDITED_EPS,
+            seed=seed,
+            device=device,
+            out=out / name,
+            overwrite=True,
+            progress=lambda _, done, total, name=name: progress(f"Auditing {name}", done, total),
+        )
+    comparison = compare(reports)
+    comparison.write(out)
+    return comparison

@@ -1,0 +1,79 @@
+"""Opening a model and its images together, as each says something about the other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from os import PathLike
+from pathlib import Path
+
+from torch import nn
+
+from sparring import loading
+from sparring.core.errors import InputError
+from sparring.core.model import Model
+from sparring.core.preprocessing import Classes
+from sparring.data import read_class_names
+from sparring.data.source import Source
+from sparring.loading.built_in import BUILT_IN
+from sparring.runs.values import Numbers, Size, height_and_width, numbers
+
+Location = str | PathLike[str]
+ModelLike = Location | nn.Module
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """What the user says about a model, beyond its own configuration."""
+
+    weights: Location | None = None
+    mean: Numbers | None = None
+    std: Numbers | None = None
+    size: Size | None = None
+    channels: int | None = None
+    classes: Location | Sequence[str] | None = None
+    device: str | None = None
+
+    def flags(self) -> dict[str, object]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    def open(self, model: ModelLike, source: Source | None = None, seed: int = 0) -> Model:
+        if not isinstance(model, str | PathLike | nn.Module):
+            raise InputError(
+                f"The model is a {type(model).__name__}. Pass a torch.nn.Module, or a name such "
+                "as 'timm:resnet18.a1_in1k' or 'model.onnx'."
+            )
+        built_in = isinstance(model, str) and model in BUILT_IN
+        return loading.load_model(
+            Path(model) if isinstance(model, PathLike) else model,
+            weights=None if self.weights is None else Path(self.weights),
+            mean=None if self.mean is None else numbers(self.mean, "--mean"),
+            std=None if self.std is None else numbers(self.std, "--std"),
+            size=None if self.size is None else height_and_width(self.size),
+            channels=self.channels,
+            classes=self._classes(),
+            device=None if self.device is None else str(self.device),
+            seed=seed,
+            data_shape=None if source is None else source.shape,
+            data_classes=source.own_classes() if source is not None and built_in else None,
+        )
+
+    def _classes(self) -> Classes | None:
+        if self.classes is None:
+            return None
+        if isinstance(self.classes, str | PathLike):
+            return read_class_names(Path(self.classes).expanduser())
+        return Classes(tuple(map(str, self.classes)))
+
+
+def load_model(
+    model: ModelLike,
+    *,
+    weights: Location | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    size: Size | None = None,
+    channels: int | None = None,
+    classes: Location | Sequence[str] | None = None,
+    device: str | None = None,
+) -> nn.Module:
+    """A MODEL as a module from images in [0, 1] to scores, ready for `sparring.attacks`."""
+    return ModelOptions(weights, mean, std, size, channels, classes, device).open(model)

@@ -1,0 +1,85 @@
+"""An audit's settings: checked before any work, and written out again as a command."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from sparring.core.errors import InputError
+from sparring.report import format_eps
+from sparring.report.schema import AuditSettings, Effort, Norm
+from sparring.runs.values import Numbers, numbers, require
+from sparring.threats import Ball
+
+_MOST_EPS = 64
+
+
+def checked_settings(*, eps: Numbers | None, norm: str, effort: str, **given: Any) -> AuditSettings:
+    norm, effort = str(norm).lower(), str(effort).lower()
+    require(norm in get_args(Norm), "--norm", norm, "linf, l2, l1 or l0")
+    require(effort in get_args(Effort), "--effort", effort, "quick, standard or thorough")
+    sizes = [0.0] if eps is None else sorted(set(numbers(eps, "--eps")))
+    try:
+        settings = AuditSettings.model_validate(
+            {"eps": sizes, "norm": norm, "effort": effort} | given
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{_flag(str(problem['loc'][0]))}: {problem['msg']}.") from None
+
+    if eps is None and not (
+        settings.minimal or settings.rotate or settings.shift or settings.corruptions
+    ):
+        raise InputError("Say how far an attacker may change an image, such as --eps 8/255.")
+    if len(sizes) > _MOST_EPS:
+        raise InputError(f"--eps has over {_MOST_EPS} values. For a whole curve, use --minimal.")
+    for size in sizes:
+        Ball(norm, size)
+    if norm == "linf" and sizes[-1] == 1:
+        raise InputError(
+            "A Linf eps of 1 turns any image into any other. For one level of an 8-bit image, "
+            "write 1/255."
+        )
+    require(0 <= settings.rotate <= 180, "--rotate", settings.rotate, "degrees from 0 to 180")
+    require(0 <= settings.shift < 1e5, "--shift", settings.shift, "a number of pixels, 0 or more")
+    for name in ("limit", "batch_size", "time_limit"):
+        value = getattr(settings, name)
+        require(value is None or 0 < value < 1e15, _flag(name), value, "a number above 0")
+    return settings
+
+
+def command_line(
+    model: object,
+    data: object,
+    surrogate: object,
+    settings: AuditSettings,
+    model_flags: Mapping[str, object],
+    skip_damaged: bool,
+) -> str | None:
+    """The command that repeats the audit; None if it was given anything that only Python can."""
+    named = (model, data, surrogate or "", model_flags["classes"] or "")
+    if not all(isinstance(each, str | os.PathLike) for each in named):
+        return None
+    flags = settings.model_dump(exclude_defaults=True, exclude={"target_name", "device", "ranks"})
+    flags["eps"] = [_exactly(eps, settings.norm) for eps in settings.eps]
+    flags |= {**model_flags, "surrogate": surrogate, "skip_damaged": skip_damaged}
+    words = ["sparring", "audit", str(model), str(data)]
+    for name, value in flags.items():
+        if value is True:
+            words.append(_flag(name))
+        elif value is not None and value is not False:
+            plain = value.tolist() if hasattr(value, "tolist") else value
+            listed = plain if isinstance(plain, list | tuple) else [plain]
+            words += [_flag(name), ",".join(map(str, listed))]
+    return shlex.join(words)
+
+
+def _exactly(eps: float, norm: Norm) -> str:
+    short = format_eps(eps, norm)
+    return short if "," not in short and numbers(short, "--eps") == [eps] else repr(eps)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

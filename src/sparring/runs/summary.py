@@ -1,0 +1,234 @@
+"""Adding up an audit's parts into its report."""
+
+import importlib.metadata
+import platform
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+
+import sparring
+from sparring.core.model import Model
+from sparring.data import Images
+from sparring.evaluation.efforts import STAGES
+from sparring.evaluation.findings import findings_in
+from sparring.report import AuditReport, percent
+from sparring.report.schema import (
+    AttackTally,
+    AuditSettings,
+    ClassTally,
+    CorruptionTally,
+    Cost,
+    DataFacts,
+    Finding,
+    ModelFacts,
+    Result,
+    Row,
+    SmallestPerturbations,
+    WorstPose,
+)
+from sparring.report.text import counted
+from sparring.runs.auditing import GALLERY_SIZE
+from sparring.runs.journal import Part
+from sparring.threats.corruptions import CORRUPTIONS
+
+_CURVE_POINTS = 200
+_PACKAGES = ("torch", "numpy", "timm", "transformers", "torchvision", "onnxruntime", "onnx2pytorch")
+
+
+def model_facts(model: Model) -> ModelFacts:
+    # A converted graph keeps its weights as buffers.
+    weights = list(model.network.parameters()) or list(model.network.buffers())
+    shape = model.preprocessing
+    return ModelFacts(
+        name=model.name,
+        sha256=model.digest,
+        parameters=sum(weight.numel() for weight in weights if weight.is_floating_point()),
+        classes=len(model.classes),
+        channels=shape.channels,
+        size=shape.size,
+        resize=shape.resize,
+        interpolation=shape.interpolation,
+        mean=None if model.mean is None else [round(v, 7) for v in model.mean.flatten().tolist()],
+        std=None if model.std is None else [round(v, 7) for v in model.std.flatten().tolist()],
+    )
+
+
+def summarise(
+    parts: Sequence[Part],
+    *,
+    model: Model,
+    images: Images,
+    fingerprint: str,
+    settings: AuditSettings,
+    poses: int,
+    seconds: float,
+    command: str | None,
+    examples_folder: Path | None,
+) -> AuditReport:
+    counts: Counter[str] = Counter({"self-checks/forward": model.probe_passes})
+    skipped = dict(images.skipped)
+    for part in parts:
+        counts.update(part.counts)
+        skipped |= part.skipped
+    rows = sorted((row for part in parts for row in part.rows), key=lambda r: (r.index, r.eps))
+    by_eps = [rows[place :: len(settings.eps)] for place in range(len(settings.eps))]
+    samples, correct = by_eps[0], [row for row in by_eps[0] if row.prediction == row.label]
+
+    warnings = findings_in(counts, len(correct))
+    if unreached := len(images) - sum(len(part.indices) for part in parts):
+        message = (
+            f"The time limit ended the run before it reached {counted(unreached, 'image')} of "
+            f"{len(images):,}. The figures are for a random sample. --resume goes on from here."
+        )
+        warnings.insert(0, Finding(code="cut-short", message=message))
+    if settings.minimal and (missing := sum(row.smallest is None for row in correct)):
+        message = (
+            f"No perturbation of any size was found for {counted(missing, 'image')}. That is a "
+            "failure of the attack: the curve of smallest perturbations is too high by as many."
+        )
+        warnings.append(Finding(code="smallest-not-found", message=message))
+    warnings += _input_warnings(model, images, skipped, len(samples), len(correct))
+
+    attacks = [_tally(name, counts) for name in STAGES if counts[f"{name}/forward"]]
+    worst_pose = WorstPose(
+        rotate=settings.rotate,
+        shift=settings.shift,
+        poses=poses,
+        robust=sum(not row.pose for row in correct),
+    )
+    gallery = {(item.eps, item.index): item for part in parts for item in part.gallery}
+    return AuditReport(
+        samples=len(samples),
+        clean=len(correct),
+        results=[
+            _result(settings, *pair, counts) for pair in zip(settings.eps, by_eps, strict=True)
+        ],
+        cost=Cost(
+            forward=sum(tally.forward for tally in attacks),
+            backward=sum(tally.backward for tally in attacks),
+            seconds=seconds,
+        ),
+        warnings=warnings,
+        attacks=attacks,
+        classes=_classes(by_eps),
+        smallest=_smallest(correct) if settings.minimal else None,
+        pose=worst_pose if poses else None,
+        corruptions=_corruptions(counts) if settings.corruptions else None,
+        model=model_facts(model),
+        data=DataFacts(
+            name=images.source.name,
+            sha256=fingerprint,
+            available=len(images.source),
+            skipped=len(skipped),
+            labelled=images.source.labelled,
+        ),
+        settings=settings,
+        command=command,
+        versions=_versions(),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        rows=rows,
+        gallery=list(gallery.values())[:GALLERY_SIZE],
+        examples_folder=examples_folder,
+    )
+
+
+def _input_warnings(
+    model: Model, images: Images, skipped: dict[int, str], samples: int, clean: int
+) -> list[Finding]:
+    notes = list(model.notes)
+    # Resizing as the model's own configuration asks is no news.
+    notes += [note for note in images.notes if not (note[0] == "resized" and model.configured)]
+    chance = 1 / len(model.classes)
+    if not images.source.labelled:
+        message = (
+            "The images have no labels, so the model's own predictions stand in. The figures "
+            "say how easily its answer is changed, not how often it is right."
+        )
+        notes.append(("no-labels", message))
+    elif (
+        samples >= 10 and clean / samples <= chance + 0.1 * (1 - chance) + (chance / samples) ** 0.5
+    ):
+        message = (
+            f"With no attack the model is right on only {percent(clean, samples)} of the images, "
+            "which is near chance. Check --mean, --std, --size and the order of the classes."
+        )
+        notes.insert(0, ("near-chance", message))
+    if skipped:
+        first = skipped[min(skipped)]
+        notes.append(
+            ("skipped-images", f"Left out: {counted(len(skipped), 'damaged image')}. {first}.")
+        )
+    return [Finding(code=code, message=message) for code, message in notes]
+
+
+def _tally(name: str, counts: Counter[str]) -> AttackTally:
+    figures = {key: counts[f"{name}/{key}"] for key in ("tried", "broken", "forward", "backward")}
+    return AttackTally(name=name, description=STAGES[name], **figures)
+
+
+def _result(settings: AuditSettings, eps: float, rows: list[Row], counts: Counter[str]) -> Result:
+    statuses = Counter(row.status for row in rows)
+    return Result(
+        norm=settings.norm,
+        eps=eps,
+        robust=statuses["robust"],
+        inconclusive=statuses["inconclusive"],
+        broken=statuses["broken"],
+        broken_8bit=counts[f"8bit/{eps!r}"],
+        broken_jpeg=counts[f"jpeg/{eps!r}"],
+    )
+
+
+def _classes(by_eps: list[list[Row]]) -> list[ClassTally]:
+    names = {row.label: row.label_name for row in by_eps[0]}
+    samples = Counter(row.label for row in by_eps[0])
+    clean = Counter(row.label for row in by_eps[0] if row.prediction == row.label)
+    robust = [Counter(row.label for row in rows if row.status == "robust") for rows in by_eps]
+    return [
+        ClassTally(
+            label=label,
+            name=names[label],
+            samples=samples[label],
+            clean=clean[label],
+            robust=[counts[label] for counts in robust],
+        )
+        for label in sorted(names)
+    ]
+
+
+def _smallest(correct: list[Row]) -> SmallestPerturbations:
+    distances = sorted(row.smallest for row in correct if row.smallest is not None)
+    # Of equal distances the last is kept, so each point counts the images standing past it.
+    curve = list({eps: len(correct) - fallen for fallen, eps in enumerate(distances, 1)}.items())
+    shown = np.unique(np.linspace(0, len(curve) - 1, min(len(curve), _CURVE_POINTS)).round())
+    middle = (len(correct) - 1) // 2
+    return SmallestPerturbations(
+        found=len(distances),
+        median=distances[middle] if 0 <= middle < len(distances) else None,
+        curve=[curve[int(place)] for place in shown],
+    )
+
+
+def _corruptions(counts: Counter[str]) -> list[CorruptionTally]:
+    return [
+        CorruptionTally(
+            name=name,
+            correct=[counts[f"correct {name}/{place}"] for place in range(len(corruption.levels))],
+        )
+        for name, corruption in CORRUPTIONS.items()
+    ]
+
+
+def _versions() -> dict[str, str]:
+    versions = {"sparring": sparring.__version__, "python": platform.python_version()}
+    for package in _PACKAGES:
+        if package in sys.modules:
+            try:
+                versions[package] = importlib.metadata.version(package)
+            except importlib.metadata.PackageNotFoundError:  # installed under another name
+                versions[package] = str(getattr(sys.modules[package], "__version__", "unknown"))
+    return versions
