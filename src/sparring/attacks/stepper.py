@@ -10,7 +10,7 @@ from sparring.tasks.classification import Objective, margin
 
 
 class Stepper(ABC):
-    """Chooses points, and never calls the model: the driver asks about each row `steps` + 1 times."""
+    """Chooses points. The driver asks the model about them, `steps` + 1 times for each row."""
 
     steps: int
 

@@ -21,12 +21,13 @@ def application() -> App:
     app = App(
         name="sparring",
         help="Find out how easily a vision model is fooled, and make it harder to fool.",
-        help_format="plaintext",
+        help_format="markdown",
         version=sparring.__version__,
         default_parameter=Parameter(negative=(), show_default=False),
     )
-    for place, command in enumerate((demo, audit, compare)):
-        app.command(command, sort_key=place)
+    app.command(demo, sort_key=0)
+    app.command(audit, sort_key=1)
+    app.command(compare, sort_key=2)
     return app
 
 

@@ -39,7 +39,7 @@ def try_saving(
     if len(undone) and survey.routes:
         onwards = Goal(goal.label, fooled_as, goal.targeted)
         state = State(torch.arange(len(x), device=x.device), x, onwards, entrants.keys, examples)
-        attack = _Rounded(climb_for(ball, _WIDEN), ball)
+        attack = _Rounded(climb_for(ball, _WIDEN), ball, _WIDEN.steps)
         with survey.queries.meter.without_deadline():
             best = drive(attack, survey.routes[0].oracle, state.select(undone), stop_early=True)
         rounded[undone] = best.point
@@ -54,10 +54,7 @@ class _Rounded(Stepper):
 
     inner: Stepper
     ball: Ball
-
-    @property
-    def steps(self) -> int:  # type: ignore[override]
-        return self.inner.steps
+    steps: int
 
     def softness(self, step: int) -> float | None:
         return self.inner.softness(step)

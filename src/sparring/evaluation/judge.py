@@ -18,7 +18,7 @@ class Judge:
         self.random = random
 
     def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores, and the prediction (-1 for none). Of a random model: the mean, and the mode."""
+        """The scores and the prediction (-1 for none); of a random model, the mean and mode."""
         if not self.random:
             scores = self.oracle.scores(x)
             return scores, predict(scores)

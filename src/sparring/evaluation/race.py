@@ -1,4 +1,4 @@
-"""A race of (image, rival class) pairs at one eps, in which passes go to those nearest to falling."""
+"""A race of (image, rival class) pairs at one eps: passes go to those nearest to falling."""
 
 import math
 from collections.abc import Iterator

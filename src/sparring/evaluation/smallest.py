@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from sparring.attacks.climb import SOFTNESS_BY_NORM
 from sparring.attacks.driver import drive
 from sparring.attacks.minimal import DDN, FMN, CarliniWagner, MinimalAttack
 from sparring.attacks.state import State
@@ -19,7 +20,7 @@ from sparring.threats import Ball
 @dataclass(frozen=True, kw_only=True)
 class _SmoothedFMN(FMN):
     def softness(self, step: int) -> float:
-        return 0.6 * (1 - step / self.steps) ** 3
+        return 0.8 * SOFTNESS_BY_NORM[self.norm] * (1 - step / self.steps) ** 3
 
 
 class Smallest:

@@ -5,6 +5,7 @@ all. One that falls starts the next search from its example.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -43,6 +44,10 @@ def sweep(
         Found(torch.full_like(label, -1), torch.empty_like(entrants.x), [""] * count, [""] * count)
         for _ in balls
     ]
+
+    def report(balls_done: int, share: float) -> None:
+        on_progress((balls_done + share) / len(balls))
+
     found_by = ["smallest"] * count
     open_images = torch.arange(count, device=label.device)
     for place in reversed(range(len(balls))):
@@ -54,7 +59,7 @@ def sweep(
         race = search.race
         inside = (smallest.distance[open_images.cpu()] <= ball.eps).nonzero()[:, 0]
         race.offer(None, inside.to(label.device), known[inside])
-        search.run(effort, lambda share, done=done: on_progress((done + share) / len(balls)))
+        search.run(effort, partial(report, done))
 
         fell = ~race.standing
         smallest.keep(open_images[fell], race.leader[fell])

@@ -70,6 +70,7 @@ def joined(wanted: bool) -> Iterator[Ranks]:
     if ours:
         dist.init_process_group("gloo", timeout=_PATIENCE)
     group = None if ours else dist.new_group(backend="gloo", timeout=_PATIENCE)
+    assert not isinstance(group, int)  # which only a rank outside the group gets
     try:
         yield Ranks(dist.get_rank(), dist.get_world_size(), group)
     finally:

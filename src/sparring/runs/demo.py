@@ -1,5 +1,6 @@
 """`sparring demo`: train a plain and a hardened network, audit both, and compare them."""
 
+from functools import partial
 from pathlib import Path
 
 from sparring.core.model import Model, device_of
@@ -47,6 +48,10 @@ def demo(
     """`out` gets the comparison, and a folder for each network that is a MODEL and a RUN."""
     choose_device(device)
     claim_folder(out, overwrite=overwrite)
+
+    def retitled(name: str, title: str, done: float, total: int) -> None:
+        progress(f"{title} the {name} network", done, total)
+
     reports = {}
     for name in ("plain", "hardened"):
         model = trained(hardened=name == "hardened", seed=seed, device=device, progress=progress)
@@ -59,7 +64,7 @@ def demo(
             device=device,
             out=out / name,
             overwrite=True,
-            progress=lambda _, done, total, name=name: progress(f"Auditing {name}", done, total),
+            progress=partial(retitled, name),
         )
     comparison = compare(reports)
     comparison.write(out)

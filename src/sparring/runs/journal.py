@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
@@ -18,11 +18,11 @@ _FORMAT = 1
 class Part(Record):
     """The audit of some images."""
 
-    indices: list[int] = []
-    rows: list[Row] = []
-    counts: dict[str, int] = {}
-    gallery: list[Exhibit] = []
-    skipped: dict[int, str] = {}
+    indices: list[int] = Field(default_factory=list)
+    rows: list[Row] = Field(default_factory=list)
+    counts: dict[str, int] = Field(default_factory=dict)
+    gallery: list[Exhibit] = Field(default_factory=list)
+    skipped: dict[int, str] = Field(default_factory=dict)
     seconds: float = 0.0  # of the wall time of the whole run
 
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 import sparring
 from sparring.core.model import Model
@@ -41,7 +42,7 @@ _PACKAGES = ("torch", "numpy", "timm", "transformers", "torchvision", "onnxrunti
 
 def model_facts(model: Model) -> ModelFacts:
     # A converted graph keeps its weights as buffers.
-    weights = list(model.network.parameters()) or list(model.network.buffers())
+    weights: list[Tensor] = [*model.network.parameters()] or [*model.network.buffers()]
     shape = model.preprocessing
     return ModelFacts(
         name=model.name,

@@ -19,9 +19,7 @@ Radius = float | Tensor
 class Geometry(NamedTuple):
     project: Callable[[Tensor, Tensor, Radius], Tensor]  # (x, point, radius) to the nearest point
     direction: Callable[[Tensor, Tensor, Radius], Tensor]  # (point, gradient, radius) to uphill
-    noise: Callable[
-        [Tensor, Tensor, float], Tensor
-    ]  # (x, keys, radius) to a change that reaches the rim
+    noise: Callable[[Tensor, Tensor, float], Tensor]  # (x, keys, radius) to a change at the rim
     length: Callable[[Tensor], Tensor]  # of a change
     dual_length: Callable[[Tensor], Tensor]  # of a gradient: the most that a unit of length gains
 
