@@ -18,6 +18,10 @@ from sparring.tasks.classification import Goal, margin
 from sparring.threats import Ball
 
 _GLIMPSE, _TRIAL = 6, 300  # queries: for every standing image, and for a doubtful one
+_DOUBT = 0.6  # the share of the gradients' gain at which a glimpse casts doubt on them
+# By how much queries must gain more. Among single pixels they compete with sound gradients.
+_BEATEN = {"linf": 1.25, "l2": 1.25, "l1": 2.5, "l0": 2.5}
+_RETRIAL = Round("long shots", Pace(15), "rim", rivals=2)
 _UNLIMITED = Ball("linf", 1.0)
 
 
@@ -72,19 +76,24 @@ class Search:
             return
 
         gain = race.gain
-        stuck = race.standing & (gain <= 0)
-        doubtful = self._query("self-checks", race.standing, _GLIMPSE) > 0.6 * gain
-        with self.ledger.stage("self-checks"):
-            for number, route in enumerate(self.survey.routes):
-                images = (race.standing & (self._route == number)).nonzero()[:, 0]
-                if len(images):
-                    doubtful[images] |= self._slope_misleads(route, images)
-                    stuck[images] |= self._survives_anything(route, images)
+        glimpse = self._query("self-checks", race.standing, _GLIMPSE)
+        doubtful, stuck = (torch.zeros_like(race.standing) for _ in range(2))
+        for number, route in enumerate(self.survey.routes):
+            served = self._route == number
+            # An image that is far from falling has had few steps, too few to judge gradients by.
+            race.run(_RETRIAL, route.oracle, served & (glimpse >= _DOUBT * gain), salt=-2)
+            if len(images := (race.standing & served).nonzero()[:, 0]):
+                with self.ledger.stage("self-checks"):
+                    doubtful[images] = self._slope_misleads(route, images)
+                    stuck[images] = self._survives_anything(route, images)
+        gain = race.gain
+        doubtful |= glimpse > _DOUBT * gain
+        stuck |= gain <= 0
 
         queried = self._query("queries", race.standing & (doubtful | stuck), _TRIAL)
         close = race.standing & ((queried > gain) | stuck)
         queried = torch.maximum(queried, self._query("queries", close, effort.queries))
-        beaten = queried > 1.25 * gain
+        beaten = queried > _BEATEN[self.ball.norm] * gain
         self.ledger.add("finding", "queries-beat-gradients", int((beaten & ~race.standing).sum()))
         # Queries may have reached ground on which the gradient works.
         polish = Round("polish", Pace(20, reach=0.5, softness=0.1), "best")

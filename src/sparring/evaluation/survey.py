@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sparring.attacks.interception import Function, Interceptor
 from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.borrowing import kept_random_state
 from sparring.core.model import Model, device_of
@@ -83,7 +84,10 @@ def survey(model: Model, meter: Meter, surrogate: Model | None = None) -> Survey
     return Survey(
         judge=Judge(own, random=random),
         queries=Oracle(scorer, meter, draws=draws),
-        routes=tuple(Route(name, Oracle(candidates[name], meter, draws=draws)) for name in names),
+        routes=tuple(
+            Route(name, Oracle(with_quick_stem(candidates[name]), meter, draws=draws))
+            for name in names
+        ),
         rescaled=unsquashed is not None,
         batch_size=fitting,
         findings=tuple(findings),

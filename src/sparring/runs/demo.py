@@ -20,7 +20,14 @@ _AUDITED_EPS = (0.0125, 0.025, 0.05, 0.075, 0.1, 0.125)
 _EPOCHS = 14
 
 
-def trained(*, hardened: bool, seed: int, device: str | None, progress: Progress) -> Model:
+def trained(
+    *,
+    hardened: bool,
+    epochs: int = _EPOCHS,
+    seed: int = 0,
+    device: str | None = "cpu",
+    progress: Progress = lambda title, done, total: None,
+) -> Model:
     """`cnn-small` after a short training on the bundled sample."""
     source = open_source(_DATA, split="train")
     model = ModelOptions(device=device).open("cnn-small", source, seed)
@@ -34,7 +41,7 @@ def trained(*, hardened: bool, seed: int, device: str | None, progress: Progress
         recipe,
         batch.x.to(device_of(model)),
         batch.y.to(device_of(model)),
-        epochs=_EPOCHS,
+        epochs=epochs,
         batch_size=64,
         seed=seed,
         on_step=lambda done, total: progress(title, done, total),

@@ -66,7 +66,7 @@ def _project_l1(x: Tensor, point: Tensor, radius: Radius) -> Tensor:
     def kept(threshold: Tensor) -> Tensor:
         return torch.minimum((wanted - threshold).clamp_min_(0), room)
 
-    width = row_peak(wanted)
+    width = 1.001 * row_peak(wanted)  # a threshold that surely keeps nothing
     low = torch.zeros_like(width)
     for _ in range(12):
         width = width / 2

@@ -12,6 +12,7 @@ from sparring.attacks import PGD
 from sparring.attacks.driver import drive
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
+from sparring.attacks.stem import with_quick_stem
 from sparring.tasks.classification import Goal
 
 _LEARNING_RATE = 3e-3
@@ -54,7 +55,7 @@ def pgd(model: nn.Module, *, eps: float, attack_steps: int) -> Recipe:
         state = State(owner, step.x, Goal(step.y), step.keys, step.x)
         model.eval()
         try:
-            return drive(attack, Oracle(model), state, stop_early=False).point
+            return drive(attack, Oracle(with_quick_stem(model)), state, stop_early=False).point
         finally:
             model.train()
 

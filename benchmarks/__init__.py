@@ -1,0 +1,1 @@
+"""Sparring beside its peers. `python -m benchmarks --help` lists the tables."""
