@@ -1,13 +1,20 @@
 import copy
 import os
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from hypothesis import settings
 from torch import nn
 
+from sparring.cli import main
 from sparring.data import Images, open_source
+from sparring.loading import save_model
 from sparring.runs.demo import trained
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -89,3 +96,59 @@ class Linear(nn.Sequential):
 @pytest.fixture
 def linear():
     return Linear
+
+
+@pytest.fixture(scope="session")
+def saved_model(_hardened, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    save_model(_hardened, folder)
+    return folder
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs `sparring WORDS...` in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        capsys.readouterr()
+        status = main(list(map(str, words)))
+        return SimpleNamespace(status=status, **capsys.readouterr()._asdict())
+
+    return run
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts `sparring WORDS...` as a process of its own, or as several ranks."""
+    processes = []
+
+    def start(*words, ranks=1):
+        launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
+        process = subprocess.Popen(
+            [sys.executable, *launcher * (ranks > 1), "-m", "sparring", *map(str, words)],
+            cwd=tmp_path,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            # A background job inherits "ignore Ctrl-C".
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        )
+        processes.append(process)
+        return process
+
+    yield start
+    for process in processes:
+        process.terminate()
+        process.communicate()
+
+
+@pytest.fixture
+def wait_for():
+    def wait(condition, process):
+        while not condition():
+            assert process.poll() is None, process.communicate()[1]
+            time.sleep(0.01)
+
+    return wait

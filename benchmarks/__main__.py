@@ -1,0 +1,67 @@
+"""Measure tables of docs/benchmarks.md. Run it on a machine that is otherwise idle."""
+
+import argparse
+import logging
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+from benchmarks import awkward, commands, strength, tables
+from benchmarks.subjects import CLASSIFIERS
+
+# Each table's rows, and the function that measures one.
+ONE_THREAD = {
+    **{
+        norm: (strength.names(norm), partial(strength.row, norm))
+        for norm in ("linf", "l2", "l1", "l0")
+    },
+    "awkward": (list(awkward.FORMS), awkward.row),
+}
+WHOLE_MACHINE = {
+    "commands": (list(commands.COMMANDS), commands.command_row),
+    "scaling": (commands.SCALINGS, commands.scaling_row),
+}
+TABLES = ONE_THREAD | WHOLE_MACHINE
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"of {', '.join(TABLES)}; all by default")
+    parser.add_argument("--only", nargs="+", help="rows whose name starts with one of these")
+    parser.add_argument("--workers", type=int, default=2, help="one-thread rows at a time")
+    parser.add_argument("--record", action="store_true", help="write the rows into the page")
+    options = parser.parse_args()
+    if unknown := set(options.tables) - set(TABLES):
+        parser.error(f"there is no table {unknown.pop()!r}")
+    if not CLASSIFIERS.is_dir():
+        parser.error(f"{CLASSIFIERS} is missing. Point SPARRING_TEST_DATA at the public data.")
+
+    os.environ["OMP_NUM_THREADS"] = "1"  # for the workers
+    for kind, workers in ((ONE_THREAD, options.workers), (WHOLE_MACHINE, 1)):
+        context = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(workers, context, logging.disable, (logging.WARNING,)) as pool:
+            jobs = [
+                (table, pool.submit(kind[table][1], name))
+                for table in options.tables or kind
+                if table in kind
+                for name in kind[table][0]
+                if name.startswith(tuple(options.only or [""]))
+            ]
+            _show(jobs, options.record)
+
+
+def _show(jobs, record):
+    shown = None
+    for table, job in jobs:
+        row = job.result()
+        if table != shown:
+            print("", table, *tables.heading(row), sep="\n")
+        print(tables.line(row.values()), flush=True)
+        shown = table
+        if record:
+            tables.record(table, row, TABLES[table][0])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""The models and images on which everything is measured."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import sparring
+from sparring.data import Images, open_source
+
+PUBLIC = Path(os.environ.get("SPARRING_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+CLASSIFIERS = PUBLIC / "classifiers"
+CACHE = Path(__file__).with_name(".cache")
+
+
+@dataclass(frozen=True)
+class Subject:
+    data: str | Path
+    eps: dict[str, float]  # by norm; but for Linf, about where the peer breaks half
+    proved: int | None = None  # images proved robust at the Linf eps
+    images: int | None = None  # the first of the data; all by default
+    training: dict[str, object] = field(default_factory=dict)
+
+
+SUBJECTS = {
+    "wk17a": Subject(
+        CLASSIFIERS / "mnist500.npz", {"linf": 0.1, "l2": 1.6, "l1": 4.0, "l0": 8}, 476
+    ),
+    "mnist_cnn_a_adv": Subject(
+        CLASSIFIERS / "mnist200.npz", {"linf": 0.3, "l2": 2.0, "l1": 5.25, "l0": 9}, 152
+    ),
+    "cifar_cnn_a_adv": Subject(
+        CLASSIFIERS / "cifar200.npz", {"linf": 2 / 255, "l2": 0.5, "l1": 3.75, "l0": 5}, 97
+    ),
+    "cifar_cnn_a_mix": Subject(
+        CLASSIFIERS / "cifar200.npz", {"linf": 2 / 255, "l2": 0.4375, "l1": 3.75, "l0": 5}, 96
+    ),
+    "demo": Subject("fashion-mnist", {"linf": 0.1, "l2": 1.6}, images=200),
+}
+
+
+def model_path(name):
+    """A public model's file; or the folder of one of ours, which is trained once."""
+    if SUBJECTS[name].proved is not None:
+        return CLASSIFIERS / f"{name}.onnx"
+    from sparring.loading import save_model
+    from sparring.runs.demo import trained
+
+    folder = CACHE / name
+    if not (folder / "model.json").exists():
+        save_model(trained(hardened=True), folder)
+    return folder
+
+
+def opened(name, images=None):
+    """The model, frozen as the peers run it fastest, and its images and labels."""
+    subject = SUBJECTS[name]
+    model = sparring.load_model(model_path(name), device="cpu").requires_grad_(False)
+    source = open_source(subject.data)
+    count = min(images or subject.images or len(source), len(source))
+    batch = Images(source, model.preprocessing, model.classes).batch(range(count))
+    return model, batch.x, batch.y
