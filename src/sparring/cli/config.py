@@ -6,28 +6,24 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from cyclopts import App
-
+from sparring.cli.commands import COMMANDS
 from sparring.core.errors import InputError, first_line
 from sparring.core.text import read_text
 
 _LARGEST = 2**20  # bytes
-_COMMANDS = ("audit", "compare", "demo")
 
 
-def with_config(words: list[str], app: App) -> list[str]:
+def with_config(words: list[str]) -> list[str]:
     """The arguments, with the flags of their configuration file added."""
     parts = [
         part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])
     ]
-    if "--config" not in parts[:-1] or words[0] not in _COMMANDS:
+    if "--config" not in parts[:-1] or words[0] not in COMMANDS:
         return words
     path = Path(parts[parts.index("--config") + 1]).expanduser()
-    command = app[words[0]].default_command
-    assert command is not None
     switches = {
         name.replace("_", "-"): isinstance(parameter.default, bool)
-        for name, parameter in inspect.signature(command).parameters.items()
+        for name, parameter in inspect.signature(COMMANDS[words[0]]).parameters.items()
         if parameter.kind == parameter.KEYWORD_ONLY and name != "config"
     }
     added = []
@@ -52,12 +48,13 @@ def _read(path: Path, command: str) -> dict[str, Any]:
     if not path.is_file() or path.stat().st_size > _LARGEST:
         raise InputError(f"{path} is not a file of at most 1 MiB. Check the path after --config.")
     try:
-        table = tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+        text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+        table = tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))  # as a web page pastes it
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {first_line(error)}. Text and fractions need straight "
             'quotes, as in eps = "8/255"; a path with backslashes needs single ones.'
         ) from error
-    shared = {key: value for key, value in table.items() if key not in _COMMANDS}
+    shared = {key: value for key, value in table.items() if key not in COMMANDS}
     own = table.get(command, {})
     return shared | (own if isinstance(own, dict) else {command: own})

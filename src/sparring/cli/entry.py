@@ -17,7 +17,7 @@ BAD_INPUT, FAILED, INTERRUPTED = 2, 3, 130
 def main(arguments: Sequence[str] | None = None) -> int:
     app = application()
     try:
-        words = with_config(list(sys.argv[1:] if arguments is None else arguments), app)
+        words = with_config(list(sys.argv[1:] if arguments is None else arguments))
         command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError as error:
