@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from sparring.report import AuditReport, exhibit
+from sparring.report import AuditReport, TrainReport, exhibit
 from sparring.report.schema import (
     AttackTally,
+    Audit,
     AuditSettings,
     ClassTally,
     Cost,
@@ -15,6 +16,7 @@ from sparring.report.schema import (
     Result,
     Row,
 )
+from sparring.report.training_schema import Check, TrainSettings
 
 STATUSES = {
     "m": "misclassified",
@@ -161,3 +163,54 @@ def hostile_audit(hostile_names):
         versions={"sparring": text},
         gallery=[build_exhibit(name, text) for name in hostile_names],
     )
+
+
+def build_training(before=None, after=None, *, settings=None, **fields):
+    """`before` and `after` are verdicts, as `build_audit` takes them."""
+    audit = fields.pop("audit", None) or build_audit(after or {0.1: "rrrrrrbbmm" * 10})
+    given = {"recipe": "pgd", "eps": 0.1, "steps": 300, "batch_size": 64, "learning_rate": 0.003}
+    figures = [(0, 20, 0, None), (100, 140, 90, 1.4), (200, 160, 130, 1.1), (300, 165, 125, 0.9)]
+    defaults = {
+        "steps": 300,
+        "resumed_from_step": None,
+        "images_per_second": 1234.5,
+        "seconds": 21.0,
+        "skipped_steps": 0,
+        "kept_step": 200,
+        "training_samples": 6400,
+        "validation_samples": 200,
+        "checks": [
+            Check(step=step, clean=clean, robust=robust, losses={"model": loss})
+            for step, clean, robust, loss in figures
+        ],
+        "before": build_audit(before or {0.1: "rbbbbbbbbm" * 10}),
+        "audit": audit,
+        "warnings": [],
+        "data": DataFacts(name="pets", sha256="ef" * 32, available=6600),
+        "settings": TrainSettings(
+            **{**given, "augment": ["flip", "shift"], "freeze": [], **(settings or {})}
+        ),
+        "command": "sparring train cnn-small pets --recipe pgd --eps 0.1 --steps 300",
+        "rows": audit.rows,
+        "gallery": audit.gallery,
+    }
+    return TrainReport(**{**defaults, **fields})
+
+
+@pytest.fixture(scope="session")
+def make_training():
+    return build_training
+
+
+@pytest.fixture(scope="session")
+def hostile_training(hostile_audit, hostile_names):
+    text = "".join(hostile_names)
+    losses = dict(zip(hostile_names, [1.0, -3.0, None, 0.0, 1e30, 1e-9], strict=True))
+    return build_training(
+        audit=hostile_audit,
+        settings={"recipe": text, "freeze": list(hostile_names), "device": text},
+        checks=[Check(step=step, clean=9, robust=4, losses=losses) for step in (100, 200)],
+        warnings=[Finding(code="collapse", message=text)],
+        data=hostile_audit.data,
+        command=text,
+    ).model_copy(update={"before": Audit(**hostile_audit.model_dump())})

@@ -8,10 +8,12 @@ from sparring.report.intervals import interval, paired_interval
 from sparring.report.pairing import compare_reports
 from sparring.report.reading import load_report
 from sparring.report.text import format_eps, format_points, percent, printable
+from sparring.report.training_report import TrainReport
 
 __all__ = [
     "AuditReport",
     "ComparisonReport",
+    "TrainReport",
     "claim_folder",
     "compare_reports",
     "exhibit",

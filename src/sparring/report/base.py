@@ -15,7 +15,7 @@ from sparring.report.folder import (
     REPORT,
     SAMPLES,
     claim_folder,
-    copy_examples,
+    copy_between_runs,
 )
 from sparring.report.schema import Record
 
@@ -51,13 +51,25 @@ class Report(Record):
         # All that can fail in the report itself fails before an earlier run is removed.
         files, source = self._files(), self._examples_source()
         claim_folder(folder, overwrite=overwrite, spare=source / EXAMPLES if source else None)
-        _write(folder, files, source)
+        self._write(folder, files)
         return folder
 
     def write(self, folder: str | PathLike[str]) -> Path:
         """Write the files into a folder that `claim_folder` has already made ready."""
-        _write(Path(folder), self._files(), self._examples_source())
+        self._write(Path(folder), self._files())
         return Path(folder)
+
+    def _write(self, folder: Path, files: dict[str, str | None]) -> None:
+        self._copy_attachments(folder)
+        for name, content in files.items():
+            if content is None:
+                (folder / name).unlink(missing_ok=True)
+            else:
+                write_atomically(folder / name, content)
+
+    def _copy_attachments(self, folder: Path) -> None:
+        if source := self._examples_source():
+            copy_between_runs(source, folder, [EXAMPLES])
 
     def _files(self) -> dict[str, str | None]:
         # The report comes last: its presence says that the folder is whole.
@@ -80,16 +92,6 @@ class Report(Record):
 
     def __str__(self) -> str:
         return self.headline()
-
-
-def _write(folder: Path, files: dict[str, str | None], examples_source: Path | None) -> None:
-    if examples_source:
-        copy_examples(examples_source, folder)
-    for name, content in files.items():
-        if content is None:
-            (folder / name).unlink(missing_ok=True)
-        else:
-            write_atomically(folder / name, content)
 
 
 def _finite(value: object) -> object:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import io
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
+from sparring.report.drawing import AMBER, INK, drawn, scale_as_shares
 from sparring.report.intervals import interval
 from sparring.report.schema import Norm
 from sparring.report.text import format_eps, percent
@@ -17,28 +16,6 @@ from sparring.report.wording import NORM_NAMES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-INK, MUTED, GRID, AMBER = "#172033", "#566175", "#e4e8ef", "#e8a317"
-
-# Inches. A chart is drawn once for each layout, so that its text is legible in both.
-SIZES = {"wide": (6.3, 3.7), "narrow": (3.4, 2.9)}
-
-_STYLE: dict[str, Any] = {
-    "svg.fonttype": "none",
-    "font.size": 9.5,
-    "axes.edgecolor": "#aab3c2",
-    "axes.labelcolor": MUTED,
-    "axes.labelpad": 8,
-    "axes.spines.left": False,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.axisbelow": True,
-    "grid.color": GRID,
-    "xtick.color": MUTED,
-    "ytick.color": MUTED,
-    "ytick.major.size": 0,
-    "ytick.major.pad": 7,
-}
 
 
 @dataclass(frozen=True)
@@ -61,22 +38,8 @@ class Curve:
 
 
 def accuracy_chart(curves: Sequence[Curve], norm: Norm) -> Markup:
-    """Both layouts of the chart; the page's style sheet shows one."""
-    import matplotlib.style
-    from matplotlib.figure import Figure
-
-    drawings = []
-    for layout, size in SIZES.items():
-        # The salt keeps ids apart between the drawings, and the same from run to run.
-        # The context sets the caller's own Matplotlib style aside, and puts it back.
-        with matplotlib.style.context(["default", {**_STYLE, "svg.hashsalt": layout}]):
-            figure = Figure(figsize=size, layout="constrained")
-            axes = figure.add_subplot()
-            _plot(axes, curves, norm, is_wide=layout == "wide")
-            file = io.StringIO()
-            figure.savefig(file, format="svg", transparent=True)
-        drawings.append(_inline(file.getvalue(), layout))
-    return Markup("".join(drawings))
+    label = "The share of images that hold, against the size of the change"
+    return drawn(lambda axes, is_wide: _plot(axes, curves, norm, is_wide=is_wide), label)
 
 
 def _plot(axes: Axes, curves: Sequence[Curve], norm: Norm, *, is_wide: bool) -> None:
@@ -93,9 +56,7 @@ def _plot(axes: Axes, curves: Sequence[Curve], norm: Norm, *, is_wide: bool) -> 
         axes.set_xticks(ticks, [format_eps(eps, norm) for eps in ticks])
         axes.set_xlim(-0.04 * reach, 1.04 * reach)
     axes.set_xlabel(f"Size of the change (eps, {NORM_NAMES[norm]})")
-    axes.set_ylim(0, 1.02)
-    axes.set_yticks([0, 0.25, 0.5, 0.75, 1], ["0%", "25%", "50%", "75%", "100%"])
-    axes.grid(axis="y")
+    scale_as_shares(axes)
 
 
 def _draw_bars(axes: Axes, curves: Sequence[Curve], *, with_figures: bool) -> None:
@@ -167,13 +128,3 @@ def _ticks(curve: Curve, norm: Norm, reach: float, *, most: int) -> list[float]:
         if reach / most / 1.5 <= eps <= reach * 1.04 and is_clear:
             ticks.append(eps)
     return [0.0, *reversed(ticks)]
-
-
-def _inline(svg: str, layout: str) -> str:
-    """Strip a stand-alone SVG of what would clash or leak inside a page."""
-    view_box = re.findall(r'viewBox="[^"]*"', svg)[0]
-    body = svg[svg.index(">", svg.index("<svg")) + 1 :]
-    body = re.sub(r"<(metadata|style)\b.*?</\1>", "", body, flags=re.DOTALL)
-    body = body.replace("<g id=", "<g class=")
-    label = "The share of images that hold, against the size of the change"
-    return f'<svg class="{layout}" role="img" aria-label="{label}" {view_box}>{body}'

@@ -1,5 +1,6 @@
-"""The run folder: claiming it without harm to anything else, and the examples within it."""
+"""The run folder: claiming it without harm to anything else, and the files within it."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -14,9 +15,15 @@ SAMPLES = "samples.csv"
 GALLERY = "gallery.json"
 EXAMPLES = "examples"
 PROGRESS = "progress"
+MODEL = "model.json"
+WEIGHTS = "model.safetensors"
+ONNX = "model.onnx"
+TENSORBOARD = "tensorboard"
 
 # The report goes first, so that a half-cleared folder never passes for a finished run.
 OWN_NAMES = (REPORT, PAGE, SAMPLES, GALLERY, EXAMPLES, PROGRESS)
+# Not among those: replacing a report must not cost anyone a model.
+MODEL_NAMES = (WEIGHTS, ONNX, f"{ONNX}.data", TENSORBOARD, MODEL)
 
 
 def refuse_occupied(folder: Path, *, overwrite: bool = False) -> None:
@@ -52,13 +59,38 @@ def claim_folder(folder: Path, *, overwrite: bool, spare: Path | None = None) ->
         ) from error
 
 
-def copy_examples(source: Path, folder: Path) -> None:
-    """Copy the `examples` tree of the run folder `source` into `folder`."""
+def copy_between_runs(source: Path, folder: Path, names: Iterable[str]) -> None:
+    """Copy those of the named files and trees that the run folder `source` has into `folder`."""
     if source.resolve() == folder.resolve():
         return
-    # Listed before the first write, as `folder` may lie inside the tree.
-    for path in [path for path in (source / EXAMPLES).rglob("*") if path.is_file()]:
+    # Listed before the first write, as `folder` may lie inside a tree.
+    for path in [path for name in names for path in _tree(source / name) if path.is_file()]:
         write_atomically(folder / path.relative_to(source), path.read_bytes())
+
+
+def has_model(folder: Path) -> bool:
+    return (folder / MODEL).is_file() and (folder / WEIGHTS).is_file()
+
+
+def holds_training(folder: Path) -> bool:
+    """Whether the folder holds a finished training run, whose model files are then its own."""
+    try:
+        return bool(json.loads((folder / REPORT).read_bytes())["kind"] == "train")
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return False
+
+
+def remove_model(folder: Path) -> None:
+    """Remove what a training run writes beside its report."""
+    for name in MODEL_NAMES:
+        _remove(folder / name)
+
+
+def check_model_stays_inside(folder: Path) -> None:
+    """Refuse a run whose model files link out of it, as saving the report copies them."""
+    for path in (path for name in MODEL_NAMES for path in _tree(folder / name)):
+        if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{path} is a link that leads out of the run. Put a copy there.")
 
 
 def check_examples_stay_inside(folder: Path, examples: Iterable[str]) -> None:
@@ -71,7 +103,7 @@ def check_examples_stay_inside(folder: Path, examples: Iterable[str]) -> None:
                 f"{folder / SAMPLES} names an example outside the run: {example[:80]!r}. {mend}"
             )
     tree, inside = folder / EXAMPLES, folder.resolve() / EXAMPLES
-    for path in [tree, *tree.rglob("*")]:
+    for path in _tree(tree):
         if path.is_symlink() and not path.resolve().is_relative_to(inside):
             raise InputError(f"{path} is a link that leads out of the run's examples. {mend}")
 
@@ -86,6 +118,10 @@ def _refuse_foreign_examples(folder: Path) -> None:
                 f"{path} was not written by Sparring, and --overwrite would remove it. "
                 "Choose another folder with --out."
             )
+
+
+def _tree(path: Path) -> list[Path]:
+    return [path, *path.rglob("*")]
 
 
 def _remove(path: Path) -> None:

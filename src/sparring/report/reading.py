@@ -1,7 +1,6 @@
 """Opening a run folder again. It is data that anyone may have edited, so all of it is checked."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
@@ -13,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from sparring.core.errors import InputError, first_line
 from sparring.report.audit_report import AuditReport
 from sparring.report.comparison_report import ComparisonReport
+from sparring.report.consistency import check_audit, check_comparison, check_rows, check_training
 from sparring.report.folder import (
     EXAMPLES,
     GALLERY,
@@ -20,13 +20,19 @@ from sparring.report.folder import (
     REPORT,
     SAMPLES,
     check_examples_stay_inside,
+    check_model_stays_inside,
+    has_model,
 )
 from sparring.report.samples import read_paired_rows, read_rows
-from sparring.report.schema import FORMAT, STANDING, Audit, Comparison, Exhibit, Row
+from sparring.report.schema import FORMAT, Audit, Comparison, Exhibit, Row
 from sparring.report.text import printable
+from sparring.report.training_report import TrainReport
+from sparring.report.training_schema import Training
+
+AnyReport = AuditReport | ComparisonReport | TrainReport
 
 
-def load_report(path: str | PathLike[str]) -> AuditReport | ComparisonReport:
+def load_report(path: str | PathLike[str]) -> AnyReport:
     """Open a run folder, or its `report.json`, with its rows and gallery."""
     file = _find_report(Path(path).expanduser())
     with _blaming(file):
@@ -42,8 +48,11 @@ def load_report(path: str | PathLike[str]) -> AuditReport | ComparisonReport:
         return _load_audit(file, content)
     if content.get("kind") == "compare":
         return _load_comparison(file, content)
+    if content.get("kind") == "train":
+        return _load_training(file, content)
     raise InputError(
-        f"{file} is a report of kind {content.get('kind')!r}. Name an audit or a comparison."
+        f"{file} is a report of kind {content.get('kind')!r}, which this Sparring cannot open. "
+        "Name another run, or upgrade Sparring."
     )
 
 
@@ -63,24 +72,43 @@ def _load_audit(file: Path, content: dict[str, Any]) -> AuditReport:
     folder = file.parent
     with _blaming(file):
         audit = Audit.model_validate(content)
-        _check_audit(audit)
-    with _blaming(folder / SAMPLES):
-        rows = read_rows(folder / SAMPLES)
-        _check_rows(audit, rows)
-    check_examples_stay_inside(folder, (row.example for row in rows if row.example))
+        check_audit(audit)
     return AuditReport(
         **dict(audit),
-        rows=rows,
+        rows=_read_audit_rows(folder, audit),
         gallery=_read_gallery(folder, TypeAdapter(list[Exhibit])) or [],
         examples_folder=folder.resolve() if (folder / EXAMPLES).is_dir() else None,
     )
+
+
+def _load_training(file: Path, content: dict[str, Any]) -> TrainReport:
+    folder = file.parent
+    with _blaming(file):
+        training = Training.model_validate(content)
+        check_training(training)
+    with _blaming(folder):
+        check_model_stays_inside(folder)
+    return TrainReport(
+        **dict(training),
+        rows=_read_audit_rows(folder, training.audit),
+        gallery=_read_gallery(folder, TypeAdapter(list[Exhibit])) or [],
+        model_folder=folder.resolve() if has_model(folder) else None,
+    )
+
+
+def _read_audit_rows(folder: Path, audit: Audit) -> list[Row]:
+    with _blaming(folder / SAMPLES):
+        rows = read_rows(folder / SAMPLES)
+        check_rows(audit, rows)
+    check_examples_stay_inside(folder, (row.example for row in rows if row.example))
+    return rows
 
 
 def _load_comparison(file: Path, content: dict[str, Any]) -> ComparisonReport:
     folder = file.parent
     with _blaming(file):
         comparison = Comparison.model_validate(content)
-        _check_comparison(comparison)
+        check_comparison(comparison)
     with _blaming(folder / SAMPLES):
         rows = read_paired_rows(folder / SAMPLES, [run.name for run in comparison.runs])
         if len(rows) != comparison.samples * len(comparison.eps):
@@ -94,48 +122,6 @@ def _read_gallery(folder: Path, shape: TypeAdapter[Any]) -> Any:
         return None
     with _blaming(folder / GALLERY):
         return shape.validate_python(_read_json(folder / GALLERY))
-
-
-def _check_audit(audit: Audit) -> None:
-    if not audit.results or any(len(item.robust) != len(audit.results) for item in audit.classes):
-        raise ValueError("it does not have a count for each eps")
-    _check_counts(audit.samples, audit.clean, audit.pose.robust if audit.pose else 0)
-    for result in audit.results:
-        _check_counts(audit.clean, result.robust, result.inconclusive, result.broken)
-        _check_counts(audit.clean, result.robust + result.inconclusive + result.broken)
-        _check_counts(result.broken, result.broken_8bit, result.broken_jpeg)
-    for tally in audit.classes:
-        _check_counts(tally.samples, tally.clean, *tally.robust)
-    for corruption in audit.corruptions or []:
-        _check_counts(audit.samples, *corruption.correct)
-
-
-def _check_rows(audit: Audit, rows: list[Row]) -> None:
-    at_eps = Counter(row.eps for row in rows)
-    standing = Counter(row.eps for row in rows if row.status in STANDING)
-    if len(rows) != audit.samples * len(audit.results) or any(
-        at_eps[result.eps] != audit.samples or standing[result.eps] != result.robust
-        for result in audit.results
-    ):
-        raise ValueError(f"its rows do not add up to the counts in {REPORT}")
-
-
-def _check_comparison(comparison: Comparison) -> None:
-    runs, eps = comparison.runs, comparison.eps
-    expected = [(run.name, at) for run in runs[1:] for at in [None, *eps]]
-    if (
-        not (expected and eps and comparison.samples)
-        or [(item.run, item.eps) for item in comparison.differences] != expected
-        or any(not len(run.robust) == len(run.inconclusive) == len(eps) for run in runs)
-    ):
-        raise ValueError("it does not have a count for each run and eps")
-    for run in runs:
-        _check_counts(comparison.samples, run.clean, *run.robust, *run.inconclusive)
-
-
-def _check_counts(total: int, *counts: int) -> None:
-    if not all(0 <= count <= total for count in counts):
-        raise ValueError("its counts contradict each other")
 
 
 def _read_json(file: Path) -> Any:

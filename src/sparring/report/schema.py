@@ -22,7 +22,11 @@ class Record(BaseModel):
 
 
 class Result(Record):
-    """The verdicts at one eps. clean = broken + robust + inconclusive."""
+    """The verdicts at one eps.
+
+    clean = broken + robust + inconclusive, less the images whose output is not finite even with
+    no attack: those are inconclusive without being clean.
+    """
 
     norm: Norm
     eps: float

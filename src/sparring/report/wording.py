@@ -54,6 +54,15 @@ def attacked_results(audit: Audit) -> list[Result]:
     return [result for result in audit.results if result.eps > 0]
 
 
+def doubts_about(audit: Audit) -> list[str]:
+    """Why the audit is incomplete, if it is."""
+    unsettled = max((result.inconclusive for result in audit.results), default=0)
+    doubts = ["it was cut short"] if is_cut_short(audit) else []
+    if unsettled:
+        doubts.append(f"{counted(unsettled, 'image')} inconclusive, and not counted as robust")
+    return doubts
+
+
 def audit_headline(audit: Audit) -> str:
     """The finding in one sentence. Any doubt comes first, before any figure."""
     if audit.samples == 0:
@@ -64,11 +73,7 @@ def audit_headline(audit: Audit) -> str:
         return f"The model {verb.format(images)} with no attack, so there was nothing to attack."
 
     sentence = _under_attack(audit) if attacked_results(audit) else _under_other_measures(audit)
-    unsettled = max((result.inconclusive for result in audit.results), default=0)
-    doubts = ["it was cut short"] if is_cut_short(audit) else []
-    if unsettled:
-        doubts.append(f"{counted(unsettled, 'image')} inconclusive, and not counted as robust")
-    if doubts:
+    if doubts := doubts_about(audit):
         return f"This audit is incomplete ({'; '.join(doubts)}): {sentence}."
     return f"{sentence[0].upper()}{sentence[1:]}."
 

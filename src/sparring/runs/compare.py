@@ -5,32 +5,38 @@ from os import PathLike
 from pathlib import Path
 
 from sparring.core.errors import InputError
-from sparring.report import AuditReport, ComparisonReport, compare_reports, load_report
+from sparring.report import AuditReport, ComparisonReport, TrainReport, compare_reports, load_report
+from sparring.report.base import Report
 
-Run = AuditReport | str | PathLike[str]
+Run = AuditReport | TrainReport | str | PathLike[str]
 
 
 def compare(runs: Sequence[Run] | Mapping[str, Run]) -> ComparisonReport:
     """Audits side by side, paired on the same images. The first is the baseline.
 
-    Each is a run folder or a report. A mapping gives them the names of its keys.
+    Each is a run folder or a report; a training run stands for its final audit. A mapping gives
+    them the names of its keys.
     """
-    if isinstance(runs, str | PathLike | AuditReport) or len(runs) < 2:
+    if isinstance(runs, str | PathLike | Report) or len(runs) < 2:
         raise InputError("A comparison needs two or more runs. Name each run's folder.")
     named = runs if isinstance(runs, Mapping) else dict(zip(_names(runs), runs, strict=True))
     return compare_reports({name: _opened(run) for name, run in named.items()})
 
 
 def _opened(run: Run) -> AuditReport:
-    report = run if isinstance(run, AuditReport) else load_report(run)
-    if not isinstance(report, AuditReport):
+    report = run if isinstance(run, Report) else load_report(run)
+    if isinstance(report, TrainReport):
+        return report.audited()
+    if isinstance(report, ComparisonReport):
         raise InputError(f"{run} is a comparison. Name the audits that it compares.")
+    if not isinstance(report, AuditReport):
+        raise InputError(f"{run} holds no audit. Name audits or training runs.")
     return report
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
     """Short names where those differ; otherwise whole paths, and then numbers."""
-    whole = [run.model.name if isinstance(run, AuditReport) else str(run) for run in runs]
+    whole = [_opened(run).model.name if isinstance(run, Report) else str(run) for run in runs]
     short = [Path(name.removesuffix("report.json")).resolve().name for name in whole]
     numbered = [f"{name} ({place})" for place, name in enumerate(short, 1)]
     return next(names for names in (short, whole, numbered) if len(set(names)) == len(names))

@@ -1,0 +1,127 @@
+"""The tables and lines that the terminal shows under each kind of report's headline."""
+
+from collections.abc import Iterable, Iterator
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from sparring.report import (
+    AuditReport,
+    ComparisonReport,
+    TrainReport,
+    format_eps,
+    format_points,
+    interval,
+    percent,
+    printable,
+)
+from sparring.report.reading import AnyReport
+from sparring.report.text import counted
+from sparring.report.training_page import changes
+from sparring.report.wording import NORM_NAMES, attacked_results
+
+_UPPER_BOUND = "Attacks give an upper bound: a stronger one can only find more."
+
+
+def summary(report: AnyReport) -> Iterable[Table | str]:
+    if isinstance(report, AuditReport):
+        return _audit(report)
+    if isinstance(report, TrainReport):
+        return _training(report)
+    return [_comparison_table(report)]
+
+
+def _audit(report: AuditReport) -> Iterator[Table | str]:
+    total = report.samples
+    table = _table("", "Right", "Share", "95% interval", "Inconclusive")
+    table.add_row("No attack", *_figures(report.clean, total))
+    for result in report.results:
+        if result.eps:
+            name = f"{NORM_NAMES[result.norm]} {format_eps(result.eps, result.norm)}"
+            table.add_row(name, *_figures(result.robust, total), f"{result.inconclusive:,}")
+    if report.pose:
+        table.add_row("Worst pose", *_figures(report.pose.robust, total))
+    for tally in report.corruptions or ():
+        table.add_row(f"Strongest {tally.name}", *_figures(tally.correct[-1], total))
+    yield (table)
+    if report.smallest and report.smallest.median is not None:
+        median = format_eps(report.smallest.median, report.settings.norm)
+        yield (f"Median smallest perturbation: {median}")
+
+    model, cost = report.model, report.cost
+    scaling = [
+        f"{name} {values}" for name, values in (("mean", model.mean), ("std", model.std)) if values
+    ]
+    shape = " x ".join(map(str, (model.channels, *model.size)))
+    yield (f"Input: {shape} in [0, 1], {', '.join(scaling) or 'not normalised further'}")
+    yield (
+        f"Cost: {cost.forward:,} forward and {cost.backward:,} backward passes "
+        f"in {duration(cost.seconds)}"
+    )
+    yield (_UPPER_BOUND)
+
+
+def _training(report: TrainReport) -> Iterator[Table | str]:
+    table = _table("", "Before", "95% interval", "After", "95% interval")
+    for change in changes(report):
+        name = f"{NORM_NAMES[change.norm]} {format_eps(change.eps, change.norm)}"
+        cells = [
+            cell
+            for side in (change.before, change.after)
+            for cell in _figures(side.count, side.total)[1:]
+        ]
+        table.add_row(name if change.eps else "No attack", *cells)
+    yield table
+    resumed = (
+        f", resumed from step {report.resumed_from_step:,}" if report.resumed_from_step else ""
+    )
+    yield (
+        f"Training: {counted(report.steps, 'step')} at {report.images_per_second:,.0f} images a "
+        f"second, {duration(report.seconds)} in all{resumed}"
+    )
+    if report.kept_step != report.steps:
+        yield f"The saved weights are those of step {report.kept_step:,}."
+    if attacked_results(report.audit):
+        yield _UPPER_BOUND
+
+
+def _comparison_table(report: ComparisonReport) -> Table:
+    baseline, *later = report.runs
+    headings = [each for run in later for each in (printable(run.name), "Change (95% interval)")]
+    table = _table("", printable(baseline.name), *headings)
+    differences = {(change.run, change.eps): change for change in report.differences}
+    for place, eps in enumerate([None, *report.eps], -1):
+        cells = []
+        for run in report.runs:
+            cells.append(percent(run.clean if eps is None else run.robust[place], report.samples))
+            if change := differences.get((run.name, eps)):
+                low, high = map(format_points, change.interval)
+                points = format_points((change.gained - change.lost) / report.samples)
+                cells.append(f"{points} ({low} to {high})")
+        name = (
+            "No attack"
+            if eps is None
+            else f"{NORM_NAMES[report.norm]} {format_eps(eps, report.norm)}"
+        )
+        table.add_row(name, *cells)
+    return table
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(first, box=box.SIMPLE_HEAD)
+    for heading in others:
+        table.add_column(Text(heading), justify="right", overflow="fold")
+    return table
+
+
+def _figures(count: int, total: int) -> tuple[str, str, str]:
+    bounds = interval(count, total)
+    spread = f"{bounds[0]:.1%} to {bounds[1]:.1%}" if bounds else ""
+    return f"{count:,} of {total:,}", percent(count, total), spread
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.{int(seconds < 10)}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,62 @@
+"""Whether a report's counts agree with each other and with its rows. Raises `ValueError`."""
+
+from collections import Counter
+
+from sparring.report.folder import REPORT
+from sparring.report.schema import STANDING, Audit, Comparison, Row
+from sparring.report.training_schema import Training
+
+
+def check_audit(audit: Audit) -> None:
+    if not audit.results or any(len(item.robust) != len(audit.results) for item in audit.classes):
+        raise ValueError("it does not have a count for each eps")
+    _check_counts(audit.samples, audit.clean, audit.pose.robust if audit.pose else 0)
+    for result in audit.results:
+        settled = result.robust + result.broken
+        _check_counts(audit.clean, result.robust, result.broken, settled)
+        # An image with no finite output is inconclusive without being clean.
+        _check_counts(audit.samples - settled, result.inconclusive)
+        _check_counts(result.broken, result.broken_8bit, result.broken_jpeg)
+    for tally in audit.classes:
+        _check_counts(tally.samples, tally.clean, *tally.robust)
+    for corruption in audit.corruptions or []:
+        _check_counts(audit.samples, *corruption.correct)
+
+
+def check_rows(audit: Audit, rows: list[Row]) -> None:
+    at_eps = Counter(row.eps for row in rows)
+    standing = Counter(row.eps for row in rows if row.status in STANDING)
+    unsettled = Counter(row.eps for row in rows if row.status == "inconclusive")
+    if len(rows) != audit.samples * len(audit.results) or any(
+        (at_eps[result.eps], standing[result.eps], unsettled[result.eps])
+        != (audit.samples, result.robust, result.inconclusive)
+        for result in audit.results
+    ):
+        raise ValueError(f"its rows do not add up to the counts in {REPORT}")
+
+
+def check_comparison(comparison: Comparison) -> None:
+    runs, eps = comparison.runs, comparison.eps
+    expected = [(run.name, at) for run in runs[1:] for at in [None, *eps]]
+    if (
+        not (expected and eps and comparison.samples)
+        or [(item.run, item.eps) for item in comparison.differences] != expected
+        or any(not len(run.robust) == len(run.inconclusive) == len(eps) for run in runs)
+    ):
+        raise ValueError("it does not have a count for each run and eps")
+    for run in runs:
+        _check_counts(comparison.samples, run.clean, *run.robust, *run.inconclusive)
+
+
+def check_training(training: Training) -> None:
+    check_audit(training.before)
+    check_audit(training.audit)
+    _check_counts(training.steps, training.skipped_steps, training.kept_step)
+    for check in training.checks:
+        _check_counts(training.steps, check.step)
+        _check_counts(training.validation_samples, check.clean, check.robust or 0)
+
+
+def _check_counts(total: int, *counts: int) -> None:
+    if not all(0 <= count <= total for count in counts):
+        raise ValueError("its counts contradict each other")

@@ -1,0 +1,121 @@
+"""A training run's finding and its page. The layout is in `templates/training.html`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sparring.report.intervals import interval
+from sparring.report.rendering import render
+from sparring.report.schema import Audit, Exhibit, Finding, Norm
+from sparring.report.text import counted, percent
+from sparring.report.training_charts import held_out_chart, loss_charts
+from sparring.report.training_schema import Training
+from sparring.report.wording import allowance, attacked_results, doubts_about, explain_eps
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The images that one audit found to hold at one eps."""
+
+    count: int
+    total: int
+    inconclusive: int = 0
+
+    @property
+    def share(self) -> float:
+        return self.count / self.total if self.total else 0.0
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return interval(self.count, self.total) or (0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Change:
+    """What training did at one eps; 0 is with no attack."""
+
+    eps: float
+    norm: Norm
+    before: Standing
+    after: Standing
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the intervals lie apart, however the inconclusive images might have ended."""
+        lower, higher = sorted((self.before, self.after), key=lambda side: side.share)
+        at_best = Standing(lower.count + lower.inconclusive, lower.total)
+        return at_best.bounds[1] < higher.bounds[0]
+
+
+def changes(training: Training) -> list[Change]:
+    """With no attack, and then at each eps that both audits tried."""
+    before, after = _standings(training.before), _standings(training.audit)
+    norm = training.audit.settings.norm
+    return [Change(eps, norm, before[eps], after[eps]) for eps in after if eps in before]
+
+
+def training_headline(training: Training) -> str:
+    """Before and after in one sentence. Any doubt about the final audit comes first."""
+    clean, *attacked = changes(training)
+    if not clean.after.total:
+        return "The model was trained, but no images were audited."
+    images = counted(clean.after.total, "test image")
+    share = percent(clean.after.count, clean.after.total)
+    does = f"gets {share} of {images} right"
+    if not training.audit.data.labelled:
+        does = f"answers for {share} of {images}, which have no labels"
+    sentence = f"after training, the model {does} ({_before(clean)})"
+    doubts = doubts_about(training.audit)
+    if attacked:
+        change = _main(attacked, training)
+        held = percent(change.after.count, change.after.total)
+        may = f"may {allowance(change.eps, change.norm)} ({_before(change)})"
+        if doubts or not training.audit.data.labelled:
+            sentence += f", and {held} were seen to hold against an attacker who {may}"
+        elif change.after.count:
+            sentence += f", and at most {held} when an attacker {may}"
+        else:
+            sentence += f", but none when an attacker {may}"
+    if doubts:
+        return f"The final audit is incomplete ({'; '.join(doubts)}): {sentence}."
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def training_page(
+    training: Training, warnings: Sequence[Finding], gallery: Sequence[Exhibit], *, has_onnx: bool
+) -> str:
+    audit, shown = training.audit, changes(training)
+    model, norm = audit.model, audit.settings.norm
+    eps = _main(shown, training).eps if shown[1:] else 0.0
+    return render(
+        "training.html",
+        training=training,
+        headline=training_headline(training),
+        eps=eps,
+        eps_meaning=eps and explain_eps(eps, norm, channels=model.channels, size=model.size),
+        norm=norm,
+        warnings=warnings,
+        changes=shown,
+        held_out=held_out_chart(training),
+        losses=loss_charts(training),
+        gallery=gallery,
+        has_onnx=has_onnx,
+    )
+
+
+def _standings(audit: Audit) -> dict[float, Standing]:
+    attacked = {
+        result.eps: Standing(result.robust, audit.samples, result.inconclusive)
+        for result in attacked_results(audit)
+    }
+    return {0.0: Standing(audit.clean, audit.samples), **attacked}
+
+
+def _main(candidates: Sequence[Change], training: Training) -> Change:
+    """The change under the attack nearest to the one trained against."""
+    return min(candidates, key=lambda each: (not each.eps, abs(each.eps - training.settings.eps)))
+
+
+def _before(change: Change) -> str:
+    side = change.before
+    unsettled = f", with {side.inconclusive:,} inconclusive" if side.inconclusive else ""
+    return f"{percent(side.count, side.total)} before{unsettled}"
