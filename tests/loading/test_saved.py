@@ -1,15 +1,23 @@
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
+import safetensors.torch
+import timm
 import torch
+import torchvision
+import transformers
+from torch import nn
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
-from sparring.loading import load_model, save_model
+from sparring.loading import load_model, renewed, save_model, trainable_copy, with_new_head
+from sparring.loading.blueprints import find_blueprint
 
 SAMPLE = Path(__file__).parent / "saved_format_1"
+PETS = Classes(("cat", "dog", "eel"))
 
 
 @pytest.mark.parametrize("name", ["cnn-small", "cnn"])
@@ -50,6 +58,111 @@ def test_a_bad_description_is_refused(tmp_path, changes, message):
         load_model(path.parent)
 
 
-def test_only_built_in_networks_are_saved(net, tmp_path):
-    with pytest.raises(InputError, match="Only the built-in networks"):
-        save_model(load_model(net, size=(8, 12)), tmp_path)
+def tiny_transformer(family):
+    small = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.DeiTConfig(**small, intermediate_size=8, image_size=16, patch_size=8)
+    if family == "deit":
+        return transformers.DeiTForImageClassificationWithTeacher(config)
+    config = transformers.TimmWrapperConfig(architecture="test_resnet", num_labels=4)
+    return transformers.TimmWrapperForImageClassification(config)
+
+
+def library_model(kind, folder):
+    if kind == "torchvision":
+        weights = folder / "weights.pt"
+        torch.save(torchvision.models.squeezenet1_1(num_classes=4).state_dict(), weights)
+        return load_model("torchvision:squeezenet1_1", weights=weights, size=(32, 32), device="cpu")
+    if kind in ("deit", "wrapped"):
+        return load_model(tiny_transformer(kind), size=(16, 16), mean=[0.4])
+    if kind == "blue-first":
+        tiny_transformer("deit").save_pretrained(folder)
+        transformers.MobileViTImageProcessor(size=16, crop_size=16).save_pretrained(folder)
+        return load_model(f"hf:{folder}", device="cpu")
+    settings = {"img_size": 32} if "vit" in kind else {"in_chans": 1}
+    network = timm.create_model(kind, **settings)
+    return load_model(
+        network, size=(32, 32), channels=settings.get("in_chans"), mean=[0.4], std=[1]
+    )
+
+
+@pytest.mark.parametrize(
+    "kind", ["test_resnet", "test_vit", "torchvision", "deit", "wrapped", "blue-first"]
+)
+def test_a_librarys_network_with_a_new_head_opens_by_name(kind, tmp_path):
+    model, _ = with_new_head(trainable_copy(library_model(kind, tmp_path)), PETS, 0)
+    x = torch.rand(2, *model.preprocessing.shape)
+    model(x).sum().backward()  # moves BatchNorm's statistics
+    model = renewed(model, "trained").eval()
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        assert save_model(model, folder) == []
+        assert not (folder / "model.onnx").exists()
+        again = load_model(folder, device="cpu")
+        torch.testing.assert_close(again(x), model(x))
+        assert (again.classes, again.preprocessing) == (PETS, model.preprocessing)
+        assert (again.digest, again.normalisation()) == (model.digest, model.normalisation())
+        model = trainable_copy(again).eval()
+
+
+def test_an_altered_librarys_network_is_not_saved_under_its_name():
+    network = timm.create_model("test_resnet")
+    assert find_blueprint(load_model(network, size=(32, 32))) is not None
+    network.act1 = nn.Tanh()
+    assert find_blueprint(load_model(network, size=(32, 32))) is None
+
+
+@pytest.mark.parametrize("name", ["timm:local-dir:.", "torchvision:ssd300_vgg16", "hf:bert"])
+def test_a_folder_can_only_name_a_registered_classifier(name, tmp_path):
+    path = shutil.copytree(SAMPLE, tmp_path / "run") / "model.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"architecture": name}))
+    with pytest.raises(InputError, match=r"no (image )?classifier|object detector"):
+        load_model(path.parent)
+
+
+def test_keys_that_name_code_are_ignored(tmp_path):
+    model = library_model("deit", tmp_path)
+    save_model(model, tmp_path)
+    fields = json.loads((tmp_path / "model.json").read_text())
+    fields["config"] |= {"auto_map": {"AutoConfig": "a.B"}, "attn_implementation": "unknown"}
+    (tmp_path / "model.json").write_text(json.dumps(fields))
+    config = load_model(tmp_path).network.config
+    assert (hasattr(config, "auto_map"), config._attn_implementation) == (False, "sdpa")
+
+
+def test_the_users_own_network_opens_through_onnx(net, images, assert_same, tmp_path, capfd):
+    loaded = load_model(net, size=(8, 12), mean=[0.3], std=[0.2])
+    model, _ = with_new_head(trainable_copy(loaded), PETS, 0)
+    assert save_model(model, tmp_path) == []
+    assert capfd.readouterr() == ("", "")
+    assert model.network.training
+
+    again = load_model(tmp_path, mean=[0.3], device="cpu")
+    assert_same(again, model.eval())
+    assert (again.classes, again.notes) == (PETS, ())
+    with pytest.raises(InputError, match="Drop --std"):
+        load_model(tmp_path, std=[0.5])
+    with pytest.raises(InputError, match=r"FILE.py:factory --weights .*model\.safetensors"):
+        trainable_copy(again)
+
+    for weights in (tmp_path, tmp_path / "model.safetensors"):  # that mend
+        resumed = load_model(net, weights=weights)
+        torch.testing.assert_close(resumed(images), model(images))
+        assert resumed.classes == PETS
+
+    save_model(load_model(SAMPLE), tmp_path)
+    assert not (tmp_path / "model.onnx").exists()
+
+
+def test_without_the_extra_the_weights_still_load_in_the_users_class(tmp_path, monkeypatch):
+    def make():
+        layers = [nn.Conv2d(3, 2, 3), nn.Flatten(), nn.Linear(2, 2), nn.Linear(2, 2)]
+        layers[3].weight = layers[2].weight
+        return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    network, fresh, x = make(), make(), torch.rand(2, 3, 3, 3)
+    [(code, message)] = save_model(load_model(network, size=(3, 3)), tmp_path)
+    assert (code, "'onnx' extra" in message) == ("onnx-not-saved", True)
+    fresh.load_state_dict(safetensors.torch.load_file(tmp_path / "model.safetensors"))
+    torch.testing.assert_close(fresh(x), network(x))
+    with pytest.raises(InputError, match=r"FILE\.py:factory --weights"):
+        load_model(tmp_path)

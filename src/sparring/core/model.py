@@ -2,12 +2,18 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sparring.core.outputs import as_scores, unwrap
 from sparring.core.preprocessing import Classes, Preprocessing
+
+_FIELDS = (
+    *("network", "name", "preprocessing", "classes", "probabilities", "original"),
+    *("digest", "configured", "probe_passes", "notes", "untrainable"),
+)
 
 
 class Model(nn.Module):
@@ -35,6 +41,7 @@ class Model(nn.Module):
         configured: bool = False,
         probe_passes: int = 0,
         notes: tuple[tuple[str, str], ...] = (),
+        untrainable: str | None = None,
     ) -> None:
         super().__init__()
         self.network = network
@@ -49,6 +56,7 @@ class Model(nn.Module):
         self.configured = configured
         self.probe_passes = probe_passes  # images sent through the network while loading
         self.notes = notes  # (code, message) warnings for the report
+        self.untrainable = untrainable  # the refusal, where its source knows a better mend
         self.register_buffer("mean", _per_channel(mean, device_of(network)), persistent=False)
         self.register_buffer("std", _per_channel(std, device_of(network)), persistent=False)
 
@@ -59,12 +67,26 @@ class Model(nn.Module):
         """The scores of the user's own model."""
         return self._scores(self.network if self.original is None else self.original, x)
 
-    def _scores(self, network: nn.Module, x: Tensor) -> Tensor:
+    def normalised(self, x: Tensor) -> Tensor:
         if self.mean is not None:
             x = x - self.mean
-        if self.std is not None:
-            x = x / self.std
-        output = unwrap(network(x.to(dtype_of(network))), len(x))
+        return x if self.std is None else x / self.std
+
+    def normalisation(self) -> tuple[list[float] | None, list[float] | None]:
+        """The mean and the std of each channel."""
+        mean, std = (None if t is None else t.flatten().tolist() for t in (self.mean, self.std))
+        return mean, std
+
+    def replaced(self, **changes: Any) -> "Model":
+        """A Model with some of the constructor's arguments changed. It shares the rest."""
+        mean, std = self.normalisation()
+        kept = {field: getattr(self, field) for field in _FIELDS}
+        model = Model(**(kept | {"mean": mean, "std": std} | changes))
+        model.training = self.training
+        return model
+
+    def _scores(self, network: nn.Module, x: Tensor) -> Tensor:
+        output = unwrap(network(self.normalised(x).to(dtype_of(network))), len(x))
         return as_scores(output, probabilities=self.probabilities).to(x.device)
 
 

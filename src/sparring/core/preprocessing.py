@@ -20,6 +20,12 @@ class Preprocessing:
     # height and width. None: just large enough to cover `size`, keeping the aspect.
     resize: int | tuple[int, int] | None = None
     interpolation: Interpolation = "bilinear"
+    # Where the margins are uneven, torchvision rounds the crop's start and transformers floors it.
+    floors_crop: bool = False
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return (self.channels, *self.size)
 
 
 @dataclass(frozen=True)

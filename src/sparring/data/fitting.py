@@ -39,7 +39,8 @@ def _resize_and_crop(plane: Pixels, preprocessing: Preprocessing) -> Pixels:
     method = Image.Resampling[preprocessing.interpolation.upper()]
     height, width = _resized_size(picture.height, picture.width, preprocessing)
     crop_height, crop_width = preprocessing.size
-    top, left = _crop_start(height, crop_height), _crop_start(width, crop_width)
+    top = _crop_start(height, crop_height, preprocessing.floors_crop)
+    left = _crop_start(width, crop_width, preprocessing.floors_crop)
     bottom, right = top + crop_height, left + crop_width
     if height * width > _MAX_WASTE * crop_height * crop_width and min(top, left) >= 0:
         # A long strip could take gigabytes once enlarged, so only the part that is kept is resized.
@@ -66,6 +67,8 @@ def _resized_size(height: int, width: int, preprocessing: Preprocessing) -> tupl
     return least_width * height // width, least_width
 
 
-def _crop_start(length: int, crop: int) -> int:
+def _crop_start(length: int, crop: int, floors: bool) -> int:
     """Negative where the crop is the larger, which pads with black."""
-    return round((length - crop) / 2) if length >= crop else -((crop - length) // 2)
+    if length < crop:
+        return -((crop - length) // 2)
+    return (length - crop) // 2 if floors else round((length - crop) / 2)

@@ -10,11 +10,11 @@ from sparring.loading.digests import digest_of_module
 from sparring.loading.opened import Configuration, Note, Opened
 from sparring.loading.options import Options
 from sparring.loading.weights import built_for, read_weights
-from sparring.nets import CNN, SmallCNN
+from sparring.nets import CNN, ResNet, SmallCNN
 
-BUILT_IN: dict[str, Callable[..., nn.Module]] = {"cnn-small": SmallCNN, "cnn": CNN}
+BUILT_IN: dict[str, Callable[..., nn.Module]] = {"cnn-small": SmallCNN, "cnn": CNN, "resnet": ResNet}
 
-_SMALLEST_SIDE = 4  # both networks halve the image twice
+_SMALLEST_SIDE = 4  # the plain networks halve the image twice
 
 
 def build(name: str, preprocessing: Preprocessing, classes: int) -> nn.Module:

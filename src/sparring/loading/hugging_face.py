@@ -23,7 +23,7 @@ from sparring.loading.weights import read_weights, refuse_misfit
 _OTHER_TASKS = {"Detection": "an object detector", "Segmentation": "a segmentation model"}
 
 
-class _BlueFirst(nn.Module):
+class BlueFirst(nn.Module):
     """A network that takes BGR images."""
 
     def __init__(self, network: nn.Module) -> None:
@@ -41,7 +41,7 @@ def open_hugging_face(name: str, options: Options) -> Opened:
         mend = "The folder must hold what save_pretrained() writes."
     elif source.startswith((".", "/")):
         raise InputError(f"There is no folder '{name}'. Write hf:FOLDER or hf:OWNER/NAME.")
-    with _quiet() as transformers, fetching(f"hf:{name}", mend):
+    with quiet_transformers() as transformers, fetching(f"hf:{name}", mend):
         # Read as plain JSON first: building some configurations downloads others.
         fields, _ = transformers.PretrainedConfig.get_config_dict(source)
         _refuse_other_tasks(fields.get("architectures") or [], fields.get("problem_type"))
@@ -64,7 +64,7 @@ def is_transformer(module: nn.Module) -> bool:
 def configuration_of_transformer(network: Any) -> tuple[nn.Module, Configuration]:
     """For a model that the user has loaded: its labels, and its processor if that is on disk."""
     _refuse_other_tasks([type(network).__name__], network.config.problem_type)
-    with _quiet() as transformers:
+    with quiet_transformers() as transformers:
         return _configured(transformers, network, network.config.name_or_path, offline=True)
 
 
@@ -123,11 +123,11 @@ def _configured(
     configuration, blue_first = read_processor(
         processor, getattr(network.config, "num_channels", 3)
     )
-    return _BlueFirst(network) if blue_first else network, replace(configuration, classes=classes)
+    return BlueFirst(network) if blue_first else network, replace(configuration, classes=classes)
 
 
 @contextmanager
-def _quiet() -> Iterator[ModuleType]:
+def quiet_transformers() -> Iterator[ModuleType]:
     transformers = import_library("transformers", extra="hf", needed_for="A Hugging Face model")
     logging = transformers.utils.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

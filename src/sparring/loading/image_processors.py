@@ -56,7 +56,7 @@ def read_processor(processor: Any, channels: int) -> tuple[Configuration, bool]:
         interpolation = "bilinear" if resample is None else _FILTERS[int(resample)]
         size = (blank.shape[1], blank.shape[2])
         resize = _resize(processor) if processor.do_resize else None
-        preprocessing = Preprocessing(len(blank), size, resize, interpolation)
+        preprocessing = Preprocessing(len(blank), size, resize, interpolation, resize != size)
         if resize is None:
             message = "The model's way of resizing is approximated by a resize and a centre crop."
             warnings = (("preprocessing-approximated", message),)

@@ -18,10 +18,11 @@ from sparring.loading.conversion import convert
 from sparring.loading.devices import choose_device
 from sparring.loading.forms import open_named
 from sparring.loading.modules import open_object
-from sparring.loading.opened import Note, Opened
+from sparring.loading.opened import Configuration, Note, Opened
 from sparring.loading.options import Options, Shape
 from sparring.loading.probing import Probe, find_shape
 from sparring.loading.reading import returns_probabilities
+from sparring.loading.saved import resolve_saved_weights
 
 
 def load_model(
@@ -70,16 +71,21 @@ def load_model(
         torch.inference_mode(False),  # or new weights could never be differentiated
         kept_random_state(seed),
     ):
+        options, saved = resolve_saved_weights(options)
         if isinstance(model, str | Path):
-            return _settle(open_named(str(model), options), str(model), options)
-        name = model.name if isinstance(model, Model) else type(model).__name__
-        return _settle(open_object(model, options), name, options)
+            name, opened = str(model), open_named(str(model), options)
+        else:
+            name = model.name if isinstance(model, Model) else type(model).__name__
+            opened = open_object(model, options)
+        if saved is not None:  # what the weights were trained with; the network may differ
+            stated = replace(saved.configuration(), probabilities=None)
+            opened = replace(opened, configuration=stated)
+        return _settle(opened, name, options)
 
 
 def _settle(opened: Opened, name: str, options: Options) -> Model:
     stated = opened.configuration
-    mean = stated.mean if options.mean is None else options.mean
-    std = stated.std if options.std is None else options.std
+    mean, std = _normalisation(stated, options)
     layout = opened.graph.layout if opened.graph else None
     if layout and layout.dtype == torch.uint8 and (mean is not None or std is not None):
         raise InputError("This model takes bytes and normalises them. Drop --mean and --std.")
@@ -116,9 +122,26 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         configured=has_shape_option or not (stated.preprocessing is None or opened.sized_from_data),
         probe_passes=probe.passes,
         notes=(*notes, *class_notes),
+        untrainable=stated.untrainable,
     )
     model.training = False  # `eval()` would reach into the caller's module
     return model
+
+
+def _normalisation(
+    stated: Configuration, options: Options
+) -> tuple[Sequence[float] | None, Sequence[float] | None]:
+    """The mean and std to apply before the module."""
+    if not stated.normalises:
+        mean = stated.mean if options.mean is None else options.mean
+        return mean, stated.std if options.std is None else options.std
+    channels = stated.preprocessing.channels if stated.preprocessing else 1
+    scales = {"--mean": (options.mean, stated.mean), "--std": (options.std, stated.std)}
+    for flag, (given, own) in scales.items():
+        values = _per_channel(flag, given, channels)
+        if values and not (own and torch.allclose(torch.tensor(values), torch.tensor(own))):
+            raise InputError(f"This model's normalisation is fixed inside it. Drop {flag}.")
+    return None, None
 
 
 def _preprocessing(stated: Preprocessing | None, shape: Shape) -> Preprocessing:

@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, device_of
 from sparring.loading.digests import digest_of_files, digest_of_module
 from sparring.loading.exported import is_exported, open_exported
+from sparring.loading.heads import fit_head
 from sparring.loading.hugging_face import configuration_of_transformer, is_transformer
 from sparring.loading.opened import Configuration, Graph, Opened
 from sparring.loading.options import Options
@@ -88,6 +89,8 @@ def _prepared(module: nn.Module, options: Options, *, owned: bool) -> nn.Module:
                 "Load its weights and move it to its device yourself."
             ) from error
     if state is not None:
+        if options.fits_head:
+            fit_head(module, state)
         load_weights(module, state, options.weights)
     for part in module.modules():
         if hasattr(part, "training"):
@@ -96,13 +99,15 @@ def _prepared(module: nn.Module, options: Options, *, owned: bool) -> nn.Module:
 
 
 def _reopen(model: Model, options: Options) -> Opened:
+    mean, std = model.normalisation()
     configuration = Configuration(
         preprocessing=model.preprocessing,
-        mean=_values(model.mean),
-        std=_values(model.std),
+        mean=mean,
+        std=std,
         classes=model.classes,
         probabilities=model.probabilities,
         notes=model.notes,
+        untrainable=model.untrainable,
     )
     digest = model.digest
     if model.original is not None:
@@ -118,7 +123,3 @@ def _reopen(model: Model, options: Options) -> Opened:
     return replace(
         opened, module=_prepared(model.original, options, owned=False), converted=network
     )
-
-
-def _values(per_channel: Tensor | None) -> list[float] | None:
-    return None if per_channel is None else per_channel.flatten().tolist()

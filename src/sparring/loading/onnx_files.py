@@ -9,10 +9,11 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
 from sparring.core.errors import InputError, first_line
-from sparring.core.preprocessing import Classes
+from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.class_names import classes_from
 from sparring.loading.digests import digest_of_files
 from sparring.loading.files import damaged
@@ -20,6 +21,8 @@ from sparring.loading.hubs import import_library
 from sparring.loading.layout import Fed, Layout, refuse_boxes
 from sparring.loading.opened import Configuration, Graph, Note, Opened
 from sparring.loading.options import Options
+
+PREPROCESSING_KEY = "sparring.preprocessing"  # in the metadata of the files that Sparring writes
 
 _FLOATS = {
     "tensor(float)": torch.float32,
@@ -56,7 +59,7 @@ def open_onnx(path: Path, options: Options) -> Opened:
         for name in ("onnxruntime", "onnx", "onnx2pytorch")
     )
     files = [path, *_external_files(onnx, path)]
-    session = _session(runtime, path)
+    session = open_session(runtime, path)
     if len(inputs := session.get_inputs()) != 1:
         raise InputError(
             f"'{path}' has {len(inputs)} inputs ({', '.join(i.name for i in inputs)}). "
@@ -70,18 +73,18 @@ def open_onnx(path: Path, options: Options) -> Opened:
         model = onnx.load(path, format="protobuf")
         if _computes_weights(model.graph):
             with tempfile.TemporaryDirectory() as folder:
-                _session(runtime, path, folded_to=Path(folder, "folded.onnx"))
+                open_session(runtime, path, folded_to=Path(folder, "folded.onnx"))
                 model = onnx.load(Path(folder, "folded.onnx"))
         if len(model.graph.output) > 1:
             model = onnx.utils.Extractor(model).extract_model([inputs[0].name], [output])
         converted = converter.ConvertModel(model).eval().requires_grad_(False)
         return Fed(converted, layout, keep_gradient=True)
 
-    classes = _classes(session.get_modelmeta().custom_metadata_map)
+    metadata = session.get_modelmeta().custom_metadata_map
     return Opened(
         Fed(OnnxRuntime(session, output), layout).eval(),
         digest_of_files(files),
-        Configuration(classes=classes, notes=notes),
+        Configuration(_preprocessing(metadata, layout), classes=_classes(metadata), notes=notes),
         Graph(in_torch, layout, "onnx-not-converted"),
     )
 
@@ -120,7 +123,7 @@ def _computes_weights(graph: Any) -> bool:
     return any(node.op_type in _LAYERS and computed & set(node.input[1:]) for node in graph.node)
 
 
-def _session(runtime: ModuleType, path: Path, *, folded_to: Path | None = None) -> Any:
+def open_session(runtime: ModuleType, path: Path, *, folded_to: Path | None = None) -> Any:
     """A session for `path`. It can write the graph, with its constants worked out, to a file."""
     runtime.disable_telemetry_events()
     settings = runtime.SessionOptions()
@@ -163,6 +166,14 @@ def _score_output(outputs: list[Any], path: Path) -> tuple[str, tuple[Note, ...]
         "class scores. To choose another, name it 'logits'."
     )
     return names[0], (("output-guessed", message),)
+
+
+def _preprocessing(metadata: Mapping[str, str], layout: Layout) -> Preprocessing | None:
+    try:
+        stated = TypeAdapter(Preprocessing).validate_json(metadata.get(PREPROCESSING_KEY, ""))
+    except ValidationError:
+        return None
+    return stated if stated.shape in layout.shapes() else None  # another tool may have reshaped it
 
 
 def _classes(metadata: Mapping[str, str]) -> Classes | None:

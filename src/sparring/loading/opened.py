@@ -21,6 +21,8 @@ class Configuration:
     classes: Classes | None = None
     probabilities: bool | None = None
     notes: tuple[Note, ...] = ()
+    normalises: bool = False  # whether `mean` and `std` are applied inside the module already
+    untrainable: str | None = None
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Options:
     seed: int
     data_shape: Shape | None
     data_classes: Classes | None
+    fits_head: bool = False  # whether `weights` come from training, which may replace the head
 
     def __post_init__(self) -> None:
         _check_scale("--mean", self.mean)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
-from sparring.core.model import device_of, dtype_of
+from sparring.core.model import Model, device_of, dtype_of
 from sparring.loading.batching import InGroups
 from sparring.loading.layout import scores_in
 from sparring.loading.opened import Opened
@@ -25,6 +25,10 @@ class Probe:
     mean: Sequence[float] | None
     std: Sequence[float] | None
     passes: int = 0
+
+    @classmethod
+    def of(cls, model: Model) -> "Probe":
+        return cls(*model.normalisation())
 
     def images(self, rows: int, shape: Shape) -> Tensor:
         """Normalised blotches with more or less grain, which differ from row to row."""
@@ -88,6 +92,15 @@ def find_shape(opened: Opened, options: Options, probe: Probe) -> Fit:
         f"It says: {type(cause).__name__}: {last_words(cause).rstrip('.')}. "
         "Give the shape that it takes with --size and --channels."
     ) from cause
+
+
+def agree(scores: Tensor, expected: Tensor, precision: torch.dtype) -> bool:
+    """Whether two runs gave the same scores, to a share of the largest that `precision` allows."""
+    scores, expected = scores.detach().cpu().double(), expected.detach().cpu().double()
+    share = 2e-2 if precision in (torch.float16, torch.bfloat16) else 1e-3
+    gap = share * float(expected.nan_to_num(0, 0, 0).abs().max())
+    is_alike = scores.shape == expected.shape
+    return is_alike and torch.allclose(scores, expected, rtol=0, atol=gap, equal_nan=True)
 
 
 def last_words(error: Exception) -> str:

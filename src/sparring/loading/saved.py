@@ -1,102 +1,102 @@
-"""A built-in network in a folder: `model.safetensors`, and `model.json` to describe it.
+"""A model in a folder: `model.safetensors`, `model.json` and, for the user's own code, ONNX.
 
-The description can only choose among the built-in networks, so opening a folder runs no code.
+Opening a folder runs no code from it, and calls no factory.
 """
 
-import json
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
 
 import safetensors.torch
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
-from sparring.core.errors import InputError, first_line
+from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.core.model import Model
-from sparring.core.preprocessing import Classes, Preprocessing
-from sparring.loading.built_in import BUILT_IN, build
+from sparring.loading.blueprints import Blueprint, build, find_blueprint, own_state
+from sparring.loading.description import DESCRIPTION, GRAPH, WEIGHTS, Description, read_description
 from sparring.loading.digests import digest_of_module
-from sparring.loading.files import damaged
-from sparring.loading.opened import Configuration, Opened
-from sparring.loading.options import LARGEST_SIDE, Options
-from sparring.loading.weights import load_weights, read_weights
-
-_FORMAT = 1
-_DESCRIPTION = "model.json"
-_WEIGHTS = "model.safetensors"
+from sparring.loading.onnx_export import to_onnx
+from sparring.loading.onnx_files import open_onnx
+from sparring.loading.opened import Note, Opened
+from sparring.loading.options import Options
+from sparring.loading.trainable import require_trainable
+from sparring.loading.weights import read_weights
 
 
-class _Description(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    format: Literal[1]
-    architecture: str
-    preprocessing: Preprocessing
-    mean: list[FiniteFloat] | None = None
-    std: list[Annotated[FiniteFloat, Field(gt=0)]] | None = None
-    classes: Classes
-
-
-def save_model(model: Model, folder: Path) -> None:
-    """Write a built-in network to `folder`, which is then a MODEL."""
-    names = [name for name, kind in BUILT_IN.items() if type(model.network) is kind]
-    if not names:
-        raise InputError(
-            f"Only the built-in networks ({', '.join(BUILT_IN)}) can be saved as a folder. Save "
-            f"the state_dict() of this {type(model.network).__name__} and use --weights."
-        )
-    description = _Description(
+def save_model(model: Model, folder: str | Path) -> list[Note]:
+    """Write a trainable model to `folder`, which is then a MODEL; or say why it is not quite."""
+    folder = Path(folder)
+    require_trainable(model)
+    blueprint, _ = find_blueprint(model) or (Blueprint(architecture=None), "")
+    graph, notes = None, []
+    if blueprint.architecture is None:
+        try:
+            graph = to_onnx(model)
+        except InputError as error:
+            message = f"{error} The weights are saved: load them with {_with_factory(folder)}"
+            notes.append(("onnx-not-saved", message))
+    mean, std = model.normalisation()
+    description = Description(
         format=1,
-        architecture=names[0],
+        **blueprint.model_dump(),
         preprocessing=model.preprocessing,
-        mean=None if model.mean is None else model.mean.flatten().tolist(),
-        std=None if model.std is None else model.std.flatten().tolist(),
+        mean=mean,
+        std=std,
         classes=model.classes,
+        probabilities=model.probabilities,
     )
-    state = {key: value.cpu().contiguous() for key, value in model.network.state_dict().items()}
-    # The description comes last, as it is what makes the folder a model.
-    write_atomically(folder / _WEIGHTS, safetensors.torch.save(state))
-    write_atomically(folder / _DESCRIPTION, description.model_dump_json(indent=2) + "\n")
+    weights = safetensors.torch.save(own_state(model))
+
+    # The description is what makes the folder a model, so it never stands beside another's files.
+    (folder / DESCRIPTION).unlink(missing_ok=True)
+    (folder / GRAPH).unlink(missing_ok=True)
+    write_atomically(folder / WEIGHTS, weights)
+    if graph is not None:
+        write_atomically(folder / GRAPH, graph)
+    write_atomically(folder / DESCRIPTION, description.to_json())
+    return notes
 
 
 def open_saved(folder: Path, options: Options) -> Opened:
-    saved = _read_description(folder)
-    network = build(saved.architecture, saved.preprocessing, len(saved.classes))
-    weights = options.weights or folder / _WEIGHTS
-    load_weights(network, read_weights(weights), weights)
-    configuration = Configuration(
-        saved.preprocessing, saved.mean, saved.std, saved.classes, probabilities=False
+    saved = read_description(folder)
+    if saved.architecture is None:
+        return _open_graph(folder, saved, options)
+    weights = options.weights or folder / WEIGHTS
+    network = build(saved, saved.preprocessing, len(saved.classes), read_weights(weights), weights)
+    return Opened(network.to(options.device), digest_of_module(network), saved.configuration())
+
+
+def resolve_saved_weights(options: Options) -> tuple[Options, Description | None]:
+    """Where `--weights` is a saved folder or its weights file: the file, and its description."""
+    path = options.weights
+    if path is not None and path.is_dir():
+        if not (path / DESCRIPTION).is_file():
+            raise InputError(f"'{path}' is not a saved model's folder. Give --weights a file.")
+        saved, path = read_description(path), path / WEIGHTS
+    elif path is not None and path.name == WEIGHTS:
+        try:
+            saved = read_description(path.parent)
+        except InputError:  # other tools use these names too
+            return options, None
+    else:
+        return options, None
+    shape = saved.preprocessing
+    size, channels = options.size or shape.size, options.channels or shape.channels
+    return replace(options, weights=path, size=size, channels=channels, fits_head=True), saved
+
+
+def _open_graph(folder: Path, saved: Description, options: Options) -> Opened:
+    if not (folder / GRAPH).is_file():
+        raise InputError(
+            f"'{folder}' holds the weights of your own network, but no {GRAPH} to run them. "
+            f"Name the network: {_with_factory(folder)}"
+        )
+    untrainable = (
+        f"'{folder}' opens through its {GRAPH}, which cannot be trained. "
+        f"Name the network: {_with_factory(folder)}"
     )
-    return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
+    configuration = replace(saved.configuration(), normalises=True, untrainable=untrainable)
+    return replace(open_onnx(folder / GRAPH, options), configuration=configuration)
 
 
-def _read_description(folder: Path) -> _Description:
-    path = folder / _DESCRIPTION
-    if not path.is_file():
-        is_transformer = (folder / "config.json").is_file()
-        mend = f"Did you mean hf:{folder}?" if is_transformer else "MODEL comes before DATA."
-        raise InputError(f"The folder '{folder}' has no {_DESCRIPTION}, so it is no model. {mend}")
-    try:
-        fields = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise damaged(path, first_line(error, 80)) from error
-    version = fields.get("format") if isinstance(fields, dict) else None
-    if isinstance(version, int) and version > _FORMAT:
-        raise InputError(
-            f"'{path}' has format {version}, and this Sparring reads format {_FORMAT}. "
-            "Upgrade Sparring."
-        )
-    try:
-        saved = _Description.model_validate(fields)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
-    if saved.architecture not in BUILT_IN:
-        raise InputError(
-            f"'{path}' names the architecture '{saved.architecture}', which is not built in "
-            f"({', '.join(BUILT_IN)}). Name the network as MODEL, and give it --weights."
-        )
-    lengths = (saved.preprocessing.channels, *saved.preprocessing.size)
-    if not all(1 <= length <= LARGEST_SIDE for length in lengths):
-        raise damaged(path, f"images cannot be {' x '.join(map(str, lengths))}")
-    return saved
+def _with_factory(folder: Path) -> str:
+    return f"FILE.py:factory --weights {folder / WEIGHTS}"

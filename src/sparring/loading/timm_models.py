@@ -1,6 +1,7 @@
 """`timm:NAME`, with the preprocessing and classes of its pretrained configuration."""
 
 import math
+import re
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -31,14 +32,38 @@ def open_timm(name: str, options: Options) -> Opened:
         state = read_weights(options.weights)
         inputs = {} if options.channels is None else {"in_chans": options.channels}
 
-        def build(count: int) -> nn.Module:
+        def for_classes(count: int) -> nn.Module:
             with fetching(f"timm:{name}", "Check the name and --channels."):
                 built: nn.Module = timm.create_model(name, num_classes=count, **inputs)
             return built
 
-        network, _ = built_for(state, options.weights, build, 1000)
+        network, _ = built_for(state, options.weights, for_classes, 1000)
     configuration = configuration_of_timm(network)
     return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
+
+
+def name_of(network: nn.Module) -> str | None:
+    """The name in timm's registry that a network was created under."""
+    pretrained = getattr(network, "pretrained_cfg", None)
+    if not isinstance(pretrained, dict) or not (name := pretrained.get("architecture")):
+        return None
+    tagged = f"{name}.{pretrained.get('tag')}"  # a tag can set the size that it is built for
+    return tagged if tagged in _timm().list_pretrained() else str(name)
+
+
+def require_registered(name: str) -> None:
+    """Refuse the names through which timm reads a repository or a folder."""
+    if not re.fullmatch(r"\w[\w.-]*", name) or not _timm().is_model(name):
+        raise unknown_name("timm", name[:80], _timm().list_models())
+
+
+def build(name: str, channels: int, outputs: int, size: tuple[int, int] | None) -> nn.Module:
+    """The architecture alone, with random weights."""
+    require_registered(name)
+    network: nn.Module = _timm().create_model(
+        name, pretrained=False, num_classes=outputs, in_chans=channels, img_size=size
+    )
+    return network
 
 
 def configuration_of_timm(network: Any) -> Configuration:

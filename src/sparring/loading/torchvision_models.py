@@ -15,14 +15,14 @@ from sparring.loading.options import Options
 from sparring.loading.weights import State, built_for, read_weights
 
 _OTHER_TASKS = {"detection": "an object detector", "segmentation": "a segmentation model"}
+_NAME_KEPT_AS = "_sparring_architecture"
 # The published DenseNet files say `norm.1` where the network says `norm1`.
 _OLD_DENSENET_KEY = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
 
 
 def open_torchvision(spec: str, options: Options) -> Opened:
-    models = import_library("torchvision.models", extra="torchvision", needed_for="This model")
     name, _, tag = spec.partition(".")
-    published = _published_weights(models, name.lower(), tag)
+    published = _published_weights(_models(), name.lower(), tag)
     if options.weights is not None:
         state = read_weights(options.weights)
     else:
@@ -33,14 +33,12 @@ def open_torchvision(spec: str, options: Options) -> Opened:
 
     transform, labels = published.transforms(), published.meta["categories"]
     side = transform.crop_size[0]
-    settings = _settings(name.lower(), state, (options.size or (side, side))[0])
 
-    def build(count: int) -> nn.Module:
+    def for_classes(count: int) -> nn.Module:
         with fetching(f"torchvision:{spec}", "Check --size."):
-            built: nn.Module = models.get_model(name, num_classes=count, **settings)
-        return built
+            return build(name.lower(), count, state, (options.size or (side, side))[0])
 
-    network, count = built_for(state, options.weights or published.url, build, len(labels))
+    network, count = built_for(state, options.weights or published.url, for_classes, len(labels))
     configuration = Configuration(
         Preprocessing(3, (side, side), transform.resize_size[0], transform.interpolation.value),
         transform.mean,
@@ -48,6 +46,25 @@ def open_torchvision(spec: str, options: Options) -> Opened:
         classes_from(labels) if count == len(labels) else None,
     )
     return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
+
+
+def build(name: str, outputs: int, state: State, side: int) -> nn.Module:
+    """The architecture that `state` is for, with random weights."""
+    models = _models()
+    _published_weights(models, name, "")  # a detector would download its backbone
+    settings = _settings(name, state, side)
+    network: nn.Module = models.get_model(name, weights=None, num_classes=outputs, **settings)
+    setattr(network, _NAME_KEPT_AS, name)
+    return network
+
+
+def name_of(network: nn.Module) -> str | None:
+    """The name that `build` made a network under. torchvision itself keeps none."""
+    return getattr(network, _NAME_KEPT_AS, None)
+
+
+def _models() -> Any:
+    return import_library("torchvision.models", extra="torchvision", needed_for="This model")
 
 
 def _published_weights(models: Any, name: str, tag: str) -> Any:

@@ -1,0 +1,133 @@
+"""Giving a network a new last layer, for other classes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sparring.core.errors import InputError
+from sparring.core.model import Model
+from sparring.core.preprocessing import Classes
+from sparring.loading.hugging_face import is_transformer
+from sparring.loading.probing import Probe
+from sparring.loading.weights import State
+
+Layer = nn.Linear | nn.Conv2d
+
+
+def with_new_head(model: Model, classes: Classes, seed: int) -> tuple[Model, str]:
+    """Replace the layer that makes the scores, in place: pass a `trainable_copy`.
+
+    Returns the model for `classes`, and that layer's name within `model.network`. A single logit
+    stays one for two classes. Distillation and auxiliary heads are replaced along with it.
+    """
+    network, probe = model.network, Probe.of(model)
+    x = probe.images(2, model.preprocessing.shape)
+    layers = {name: part for name, part in network.named_modules() if _could_be_head(part)}
+    before, ran = _run_watching(network, layers, probe, x)
+    old = before.shape[1]
+    new = 1 if old == 1 and len(classes) == 2 else len(classes)
+    if old == 1 and new > 1 and model.probabilities:
+        raise InputError(
+            f"'{model.name}' ends in one sigmoid, which cannot stand for {new} classes. "
+            "Return its logits instead."
+        )
+
+    fitting = [name for name in ran if len(layers[name].weight) == old]  # the last to run first
+    auxiliary = [
+        name
+        for name, layer in layers.items()
+        if name not in ran and "aux" in name.lower() and len(layer.weight) == old
+    ]
+    # Two heads whose scores are averaged are the last two layers, and must change together.
+    pair = [fitting[:2]] if len(fitting) > 1 and fitting[:2] == ran[:2] else []
+    singles = [[name] for name in fitting]
+    for names in (*singles[:1], *pair, *singles[1:]):
+        heads = [layers[name] for name in (*names, *auxiliary)]
+        kept = [(head, head.weight, head.bias) for head in heads]
+        generator = torch.Generator().manual_seed(seed % 2**63)
+        for head in heads:
+            _redraw(head, new, generator)
+        if _has_new_scores(network, probe, x, before, new):
+            _tell_owners(network, names[0], old, classes.names[-new:])
+            notes = tuple(note for note in model.notes if note[0] != "class-names-unused")
+            return model.replaced(classes=classes, notes=notes), names[0]
+        for head, weight, bias in kept:
+            _install(head, weight, bias)
+    raise InputError(
+        f"'{model.name}' has no last Linear or 1x1 Conv2d layer that can be replaced to score "
+        f"{len(classes)} classes. Build the network with {len(classes)} outputs yourself."
+    )
+
+
+def fit_head(network: nn.Module, state: State) -> None:
+    """Resize the layers whose saved weights differ only in their number of outputs."""
+    for name, layer in network.named_modules():
+        saved = state.get(f"{name}.weight".removeprefix("."))
+        if saved is None or not _could_be_head(layer):
+            continue
+        assert isinstance(layer, Layer)
+        if saved.shape != layer.weight.shape and saved.shape[1:] == layer.weight.shape[1:]:
+            _redraw(layer, len(saved), torch.Generator())
+
+
+def _could_be_head(part: nn.Module) -> bool:
+    is_pointwise = isinstance(part, nn.Conv2d) and part.kernel_size == (1, 1) and part.groups == 1
+    # A weight that is computed, as under weight_norm, cannot be swapped.
+    return (is_pointwise or isinstance(part, nn.Linear)) and isinstance(part.weight, nn.Parameter)
+
+
+def _run_watching(
+    network: nn.Module, layers: dict[str, Any], probe: Probe, x: Tensor
+) -> tuple[Tensor, list[str]]:
+    """The scores, and the names of the layers that ran, the last first."""
+    ran: list[str] = []
+    names = {layer: name for name, layer in layers.items()}
+    hooks = [
+        layer.register_forward_hook(lambda layer, *_: ran.append(names[layer])) for layer in names
+    ]
+    try:
+        return probe.run(network, x), list(dict.fromkeys(reversed(ran)))
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def _redraw(layer: Layer, outputs: int, generator: torch.Generator) -> None:
+    """PyTorch's own initial weights, drawn on the CPU so that every device gets the same."""
+    old = layer.weight
+    bound = old.shape[1] ** -0.5
+    weight = torch.empty(outputs, *old.shape[1:]).uniform_(-bound, bound, generator=generator)
+    bias = None if layer.bias is None else nn.Parameter(old.new_zeros(outputs))
+    _install(layer, nn.Parameter(weight.to(old)), bias)
+
+
+def _install(layer: Any, weight: Tensor, bias: Tensor | None) -> None:
+    """The layer object stays, so that a subclass keeps its own way of using the weights."""
+    layer.weight, layer.bias = weight, bias
+    setattr(layer, "out_features" if isinstance(layer, nn.Linear) else "out_channels", len(weight))
+
+
+def _has_new_scores(network: nn.Module, probe: Probe, x: Tensor, old: Tensor, count: int) -> bool:
+    try:
+        scores = probe.run(network, x)
+    except Exception:
+        return False
+    return scores.shape[1] == count and not torch.equal(scores, old)
+
+
+def _tell_owners(network: nn.Module, head: str, old: int, labels: Sequence[str]) -> None:
+    """Bring up to date what the modules around the head remember about its classes."""
+    path = head.split(".")
+    for depth in range(len(path)):
+        owner: Any = network.get_submodule(".".join(path[:depth]))
+        for counter in ("num_classes", "num_labels"):
+            if vars(owner).get(counter) == old:
+                setattr(owner, counter, len(labels))
+        if isinstance(getattr(owner, "pretrained_cfg", None), dict):
+            owner.pretrained_cfg.pop("label_descriptions", None)
+            owner.pretrained_cfg.update(num_classes=len(labels), label_names=list(labels))
+        if is_transformer(owner):
+            owner.config.id2label = dict(enumerate(labels))
+            owner.config.label2id = {label: index for index, label in enumerate(labels)}

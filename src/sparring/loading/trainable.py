@@ -1,0 +1,49 @@
+"""A model's way into training, as a private copy, and out of it, under a new identity."""
+
+import torch
+
+from sparring.core.errors import InputError
+from sparring.core.model import Model
+from sparring.loading.batching import InGroups
+from sparring.loading.blueprints import find_blueprint
+from sparring.loading.copies import private_copy, widen
+from sparring.loading.digests import digest_of_module
+from sparring.loading.layout import Fed
+
+
+def require_trainable(model: Model) -> None:
+    if model.untrainable is not None:
+        raise InputError(model.untrainable)
+    graphs = (Fed, InGroups, torch.jit.ScriptModule)
+    if model.original is not None or isinstance(model.network, graphs):
+        raise InputError(
+            f"'{model.name}' is a stored graph (ONNX, .pt2 or TorchScript), which cannot be "
+            "trained. Name the network that it was made from: FILE.py:factory --weights FILE."
+        )
+    if not any(p.is_floating_point() for p in model.network.parameters()):
+        raise InputError(
+            f"'{model.name}' has no parameters to train. Give a module that holds its layers as "
+            "attributes, and is not quantised."
+        )
+
+
+def trainable_copy(model: Model) -> Model:
+    """A deep copy in training mode, with half-precision weights widened to float32.
+
+    Frozen parameters stay frozen, unless all are: that is a model prepared for inference.
+    """
+    require_trainable(model)
+    with torch.inference_mode(False):
+        network = widen(private_copy(model.network))
+        parameters = [p for p in network.parameters() if p.is_floating_point()]
+        if not any(p.requires_grad for p in parameters):
+            for parameter in parameters:
+                parameter.requires_grad_()
+        return model.replaced(network=network).train()
+
+
+def renewed(model: Model, name: str) -> Model:
+    """The same network under `name`, with the digest that its saved folder opens with."""
+    _, digest = find_blueprint(model) or (None, digest_of_module(model.network))
+    notes = tuple(note for note in model.notes if note[0] != "untrained-model")
+    return model.replaced(name=name, digest=digest, probe_passes=0, notes=notes)
