@@ -6,6 +6,7 @@ import transformers
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
+from sparring.data.fitting import fit
 from sparring.loading import load_model
 
 
@@ -43,6 +44,17 @@ def test_preprocessing_is_the_processors_own(folder, assert_same_pixels, family,
     model = load_model(f"hf:{folder}", device="cpu")
     assert (model.classes.names, model.notes) == (("cat", "dog, large", "eel"), ())
     assert_same_pixels(model, transform_of(processor))
+
+
+@pytest.mark.parametrize("width", [41, 43])
+def test_an_uneven_crop_starts_where_the_processors_does(folder, width):
+    settings = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
+    processor = transformers.CLIPImageProcessor(**settings)
+    processor.save_pretrained(folder)
+    model = load_model(f"hf:{folder}", device="cpu")
+    image = torch.randint(0, 256, (3, 32, width), dtype=torch.uint8)
+    x = torch.tensor(fit(image.numpy(), model.preprocessing))[None] / 255
+    torch.testing.assert_close(model.normalised(x)[0], transform_of(processor)(image))
 
 
 def test_a_processor_that_puts_blue_first(folder):

@@ -80,8 +80,9 @@ class Model(nn.Module):
     def replaced(self, **changes: Any) -> "Model":
         """A Model with some of the constructor's arguments changed. It shares the rest."""
         mean, std = self.normalisation()
-        kept = {field: getattr(self, field) for field in _FIELDS}
-        model = Model(**(kept | {"mean": mean, "std": std} | changes))
+        kept: dict[str, Any] = {field: getattr(self, field) for field in _FIELDS}
+        kept.update(mean=mean, std=std)
+        model = Model(**(kept | changes))
         model.training = self.training
         return model
 

@@ -22,7 +22,7 @@ _OTHER_NAMES = {"huggingface": "hf", "transformers": "hf", "hf-hub": "hf", "tv":
 _FILE_SUFFIXES = (".onnx", ".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript", ".safetensors")
 _FORMS = (
     "MODEL is timm:NAME, hf:REPO, torchvision:NAME, FILE.py:factory, package.module:factory, "
-    f"an .onnx, .pt2 or TorchScript file, a saved model's folder, {' or '.join(BUILT_IN)}."
+    f"an .onnx, .pt2 or TorchScript file, a saved model's folder, or {', '.join(BUILT_IN)}."
 )
 
 
@@ -96,6 +96,8 @@ def _guess(spec: str) -> str:
         beside = [entry.name for entry in path.parent.glob("*")]
         close = difflib.get_close_matches(path.name, beside, n=1, cutoff=0.8)
         guesses = difflib.get_close_matches(spec.lower(), BUILT_IN, n=1)
+        # `resnet18` is timm's, not a slip for `resnet`.
+        guesses = [] if any(map(str.isdigit, spec)) else guesses
         guesses += [str(path.parent / match) for match in close]
         if not guesses and spec and path.suffix.lower() not in _FILE_SUFFIXES:
             if "/" not in spec:

@@ -1,5 +1,6 @@
 """Giving a network a new last layer, for other classes."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,14 +43,14 @@ def with_new_head(model: Model, classes: Classes, seed: int) -> tuple[Model, str
     ]
     # Two heads whose scores are averaged are the last two layers, and must change together.
     pair = [fitting[:2]] if len(fitting) > 1 and fitting[:2] == ran[:2] else []
-    singles = [[name] for name in fitting]
-    for names in (*singles[:1], *pair, *singles[1:]):
+    groups = [*([name] for name in fitting), *pair]
+    # Only another width shows that no part of the old head is left.
+    for width, names in itertools.product([new] if new != old else [old + 1, old], groups):
         heads = [layers[name] for name in (*names, *auxiliary)]
         kept = [(head, head.weight, head.bias) for head in heads]
-        generator = torch.Generator().manual_seed(seed % 2**63)
-        for head in heads:
-            _redraw(head, new, generator)
-        if _has_new_scores(network, probe, x, before, new):
+        _redraw(heads, width, seed)
+        if _has_new_scores(network, probe, x, before, width):
+            _redraw(heads, new, seed)
             _tell_owners(network, names[0], old, classes.names[-new:])
             notes = tuple(note for note in model.notes if note[0] != "class-names-unused")
             return model.replaced(classes=classes, notes=notes), names[0]
@@ -69,7 +70,7 @@ def fit_head(network: nn.Module, state: State) -> None:
             continue
         assert isinstance(layer, Layer)
         if saved.shape != layer.weight.shape and saved.shape[1:] == layer.weight.shape[1:]:
-            _redraw(layer, len(saved), torch.Generator())
+            _redraw([layer], len(saved), 0)
 
 
 def _could_be_head(part: nn.Module) -> bool:
@@ -94,13 +95,15 @@ def _run_watching(
             hook.remove()
 
 
-def _redraw(layer: Layer, outputs: int, generator: torch.Generator) -> None:
-    """PyTorch's own initial weights, drawn on the CPU so that every device gets the same."""
-    old = layer.weight
-    bound = old.shape[1] ** -0.5
-    weight = torch.empty(outputs, *old.shape[1:]).uniform_(-bound, bound, generator=generator)
-    bias = None if layer.bias is None else nn.Parameter(old.new_zeros(outputs))
-    _install(layer, nn.Parameter(weight.to(old)), bias)
+def _redraw(layers: Sequence[Layer], outputs: int, seed: int) -> None:
+    """Weights on PyTorch's usual scale, drawn on the CPU so that every device gets the same."""
+    generator = torch.Generator().manual_seed(seed % 2**63)
+    for layer in layers:
+        old = layer.weight
+        bound = old.shape[1] ** -0.5
+        weight = torch.empty(outputs, *old.shape[1:]).uniform_(-bound, bound, generator=generator)
+        bias = None if layer.bias is None else nn.Parameter(old.new_zeros(outputs))
+        _install(layer, nn.Parameter(weight.to(old)), bias)
 
 
 def _install(layer: Any, weight: Tensor, bias: Tensor | None) -> None:
