@@ -12,10 +12,10 @@ from benchmarks.subjects import CLASSIFIERS
 
 # Each table's rows, and the function that measures one.
 ONE_THREAD = {
-    **{
-        norm: (strength.names(norm), partial(strength.row, norm))
-        for norm in ("linf", "l2", "l1", "l0")
-    },
+    "linf": (strength.names("linf"), partial(strength.row, "linf")),
+    "l2": (strength.names("l2"), partial(strength.row, "l2")),
+    "l1": (strength.names("l1"), partial(strength.sparse_row, "l1")),
+    "l0": (strength.names("l0"), partial(strength.sparse_row, "l0")),
     "awkward": (list(awkward.FORMS), awkward.row),
 }
 WHOLE_MACHINE = {

@@ -10,6 +10,7 @@ from benchmarks.subjects import CACHE, SUBJECTS, model_path, opened
 from sparring.report import format_eps
 
 SEEDS = (0, 1, 2)
+SPARSE_PEERS = {"l1": ("AutoAttack", peers.autoattack), "l0": ("sigma-zero", peers.sigma_zero)}
 SPARSE_IMAGES = 200  # AutoAttack's L1 form is several times as costly as its others
 
 
@@ -18,37 +19,61 @@ def names(norm):
 
 
 def row(norm, name):
-    dense, subject = norm in ("linf", "l2"), SUBJECTS[name]
-    model, x, y = opened(name, None if dense else SPARSE_IMAGES)
+    subject = SUBJECTS[name]
+    model, x, y = opened(name)
     eps = subject.eps[norm]
-    attack, peer_name = (
-        (peers.sigma_zero, "sigma-zero") if norm == "l0" else (peers.autoattack, "AutoAttack")
-    )
-    peer = peers.measure(attack, model, x, y, norm, eps)
-    CACHE.mkdir(exist_ok=True)
-    torch.save(peer.standing, CACHE / f"{name}-{norm}.pt")  # LAB
-    reports = [
-        sparring.audit(model_path(name), (x, y), eps, norm=norm, seed=seed, device="cpu")
-        for seed in SEEDS
-    ]
-    standing = [
-        torch.tensor([row.status in ("robust", "inconclusive") for row in report.rows])
-        for report in reports
-    ]
+    peer = peers.measure(peers.autoattack, model, x, y, norm, eps)
+    CACHE.mkdir(exist_ok=True); torch.save(peer.standing, CACHE / f"{name}-{norm}.pt")  # LAB
+    reports = _audits(norm, name, x, y)
     passes = statistics.mean(report.cost.forward + report.cost.backward for report in reports)
     seconds = statistics.mean(report.cost.seconds for report in reports)
+    pgds = [peers.measure(pgd, model, x, y, norm, eps) for pgd in peers.PGDS.values()]
 
     cells = {"Model": name, "eps": format_eps(eps, norm), "Clean": reports[0].clean}
     if norm == "linf":
         cells["Proved"] = subject.proved or ""
-    if dense:
-        counts = (peers.measure(pgd, model, x, y, norm, eps) for pgd in peers.PGDS.values())
-        cells["PGD"] = " / ".join(str(int(each.standing.sum())) for each in counts)
     return cells | {
-        peer_name: int(peer.standing.sum()),
-        "Sparring": " / ".join(str(int(each.sum())) for each in standing),
-        "Missed": " / ".join(str(int((each & ~peer.standing).sum())) for each in standing),
+        "PGD": _counts(each.standing for each in pgds),
+        **_strength("AutoAttack", peer.standing, reports),
         "Fewer passes": f"{peer.passes / passes:.0f}x",
         "Less time": f"{peer.seconds / seconds:.0f}x ({peer.seconds:.0f} s, {seconds:.1f} s)",
-        "Warnings": ", ".join({w.code: 0 for report in reports for w in report.warnings}),
     }
+
+
+def sparse_row(norm, name):
+    """Counts alone, so the peer's answer, which takes many minutes, is kept between runs."""
+    model, x, y = opened(name, SPARSE_IMAGES)
+    eps = SUBJECTS[name].eps[norm]
+    peer, attack = SPARSE_PEERS[norm]
+    kept = CACHE / f"{name}-{norm}-{eps:g}.pt"
+    if not kept.exists():
+        CACHE.mkdir(exist_ok=True)
+        torch.save(peers.measure(attack, model, x, y, norm, eps).standing, kept)
+    reports = _audits(norm, name, x, y)
+    cells = {"Model": name, "eps": format_eps(eps, norm), "Clean": reports[0].clean}
+    return cells | _strength(peer, torch.load(kept, weights_only=True), reports)
+
+
+def _audits(norm, name, x, y):
+    eps = SUBJECTS[name].eps[norm]
+    return [
+        sparring.audit(model_path(name), (x, y), eps, norm=norm, seed=seed, device="cpu")
+        for seed in SEEDS
+    ]
+
+
+def _strength(peer, theirs, reports):
+    ours = [
+        torch.tensor([row.status in ("robust", "inconclusive") for row in report.rows])
+        for report in reports
+    ]
+    codes = sorted({warning.code for report in reports for warning in report.warnings})
+    return {
+        peer: _counts([theirs]),
+        "Sparring": " ".join([_counts(ours), *(f"({code})" for code in codes)]),
+        "Missed": _counts(each & ~theirs for each in ours),
+    }
+
+
+def _counts(masks):
+    return " / ".join(str(int(mask.sum())) for mask in masks)

@@ -23,10 +23,10 @@ class Subject:
 
 SUBJECTS = {
     "wk17a": Subject(
-        CLASSIFIERS / "mnist500.npz", {"linf": 0.1, "l2": 1.6, "l1": 4.0, "l0": 8}, 476
+        CLASSIFIERS / "mnist500.npz", {"linf": 0.1, "l2": 1.1, "l1": 4.0, "l0": 8}, 476
     ),
     "mnist_cnn_a_adv": Subject(
-        CLASSIFIERS / "mnist200.npz", {"linf": 0.3, "l2": 2.0, "l1": 5.25, "l0": 9}, 152
+        CLASSIFIERS / "mnist200.npz", {"linf": 0.3, "l2": 1.6, "l1": 5.25, "l0": 9}, 152
     ),
     "cifar_cnn_a_adv": Subject(
         CLASSIFIERS / "cifar200.npz", {"linf": 2 / 255, "l2": 0.5, "l1": 3.75, "l0": 5}, 97

@@ -10,11 +10,20 @@ from typing import TYPE_CHECKING
 from sparring.core.errors import InputError
 
 if TYPE_CHECKING:
-    from sparring import attacks, nets
-    from sparring.report import AuditReport, ComparisonReport, load_report
+    from sparring import attacks, nets, training
+    from sparring.report import (
+        AuditReport,
+        ComparisonReport,
+        PredictionReport,
+        TrainReport,
+        load_report,
+    )
     from sparring.runs.audit import audit
     from sparring.runs.compare import compare
+    from sparring.runs.export import export
     from sparring.runs.inputs import load_model
+    from sparring.runs.predict import predict
+    from sparring.runs.train import train
 
 __version__ = "0.1.0"
 
@@ -22,22 +31,33 @@ __all__ = [
     "AuditReport",
     "ComparisonReport",
     "InputError",
+    "PredictionReport",
+    "TrainReport",
     "attacks",
     "audit",
     "compare",
+    "export",
     "load_model",
     "load_report",
     "nets",
+    "predict",
+    "train",
+    "training",
 ]
 
 # Names load on first use, so that `import sparring` and `--help` import no torch.
 _HOMES = {
     "AuditReport": "report",
     "ComparisonReport": "report",
+    "PredictionReport": "report",
+    "TrainReport": "report",
     "load_report": "report",
     "audit": "runs.audit",
     "compare": "runs.compare",
+    "export": "runs.export",
     "load_model": "runs.inputs",
+    "predict": "runs.predict",
+    "train": "runs.train",
 }
 
 

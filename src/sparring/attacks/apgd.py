@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sparring.attacks.base import BoundedAttack, require_counts
+from sparring.attacks.base import BoundedAttack
 from sparring.attacks.oracle import Reading
 from sparring.attacks.state import State
 from sparring.core import randomness
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, require_counts
 from sparring.core.rows import choose, per_row
 from sparring.tasks.classification import Goal, Objective, objective_named, rivals
 

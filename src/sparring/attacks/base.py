@@ -17,7 +17,7 @@ from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
 from sparring.core import randomness
 from sparring.core.borrowing import borrowed, full_precision
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, require_counts
 from sparring.core.model import device_of
 from sparring.core.rows import choose
 from sparring.tasks.classification import Goal, margin, predict
@@ -137,9 +137,3 @@ class BoundedAttack(Attack):
 
     def _stops_early(self) -> bool:
         return self.stop_early
-
-
-def require_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and (not isinstance(count, int | np.integer) or count < 1):
-            raise InputError(f"{name} must be a whole number, 1 or more, not {count!r}.")

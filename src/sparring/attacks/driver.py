@@ -53,6 +53,15 @@ def drive(attack: Stepper, oracle: Oracle, state: State, *, stop_early: bool | T
         state = attack.step(state, reading)
 
 
+def walk(attack: Stepper, oracle: Oracle, state: State) -> Tensor:
+    """The attack's last point, which the model is not asked about. Training wants no more."""
+    state = attack.init(state)
+    while state.step < attack.steps:
+        softness = attack.softness(state.step)
+        state = attack.step(state, oracle.read(state.point, state.goal, attack.objective, softness))
+    return state.point
+
+
 def _keep_better(best: Best, seen: Best, active: Tensor) -> None:
     alike = seen.success == best.success[active]
     better = torch.where(alike, seen.merit > best.merit[active], seen.success).nonzero()[:, 0]

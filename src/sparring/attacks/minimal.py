@@ -10,10 +10,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from sparring.attacks.base import Attack, require_counts
+from sparring.attacks.base import Attack
 from sparring.attacks.oracle import Reading
 from sparring.attacks.state import State
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, require_counts
 from sparring.core.rows import per_row, row_sum, unit_length
 from sparring.tasks.classification import Objective, cross_entropy
 from sparring.threats.geometry import GEOMETRIES, usable

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import sparring
 from sparring.cli.flags import GATE_MISSED, MODEL, OUTPUT, THREAT, WORK, require_share
-from sparring.cli.folders import output_folder
+from sparring.cli.folders import output_folder, resumable
 from sparring.core.errors import InputError
 
 
@@ -50,7 +50,7 @@ def audit(
     ----------
     model
         timm:NAME, hf:REPO, torchvision:NAME, FILE.py:factory, an .onnx, .pt2 or TorchScript file,
-        a saved folder, cnn-small or cnn.
+        a saved folder, or a built-in network.
     data
         A folder of images or of class folders, a CSV, .npz or Parquet file, IDX or CIFAR files,
         FILE.py:factory, or fashion-mnist.
@@ -113,6 +113,7 @@ def audit(
     json
         Print report.json, and nothing else, on standard output.
     """
+    flags = dict(locals())
     from sparring.cli import terminal
     from sparring.runs.values import seconds
 
@@ -121,44 +122,21 @@ def audit(
         raise InputError("--fail-under compares the robust accuracy at each eps. Give --eps.")
     if out is None and (resume or overwrite):
         raise InputError("--resume and --overwrite need the run folder. Name it with --out.")
-    with output_folder(out, "runs/audit") as folder, terminal.working() as screen:
-        try:
-            report = sparring.audit(
-                model,
-                data,
-                eps,
-                norm=norm,
-                effort=effort,
-                target=target,
-                surrogate=surrogate,
-                minimal=minimal,
-                rotate=rotate,
-                shift=shift,
-                corruptions=corruptions,
-                weights=weights,
-                mean=mean,
-                std=std,
-                size=size,
-                channels=channels,
-                classes=classes,
-                limit=limit,
-                skip_damaged=skip_damaged,
-                seed=seed,
-                device=device,
-                batch_size=batch_size,
-                time_limit=None if time_limit is None else seconds(time_limit, "--time-limit"),
-                out=folder,
-                overwrite=overwrite,
-                resume=resume,
-                save_examples=save_examples,
-                images=not no_images,
-                distributed=True,
-                progress=screen.progress,
-            )
-        except (KeyboardInterrupt, Exception) as error:
-            if screen.has_begun:
-                error.add_note(f"To go on, repeat the command with --out {folder} --resume.")
-            raise
+    for own in ("out", "config", "json", "no_images", "fail_under", "time_limit"):
+        del flags[own]
+    with (
+        output_folder(out, "runs/audit") as folder,
+        terminal.working() as screen,
+        resumable(folder),
+    ):
+        report = sparring.audit(
+            **flags,
+            time_limit=None if time_limit is None else seconds(time_limit, "--time-limit"),
+            images=not no_images,
+            out=folder,
+            distributed=True,
+            progress=screen.progress,
+        )
     terminal.show(report, folder, as_json=json)
     missed = fail_under is not None and terminal.under_gate(report, fail_under)
     return GATE_MISSED if missed else 0

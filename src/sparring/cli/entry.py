@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 from cyclopts import CycloptsError
 
+from sparring.cli import launching
 from sparring.cli.commands import application
 from sparring.cli.config import with_config
-from sparring.core.errors import InputError, first_line
+from sparring.cli.folders import is_first_rank
+from sparring.core.errors import InputError, RunError, first_line
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 3, 130
 
@@ -19,6 +21,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         words = with_config(list(sys.argv[1:] if arguments is None else arguments))
         command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
+        if launching.is_launched():
+            launching.end_with_the_launcher()
+        elif (devices := bound.kwargs.get("devices", 1)) != 1:
+            return launching.launch(words, devices)
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError as error:
         error.verbose = False
@@ -27,6 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(BAD_INPUT, str(error))
     except KeyboardInterrupt as interrupt:
         return _fail(INTERRUPTED, " ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]))
+    except RunError as error:
+        return _fail(FAILED, " ".join([str(error), *getattr(error, "__notes__", [])]))
     except Exception as error:
         if os.environ.get("SPARRING_DEBUG"):
             traceback.print_exc()
@@ -39,5 +47,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _fail(status: int, message: str) -> int:
     # A file's name may hold anything, and must not steer the terminal.
     shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in message)
-    print(f"sparring: {shown}", file=sys.stderr)
+    if is_first_rank():
+        print(f"sparring: {shown}", file=sys.stderr)
+    elif status != INTERRUPTED:  # it may have met a fault that the first rank has not
+        print(f"sparring, rank {os.environ['RANK']}: {shown}", file=sys.stderr)
     return status

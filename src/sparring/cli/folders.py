@@ -43,3 +43,14 @@ def _reserve(name: str) -> Path:
             raise InputError(f"Cannot make {folder}: {error.strerror}. Use --out.") from error
         break
     return folder
+
+
+@contextmanager
+def resumable(folder: Path) -> Iterator[None]:
+    """Add to any failure how to go on, if there is progress to go on from."""
+    try:
+        yield
+    except (KeyboardInterrupt, Exception) as error:
+        if is_first_rank() and any(folder.glob("progress/[!.]*")):
+            error.add_note(f"To go on, repeat the command with --out {folder} --resume.")
+        raise

@@ -9,6 +9,7 @@ from rich.text import Text
 from sparring.report import (
     AuditReport,
     ComparisonReport,
+    PredictionReport,
     TrainReport,
     format_eps,
     format_points,
@@ -16,11 +17,13 @@ from sparring.report import (
     percent,
     printable,
 )
+from sparring.report.prediction_page import commonest_answers
 from sparring.report.reading import AnyReport
-from sparring.report.text import counted
+from sparring.report.text import counted, short_name
 from sparring.report.training_page import changes
 from sparring.report.wording import NORM_NAMES, attacked_results
 
+_CLASSES_SHOWN = 10
 _UPPER_BOUND = "Attacks give an upper bound: a stronger one can only find more."
 
 
@@ -29,6 +32,8 @@ def summary(report: AnyReport) -> Iterable[Table | str]:
         return _audit(report)
     if isinstance(report, TrainReport):
         return _training(report)
+    if isinstance(report, PredictionReport):
+        return _prediction(report)
     return [_comparison_table(report)]
 
 
@@ -73,9 +78,8 @@ def _training(report: TrainReport) -> Iterator[Table | str]:
         ]
         table.add_row(name if change.eps else "No attack", *cells)
     yield table
-    resumed = (
-        f", resumed from step {report.resumed_from_step:,}" if report.resumed_from_step else ""
-    )
+    start = report.resumed_from_step
+    resumed = f", resumed from step {start:,}" if start else ""
     yield (
         f"Training: {counted(report.steps, 'step')} at {report.images_per_second:,.0f} images a "
         f"second, {duration(report.seconds)} in all{resumed}"
@@ -84,6 +88,17 @@ def _training(report: TrainReport) -> Iterator[Table | str]:
         yield f"The saved weights are those of step {report.kept_step:,}."
     if attacked_results(report.audit):
         yield _UPPER_BOUND
+
+
+def _prediction(report: PredictionReport) -> Iterator[Table | str]:
+    shown = [tally for tally in commonest_answers(report, _CLASSES_SHOWN) if tally.predicted]
+    table = _table("Answer", "Images", "Share")
+    for tally in shown:
+        table.add_row(Text(short_name(tally.name)), *_figures(tally.predicted, report.samples)[:2])
+    if rest := report.samples - report.unanswered - sum(tally.predicted for tally in shown):
+        table.add_row("All others", *_figures(rest, report.samples)[:2])
+    if shown:
+        yield table
 
 
 def _comparison_table(report: ComparisonReport) -> Table:

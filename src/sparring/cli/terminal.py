@@ -15,6 +15,7 @@ from sparring.cli.summaries import duration, summary
 from sparring.report import (
     AuditReport,
     ComparisonReport,
+    PredictionReport,
     TrainReport,
     format_eps,
     percent,
@@ -97,6 +98,8 @@ def show(report: AnyReport, folder: Path, *, as_json: bool) -> None:
     for warning in report.all_warnings() if isinstance(report, TrainReport) else report.warnings:
         label = Text(f"Warning ({warning.code}): ", "yellow")
         console.print(label + printable(warning.message))
+    if isinstance(report, PredictionReport):
+        console.print(f"Answers: {printable(str(folder / 'samples.csv'))}", soft_wrap=True)
     console.print(f"Report: {printable(str(folder / 'report.html'))}", soft_wrap=True)
 
 

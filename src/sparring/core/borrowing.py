@@ -48,15 +48,19 @@ def kept_random_state(seed: int | None = None) -> Iterator[None]:
     try:
         with torch.random.fork_rng(devices=gpus):
             if seed is not None:
-                random.seed(seed)
-                np.random.seed(seed % 2**32)
-                torch.default_generator.manual_seed(seed)
-                if gpus:
-                    torch.cuda.manual_seed_all(seed)
+                seed_generators(seed)
             yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+def seed_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
 
 
 @contextmanager

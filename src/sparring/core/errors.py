@@ -1,11 +1,16 @@
 """The errors that Sparring raises on purpose."""
 
 import importlib
+from numbers import Integral
 from types import ModuleType
 
 
 class InputError(ValueError):
     """A file, model or setting cannot be used. The message names the cause and the mend."""
+
+
+class RunError(RuntimeError):
+    """The work failed, for a cause that the message names and no traceback would add to."""
 
 
 def import_extra(module: str, *, extra: str, needed_for: str) -> ModuleType:
@@ -23,3 +28,18 @@ def first_line(error: BaseException, limit: int = 200) -> str:
     """Another library's error, cut down to fit inside one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0][:limit] if lines else type(error).__name__
+
+
+def require(condition: object, flag: str, given: object, wanted: str) -> None:
+    if not condition:
+        raise InputError(f"{flag} is {given!r}. Give {wanted}.")
+
+
+def require_counts(**counts: object) -> None:
+    for name, count in counts.items():
+        whole = count is None or (isinstance(count, Integral) and int(count) > 0)
+        require(whole, name, count, "a whole number above 0")
+
+
+def flag_of(keyword: str) -> str:
+    return "--" + keyword.replace("_", "-")

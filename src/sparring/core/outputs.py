@@ -18,7 +18,7 @@ _MOVES = (
 
 def unwrap(output: object, rows: int) -> Tensor:
     """The rows x columns tensor inside a tensor, array, dict, tuple or object with `.logits`."""
-    tensor = _find_tensor(output)
+    tensor = find_tensor(output)
     if tensor.ndim == 0 and rows == 1:
         return tensor.reshape(1, 1)
     if tensor.ndim == 1 and rows in (1, len(tensor)):  # one score, or a squeezed batch of one
@@ -32,25 +32,25 @@ def unwrap(output: object, rows: int) -> Tensor:
     )
 
 
-def _find_tensor(output: object) -> Tensor:
+def find_tensor(output: object) -> Tensor:
     if isinstance(output, Tensor):
         return output
     if isinstance(output, np.ndarray):
         return torch.tensor(output)
     if (logits := getattr(output, "logits", None)) is not None:
-        return _find_tensor(logits)
+        return find_tensor(logits)
     if isinstance(output, Mapping):
         for key in _SCORE_KEYS:
             if key in output:
-                return _find_tensor(output[key])
+                return find_tensor(output[key])
         if len(output) == 1:
-            return _find_tensor(next(iter(output.values())))
+            return find_tensor(next(iter(output.values())))
         raise InputError(
             f"The model returns a dict with the keys {list(output)}. "
             "Return the class scores alone, or under the key 'logits'."
         )
     if isinstance(output, tuple | list) and output:
-        return _find_tensor(output[0])
+        return find_tensor(output[0])
     raise InputError(f"The model returns a {type(output).__name__}. Return N x classes scores.")
 
 

@@ -113,8 +113,8 @@ class Images:
     def _choose(self, limit: int | None, seed: int) -> list[int]:
         """Check images in a seeded order until there are enough sound ones."""
         source = self.source
-        order = np.arange(len(source))
-        if limit is not None and limit < len(source):
+        order = np.array(source.positions)
+        if limit is not None and limit < len(order):
             np.random.default_rng(seed % 2**64).shuffle(order)
         chosen: list[int] = []
         seen = _Range(source.name)

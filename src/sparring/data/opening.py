@@ -42,6 +42,8 @@ def open_source(data: object, *, split: Split = "test") -> Source:
 
     `split` chooses among the data's own splits, where it has any.
     """
+    if isinstance(data, Source):
+        return data
     if not isinstance(data, str | Path):
         return _open_object(data, split, name=None)
     if str(data) == _SAMPLE and (isinstance(data, str) or not data.exists()):

@@ -1,5 +1,6 @@
 """What every form of data looks like once it is open."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -31,11 +32,18 @@ class Source(ABC):
         self.name = name
         self.notes: list[Note] = []
         self.labelled = labels is not None
+        self.positions: Sequence[int] = range(count)  # of the images that may be used
         self._count = count
         self._labels = labels
 
     def __len__(self) -> int:
         return self._count
+
+    def only(self, positions: Sequence[int]) -> "Source":
+        """A part of the source, in which each image keeps its position."""
+        part = copy.copy(self)
+        part.positions, part.notes = sorted(positions), []
+        return part
 
     @abstractmethod
     def read(self, position: int) -> Pixels:

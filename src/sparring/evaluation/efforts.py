@@ -25,6 +25,7 @@ class Round:
     rough: float = 0.0  # only for images at least this rough; see `Race.roughness`
     restarts: int = 1
     repeats: int = 1
+    norm: str | None = None  # the only one that it is for
 
     @property
     def work(self) -> float:
@@ -64,6 +65,8 @@ STAGES = {
 _FAR = Pace(20, hold=2.5, softness=0.6, momentum=0, inertia=0.6)  # crosses plateaus
 _SHARP = Pace(30, reach=1.0, hold=1.0, softness=0.3, cooling=2)
 _FINE = Pace(40, reach=0.6, hold=0.5, softness=0.12, cooling=2, momentum=0.5)
+# An L1 example is a few values at their walls: its optima are many, and found by chance.
+_JUMPY = Pace(40, reach=8.0, hold=0.4, softness=0, momentum=0)
 
 OPENING = (
     Round("opening", Pace(1, softness=0.05), "best"),
@@ -84,6 +87,10 @@ _STANDARD = (
     Round("finals", _SHARP, "rim", within=0.1, rivals=3, restarts=2),
     Round("polish", _FINE, "best", within=0.08, rivals=3),
     Round("breeding", _FINE, "mutant", within=0.02, rivals=2, restarts=4, repeats=3),
+    Round("finals", _JUMPY, "rim", within=0.35, rivals=2, restarts=3, norm="l1"),
+    Round("finals", _JUMPY, "rim", within=0.15, rivals=2, restarts=12, norm="l1"),
+    Round("finals", _JUMPY, "rim", within=0.08, rivals=1, restarts=32, repeats=3, norm="l1"),
+    Round("polish", replace(_JUMPY, reach=0.3), "best", within=0.07, rivals=2, norm="l1"),
 )
 _THOROUGH = (
     *_STANDARD,

@@ -52,9 +52,10 @@ class Search:
         """The first route runs the whole race; a later one, only where its opening did better."""
         race, before = self.race, self.race.gain
         among = race.standing
-        total = sum(round.work for round in effort.rounds)
+        rounds = [round for round in effort.rounds if round.norm in (None, self.ball.norm)]
+        total = sum(round.work for round in rounds)
         done = 0.0
-        for place, round in enumerate(effort.rounds):
+        for place, round in enumerate(rounds):
             if number and place == len(OPENING):
                 among = among & (race.gain > 1.02 * before)
             race.run(round, route.oracle, among, salt=1000 * number + place)

@@ -12,7 +12,11 @@ from sparring.loading.options import Options
 from sparring.loading.weights import built_for, read_weights
 from sparring.nets import CNN, ResNet, SmallCNN
 
-BUILT_IN: dict[str, Callable[..., nn.Module]] = {"cnn-small": SmallCNN, "cnn": CNN, "resnet": ResNet}
+BUILT_IN: dict[str, Callable[..., nn.Module]] = {
+    "cnn-small": SmallCNN,
+    "cnn": CNN,
+    "resnet": ResNet,
+}
 
 _SMALLEST_SIDE = 4  # the plain networks halve the image twice
 

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, dtype_of
-from sparring.core.outputs import _find_tensor
+from sparring.core.outputs import find_tensor
 from sparring.loading.copies import private_copy, widen
 from sparring.loading.hubs import import_library
 from sparring.loading.onnx_files import PREPROCESSING_KEY, OnnxRuntime, open_session
@@ -36,7 +36,7 @@ class _Deployed(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         x = self.model.normalised(images).to(dtype_of(self.model.network))
         # Not `unwrap`, whose len() would fix the batch size. The model has passed its checks.
-        return _find_tensor(self.model.network(x)).reshape(images.shape[0], -1).float()
+        return find_tensor(self.model.network(x)).reshape(images.shape[0], -1).float()
 
 
 def to_onnx(model: Model) -> bytes:

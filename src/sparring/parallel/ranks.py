@@ -11,12 +11,13 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, RunError
 
 T = TypeVar("T")
 
 # A rank may wait long for a slower one. A dead one ends the job at once, through torchrun.
 _PATIENCE = timedelta(days=7)
+_IN_STEP = timedelta(minutes=15)  # after which a silent host is taken for dead
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,38 @@ class Ranks:
         """Every rank's text, on every rank."""
         if self.size == 1:
             return [text]
-        mine = torch.frombuffer(bytearray(b" " + text.encode()), dtype=torch.uint8)
-        lengths = [torch.zeros(1, dtype=torch.int64) for _ in range(self.size)]
-        dist.all_gather(lengths, torch.tensor([len(mine)]), self.group)
-        texts = []
-        for rank, length in enumerate(lengths):
-            message = mine if rank == self.rank else torch.empty(int(length), dtype=torch.uint8)
-            dist.broadcast(message, rank, self.group)
-            texts.append(message.numpy().tobytes()[1:].decode())
-        return texts
+        return [self._from(rank, text.encode()).decode() for rank in range(self.size)]
+
+    def from_first(self, content: bytes) -> bytes:
+        """The first rank's `content`, on every rank."""
+        return content if self.size == 1 else self._from(0, content)
+
+    def total(self, values: Sequence[float]) -> list[float]:
+        """Each value summed over the ranks."""
+        if self.size == 1:
+            return list(values)
+        sums = torch.tensor(values, dtype=torch.float64)
+        dist.all_reduce(sums, group=self.group)
+        return sums.tolist()
+
+    def group_for(self, device: torch.device) -> "dist.ProcessGroup":
+        """A new group for tensors on `device`, between ranks that work in step."""
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        group = dist.new_group(
+            backend="nccl" if device.type == "cuda" else "gloo", timeout=_IN_STEP
+        )
+        assert not isinstance(group, int)  # which only a rank outside the group gets
+        return group
+
+    def _from(self, rank: int, content: bytes) -> bytes:
+        length = torch.tensor(len(content))
+        dist.broadcast(length, rank, self.group)
+        message = torch.empty(int(length) + 1, dtype=torch.uint8)  # never empty
+        if rank == self.rank:
+            message = torch.frombuffer(bytearray(content + b" "), dtype=torch.uint8)
+        dist.broadcast(message, rank, self.group)
+        return message.numpy()[:-1].tobytes()
 
     def on_first(self, work: Callable[[], T]) -> T:
         """Do `work` on rank 0. Every rank gets its result, through JSON, or its InputError."""
@@ -53,7 +77,7 @@ class Ranks:
                 outcome = {"result": work()}
             except InputError as error:
                 outcome = {"error": str(error)}
-        shared = json.loads(self.gather(json.dumps(outcome))[0])
+        shared = json.loads(self.from_first(json.dumps(outcome).encode()))
         if "error" in shared:
             raise InputError(shared["error"])
         result: T = shared["result"]
@@ -73,5 +97,9 @@ def joined(wanted: bool) -> Iterator[Ranks]:
     assert not isinstance(group, int)  # which only a rank outside the group gets
     try:
         yield Ranks(dist.get_rank(), dist.get_world_size(), group)
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or "gloo/transport" in str(error):
+            raise RunError("Another rank died or fell silent. Its own output says why.") from error
+        raise
     finally:
         dist.destroy_process_group(group)

@@ -1,10 +1,7 @@
 """`sparring.audit`."""
 
-import atexit
 import json
 import math
-import shutil
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -16,17 +13,19 @@ from sparring.attacks.oracle import Meter
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
+from sparring.core.plans import refuse_changes
 from sparring.data import Images, open_source
 from sparring.data.matching import find_class
 from sparring.data.source import Source
 from sparring.evaluation.auditor import Auditor
 from sparring.parallel.ranks import Ranks, joined
-from sparring.report import AuditReport, claim_folder, load_report
-from sparring.report.folder import PROGRESS, REPORT, refuse_occupied
+from sparring.report import AuditReport, load_report
+from sparring.report.folder import REPORT
 from sparring.report.schema import AuditSettings
 from sparring.runs.auditing import GALLERY_SIZE, Auditing, Progress, chunks_of
+from sparring.runs.folders import agreed_folder, begin_afresh, check_output, scratch_folder
 from sparring.runs.inputs import Location, ModelLike, ModelOptions
-from sparring.runs.journal import Journal, Part, from_text, refuse_changes, to_text
+from sparring.runs.journal import Journal, Part, from_text, to_text
 from sparring.runs.settings import checked_settings, command_line
 from sparring.runs.summary import model_facts, summarise
 from sparring.runs.values import Numbers, Size
@@ -93,13 +92,15 @@ def audit(
         time_limit=time_limit,
     )
     folder = None if out is None else Path(out).expanduser()
-    _check_output(folder, overwrite, resume, save_examples, images)
+    check_output(folder, overwrite, resume)
+    if save_examples and not images:
+        raise InputError("--save-examples writes images and --no-images forbids them. Choose one.")
     options = ModelOptions(weights, mean, std, size, channels, classes, device)
 
     with ExitStack() as stack:
         ranks = stack.enter_context(joined(distributed))
         if folder is not None:
-            folder = _agreed(folder, ranks, may_exist=overwrite or resume)
+            folder = agreed_folder(folder, ranks, may_exist=overwrite or resume)
         stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
         source = open_source(data)
         loaded = options.open(model, source, settings.seed)
@@ -147,7 +148,7 @@ def audit(
         done = {index for part in earlier for index in part.indices}
         chunks = chunks_of(pictures.indices, auditor.chunk_size, ranks.size, settings.seed)
         chunks = [left for chunk in chunks if (left := [i for i in chunk if i not in done])]
-        examples_folder = (folder or _scratch_folder(ranks)) if save_examples else None
+        examples_folder = (folder or scratch_folder(ranks)) if save_examples else None
         work = Auditing(
             auditor,
             pictures,
@@ -176,28 +177,6 @@ def audit(
         return report
 
 
-def _check_output(
-    folder: Path | None, overwrite: bool, resume: bool, save_examples: bool, images: bool
-) -> None:
-    if folder is None and (overwrite or resume):
-        flag = "--resume" if resume else "--overwrite"
-        raise InputError(f"{flag} needs the run folder. Name it with --out.")
-    if overwrite and resume:
-        raise InputError("--overwrite starts again and --resume goes on. Choose one.")
-    if save_examples and not images:
-        raise InputError("--save-examples writes images and --no-images forbids them. Choose one.")
-
-
-def _agreed(folder: Path, ranks: Ranks, *, may_exist: bool) -> Path:
-    """The first rank's folder, checked but not yet touched."""
-
-    def check() -> str:
-        refuse_occupied(folder, overwrite=may_exist)
-        return str(folder)
-
-    return Path(ranks.on_first(check))
-
-
 def _open_surrogate(surrogate: ModelLike, model: Model, source: Source) -> Model:
     helper = ModelOptions(device=str(device_of(model))).open(surrogate, source)
     if len(helper.classes) != len(model.classes):
@@ -219,7 +198,7 @@ def _finished_run(folder: Path, plan: dict[str, Any], ranks: Ranks) -> AuditRepo
         return None
     report = load_report(folder)
     if not isinstance(report, AuditReport):
-        raise InputError(f"{folder} holds a comparison, not an audit. Choose another --out.")
+        raise InputError(f"{folder} holds another kind of run. Choose another --out.")
     before = _plan(report.model.model_dump(), report.data.sha256, report.settings)
     refuse_changes(folder, before, plan)
     return report
@@ -234,24 +213,11 @@ def _begin(
         journal = Journal(folder)
         if resume and journal.exists():
             return [to_text(part) for part in journal.read(plan)]
-        # A run that was killed as it began leaves only an empty journal.
-        stillborn = resume and [path.name for path in folder.glob("*")] == [PROGRESS]
-        claim_folder(folder, overwrite=overwrite or stillborn)
+        begin_afresh(folder, overwrite, resume)
         journal.begin(plan)
         return []
 
     return [from_text(text) for text in ranks.on_first(begin)]
-
-
-def _scratch_folder(ranks: Ranks) -> Path:
-    """Where examples wait for `report.save`."""
-
-    def make() -> str:
-        folder = tempfile.mkdtemp(prefix="sparring-")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        return folder
-
-    return Path(ranks.on_first(make))
 
 
 def _gathered(work: Auditing, ranks: Ranks) -> tuple[list[Part], bool]:

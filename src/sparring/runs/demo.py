@@ -3,16 +3,16 @@
 from functools import partial
 from pathlib import Path
 
-from sparring.core.model import Model, device_of
-from sparring.data import Images, open_source
+from sparring.core.model import Model
+from sparring.data import open_source
 from sparring.loading import choose_device, save_model
 from sparring.report import ComparisonReport, claim_folder
 from sparring.runs.audit import audit
 from sparring.runs.auditing import Progress
 from sparring.runs.compare import compare
 from sparring.runs.inputs import ModelOptions
-from sparring.training import recipes
-from sparring.training.loop import train
+from sparring.threats import Ball
+from sparring.training import fit, recipes
 
 _DATA = "fashion-mnist"
 _TRAINED_EPS = 0.1
@@ -31,20 +31,15 @@ def trained(
     """`cnn-small` after a short training on the bundled sample."""
     source = open_source(_DATA, split="train")
     model = ModelOptions(device=device).open("cnn-small", source, seed)
-    batch = Images(source, model.preprocessing, model.classes).batch(range(len(source)))
-    assert batch.y is not None
-    recipe = (
-        recipes.pgd(model, eps=_TRAINED_EPS, attack_steps=3) if hardened else recipes.natural(model)
-    )
+    choices = recipes.Choices(Ball("linf", _TRAINED_EPS), learning_rate=5e-3, attack_steps=2)
     title = "Training with PGD" if hardened else "Training plainly"
-    train(
-        recipe,
-        batch.x.to(device_of(model)),
-        batch.y.to(device_of(model)),
+    fit(
+        (recipes.pgd if hardened else recipes.natural)(model, choices),
+        source,
         epochs=epochs,
         batch_size=64,
         seed=seed,
-        on_step=lambda done, total: progress(title, done, total),
+        progress=lambda _, done, total: progress(title, done, total),
     )
     return model
 

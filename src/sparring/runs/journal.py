@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
+from sparring.core.plans import refuse_changes
 from sparring.report.folder import PROGRESS
 from sparring.report.schema import Exhibit, Record, Row
 
@@ -62,19 +63,6 @@ class Journal:
         # The plan goes first, so that a half-removed journal is never resumed.
         self._plan.unlink()
         shutil.rmtree(self.folder)
-
-
-def refuse_changes(folder: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
-    before, now = json.loads(json.dumps([before, now]))
-    if changed := [name for name, value in before.items() if now.get(name) != value]:
-        details = [
-            name if name in ("model", "data") else f"{name} (it was {before[name]})"
-            for name in changed
-        ]
-        raise InputError(
-            f"Cannot resume {folder}, as this has changed: {', '.join(details)}. "
-            "Resume with the same model, data and settings, or choose another --out."
-        )
 
 
 # Through `json`, which keeps a file name that is not valid Unicode.

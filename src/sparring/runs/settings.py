@@ -7,10 +7,10 @@ from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, flag_of, require
 from sparring.report import format_eps
 from sparring.report.schema import AuditSettings, Effort, Norm
-from sparring.runs.values import Numbers, numbers, require
+from sparring.runs.values import Numbers, numbers
 from sparring.threats import Ball
 
 _MOST_EPS = 64
@@ -27,7 +27,7 @@ def checked_settings(*, eps: Numbers | None, norm: str, effort: str, **given: An
         )
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(f"{_flag(str(problem['loc'][0]))}: {problem['msg']}.") from None
+        raise InputError(f"{flag_of(str(problem['loc'][0]))}: {problem['msg']}.") from None
 
     if eps is None and not (
         settings.minimal or settings.rotate or settings.shift or settings.corruptions
@@ -46,7 +46,7 @@ def checked_settings(*, eps: Numbers | None, norm: str, effort: str, **given: An
     require(0 <= settings.shift < 1e5, "--shift", settings.shift, "a number of pixels, 0 or more")
     for name in ("limit", "batch_size", "time_limit"):
         value = getattr(settings, name)
-        require(value is None or 0 < value < 1e15, _flag(name), value, "a number above 0")
+        require(value is None or 0 < value < 1e15, flag_of(name), value, "a number above 0")
     return settings
 
 
@@ -65,21 +65,21 @@ def command_line(
     flags = settings.model_dump(exclude_defaults=True, exclude={"target_name", "device", "ranks"})
     flags["eps"] = [_exactly(eps, settings.norm) for eps in settings.eps]
     flags |= {**model_flags, "surrogate": surrogate, "skip_damaged": skip_damaged}
-    words = ["sparring", "audit", str(model), str(data)]
+    return spelt_out("audit", model, data, flags)
+
+
+def spelt_out(command: str, model: object, data: object, flags: Mapping[str, object]) -> str:
+    words = ["sparring", command, str(model), str(data)]
     for name, value in flags.items():
         if value is True:
-            words.append(_flag(name))
+            words.append(flag_of(name))
         elif value is not None and value is not False:
             plain = value.tolist() if hasattr(value, "tolist") else value
             listed = plain if isinstance(plain, list | tuple) else [plain]
-            words += [_flag(name), ",".join(map(str, listed))]
+            words += [flag_of(name), ",".join(map(str, listed))]
     return shlex.join(words)
 
 
 def _exactly(eps: float, norm: Norm) -> str:
     short = format_eps(eps, norm)
     return short if "," not in short and numbers(short, "--eps") == [eps] else repr(eps)
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

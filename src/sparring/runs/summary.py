@@ -92,7 +92,7 @@ def summarise(
             "failure of the attack: the curve of smallest perturbations is too high by as many."
         )
         warnings.append(Finding(code="smallest-not-found", message=message))
-    warnings += _input_warnings(model, images, skipped, len(samples), len(correct))
+    warnings += input_warnings(model, images, skipped, len(samples), len(correct))
 
     attacks = [_tally(name, counts) for name in STAGES if counts[f"{name}/forward"]]
     worst_pose = WorstPose(
@@ -123,13 +123,13 @@ def summarise(
         data=DataFacts(
             name=images.source.name,
             sha256=fingerprint,
-            available=len(images.source),
+            available=len(images.source.positions),
             skipped=len(skipped),
             labelled=images.source.labelled,
         ),
         settings=settings,
         command=command,
-        versions=_versions(),
+        versions=package_versions(),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         rows=rows,
         gallery=list(gallery.values())[:GALLERY_SIZE],
@@ -137,7 +137,7 @@ def summarise(
     )
 
 
-def _input_warnings(
+def input_warnings(
     model: Model, images: Images, skipped: dict[int, str], samples: int, clean: int
 ) -> list[Finding]:
     notes = list(model.notes)
@@ -224,7 +224,7 @@ def _corruptions(counts: Counter[str]) -> list[CorruptionTally]:
     ]
 
 
-def _versions() -> dict[str, str]:
+def package_versions() -> dict[str, str]:
     versions = {"sparring": sparring.__version__, "python": platform.python_version()}
     for package in _PACKAGES:
         if package in sys.modules:

@@ -55,8 +55,3 @@ def seconds(given: str, flag: str) -> float:
     if not match:
         raise InputError(f"{flag} is {given[:40]!r}. Give a time such as 90, 90s, 15m or 2h.")
     return float(match[1]) * {"m": 60, "min": 60, "h": 3600}.get(match[2], 1)
-
-
-def require(condition: object, flag: str, given: object, wanted: str) -> None:
-    if not condition:
-        raise InputError(f"{flag} is {given!r}. Give {wanted}.")

@@ -18,10 +18,11 @@ class Goal:
     label: Tensor  # N: the class to leave
     rival: Tensor | None = None  # N: the class to climb towards; None for whichever is nearest
     targeted: bool = False  # if so only the rival will do; if not, any class but the label
+    reference: Tensor | None = None  # N x classes: the scores that `divergence` moves away from
 
     def select(self, rows: Tensor | slice) -> "Goal":
-        rival = None if self.rival is None else self.rival[rows]
-        return Goal(self.label[rows], rival, self.targeted)
+        rival, reference = (None if t is None else t[rows] for t in (self.rival, self.reference))
+        return Goal(self.label[rows], rival, self.targeted, reference)
 
     def lead(self, scores: Tensor) -> Tensor:
         """By how much the goal is reached: positive once the model is fooled."""
@@ -87,6 +88,13 @@ def dlr(scores: Tensor, goal: Goal) -> Tensor:
         return margin(scores, goal)
     top = scores.topk(3 if goal.rival is None else 4, dim=1).values
     return margin(scores, goal) / (top[:, 0] - top[:, 2:].mean(1)).clamp_min(1e-12)
+
+
+def divergence(scores: Tensor, goal: Goal) -> Tensor:
+    """Kullback and Leibler's, from the distribution of the goal's reference scores."""
+    assert goal.reference is not None
+    expected = goal.reference.log_softmax(1)
+    return (expected.exp() * (expected - scores.log_softmax(1))).sum(1)
 
 
 def objective_named(name: str) -> Objective:

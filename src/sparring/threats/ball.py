@@ -33,11 +33,11 @@ class Ball:
 
     def sample(self, x: Tensor, keys: Tensor, *, rim: bool = False) -> Tensor:
         """A random point around each image: inside the ball, or on its rim."""
+        if self.norm == "linf" and not rim:  # a cube's values are independent
+            return self.project(x, x + self.eps * (2 * randomness.uniform(keys, x.shape[1:]) - 1))
         noise = GEOMETRIES[self.norm].noise(x, keys, self.eps)
         if not rim:
-            # A cube's values are independent; the other balls have one radius.
-            shape = x.shape[1:] if self.norm == "linf" else (1, 1, 1)
-            noise = noise * randomness.uniform(randomness.derive(keys, "depth"), shape)
+            noise = noise * randomness.uniform(randomness.derive(keys, "depth"), (1, 1, 1))
         return self.project(x, x + noise)
 
     def project(self, x: Tensor, point: Tensor) -> Tensor:

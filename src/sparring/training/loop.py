@@ -1,59 +1,173 @@
 """The optimiser loop."""
 
-import math
-from collections.abc import Callable
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any, Protocol
 
 import torch
-from torch import Tensor
-from torch.optim.lr_scheduler import LambdaLR
 
-from sparring.core import randomness
-from sparring.core.borrowing import kept_random_state
-from sparring.training.recipes import Recipe, Step
+from sparring.core.borrowing import kept_random_state, seed_generators
+from sparring.core.errors import RunError
+from sparring.training.checkpoints import Checkpoints
+from sparring.training.feeding import Feed
+from sparring.training.recipe import Recipe
+from sparring.training.updating import Mechanics, Updater
 
-_RISE = 0.2  # the share of the run over which the learning rate rises, before it falls to 0
+_SAVE_EVERY = 60.0  # seconds, unless a number of steps is asked for
+_HOPELESS = 100  # steps in a row that are not finite
+_SETTLING = 2  # steps at each start that are not timed: they compile and allocate
 
-
-def train(
-    recipe: Recipe,
-    x: Tensor,
-    y: Tensor,
-    *,
-    epochs: int,
-    batch_size: int,
-    seed: int = 0,
-    on_step: Callable[[int, int], None] = lambda done, total: None,
-) -> None:
-    """Follow the recipe over the images, in a new seeded order each epoch."""
-    total, done = epochs * math.ceil(len(x) / batch_size), 0
-
-    def rate(step: int) -> float:
-        return min((step + 1) / (_RISE * total), (total - step) / ((1 - _RISE) * total), 1.0)
-
-    schedules = [LambdaLR(trainee.optimiser, rate) for trainee in recipe.trainees.values()]
-    for trainee in recipe.trainees.values():
-        trainee.network.train()
-    with kept_random_state(seed % 2**32):  # for dropout
-        for epoch in range(epochs):
-            keys = randomness.derive(torch.arange(len(x), device=x.device), seed, epoch)
-            for rows in keys.argsort().split(batch_size):
-                _take(recipe, Step(x[rows], y[rows], keys[rows], done / total))
-                for schedule in schedules:
-                    schedule.step()
-                done += 1
-                on_step(done, total)
-    for trainee in recipe.trainees.values():
-        trainee.network.eval()
+Losses = dict[str, float | None]
 
 
-def _take(recipe: Recipe, step: Step) -> None:
-    for phase in recipe.phases:
-        losses = phase(step)
-        # Every gradient is taken before any step, and a loss reaches only its own network.
-        for place, (name, loss) in enumerate(losses.items(), 1):
-            network, optimiser = recipe.trainees[name]
-            optimiser.zero_grad()
-            weights = [weight for weight in network.parameters() if weight.requires_grad]
-            loss.backward(inputs=weights, retain_graph=place < len(losses))
-        for name in losses:
-            recipe.trainees[name].optimiser.step()
+class Watcher(Protocol):
+    """Follows a run. Every rank has one, and they must all answer alike."""
+
+    def after_step(self, step: int) -> None: ...
+
+    def check(self, step: int, losses: Losses) -> bool:
+        """Called at the start, after each epoch and at the end. False stops the run."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+@dataclass
+class Tally:
+    """Where a run stands. The step is also its place in the data, its schedule and its draws."""
+
+    step: int = 0
+    stopped: bool = False
+    skipped: int = 0
+    skipped_in_a_row: int = 0
+    timed_images: int = 0
+    timed_seconds: float = 0.0
+    seconds: float = 0.0
+    loss_sums: dict[str, list[float]] = field(default_factory=dict)  # since the last check: sum, n
+    losses: list[Losses] = field(default_factory=list)  # the means between checks
+
+
+@dataclass(kw_only=True)
+class Loop:
+    recipe: Recipe
+    feed: Feed
+    steps: int
+    mechanics: Mechanics = field(default_factory=Mechanics)
+    watcher: Watcher | None = None
+    checkpoints: Checkpoints | None = None
+    checkpoint_every: int | None = None
+    progress: Callable[[int, int], None] = lambda done, total: None
+    started: float = field(default_factory=time.monotonic)
+
+    def run(self, state: dict[str, Any] | None = None) -> Tally:
+        """Train from the start, or from a checkpoint's `state`."""
+        self._updater = updater = Updater(self.recipe, self.mechanics, self.feed.ranks)
+        self._tally = Tally(**state["tally"]) if state else Tally()
+        self.started -= self._tally.seconds
+        with torch.inference_mode(False), torch.enable_grad(), kept_random_state(self._seed(-1)):
+            try:
+                updater.open(
+                    self.feed.parts(0, 0.5, self.mechanics.accumulate, updater.device)[0].step
+                )
+                if state:
+                    updater.load_state_dict(state["updater"])
+                    if self.watcher:
+                        self.watcher.load_state_dict(state["watcher"])
+                else:
+                    self._tally.stopped = bool(self.watcher and not self.watcher.check(0, {}))
+                    self._save()
+                with _deferred_interrupts(self.checkpoints is not None) as interrupted:
+                    self._train(interrupted)
+            finally:
+                updater.close()
+        return self._tally
+
+    def _train(self, interrupted: threading.Event) -> None:
+        tally, first, saved_at = self._tally, self._tally.step, time.monotonic()
+        while tally.step < self.steps and not tally.stopped:
+            began = time.monotonic()
+            losses = self._take_step()
+            # One message settles all that the ranks must agree on.
+            late = self.checkpoint_every is None and began - saved_at > _SAVE_EVERY
+            stop, save, *sums = self.feed.ranks.total(
+                [interrupted.is_set(), late, *losses.values()]
+            )
+            for name, loss in zip(losses, sums, strict=True):
+                total, count = tally.loss_sums.get(name, (0.0, 0))
+                tally.loss_sums[name] = [total + loss, count + 1]
+            if tally.step - first > _SETTLING or tally.step == self.steps:
+                tally.timed_images += self.feed.size_of(tally.step - 1)
+                tally.timed_seconds += time.monotonic() - began
+
+            self.progress(tally.step, self.steps)
+            if tally.step % self.feed.steps_per_epoch == 0 or tally.step == self.steps:
+                self._check()
+            due = self.checkpoint_every is not None and tally.step % self.checkpoint_every == 0
+            if stop or save or due or tally.stopped or tally.step == self.steps:
+                self._save()
+                saved_at = time.monotonic()
+            if stop:
+                self.feed.ranks.total([0])  # the others must not leave before the save is done
+                raise KeyboardInterrupt
+
+    def _take_step(self) -> dict[str, float]:
+        tally, updater = self._tally, self._updater
+        seed_generators(self._seed(tally.step))
+        done = (tally.step + 0.5) / self.steps
+        parts = self.feed.parts(tally.step, done, self.mechanics.accumulate, updater.device)
+        losses, finite = updater.update(parts, done)
+        tally.step += 1
+        tally.skipped += not finite
+        tally.skipped_in_a_row = 0 if finite else tally.skipped_in_a_row + 1
+        if tally.skipped_in_a_row >= _HOPELESS:
+            raise RunError(f"The last {_HOPELESS} steps were not finite. Lower the learning rate.")
+        if self.watcher:
+            self.watcher.after_step(tally.step)
+        return losses
+
+    def _check(self) -> None:
+        tally = self._tally
+        losses: Losses = dict.fromkeys(self.recipe.networks)
+        losses |= {name: total / count for name, (total, count) in tally.loss_sums.items()}
+        tally.losses.append(losses)
+        tally.loss_sums = {}
+        tally.stopped = bool(self.watcher and not self.watcher.check(tally.step, losses))
+
+    def _save(self) -> None:
+        self._tally.seconds = time.monotonic() - self.started
+        if self.checkpoints is not None:
+            watched = self.watcher.state_dict() if self.watcher else {}
+            trained = self._updater.state_dict()
+            self.checkpoints.save(
+                {"tally": asdict(self._tally), "updater": trained, "watcher": watched}
+            )
+
+    def _seed(self, step: int) -> int:
+        """For draws that follow no image, such as those of a Dataset's own augmentation."""
+        return hash((self.feed.seed, self.feed.ranks.rank, step)) % 2**32
+
+
+@contextmanager
+def _deferred_interrupts(wanted: bool) -> Iterator[threading.Event]:
+    """Ctrl-C, or a scheduler's SIGTERM, waits for the step's end. A second one does not."""
+    interrupted = threading.Event()
+
+    def note(number: int, frame: object) -> None:
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+        interrupted.set()
+
+    may = wanted and threading.current_thread() is threading.main_thread()
+    before = {each: signal.signal(each, note) for each in (signal.SIGINT, signal.SIGTERM) if may}
+    try:
+        yield interrupted
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)
+    if interrupted.is_set():  # during the last step, which has been saved
+        raise KeyboardInterrupt

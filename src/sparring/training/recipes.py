@@ -1,70 +1,180 @@
-"""What to train, and on which loss."""
+"""The built-in recipes. Each trains one classifier, as the network named "model"."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sparring.attacks import PGD
-from sparring.attacks.driver import drive
+from sparring.attacks.driver import walk
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.attacks.stem import with_quick_stem
-from sparring.tasks.classification import Goal
+from sparring.core import randomness
+from sparring.core.model import Model, device_of
+from sparring.core.rows import unit_length
+from sparring.nets.perturber import Perturber
+from sparring.tasks.classification import Goal, Objective, cross_entropy, divergence
+from sparring.threats import Ball
+from sparring.training.recipe import Recipe, Step
 
-_LEARNING_RATE = 3e-3
-_WARM_UP = 0.3  # the share of the run over which eps grows from 0
-
-
-class Step(NamedTuple):
-    x: Tensor
-    y: Tensor
-    keys: Tensor  # for each image's random numbers at this step
-    done: float  # the share of the run behind it
-
-
-class Trainee(NamedTuple):
-    network: nn.Module
-    optimiser: torch.optim.Optimizer
-
-
-Phase = Callable[[Step], Mapping[str, Tensor]]  # a loss for each network that it trains
+WARM_UP = 0.2  # the share of the run over which eps grows from 0
+_WEIGHT_DECAY = 0.02
+_TRADES_WEIGHT = 3.0  # beta
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """Named networks, and the phases that every step goes through in order."""
+class Choices:
+    """What the built-in recipes let a user choose."""
 
-    trainees: Mapping[str, Trainee]
-    phases: Sequence[Phase]
+    ball: Ball
+    learning_rate: float
+    attack_steps: int = 1
+    clean_share: float = 0.0
+    head: str | None = None  # a new one, which must learn faster than the rest
 
-
-def natural(model: nn.Module) -> Recipe:
-    return _classifier(model, lambda step: step.x)
-
-
-def pgd(model: nn.Module, *, eps: float, attack_steps: int) -> Recipe:
-    """Train on each batch's worst Linf examples (Madry et al., arXiv 1706.06083)."""
-
-    def attacked(step: Step) -> Tensor:
-        attack = PGD(eps * min(1, step.done / _WARM_UP), steps=attack_steps)
-        owner = torch.arange(len(step.x), device=step.x.device)
-        state = State(owner, step.x, Goal(step.y), step.keys, step.x)
-        model.eval()
-        try:
-            return drive(attack, Oracle(with_quick_stem(model)), state, stop_early=False).point
-        finally:
-            model.train()
-
-    return _classifier(model, attacked)
+    def ball_at(self, step: Step) -> Ball:
+        return replace(self.ball, eps=self.ball.eps * min(1, step.done / WARM_UP))
 
 
-def _classifier(model: nn.Module, inputs: Callable[[Step], Tensor]) -> Recipe:
-    def phase(step: Step) -> dict[str, Tensor]:
-        return {"model": F.cross_entropy(model(inputs(step)), step.y)}
+def natural(model: Model, choices: Choices) -> Recipe:
+    return _alone(model, choices, lambda step: F.cross_entropy(model(step.x), step.y))
 
-    optimiser = torch.optim.Adam(model.parameters(), _LEARNING_RATE)
-    return Recipe({"model": Trainee(model, optimiser)}, [phase])
+
+def pgd(model: Model, choices: Choices) -> Recipe:
+    """Train on each image's worst example (Madry et al., arXiv 1706.06083)."""
+
+    def loss(step: Step) -> Tensor:
+        attack = _pgd(PGD, choices.ball_at(step), choices.attack_steps)
+        examples = _attacked(attack, model, step, Goal(step.y))
+        return _mixed_loss(model, step, examples, choices.clean_share)
+
+    return _alone(model, choices, loss)
+
+
+def trades(model: Model, choices: Choices) -> Recipe:
+    """Clean loss, plus the divergence that an attack can cause (Zhang et al., 1901.08573)."""
+
+    def loss(step: Step) -> Tensor:
+        scores = model(step.x)
+        goal = Goal(step.y, reference=scores.detach())
+        attack = _pgd(_Divergence, choices.ball_at(step), choices.attack_steps)
+        moved = model(_attacked(attack, model, step, goal))
+        drift = divergence(moved, replace(goal, reference=scores)).mean()
+        return F.cross_entropy(scores, step.y) + _TRADES_WEIGHT * drift
+
+    return _alone(model, choices, loss)
+
+
+def fast(model: Model, choices: Choices) -> Recipe:
+    """One step from strong noise, not projected back (de Jorge et al., arXiv 2202.01181).
+
+    That collapses far less often than one projected step does.
+    """
+
+    def loss(step: Step) -> Tensor:
+        ball = choices.ball_at(step)
+        start = replace(ball, eps=min(2 * ball.eps, _largest(ball))).sample(step.x, step.keys)
+        examples = ball.step(start, _gradient(model, start, step), ball.eps).clamp_(0, 1)
+        return _mixed_loss(model, step, examples, choices.clean_share)
+
+    return _alone(model, choices, loss)
+
+
+def generator(model: Model, choices: Choices) -> Recipe:
+    """A network learns to raise the loss that the classifier learns to lower."""
+    perturber = Perturber(channels=model.preprocessing.channels).to(device_of(model))
+
+    def contest(step: Step) -> dict[str, Tensor]:
+        ball, x = choices.ball_at(step), step.x
+        start = ball.sample(x, step.keys)
+        uphill = ball.step(torch.zeros_like(x), _gradient(model, start, step), 1.0)
+        size = 1.0 if ball.norm == "linf" else x[0].numel() ** 0.5  # of values that are all 1
+        change = perturber(x, size * (start - x) / (ball.eps or 1), size * uphill).float()
+        change = (2 * change).tanh() if ball.norm == "linf" else unit_length(change)
+        examples = (x + ball.eps * change).clamp(0, 1)
+        loss = _mixed_loss(model, step, examples, choices.clean_share)
+        return {"model": loss, "generator": -loss}
+
+    return Recipe(
+        networks={"model": model, "generator": perturber},
+        optimisers={
+            "model": _optimiser(model, choices),
+            "generator": torch.optim.Adam(perturber.parameters(), 3e-3),
+        },
+        phases=[contest],
+    )
+
+
+RECIPES = {recipe.__name__: recipe for recipe in (natural, pgd, trades, fast, generator)}
+
+
+def _alone(model: Model, choices: Choices, loss: Callable[[Step], Tensor]) -> Recipe:
+    return Recipe(
+        networks={"model": model},
+        optimisers=_optimiser(model, choices),
+        phases=[lambda step: {"model": loss(step)}],
+    )
+
+
+def _optimiser(model: Model, choices: Choices) -> torch.optim.Optimizer:
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, weight in model.network.named_parameters():
+        is_new = choices.head is not None and f"{name}.".startswith(f"{choices.head}.")
+        rate = choices.learning_rate * (10 if is_new else 1)
+        groups.setdefault((rate, _WEIGHT_DECAY * (weight.ndim > 1)), []).append(weight)
+    return torch.optim.AdamW(
+        [{"params": each, "lr": lr, "weight_decay": decay} for (lr, decay), each in groups.items()],
+        betas=(0.9, 0.99),
+        fused=device_of(model).type in ("cpu", "cuda") or None,
+    )
+
+
+def _mixed_loss(model: Model, step: Step, examples: Tensor, clean_share: float) -> Tensor:
+    loss = F.cross_entropy(model(examples), step.y)
+    return loss.lerp(F.cross_entropy(model(step.x), step.y), clean_share) if clean_share else loss
+
+
+@dataclass(frozen=True)
+class _Divergence(PGD):
+    @property
+    def objective(self) -> Objective:
+        return divergence
+
+
+def _pgd(kind: type[PGD], ball: Ball, steps: int) -> PGD:
+    # A few long steps reach the far side of the ball, which a short attack needs most.
+    length = ball.eps * min(1.25, 2.5 / steps)
+    return kind(ball.eps, norm=ball.norm, steps=steps, step_size=length or None)
+
+
+def _attacked(attack: PGD, model: Model, step: Step, goal: Goal) -> Tensor:
+    rows = torch.arange(len(step.x), device=step.x.device)
+    keys = randomness.derive(step.keys, "attack")
+    with _oracle(model) as oracle:
+        return walk(attack, oracle, State(rows, step.x, goal, keys, step.x))
+
+
+def _gradient(model: Model, point: Tensor, step: Step) -> Tensor:
+    with _oracle(model) as oracle:
+        return oracle.read(point, Goal(step.y), cross_entropy, 0).gradient
+
+
+@contextmanager
+def _oracle(model: Model) -> Iterator[Oracle]:
+    """The model as it will be used: attacks move no BatchNorm statistics and meet no dropout."""
+    training = [part for part in model.modules() if part.training]
+    try:
+        for part in training:
+            part.training = False
+        yield Oracle(model if model._compiled_call_impl else with_quick_stem(model))
+    finally:
+        for part in training:
+            part.training = True
+
+
+def _largest(ball: Ball) -> float:
+    return 1.0 if ball.norm == "linf" else torch.inf

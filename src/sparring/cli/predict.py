@@ -1,0 +1,99 @@
+"""`sparring predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from sparring.cli.flags import MODEL, OUTPUT, WORK
+from sparring.cli.folders import output_folder
+from sparring.core.errors import InputError
+
+
+def predict(
+    model: str,
+    data: str,
+    /,
+    *,
+    weights: Annotated[str | None, MODEL] = None,
+    mean: Annotated[str | None, MODEL] = None,
+    std: Annotated[str | None, MODEL] = None,
+    size: Annotated[str | None, MODEL] = None,
+    channels: Annotated[int | None, MODEL] = None,
+    classes: Annotated[str | None, MODEL] = None,
+    limit: Annotated[int | None, WORK] = None,
+    skip_damaged: Annotated[bool, WORK] = False,
+    seed: Annotated[int, WORK] = 0,
+    device: Annotated[str | None, WORK] = None,
+    batch_size: Annotated[int | None, WORK] = None,
+    config: Annotated[str | None, WORK] = None,
+    out: Annotated[Path | None, OUTPUT] = None,
+    overwrite: Annotated[bool, OUTPUT] = False,
+    json: Annotated[bool, OUTPUT] = False,
+) -> int:
+    """Write a classifier's answer for each image to a CSV file.
+
+    Parameters
+    ----------
+    model
+        timm:NAME, hf:REPO, torchvision:NAME, FILE.py:factory, an .onnx, .pt2 or TorchScript file,
+        a saved folder, cnn-small or cnn.
+    data
+        A folder of images or of class folders, a CSV, .npz or Parquet file, IDX or CIFAR files,
+        FILE.py:factory, or fashion-mnist.
+    weights
+        A safetensors or PyTorch file to load into the model.
+    mean
+        Subtracted from each channel, such as 0.485,0.456,0.406.
+    std
+        Divides each channel.
+    size
+        The model's input: 224, or HEIGHTxWIDTH.
+    channels
+        The model's input channels.
+    classes
+        A file with the model's class names, in order.
+    limit
+        Take a seeded sample of this many images.
+    skip_damaged
+        Leave out images that cannot be read, and count them.
+    seed
+        For the sample. 0 by default.
+    device
+        cpu, cuda or cuda:N. A GPU by default, if there is one.
+    batch_size
+        The most images through the model at once.
+    config
+        A TOML file of flags.
+    out
+        The run folder. A new one under runs/ by default.
+    overwrite
+        Replace the run in --out.
+    json
+        Print report.json, and nothing else, on standard output.
+    """
+    from sparring.cli import terminal
+    from sparring.runs.predict import predict as run
+
+    if out is None and overwrite:
+        raise InputError("--overwrite needs the run folder. Name it with --out.")
+    with output_folder(out, "runs/predict") as folder, terminal.working() as screen:
+        report = run(
+            model,
+            data,
+            weights=weights,
+            mean=mean,
+            std=std,
+            size=size,
+            channels=channels,
+            classes=classes,
+            limit=limit,
+            skip_damaged=skip_damaged,
+            seed=seed,
+            device=device,
+            batch_size=batch_size,
+            out=folder,
+            overwrite=overwrite,
+            distributed=True,
+            progress=screen.progress,
+        )
+    terminal.show(report, folder, as_json=json)
+    return 0

@@ -1,0 +1,87 @@
+"""Images for training, which come round again and again."""
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import torch
+from torch import Tensor
+
+from sparring.core.errors import InputError
+from sparring.data.datasets import DatasetSource
+from sparring.data.images import Images
+
+_MOST_BYTES = 2**30  # kept in memory by each rank; more is read again in every epoch
+_CHUNK_VALUES = 2**22
+
+
+class Pool:
+    """Keeps the fitted images in memory where they fit, and otherwise reads a batch ahead."""
+
+    def __init__(self, images: Images, progress: Callable[[str, float, int], None]) -> None:
+        self.images = images
+        self._kept: tuple[Tensor, Tensor, Tensor] | None = None  # x, y, and each position's row
+        self._expected: dict[tuple[int, ...], Future[tuple[Tensor, Tensor]]] = {}
+        self._reader: ThreadPoolExecutor | None = None
+        # A Dataset may draw a new augmentation each time, from the generators that the step seeds.
+        if not isinstance(images.source, DatasetSource):
+            self._kept = self._load(progress)
+            self._reader = None if self._kept else ThreadPoolExecutor(1)
+        self.positions = [index for index in images.indices if index not in images.skipped]
+
+    @property
+    def reads_ahead(self) -> bool:
+        return self._reader is not None
+
+    def take(self, positions: Tensor) -> tuple[Tensor, Tensor]:
+        """The images at these positions of the source, and their labels (-1 for none)."""
+        if self._kept is not None:
+            x, y, rows = self._kept
+            rows = rows[positions]
+            x = x.index_select(0, rows)
+            return x / 255 if x.dtype == torch.uint8 else x, y[rows]
+        if self._reader is None:
+            return self._read(positions.tolist())
+        self.expect(positions)
+        return self._expected.pop(tuple(positions.tolist())).result()
+
+    def expect(self, positions: Tensor) -> None:
+        """Begin to read images that `take` will be asked for."""
+        wanted = tuple(positions.tolist())
+        if self._reader is not None and wanted not in self._expected:
+            self._expected[wanted] = self._reader.submit(self._read, wanted)
+
+    def _read(self, positions: Sequence[int]) -> tuple[Tensor, Tensor]:
+        batch = self.images.batch(positions)
+        if len(batch) < len(positions):
+            # Damage that only decoding shows. The first image stands in, so the batch stays whole.
+            sound = next((i for i in self.images.indices if i not in self.images.skipped), None)
+            if sound is None:
+                raise InputError(f"No image of {self.images.source.name} can be read.")
+            return self._read([sound if i in self.images.skipped else i for i in positions])
+        return batch.x, torch.full((len(batch),), -1) if batch.y is None else batch.y
+
+    def _load(
+        self, progress: Callable[[str, float, int], None]
+    ) -> tuple[Tensor, Tensor, Tensor] | None:
+        indices, shape = self.images.indices, self.images.preprocessing
+        values = shape.channels * math.prod(shape.size)
+        if len(indices) * values > _MOST_BYTES:
+            return None
+        x = torch.empty(len(indices), shape.channels, *shape.size, dtype=torch.uint8)
+        y = torch.full((len(indices),), -1)
+        rows = torch.zeros(indices[-1] + 1, dtype=torch.int64)
+        size = max(1, _CHUNK_VALUES // values)
+        for start in range(0, len(indices), size):
+            progress("Reading the images", start, len(indices))
+            batch = self.images.batch(indices[start : start + size])
+            levels = (batch.x * 255).round_()
+            if x.dtype == torch.uint8 and not torch.equal(levels / 255, batch.x):
+                if 4 * x.numel() > _MOST_BYTES:
+                    return None
+                x = x / 255
+            filled = slice(start, start + len(batch))
+            x[filled] = levels if x.dtype == torch.uint8 else batch.x
+            y[filled] = -1 if batch.y is None else batch.y
+            rows[list(batch.index)] = torch.arange(filled.start, filled.stop)
+        return x, y, rows

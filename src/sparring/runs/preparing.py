@@ -1,0 +1,122 @@
+"""Getting a model and its data ready for training: the head, the three parts, and the defaults."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from sparring.core.borrowing import borrowed, kept_random_state
+from sparring.core.errors import InputError
+from sparring.core.model import Model, device_of
+from sparring.data import Images, Source, open_source
+from sparring.data.matching import match_labels
+from sparring.data.pool import Pool
+from sparring.data.source import Note
+from sparring.loading import with_new_head
+from sparring.report.text import counted
+
+_MOST_HELD_OUT = 1000  # and at most a tenth of the images
+_AUDITED = (32, 1000)  # images in the final audit: the fewest and the most
+_AUDIT_OPERATIONS = {"cpu": 1e11}  # for one pass over them; an audit takes some hundred
+_GPU_AUDIT_OPERATIONS = 2e13
+
+
+@dataclass(frozen=True)
+class Parts:
+    """Positions in the training data, and the test data."""
+
+    training: list[int]
+    validation: list[int]
+    test: Source
+    notes: list[Note]
+
+
+def fitted_head(
+    model: Model, source: Source, *, forced: bool, seed: int
+) -> tuple[Model, str | None, list[Note]]:
+    """The model with a new head, and that head's name, if the data's classes are not its own."""
+    classes, labels = source.own_classes(), source.labels(range(len(source)))
+    if classes is None or labels is None:
+        raise InputError(
+            f"{source.name} has no labels, and training needs them. Give class folders, a CSV "
+            "with a label column, or an .npz with y."
+        )
+    try:
+        used = set(match_labels(labels, model.classes, source.name).outputs.values())
+        # Labels 0 to 9 also fit a model of 1,000 classes, but they are not its first ten.
+        differ = len(classes) < len(model.classes) and used == set(range(len(classes)))
+    except InputError:
+        differ = True
+    if not (differ or forced):
+        return model, None, []
+    if len(classes) < 2:
+        raise InputError(f"{source.name} has one class. Training needs two or more.")
+    message = (
+        f"The model's last layer, for {len(model.classes):,} classes, was replaced by a new one "
+        f"for the data's {len(classes):,}. The figures before training are of that untrained layer."
+    )
+    return *with_new_head(model, classes, seed), [("new-head", message)]
+
+
+def divided(pool: Pool, data: object, test_data: object, seed: int) -> Parts:
+    """Hold out images to choose the weights by, and others to audit if there is no test data."""
+    source = pool.images.source
+    shuffled = np.random.default_rng(seed % 2**64).permutation(pool.positions).tolist()
+    size = min(len(shuffled) // 10, _MOST_HELD_OUT)
+    validation, training = sorted(shuffled[:size]), shuffled[size:]
+    test = open_source(data if test_data is None else test_data)
+    notes = []
+    if _are_alike(test, source) and test_data is not None:
+        message = "The test data is the training data, so the audit's figures are too good."
+        notes = [("tested-on-training-data", message)]
+    elif _are_alike(test, source):
+        if not size:
+            raise InputError(
+                f"{counted(len(shuffled), 'image')} leave none to test on. Name others with "
+                "--test-data."
+            )
+        test, training = source.only(training[:size]), training[size:]
+        message = (
+            f"The data has no test split, so {counted(size, 'image')} were kept out of training "
+            "for the audit. To train on those too, name others with --test-data."
+        )
+        notes = [("test-data-held-out", message)]
+    return Parts(sorted(training), validation, test, notes)
+
+
+def _are_alike(one: Source, other: Source) -> bool:
+    def sample(source: Source) -> list[bytes]:
+        try:
+            with kept_random_state(0):  # a Dataset may draw
+                return [source.stored_bytes(place * (len(source) - 1) // 4) for place in range(5)]
+        except InputError:
+            return [source.name.encode()]
+
+    return len(one) == len(other) and sample(one) == sample(other)
+
+
+def usual_learning_rate(model: Model, pool: Pool, *, pretrained: bool) -> float:
+    """Smaller for a large network, and for one that already knows something worth keeping."""
+    weights = sum(weight.numel() for weight in model.parameters())
+    rate = 4e-3 * min(1, math.sqrt(1e6 / weights))
+    positions = torch.tensor(pool.positions[:: max(1, len(pool.positions) // 128)])
+    right = 0
+    with borrowed(model), torch.no_grad():
+        for some in () if pretrained else positions.split(16):
+            x, y = pool.take(some)
+            right += int((model(x.to(device_of(model))).argmax(1).cpu() == y).sum())
+    chance = 1 / len(model.classes)
+    knows = right / len(positions) > chance + 0.4 * (1 - chance)
+    return float(f"{rate / (5 if pretrained or knows else 1):.2g}")
+
+
+def affordable_images(model: Model, images: Images) -> int:
+    """How many images the final audit takes: fewer for a costly model."""
+    device = device_of(model)
+    x = torch.zeros(1, images.preprocessing.channels, *images.preprocessing.size, device=device)
+    with borrowed(model), FlopCounterMode(display=False) as counter:
+        model(x)
+    budget = _AUDIT_OPERATIONS.get(device.type, _GPU_AUDIT_OPERATIONS)
+    return int(np.clip(budget / max(1, counter.get_total_flops()), *_AUDITED))

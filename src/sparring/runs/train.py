@@ -1,0 +1,198 @@
+"""`sparring.train`."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+
+from sparring.core.borrowing import kept_random_state
+from sparring.core.errors import InputError
+from sparring.core.model import device_of
+from sparring.data import Images, open_source
+from sparring.data.pool import Pool
+from sparring.loading import trainable_copy
+from sparring.parallel.ranks import joined
+from sparring.report import TrainReport
+from sparring.report.schema import DataFacts
+from sparring.runs.announcing import require_tensorboard
+from sparring.runs.auditing import Progress
+from sparring.runs.folders import agreed_folder, check_output, scratch_folder
+from sparring.runs.inputs import Location, ModelLike, ModelOptions
+from sparring.runs.preparing import affordable_images, divided, fitted_head, usual_learning_rate
+from sparring.runs.settings import spelt_out
+from sparring.runs.train_settings import RecipeLike, checked_train_settings, names
+from sparring.runs.training_run import TrainingRun
+from sparring.runs.values import Numbers, Size
+from sparring.training.feeding import Feed
+from sparring.training.options import check_options, planned_steps, usual_augmentation
+from sparring.training.recipe import freeze as freeze_weights
+from sparring.training.updating import Mechanics
+
+
+def train(
+    model: ModelLike,
+    data: object,
+    *,
+    recipe: RecipeLike = "pgd",
+    eps: Numbers | None = None,
+    norm: str = "linf",
+    epochs: int | None = None,
+    steps: int | None = None,
+    attack_steps: int | None = None,
+    clean_share: float | None = None,
+    learning_rate: float | None = None,
+    batch_size: int = 128,
+    augment: str | Sequence[str] | None = None,
+    average: bool = True,
+    freeze: str | Sequence[str] = (),
+    new_head: bool = False,
+    accumulate: int = 1,
+    clip: float | None = None,
+    precision: str = "fp32",
+    compile: bool = False,
+    patience: int | None = None,
+    test_data: object = None,
+    test_limit: int | None = None,
+    weights: Location | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    size: Size | None = None,
+    channels: int | None = None,
+    classes: Location | Sequence[str] | None = None,
+    limit: int | None = None,
+    skip_damaged: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    checkpoint_every: int | None = None,
+    tensorboard: bool = False,
+    images: bool = True,
+    distributed: bool = False,
+    progress: Progress | None = None,
+    log: Callable[[str], None] | None = None,
+) -> TrainReport:
+    """Train a copy of the model, keep its best weights, and audit them on the test data.
+
+    `recipe` is a built-in one's name, or a function from the model to a `training.Recipe`. The
+    keywords are the flags of `sparring train`; the rest are as in `sparring.audit`. `log` is called
+    with a line for each epoch. The trained module is `report.network`, and the folder that
+    `report.save` or `out` writes is a MODEL.
+    """
+    given = dict(locals())
+    started = time.monotonic()
+    chosen = [name for name in names(augment) if name != "none"]
+    mechanics = Mechanics(accumulate, clip, precision, compile)
+    check_options(mechanics, chosen, **{name: given[name] for name in _COUNTS})
+    listed = {"augment": chosen, "freeze": names(freeze)}
+    settings = checked_train_settings(
+        recipe, eps, norm, **{name: given[name] for name in _SETTINGS}, **listed
+    )
+    folder = None if out is None else Path(out).expanduser()
+    check_output(folder, overwrite, resume)
+    _refuse_own_source(folder, model, weights)
+    if tensorboard:
+        require_tensorboard()
+    options = ModelOptions(weights, mean, std, size, channels, classes, device)
+    progress = progress or (lambda title, done, total: None)
+
+    with ExitStack() as stack:
+        ranks = stack.enter_context(joined(distributed))
+        if folder is not None:
+            folder = agreed_folder(folder, ranks, may_exist=overwrite or resume)
+        stack.enter_context(kept_random_state(seed % 2**32))
+        source = open_source(data, split="train")
+        trainee = trainable_copy(options.open(model, source, seed))
+        trainee, head, notes = fitted_head(trainee, source, forced=new_head, seed=seed)
+        freeze_weights({"": trainee.network}, settings.freeze)
+
+        reading = {"seed": seed, "skip_damaged": skip_damaged, "fit_arrays": trainee.configured}
+        pictures = Images(source, trainee.preprocessing, trainee.classes, limit=limit, **reading)
+        trainee = trainee.replaced(classes=pictures.classes)
+        pool = Pool(pictures, progress)
+        parts = divided(pool, data, test_data, seed)
+        test_limit = test_limit or min(affordable_images(trainee), len(parts.test.positions))
+        # Bad test data is refused now, not after the training.
+        Images(parts.test, trainee.preprocessing, trainee.classes, limit=test_limit, **reading)
+
+        feed = Feed(pool, parts.training, batch_size, seed, settings.augment, ranks)
+        steps = planned_steps(feed, epochs, steps)
+        feed.augment = usual_augmentation(feed, steps) if augment is None else chosen
+        if learning_rate is None and isinstance(recipe, str):
+            is_trained = weights is not None or (isinstance(model, str) and model.startswith(_HUBS))
+            learning_rate = usual_learning_rate(trainee, pool, pretrained=is_trained)
+        settled = {"steps": steps, "augment": list(feed.augment), "learning_rate": learning_rate}
+        where = {
+            "new_head": head is not None,
+            "device": str(device_of(trainee)),
+            "ranks": ranks.size,
+        }
+
+        run = TrainingRun(
+            model=trainee,
+            head=head,
+            recipe=recipe,
+            settings=settings.model_copy(update=settled | where),
+            feed=feed,
+            parts=parts,
+            data=DataFacts(
+                name=source.name,
+                sha256=pictures.fingerprint(),
+                available=len(source),
+                skipped=len(pictures.skipped),
+            ),
+            notes=[*notes, *parts.notes],
+            auditing={"limit": test_limit, "skip_damaged": skip_damaged, "images": images},
+            folder=folder or scratch_folder(ranks),
+            is_scratch=folder is None,
+            command=_command(given),
+            started=started,
+            progress=progress,
+        )
+        return run.finished(resume) or run.carry_out(
+            overwrite=overwrite,
+            resume=resume,
+            checkpoint_every=checkpoint_every,
+            tensorboard=tensorboard,
+            log=log or (lambda line: None),
+        )
+
+
+_COUNTS = (
+    *("epochs", "steps", "attack_steps", "batch_size", "patience"),
+    *("limit", "test_limit", "checkpoint_every"),
+)
+_SETTINGS = (
+    *("attack_steps", "clean_share", "learning_rate", "batch_size", "average", "accumulate"),
+    *("clip", "precision", "compile", "patience", "limit", "seed"),
+)
+_HUBS = ("timm:", "hf:", "torchvision:")
+_NOT_REPEATED = ("out", "overwrite", "resume", "images", "distributed", "progress", "log", "device")
+
+
+def _refuse_own_source(folder: Path | None, *inputs: object) -> None:
+    paths = [
+        Path(each).expanduser().resolve() for each in inputs if isinstance(each, str | PathLike)
+    ]
+    if folder is not None and folder.resolve() in {
+        *paths,
+        *(p.parent for p in paths if p.name == "model.safetensors"),
+    }:
+        raise InputError(f"Training would replace its own start in {folder}. Choose another --out.")
+
+
+def _command(given: dict[str, object]) -> str | None:
+    """The command that repeats the run; None if it was given anything that only Python can."""
+    named = ("model", "data", "recipe", "test_data", "classes")
+    if not all(given[name] is None or isinstance(given[name], str | PathLike) for name in named):
+        return None
+    defaults = train.__kwdefaults__ or {}
+    flags = {
+        name: given[name]
+        for name, default in defaults.items()
+        if name not in _NOT_REPEATED and (name == "recipe" or repr(given[name]) != repr(default))
+    }
+    flags["no_average"] = not flags.pop("average", True)
+    return spelt_out("train", given["model"], given["data"], flags)

@@ -1,0 +1,87 @@
+"""A training's settings, checked before any work."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+from torch import nn
+
+from sparring.core.errors import InputError, flag_of, require
+from sparring.core.model import Model
+from sparring.report.training_schema import TrainSettings
+from sparring.runs.settings import checked_settings
+from sparring.runs.values import Numbers
+from sparring.threats import Ball
+from sparring.training import Recipe
+from sparring.training.recipes import RECIPES, Choices
+
+RecipeLike = str | Callable[[nn.Module], Recipe]
+
+_ATTACK_STEPS = 3
+# The recipes that each option means something to.
+_APPLIES_TO = {
+    "attack_steps": ("pgd", "trades"),
+    "clean_share": ("pgd", "fast", "generator"),
+    "learning_rate": tuple(RECIPES),
+}
+
+
+def names(given: str | Sequence[str] | None) -> list[str]:
+    parts = re.split(r"[,;]", given) if isinstance(given, str) else given or ()
+    return [name for part in parts if (name := str(part).strip())]
+
+
+def checked_train_settings(
+    recipe: RecipeLike, eps: Numbers | None, norm: str, **given: Any
+) -> TrainSettings:
+    """`steps`, and whatever else follows from the data, are filled in later."""
+    name = recipe.lower() if isinstance(recipe, str) else None
+    require(name in RECIPES or callable(recipe), "--recipe", recipe, ", ".join(RECIPES))
+    threat = checked_settings(eps=0 if eps is None else eps, norm=norm, effort="standard")
+    require(len(threat.eps) == 1, "--eps", eps, "one number")
+    require(threat.norm in ("linf", "l2"), "--norm", norm, "linf or l2")
+    if name not in ("natural", None) and not threat.eps[0]:
+        raise InputError(f"The {name} recipe needs the size of the attack, such as --eps 8/255.")
+    for option, recipes in _APPLIES_TO.items():
+        if given[option] is not None and name not in recipes:
+            raise InputError(f"{flag_of(option)} is for {', '.join(recipes)} only. Drop it.")
+    if given["attack_steps"] is None and name in _APPLIES_TO["attack_steps"]:
+        given["attack_steps"] = _ATTACK_STEPS
+
+    name = name or f"{getattr(recipe, '__name__', type(recipe).__name__)} (custom)"
+    fields = {"recipe": name, "eps": threat.eps[0], "norm": threat.norm, "steps": 0}
+    try:
+        settings = TrainSettings.model_validate(fields | given)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{flag_of(str(problem['loc'][0]))}: {problem['msg']}.") from None
+    share, rate = settings.clean_share, settings.learning_rate
+    require(share is None or 0 <= share < 1, "--clean-share", share, "a share below 1, such as 0.3")
+    require(rate is None or 0 < rate < math.inf, "--learning-rate", rate, "a number above 0")
+    return settings
+
+
+def recipe_for(
+    recipe: RecipeLike, model: Model, settings: TrainSettings, head: str | None
+) -> Recipe:
+    if isinstance(recipe, str):
+        assert settings.learning_rate is not None
+        choices = Choices(
+            Ball(settings.norm, settings.eps),
+            settings.learning_rate,
+            settings.attack_steps or 1,
+            settings.clean_share or 0.0,
+            head,
+        )
+        return RECIPES[settings.recipe](model, choices)
+    made = recipe(model)
+    if not isinstance(made, Recipe):
+        raise InputError(f"The recipe function returns a {type(made).__name__}. Return a Recipe.")
+    trained = {weight for name in made.networks for weight in made.weights_of(name)}
+    if trained.isdisjoint(model.parameters()):
+        raise InputError(
+            "The recipe does not train the model that it is given. Name it in networks."
+        )
+    return made

@@ -1,0 +1,202 @@
+"""A training whose inputs are ready: the loop, the saved model, the audits and the report."""
+
+import copy
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sparring.core.errors import InputError
+from sparring.core.model import Model
+from sparring.core.plans import refuse_changes
+from sparring.data.source import Note
+from sparring.loading import renewed, save_model
+from sparring.report import AuditReport, TrainReport, load_report
+from sparring.report.folder import REPORT
+from sparring.report.schema import DataFacts, Finding, ModelFacts
+from sparring.report.text import counted
+from sparring.report.training_schema import TrainSettings
+from sparring.runs.announcing import announcing
+from sparring.runs.audit import audit
+from sparring.runs.auditing import Progress
+from sparring.runs.folders import begin_afresh
+from sparring.runs.preparing import Parts
+from sparring.runs.summary import model_facts
+from sparring.runs.train_settings import RecipeLike, recipe_for
+from sparring.threats import Ball
+from sparring.training.checkpoints import Checkpoints
+from sparring.training.feeding import Feed
+from sparring.training.loop import Loop, Tally
+from sparring.training.updating import Mechanics
+from sparring.training.watching import ClassifierWatcher
+
+# Settings that change how a run goes, but not what it asks.
+_FREE_ON_RESUME = {"accumulate", "compile", "device", "ranks"}
+
+
+@dataclass(kw_only=True)
+class TrainingRun:
+    model: Model  # a private copy
+    head: str | None
+    recipe: RecipeLike
+    settings: TrainSettings
+    feed: Feed
+    parts: Parts
+    data: DataFacts
+    notes: list[Note]
+    auditing: dict[str, Any]  # keywords of `audit`
+    folder: Path
+    is_scratch: bool  # nobody could resume from the folder
+    command: str | None
+    started: float
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.start = renewed(copy.deepcopy(self.model), self.model.name)
+        self.plan = _plan(
+            model_facts(self.start), self.data, self.settings, len(self.parts.training)
+        )
+
+    def finished(self, resume: bool) -> TrainReport | None:
+        """The report, if the run that is to be resumed has one already."""
+        folder, ranks = self.folder, self.feed.ranks
+        if not (resume and ranks.on_first((folder / REPORT).exists)):
+            return None
+        report = load_report(folder)
+        if not isinstance(report, TrainReport):
+            raise InputError(f"{folder} holds another kind of run. Choose another --out.")
+        before = _plan(report.before.model, report.data, report.settings, report.training_samples)
+        refuse_changes(folder, before, self.plan)
+        Checkpoints(folder, self.plan, ranks).remove()
+        return report
+
+    def carry_out(
+        self,
+        *,
+        overwrite: bool,
+        resume: bool,
+        checkpoint_every: int | None,
+        tensorboard: bool,
+        log: Callable[[str], None],
+    ) -> TrainReport:
+        settings, ranks = self.settings, self.feed.ranks
+        recipe = recipe_for(self.recipe, self.model, settings, self.head)
+        checkpoints = Checkpoints(self.folder, self.plan, ranks)
+        state = checkpoints.load() if resume else None
+        resumed_from = state["tally"]["step"] if state else None
+        board = self.folder if tensorboard and ranks.rank == 0 else None
+        if state is None:
+            ranks.on_first(lambda: begin_afresh(self.folder, overwrite, resume))
+
+        with announcing(log, len(self.parts.validation), board, resumed_from) as on_check:
+            watcher = ClassifierWatcher(
+                model=self.model,
+                feed=self.feed,
+                held_out=self.parts.validation,
+                ball=Ball(settings.norm, settings.eps),
+                steps=settings.steps,
+                hardens=settings.recipe != "natural",
+                average=settings.average,
+                patience=settings.patience,
+                on_check=on_check,
+            )
+            loop = Loop(
+                recipe=recipe,
+                feed=self.feed,
+                steps=settings.steps,
+                mechanics=Mechanics(
+                    settings.accumulate, settings.clip, settings.precision, settings.compile
+                ),
+                watcher=watcher,
+                checkpoints=None if self.is_scratch else checkpoints,
+                checkpoint_every=checkpoint_every,
+                progress=lambda done, total: self.progress("Training", done, total),
+                started=self.started,
+            )
+            tally = loop.run(state)
+
+        self.model.network.load_state_dict(watcher.best)
+        name = f"{self.model.name}, trained" if self.is_scratch else str(self.folder)
+        trained = renewed(self.model, name).eval()
+        saving = ranks.on_first(lambda: save_model(trained, self.folder))
+        before, after = self._audit(self.start, "before"), self._audit(trained, "after")
+        notes = [*_findings(watcher, tally, settings), *self.notes, *saving, *self._data_notes()]
+        report = TrainReport(
+            steps=tally.step,
+            resumed_from_step=resumed_from,
+            images_per_second=tally.timed_images / (tally.timed_seconds or 1),
+            seconds=time.monotonic() - loop.started,
+            skipped_steps=tally.skipped,
+            kept_step=watcher.kept_step,
+            training_samples=len(self.parts.training),
+            validation_samples=len(self.parts.validation),
+            checks=watcher.checks,
+            before=before,
+            audit=after,
+            warnings=[Finding(code=code, message=message) for code, message in notes],
+            data=self.data,
+            settings=settings,
+            command=self.command,
+            rows=after.rows,
+            gallery=after.gallery,
+            model_folder=self.folder,
+            network=trained.network,
+        )
+        if not self.is_scratch:
+            ranks.on_first(lambda: str(report.write(self.folder)))
+            checkpoints.remove()
+        return report
+
+    def _audit(self, model: Model, when: str) -> AuditReport:
+        return audit(
+            model,
+            self.parts.test,
+            self.settings.eps,
+            norm=self.settings.norm,
+            seed=self.settings.seed,
+            distributed=self.feed.ranks.size > 1,
+            progress=lambda title, done, total: self.progress(f"Auditing {when}", done, total),
+            **self.auditing,
+        )
+
+    def _data_notes(self) -> list[Note]:
+        images = self.feed.pool.images
+        # One set of images for everything has been explained already.
+        notes = [note for note in images.notes if note[0] not in ("resized", "other-split")]
+        if images.skipped:
+            left_out = counted(len(images.skipped), "damaged image")
+            first = images.skipped[min(images.skipped)]
+            notes.append(("skipped-images", f"Left out of training: {left_out}. {first}."))
+        return notes
+
+
+def _plan(model: ModelFacts, data: DataFacts, settings: TrainSettings, size: int) -> dict[str, Any]:
+    return {
+        "model": model.model_dump(exclude={"name"}),
+        "data": [data.sha256, size],
+        **settings.model_dump(exclude=_FREE_ON_RESUME),
+    }
+
+
+def _findings(watcher: ClassifierWatcher, tally: Tally, settings: TrainSettings) -> list[Note]:
+    notes = []
+    if watcher.collapsed_at is not None:
+        mend = "--recipe pgd with more --attack-steps, a smaller --eps or a lower --learning-rate"
+        message = (
+            f"Training collapsed by step {watcher.collapsed_at:,}. The best weights, of step "
+            f"{watcher.kept_step:,}, were kept. Try {mend}."
+        )
+        notes.append(("collapse", message))
+    if tally.step < settings.steps:
+        message = (
+            f"Training stopped at step {tally.step:,} of {settings.steps:,}, after "
+            f"{counted(settings.patience or 0, 'check')} with no improvement."
+        )
+        notes.append(("stopped-early", message))
+    if tally.skipped:
+        message = (
+            f"Skipped, as a loss or gradient was not finite: {counted(tally.skipped, 'step')}."
+        )
+        notes.append(("skipped-steps", message))
+    return notes

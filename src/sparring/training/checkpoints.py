@@ -1,0 +1,70 @@
+"""A run's whole state in one file, which is replaced atomically."""
+
+import io
+import json
+import pickle
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sparring.core.errors import InputError, RunError
+from sparring.core.files import write_atomically
+from sparring.core.plans import refuse_changes
+from sparring.parallel.ranks import Ranks
+from sparring.report.folder import PROGRESS
+
+_FORMAT = 1
+
+
+class Checkpoints:
+    """Only the first rank touches the disk, so the others need not share it."""
+
+    def __init__(self, run_folder: Path, plan: dict[str, Any], ranks: Ranks) -> None:
+        """`plan` is all that must stay the same for two stretches of work to be one run."""
+        self.path = run_folder / PROGRESS / "checkpoint.pt"
+        self._folder, self._plan, self._ranks = run_folder, plan, ranks
+
+    def save(self, state: dict[str, Any]) -> None:
+        if self._ranks.rank:
+            return
+        content = io.BytesIO()
+        torch.save({"format": _FORMAT, "plan": json.dumps(self._plan), "state": state}, content)
+        try:
+            write_atomically(self.path, content.getvalue())
+        except OSError as error:
+            kept = " The last checkpoint is whole." if self.path.exists() else ""
+            raise RunError(f"Cannot write {self.path}: {error.strerror}.{kept}") from error
+
+    def load(self) -> dict[str, Any] | None:
+        """The last state, on every rank; None if there is none yet."""
+        content = b""
+        if self._ranks.rank == 0:
+            for leftover in self._folder.glob("**/.*.partial"):  # of a save that was killed
+                leftover.unlink()
+            content = self.path.read_bytes() if self.path.exists() else b""
+        if not (content := self._ranks.from_first(content)):
+            return None
+        try:
+            stored = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+            if stored["format"] > _FORMAT:
+                raise InputError(f"{self.path} is from a newer Sparring. Upgrade to resume.")
+            plan, state = json.loads(stored["plan"]), dict(stored["state"])
+        except InputError:
+            raise
+        except (
+            pickle.PickleError,
+            RuntimeError,
+            OSError,
+            EOFError,
+            LookupError,
+            ValueError,
+        ) as error:
+            raise InputError(f"{self.path} is damaged. Start again with --overwrite.") from error
+        refuse_changes(self._folder, plan, self._plan)
+        return state
+
+    def remove(self) -> None:
+        if self._ranks.rank == 0:
+            shutil.rmtree(self.path.parent, ignore_errors=True)

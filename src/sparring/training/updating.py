@@ -1,0 +1,206 @@
+"""One optimiser step of a recipe."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from sparring.core.errors import InputError
+from sparring.core.model import device_of
+from sparring.parallel.ranks import Ranks
+from sparring.training.dropout import KeyedDropout
+from sparring.training.recipe import Phase, Recipe, Step, checked_losses
+from sparring.training.towers import Towers
+
+PRECISIONS = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Mechanics:
+    """How a step is computed, whatever the recipe."""
+
+    accumulate: int = 1  # parts in which a rank takes its share of the batch
+    clip: float | None = None  # the longest that each network's gradient may be
+    precision: str = "fp32"
+    compile: bool = False
+
+
+class Part(NamedTuple):
+    step: Step
+    share: float  # of the whole batch; 0 for a rank that only keeps the others company
+
+
+class Updater:
+    """Holds the recipe's networks in training mode until it is closed."""
+
+    def __init__(self, recipe: Recipe, mechanics: Mechanics, ranks: Ranks) -> None:
+        self.recipe, self.mechanics = recipe, mechanics
+        self.networks = nn.ModuleList(recipe.networks.values())
+        self.device = device_of(self.networks)
+        self.optimisers = list(dict.fromkeys(map(recipe.optimiser_of, recipe.networks)))
+        self.scaler = torch.GradScaler(self.device.type, enabled=mechanics.precision == "fp16")
+        self._groups = [group for each in self.optimisers for group in each.param_groups]
+        self._peaks = [float(group["lr"]) for group in self._groups]
+        self._modes = [(part, part.training) for part in self.networks.modules()]
+        self._ranks = ranks
+        self._dropout = KeyedDropout(self.networks)
+        self._towers: Towers
+
+    def open(self, trial: Step) -> None:
+        """Try every phase without changing anything, so that a malformed recipe is refused."""
+        self.networks.train()
+        for part in self.networks.modules():  # a frozen BatchNorm keeps its statistics too
+            weights = list(part.parameters(recurse=False))
+            if weights and _statistics(part, recurse=False):
+                part.training = any(weight.requires_grad for weight in weights)
+        self._dropout.attach()
+        try:
+            _lay_out(self.networks, torch.channels_last)
+            self._rehearse(trial)
+        except RuntimeError:  # such as `.view` on a tensor that is no longer contiguous
+            _lay_out(self.networks, torch.contiguous_format)
+            self._rehearse(trial)
+        if self.mechanics.compile:
+            for network in self.networks:
+                network.compile()
+        self._towers = Towers(self.recipe, self._ranks)
+        self._moving = [part for part in self.networks.modules() if _statistics(part, False)]
+
+    def close(self) -> None:
+        self._dropout.detach()
+        self.networks.zero_grad()
+        _lay_out(self.networks, torch.contiguous_format)
+        for network in self.networks if self.mechanics.compile else ():
+            network._compiled_call_impl = None
+        for part, training in self._modes:
+            part.training = training
+        self._set_rates(1.0)
+
+    def update(self, parts: Sequence[Part], done: float) -> tuple[dict[str, float], bool]:
+        """This rank's part of each network's loss, and whether every update was finite."""
+        self._set_rates(self.recipe.schedule(done))
+        totals: dict[str, float] = {}
+        finite = True
+        for phase in self.recipe.phases:
+            before = [buffer.clone() for buffer in self._buffers()]
+            losses = self._gradients(phase, parts)
+            if self._step(list(losses)):
+                totals |= {name: totals.get(name, 0) + float(loss) for name, loss in losses.items()}
+            else:
+                finite = False
+                _copy(before, self._buffers())
+        self._towers.share(self._buffers())
+        return totals, finite
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "networks": [network.state_dict() for network in self.networks],
+            "optimisers": [optimiser.state_dict() for optimiser in self.optimisers],
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for network, weights in zip(self.networks, state["networks"], strict=True):
+            network.load_state_dict(weights)
+        for optimiser, memory in zip(self.optimisers, state["optimisers"], strict=True):
+            optimiser.load_state_dict(memory)
+        self._groups = [group for each in self.optimisers for group in each.param_groups]
+        self.scaler.load_state_dict(state["scaler"])
+
+    def _gradients(self, phase: Phase, parts: Sequence[Part]) -> dict[str, Tensor]:
+        """Every gradient of the phase is taken before any network moves."""
+        for weights in self._towers.weights.values():
+            for weight in weights:
+                weight.grad = None
+        totals: dict[str, Tensor] = {}
+        for number, (step, share) in enumerate(parts, 1):
+            losses = self._losses(phase, step)
+            for place, (name, loss) in enumerate(losses.items(), 1):
+                part = loss.detach().float() * share
+                totals[name] = totals.get(name, 0) + part
+                # DDP divides by the ranks. A loss that is not finite must spoil the gradient,
+                # which is how the other ranks come to know.
+                weighted = loss * (share * self._ranks.size + 0 * part)
+                self._towers.backward(
+                    name,
+                    self.scaler.scale(weighted),
+                    average=number == len(parts),
+                    retain_graph=place < len(losses),
+                )
+        return totals
+
+    def _losses(self, phase: Phase, step: Step) -> Mapping[str, Tensor]:
+        self._dropout.follow(step.keys)
+        dtype = PRECISIONS[self.mechanics.precision]
+        with torch.autocast(self.device.type, dtype, enabled=dtype is not None):
+            return checked_losses(self.recipe, phase, step)
+
+    def _step(self, names: Sequence[str]) -> bool:
+        """Move these networks, unless a gradient is not finite. All ranks hold the same ones."""
+        optimisers = list(dict.fromkeys(map(self.recipe.optimiser_of, names)))
+        for optimiser in optimisers:
+            self.scaler.unscale_(optimiser)
+        finite = True
+        for name in names:
+            weights = self._towers.weights[name]
+            length = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
+            finite &= math.isfinite(length)
+            if self.mechanics.clip is not None:
+                nn.utils.clip_grads_with_norm_(weights, self.mechanics.clip, length)
+        for optimiser in optimisers if finite else ():
+            optimiser.step()
+        if optimisers:
+            self.scaler.update()
+        return finite
+
+    def _rehearse(self, trial: Step) -> None:
+        before = [buffer.clone() for buffer in _statistics(self.networks)]
+        idle = dict.fromkeys(self.recipe.networks)
+        try:
+            for phase in self.recipe.phases:
+                for name, loss in self._losses(phase, trial).items():
+                    weights = self.recipe.weights_of(name)
+                    found = torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True)
+                    if all(gradient is None for gradient in found):
+                        raise InputError(
+                            f"The loss for '{name}' does not depend on that network's weights. "
+                            "Check the names, and any detach() or no_grad()."
+                        )
+                    idle.pop(name, None)
+        finally:
+            _copy(before, _statistics(self.networks))
+        if idle:
+            raise InputError(
+                f"No phase returns a loss for '{next(iter(idle))}'. Add one, or drop the network."
+            )
+
+    def _buffers(self) -> list[Tensor]:
+        return [buffer for part in self._moving for buffer in _statistics(part, recurse=False)]
+
+    def _set_rates(self, share: float) -> None:
+        for group, peak in zip(self._groups, self._peaks, strict=True):
+            group["lr"] = peak * share
+
+
+def _statistics(module: nn.Module, recurse: bool = True) -> list[Tensor]:
+    """The buffers that are saved with the weights. The others are constants."""
+    return [
+        buffer
+        for part in (module.modules() if recurse else [module])
+        for name, buffer in part.named_buffers(recurse=False)
+        if name not in part._non_persistent_buffers_set
+    ]
+
+
+def _copy(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+    for source, target in zip(sources, targets, strict=True):
+        target.copy_(source)
+
+
+def _lay_out(module: nn.Module, layout: torch.memory_format) -> None:
+    for weight in module.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.data.to(memory_format=layout)
