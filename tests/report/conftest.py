@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from sparring.report import AuditReport, TrainReport, exhibit
+from sparring.report import AuditReport, PredictionReport, TrainReport, exhibit
+from sparring.report.prediction_schema import Answer, AnswerTally, PredictSettings
 from sparring.report.schema import (
     AttackTally,
     Audit,
@@ -195,6 +196,45 @@ def build_training(before=None, after=None, *, settings=None, **fields):
         "gallery": audit.gallery,
     }
     return TrainReport(**{**defaults, **fields})
+
+
+def build_prediction(audit):
+    """The answers that an audit saw with no attack."""
+    names = {tally.label: tally.name for tally in audit.classes}
+    rows = [
+        Answer(
+            index=row.index,
+            image=row.image,
+            label=row.label,
+            label_name=row.label_name,
+            prediction=row.prediction,
+            prediction_name=names[row.prediction],
+            confidence=0.75,
+        )
+        for row in audit.rows[: audit.samples]
+    ]
+    classes = [
+        AnswerTally(
+            predicted=sum(row.prediction == tally.label for row in rows),
+            **tally.model_dump(exclude={"robust"}),
+        )
+        for tally in audit.classes
+    ]
+    shared = ("samples", "clean", "warnings", "model", "data", "versions", "created")
+    return PredictionReport(
+        **{name: getattr(audit, name) for name in shared},
+        unanswered=0,
+        classes=classes,
+        seconds=0.5,
+        settings=PredictSettings(),
+        command=None,
+        rows=rows,
+    )
+
+
+@pytest.fixture(scope="session")
+def hostile_prediction(hostile_audit):
+    return build_prediction(hostile_audit)
 
 
 @pytest.fixture(scope="session")

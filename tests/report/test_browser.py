@@ -10,6 +10,15 @@ from sparring.report.schema import CorruptionTally, SmallestPerturbations, Worst
 
 pytestmark = pytest.mark.slow
 
+# The charts that each page shows.
+CHARTS = {
+    "audit": 1,
+    "hostile audit": 1,
+    "hostile comparison": 1,
+    "training": 2,
+    "hostile training": 6,
+    "hostile prediction": 0,
+}
 OVERFLOWING = """[...document.querySelectorAll("body *:not(svg *)")]
     .filter(element => element.getBoundingClientRect().right > innerWidth)
     .map(element => element.outerHTML.slice(0, 80))"""
@@ -30,7 +39,16 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def pages(tmp_path_factory, make_audit, make_exhibit, hostile_audit, hostile_names):
+def pages(
+    tmp_path_factory,
+    make_audit,
+    make_exhibit,
+    make_training,
+    hostile_audit,
+    hostile_names,
+    hostile_training,
+    hostile_prediction,
+):
     everything = make_audit(
         {8 / 255: "rrrbbbbbbm" * 10},
         smallest=SmallestPerturbations(found=90, median=0.02, curve=[(0.01, 70), (0.02, 30)]),
@@ -40,6 +58,9 @@ def pages(tmp_path_factory, make_audit, make_exhibit, hostile_audit, hostile_nam
     )
     reports = {
         "audit": everything,
+        "training": make_training(gallery=[make_exhibit()]),
+        "hostile training": hostile_training,
+        "hostile prediction": hostile_prediction,
         "hostile audit": hostile_audit,
         "hostile comparison": compare_reports(dict.fromkeys(hostile_names[::-1], hostile_audit)),
     }
@@ -50,7 +71,7 @@ def pages(tmp_path_factory, make_audit, make_exhibit, hostile_audit, hostile_nam
 
 
 @pytest.mark.parametrize("width", [390, 720, 1280])
-@pytest.mark.parametrize("name", ["audit", "hostile audit", "hostile comparison"])
+@pytest.mark.parametrize("name", CHARTS)
 def test_a_page_opens_offline_and_fits(browser, pages, name, width):
     requests, complaints = [], []
     with browser.new_page(viewport={"width": width, "height": 800}, offline=True) as page:
@@ -61,12 +82,12 @@ def test_a_page_opens_offline_and_fits(browser, pages, name, width):
         assert complaints == []
         assert page.evaluate(OVERFLOWING) == []
         assert page.evaluate("document.documentElement.scrollWidth") == width
-        assert page.evaluate("Math.min(...[...document.images].map(i => i.naturalWidth))") in (4, 8)
-        assert page.locator("svg:visible").count() == 1
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
+        assert page.locator("svg:visible").count() == CHARTS[name]
         assert page.evaluate(SMALLEST_CHART_TEXT) >= 11
 
 
-@pytest.mark.parametrize("name", ["hostile audit", "hostile comparison"])
+@pytest.mark.parametrize("name", [name for name in CHARTS if "hostile" in name])
 def test_hostile_names_stay_text_even_without_the_policy(browser, pages, name, hostile_names):
     with browser.new_page(bypass_csp=True, offline=True) as page:
         page.goto(pages[name])

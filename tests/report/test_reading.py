@@ -32,6 +32,42 @@ def test_a_stored_audit_opens():
     assert report.gallery[0].fooled_as_name == "cat"
 
 
+def test_a_stored_training_run_opens():
+    report = load_report(STORED / "train")
+    assert (report.before.results[0].robust, report.audit.results[0].robust) == (0, 2)
+    assert (report.kept_step, report.checks[2].robust, report.model_folder) == (200, 130, None)
+    assert [row.status for row in report.audited().rows][1:3] == ["robust", "broken"]
+
+
+def test_a_stored_prediction_opens():
+    report = load_report(STORED / "predict")
+    assert report.headline() == "With no attack, the model gets 75.0% of 4 images right."
+    assert [row.prediction_name for row in report.rows] == ["cat", "dog", "cat", "cat"]
+
+
+def test_a_prediction_round_trips_with_hostile_text(hostile_prediction, tmp_path):
+    assert load_report(hostile_prediction.save(tmp_path)) == hostile_prediction
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("train/report.json", '"kept_step": 200', '"kept_step": 900', "contradict"),
+        ("train/report.json", '"clean": 3', '"clean": 30', "contradict"),
+        ("train/samples.csv", "broken", "robust", "do not add up"),
+        ("train/samples.csv", "broken,,", "broken,../x.npy,", "outside the run"),
+        ("predict/report.json", '"unanswered": 0', '"unanswered": 1', "contradict"),
+        ("predict/samples.csv", "0,cat,0.75", "1,dog,0.75", "do not add up"),
+        ("predict/samples.csv", "0.75", "nan", "between 0 and 1"),
+    ],
+)
+def test_an_edited_training_or_prediction_is_refused(tmp_path, name, old, new, message):
+    path = shutil.copytree(STORED, tmp_path / "runs") / name
+    edit(path, old, new)
+    with pytest.raises(InputError, match=message):
+        load_report(path.parent)
+
+
 def test_a_stored_comparison_opens():
     report = load_report(STORED / "compare")
     assert [(run.name, run.robust) for run in report.runs] == [("plain", [1]), ("hardened", [2])]
@@ -65,7 +101,7 @@ def test_an_edited_run_is_refused_by_name(run, name, old, new, message):
         load_report(run)
 
 
-@pytest.mark.parametrize("kind", ["audit", "compare"])
+@pytest.mark.parametrize("kind", ["audit", "compare", "train"])
 @pytest.mark.parametrize("name", ["report.json", "samples.csv", "gallery.json"])
 def test_a_file_cut_off_anywhere_is_refused(tmp_path, kind, name):
     path = shutil.copytree(STORED / kind, tmp_path / "run") / name

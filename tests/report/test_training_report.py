@@ -36,14 +36,14 @@ def test_the_json_holds_plain_audits(make_training, make_audit):
             {0.1: "rbbb"},
             {0.1: "rrbm"},
             "After training, the model gets 75.0% of 4 test images right (100% before), and at "
-            "most 50.0% when an attacker may change each pixel by up to 0.1 (25.0% before).",
+            "most 50.0% (25.0% before) when an attacker may change each pixel by up to 0.1.",
         ),
         (
             {0.0: "rmmm"},
             {0.0: "rrrm"},
             "After training, the model gets 75.0% of 4 test images right (25.0% before).",
         ),
-        ({0.1: "iibb"}, {0.1: "bbbm"}, "but none when an attacker"),
+        ({0.1: "bbbb"}, {0.1: "bbbm"}, "but none (0% before) when an attacker"),
         ({0.1: "iibb"}, {0.1: "rbbm"}, "(0% before, with 2 inconclusive)"),
         ({0.1: "bbbb"}, {0.1: "ribm"}, "The final audit is incomplete (1 image inconclusive"),
     ],

@@ -6,6 +6,7 @@ from sparring.report.folder import claim_folder
 from sparring.report.gallery import exhibit
 from sparring.report.intervals import interval, paired_interval
 from sparring.report.pairing import compare_reports
+from sparring.report.prediction_report import PredictionReport
 from sparring.report.reading import load_report
 from sparring.report.text import format_eps, format_points, percent, printable
 from sparring.report.training_report import TrainReport
@@ -13,6 +14,7 @@ from sparring.report.training_report import TrainReport
 __all__ = [
     "AuditReport",
     "ComparisonReport",
+    "PredictionReport",
     "TrainReport",
     "claim_folder",
     "compare_reports",

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from sparring.report.folder import REPORT
+from sparring.report.prediction_schema import Answer, Prediction
 from sparring.report.schema import STANDING, Audit, Comparison, Row
 from sparring.report.training_schema import Training
 
@@ -55,6 +56,25 @@ def check_training(training: Training) -> None:
     for check in training.checks:
         _check_counts(training.steps, check.step)
         _check_counts(training.validation_samples, check.clean, check.robust or 0)
+
+
+def check_prediction(prediction: Prediction) -> None:
+    answered = sum(tally.predicted for tally in prediction.classes)
+    _check_counts(answered, prediction.clean or 0, *(each.predicted for each in prediction.classes))
+    _check_counts(prediction.samples - answered, prediction.unanswered)
+    _check_counts(answered + prediction.unanswered, prediction.samples)
+    for tally in prediction.classes:
+        _check_counts(tally.samples or 0, tally.clean or 0)
+
+
+def check_answers(prediction: Prediction, rows: list[Answer]) -> None:
+    stated = Counter[int | None]({tally.label: tally.predicted for tally in prediction.classes})
+    stated[None] = prediction.unanswered
+    found = Counter(row.prediction for row in rows)
+    if found != stated or sum(row.is_right for row in rows) != (prediction.clean or 0):
+        raise ValueError(f"its rows do not add up to the counts in {REPORT}")
+    if not all(0 <= (row.confidence or 0) <= 1 for row in rows):
+        raise ValueError("a confidence is not between 0 and 1")
 
 
 def _check_counts(total: int, *counts: int) -> None:

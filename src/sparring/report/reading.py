@@ -12,7 +12,14 @@ from pydantic import TypeAdapter, ValidationError
 from sparring.core.errors import InputError, first_line
 from sparring.report.audit_report import AuditReport
 from sparring.report.comparison_report import ComparisonReport
-from sparring.report.consistency import check_audit, check_comparison, check_rows, check_training
+from sparring.report.consistency import (
+    check_answers,
+    check_audit,
+    check_comparison,
+    check_prediction,
+    check_rows,
+    check_training,
+)
 from sparring.report.folder import (
     EXAMPLES,
     GALLERY,
@@ -23,13 +30,15 @@ from sparring.report.folder import (
     check_model_stays_inside,
     has_model,
 )
-from sparring.report.samples import read_paired_rows, read_rows
+from sparring.report.prediction_report import PredictionReport
+from sparring.report.prediction_schema import Prediction
+from sparring.report.samples import read_answers, read_paired_rows, read_rows
 from sparring.report.schema import FORMAT, Audit, Comparison, Exhibit, Row
 from sparring.report.text import printable
 from sparring.report.training_report import TrainReport
 from sparring.report.training_schema import Training
 
-AnyReport = AuditReport | ComparisonReport | TrainReport
+AnyReport = AuditReport | ComparisonReport | PredictionReport | TrainReport
 
 
 def load_report(path: str | PathLike[str]) -> AnyReport:
@@ -48,6 +57,8 @@ def load_report(path: str | PathLike[str]) -> AnyReport:
         return _load_audit(file, content)
     if content.get("kind") == "compare":
         return _load_comparison(file, content)
+    if content.get("kind") == "predict":
+        return _load_prediction(file, content)
     if content.get("kind") == "train":
         return _load_training(file, content)
     raise InputError(
@@ -115,6 +126,16 @@ def _load_comparison(file: Path, content: dict[str, Any]) -> ComparisonReport:
             raise ValueError(f"its rows do not add up to the counts in {REPORT}")
     gallery = _read_gallery(folder, TypeAdapter(dict[str, list[Exhibit]]))
     return ComparisonReport(**dict(comparison), rows=rows, gallery=gallery or {})
+
+
+def _load_prediction(file: Path, content: dict[str, Any]) -> PredictionReport:
+    with _blaming(file):
+        prediction = Prediction.model_validate(content)
+        check_prediction(prediction)
+    with _blaming(file.parent / SAMPLES):
+        rows = read_answers(file.parent / SAMPLES)
+        check_answers(prediction, rows)
+    return PredictionReport(**dict(prediction), rows=rows)
 
 
 def _read_gallery(folder: Path, shape: TypeAdapter[Any]) -> Any:

@@ -14,10 +14,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import get_args
 
+from sparring.report.prediction_schema import Answer
 from sparring.report.schema import PairedRow, Row, Status
 from sparring.report.text import UNPRINTABLE
 
 COLUMNS = [field.name for field in fields(Row)]
+ANSWER_COLUMNS = [field.name for field in fields(Answer)]
 
 _STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
 # Where lists are separated by semicolons, a spreadsheet starts a new cell after each.
@@ -51,6 +53,11 @@ def format_paired_rows(rows: Iterable[PairedRow], runs: Sequence[str]) -> str:
     return _format(_paired_columns(runs), lines)
 
 
+def format_answers(rows: Iterable[Answer]) -> str:
+    lines = ([getattr(row, name) for name in ANSWER_COLUMNS] for row in rows)
+    return _format(ANSWER_COLUMNS, lines)
+
+
 def read_rows(path: Path) -> list[Row]:
     return [_row(dict(zip(COLUMNS, cells, strict=True))) for cells in _read(path, COLUMNS)]
 
@@ -68,6 +75,22 @@ def read_paired_rows(path: Path, runs: Sequence[str]) -> list[PairedRow]:
             statuses=tuple(map(_status, statuses)),
         )
         for index, eps, label, image, label_name, digest, *statuses in lines
+    ]
+
+
+def read_answers(path: Path) -> list[Answer]:
+    lines = _read(path, ANSWER_COLUMNS)
+    return [
+        Answer(
+            index=int(index),
+            image=image,
+            label=int(label) if label else None,
+            label_name=label_name,
+            prediction=int(prediction) if prediction else None,
+            prediction_name=prediction_name,
+            confidence=float(confidence) if confidence else None,
+        )
+        for index, image, label, label_name, prediction, prediction_name, confidence in lines
     ]
 
 

@@ -65,7 +65,7 @@ def _plot_held_out(training: Training, axes: Axes, is_wide: bool) -> None:
                 training.kept_step, kept, "o", ms=13, mfc="none", mec=INK, mew=1.6, clip_on=False
             )[0].set_gid("kept")
     scale_as_shares(axes)
-    _scale_as_steps(axes, training, most=7 if is_wide else 4)
+    _scale_as_steps(axes, training, most=7 if is_wide else 5)
 
 
 def _plot_loss(training: Training, losses: Sequence[float], axes: Axes, _: bool) -> None:
@@ -74,7 +74,7 @@ def _plot_loss(training: Training, losses: Sequence[float], axes: Axes, _: bool)
         axes.set_ylim(0, 1.08 * max(loss for loss in losses if loss >= 0) or 1)
     axes.locator_params(axis="y", nbins=4)
     axes.grid(axis="y")
-    _scale_as_steps(axes, training, most=4)
+    _scale_as_steps(axes, training, most=5)
 
 
 def _draw_line(

@@ -68,13 +68,13 @@ def training_headline(training: Training) -> str:
     if attacked:
         change = _main(attacked, training)
         held = percent(change.after.count, change.after.total)
-        may = f"may {allowance(change.eps, change.norm)} ({_before(change)})"
+        was, may = f"({_before(change)})", f"may {allowance(change.eps, change.norm)}"
         if doubts or not training.audit.data.labelled:
-            sentence += f", and {held} were seen to hold against an attacker who {may}"
+            sentence += f", and {held} {was} were seen to hold against an attacker who {may}"
         elif change.after.count:
-            sentence += f", and at most {held} when an attacker {may}"
+            sentence += f", and at most {held} {was} when an attacker {may}"
         else:
-            sentence += f", but none when an attacker {may}"
+            sentence += f", but none {was} when an attacker {may}"
     if doubts:
         return f"The final audit is incomplete ({'; '.join(doubts)}): {sentence}."
     return f"{sentence[0].upper()}{sentence[1:]}."

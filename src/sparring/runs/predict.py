@@ -129,7 +129,7 @@ def predict(
             data=DataFacts(
                 name=source.name,
                 sha256=fingerprint,
-                available=len(source),
+                available=len(source.positions),
                 skipped=len(skipped),
                 labelled=source.labelled,
             ),

@@ -1,0 +1,60 @@
+"""What a prediction's `report.json` and `samples.csv` hold."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sparring.report.schema import FORMAT, DataFacts, Finding, ModelFacts, Record
+
+
+class PredictSettings(Record):
+    seed: int = 0
+    limit: int | None = None
+    batch_size: int | None = None
+    device: str = "cpu"
+    ranks: int = 1
+
+
+class AnswerTally(Record):
+    """One class that some image is labelled as, or is taken for."""
+
+    label: int
+    name: str
+    predicted: int  # images given this answer
+    samples: int | None  # images with this label; None without labels
+    clean: int | None  # of `samples`, those given this answer
+
+
+class Prediction(Record):
+    """The content of a prediction's `report.json`."""
+
+    format: int = FORMAT
+    kind: Literal["predict"] = "predict"
+    samples: int
+    clean: int | None  # images classified correctly; None without labels
+    unanswered: int  # images whose output was not finite
+    classes: list[AnswerTally]  # by ascending label
+    seconds: float
+    warnings: list[Finding]
+    model: ModelFacts
+    data: DataFacts
+    settings: PredictSettings
+    command: str | None  # repeats the run; None where the model or data were Python objects
+    versions: dict[str, str]
+    created: str  # ISO 8601, UTC
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """A line of a prediction's `samples.csv`: one image."""
+
+    index: int
+    image: str = ""  # the file, relative to the data
+    label: int | None = None
+    label_name: str = ""
+    prediction: int | None = None  # None if the output was not finite
+    prediction_name: str = ""
+    confidence: float | None = None  # the softmax of the scores, at the prediction
+
+    @property
+    def is_right(self) -> bool:
+        return self.label is not None and self.prediction == self.label
