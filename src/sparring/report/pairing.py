@@ -120,7 +120,7 @@ def _pair(reports: Mapping[str, AuditReport], shared_eps: Sequence[float]) -> li
     common = [key for key in first if all(key in table for table in others)]
     if not common:
         raise InputError(
-            "The runs have no image in common. Audit the same data, with the same --limit and --seed."
+            "The runs have no image in common. Audit the same data, with one --limit and --seed."
         )
     return [
         _Side(name, reports[name], [[table[key] for key in common] for table in per_eps])
