@@ -23,7 +23,6 @@ def row(norm, name):
     model, x, y = opened(name)
     eps = subject.eps[norm]
     peer = peers.measure(peers.autoattack, model, x, y, norm, eps)
-    CACHE.mkdir(exist_ok=True); torch.save(peer.standing, CACHE / f"{name}-{norm}.pt")  # LAB
     reports = _audits(norm, name, x, y)
     passes = statistics.mean(report.cost.forward + report.cost.backward for report in reports)
     seconds = statistics.mean(report.cost.seconds for report in reports)

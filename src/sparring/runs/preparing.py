@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
-from sparring.data import Images, Source, open_source
+from sparring.data import Source, open_source
 from sparring.data.matching import match_labels
 from sparring.data.pool import Pool
 from sparring.data.source import Note
@@ -112,10 +112,10 @@ def usual_learning_rate(model: Model, pool: Pool, *, pretrained: bool) -> float:
     return float(f"{rate / (5 if pretrained or knows else 1):.2g}")
 
 
-def affordable_images(model: Model, images: Images) -> int:
+def affordable_images(model: Model) -> int:
     """How many images the final audit takes: fewer for a costly model."""
     device = device_of(model)
-    x = torch.zeros(1, images.preprocessing.channels, *images.preprocessing.size, device=device)
+    x = torch.zeros(1, *model.preprocessing.shape, device=device)
     with borrowed(model), FlopCounterMode(display=False) as counter:
         model(x)
     budget = _AUDIT_OPERATIONS.get(device.type, _GPU_AUDIT_OPERATIONS)
