@@ -22,14 +22,16 @@ def announcing(
 ) -> Iterator[OnCheck]:
     """`board` is the run folder, if TensorBoard's events are wanted in it."""
     writer = None
-    if board is not None:
-        from torch.utils.tensorboard import SummaryWriter
-
-        # What a killed stretch logged past its last checkpoint is hidden.
-        first = 0 if resumed_from is None else resumed_from + 1
-        writer = SummaryWriter(str(board / TENSORBOARD), purge_step=first)
 
     def on_check(check: Check, alarm: str | None) -> None:
+        nonlocal writer
+        if board is not None and writer is None:  # not sooner: the folder is cleared first
+            from torch.utils.tensorboard import SummaryWriter
+
+            # What a killed stretch logged past its last checkpoint is hidden.
+            first = 0 if resumed_from is None else resumed_from + 1
+            writer = SummaryWriter(str(board / TENSORBOARD), purge_step=first)
+
         counts = {"clean": check.clean, "under PGD": check.robust} if held_out else {}
         shares = {name: count for name, count in counts.items() if count is not None}
         losses = {name: loss for name, loss in check.losses.items() if loss is not None}

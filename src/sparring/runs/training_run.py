@@ -13,7 +13,7 @@ from sparring.core.plans import refuse_changes
 from sparring.data.source import Note
 from sparring.loading import renewed, save_model
 from sparring.report import AuditReport, TrainReport, load_report
-from sparring.report.folder import REPORT
+from sparring.report.folder import PROGRESS, REPORT, holds_training, remove_model
 from sparring.report.schema import DataFacts, Finding, ModelFacts
 from sparring.report.text import counted
 from sparring.report.training_schema import TrainSettings
@@ -25,7 +25,7 @@ from sparring.runs.preparing import Parts
 from sparring.runs.summary import model_facts
 from sparring.runs.train_settings import RecipeLike, recipe_for
 from sparring.threats import Ball
-from sparring.training.checkpoints import Checkpoints
+from sparring.training.checkpoints import CHECKPOINT, Checkpoints
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop, Tally
 from sparring.training.updating import Mechanics
@@ -86,8 +86,6 @@ class TrainingRun:
         state = checkpoints.load() if resume else None
         resumed_from = state["tally"]["step"] if state else None
         board = self.folder if tensorboard and ranks.rank == 0 else None
-        if state is None:
-            ranks.on_first(lambda: begin_afresh(self.folder, overwrite, resume))
 
         with announcing(log, len(self.parts.validation), board, resumed_from) as on_check:
             watcher = ClassifierWatcher(
@@ -114,7 +112,7 @@ class TrainingRun:
                 progress=lambda done, total: self.progress("Training", done, total),
                 started=self.started,
             )
-            tally = loop.run(state)
+            tally = loop.run(state, lambda: ranks.on_first(lambda: self._clear(overwrite, resume)))
 
         self.model.network.load_state_dict(watcher.best)
         name = f"{self.model.name}, trained" if self.is_scratch else str(self.folder)
@@ -147,6 +145,13 @@ class TrainingRun:
             ranks.on_first(lambda: str(report.write(self.folder)))
             checkpoints.remove()
         return report
+
+    def _clear(self, overwrite: bool, resume: bool) -> None:
+        folder = self.folder
+        was_training = holds_training(folder) or (folder / PROGRESS / CHECKPOINT).exists()
+        begin_afresh(folder, overwrite, resume)
+        if was_training:  # or its model and its curves would pass for this run's
+            remove_model(folder)
 
     def _audit(self, model: Model, when: str) -> AuditReport:
         return audit(

@@ -15,6 +15,7 @@ from sparring.core.plans import refuse_changes
 from sparring.parallel.ranks import Ranks
 from sparring.report.folder import PROGRESS
 
+CHECKPOINT = "checkpoint.pt"
 _FORMAT = 1
 
 
@@ -23,7 +24,7 @@ class Checkpoints:
 
     def __init__(self, run_folder: Path, plan: dict[str, Any], ranks: Ranks) -> None:
         """`plan` is all that must stay the same for two stretches of work to be one run."""
-        self.path = run_folder / PROGRESS / "checkpoint.pt"
+        self.path = run_folder / PROGRESS / CHECKPOINT
         self._folder, self._plan, self._ranks = run_folder, plan, ranks
 
     def save(self, state: dict[str, Any]) -> None:

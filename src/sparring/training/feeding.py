@@ -46,7 +46,8 @@ class Feed:
                 rows = (rows if len(rows) else rows.new_zeros(1)).expand(2)
             x, y = (each.to(device) for each in self.pool.take(positions[rows]))
             own = keys[rows].to(device)
-            parts.append(Part(Step(augmented(x, own, self.augment), y, own, done), share))
+            x = augmented(x, own, self.augment)
+            parts.append(Part(Step(x=x, y=y, keys=own, done=done), share))
         if self.pool.reads_ahead:
             positions, _ = self._batch(step + 1)
             for rows in self._rows(len(positions), count):

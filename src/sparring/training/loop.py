@@ -64,8 +64,10 @@ class Loop:
     progress: Callable[[int, int], None] = lambda done, total: None
     started: float = field(default_factory=time.monotonic)
 
-    def run(self, state: dict[str, Any] | None = None) -> Tally:
-        """Train from the start, or from a checkpoint's `state`."""
+    def run(
+        self, state: dict[str, Any] | None = None, on_start: Callable[[], None] = lambda: None
+    ) -> Tally:
+        """Train from a checkpoint's `state`, or from the start once the recipe has proved sound."""
         self._updater = updater = Updater(self.recipe, self.mechanics, self.feed.ranks)
         self._tally = Tally(**state["tally"]) if state else Tally()
         self.started -= self._tally.seconds
@@ -79,6 +81,7 @@ class Loop:
                     if self.watcher:
                         self.watcher.load_state_dict(state["watcher"])
                 else:
+                    on_start()
                     self._tally.stopped = bool(self.watcher and not self.watcher.check(0, {}))
                     self._save()
                 with _deferred_interrupts(self.checkpoints is not None) as interrupted:

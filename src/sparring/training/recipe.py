@@ -14,7 +14,7 @@ from sparring.core.model import device_of
 _RISE = 0.15  # the share of the run over which the learning rate rises
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Step:
     """What a phase is given: this rank's part of one batch."""
 

@@ -15,7 +15,6 @@ from sparring.attacks.state import State
 from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.model import Model, device_of
-from sparring.core.rows import unit_length
 from sparring.nets.perturber import Perturber
 from sparring.tasks.classification import Goal, Objective, cross_entropy, divergence
 from sparring.threats import Ball
@@ -23,7 +22,7 @@ from sparring.training.recipe import Recipe, Step
 
 WARM_UP = 0.2  # the share of the run over which eps grows from 0
 _WEIGHT_DECAY = 0.02
-_TRADES_WEIGHT = 3.0  # beta
+TRADES_WEIGHT = 3.0  # beta
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def trades(model: Model, choices: Choices) -> Recipe:
         attack = _pgd(_Divergence, choices.ball_at(step), choices.attack_steps)
         moved = model(_attacked(attack, model, step, goal))
         drift = divergence(moved, replace(goal, reference=scores)).mean()
-        return F.cross_entropy(scores, step.y) + _TRADES_WEIGHT * drift
+        return F.cross_entropy(scores, step.y) + TRADES_WEIGHT * drift
 
     return _alone(model, choices, loss)
 
@@ -94,7 +93,7 @@ def generator(model: Model, choices: Choices) -> Recipe:
         uphill = ball.step(torch.zeros_like(x), _gradient(model, start, step), 1.0)
         size = 1.0 if ball.norm == "linf" else x[0].numel() ** 0.5  # of values that are all 1
         change = perturber(x, size * (start - x) / (ball.eps or 1), size * uphill).float()
-        change = (2 * change).tanh() if ball.norm == "linf" else unit_length(change)
+        change = (2 * change).tanh() if ball.norm == "linf" else _at_length_1(change)
         examples = (x + ball.eps * change).clamp(0, 1)
         loss = _mixed_loss(model, step, examples, choices.clean_share)
         return {"model": loss, "generator": -loss}
@@ -174,6 +173,10 @@ def _oracle(model: Model) -> Iterator[Oracle]:
     finally:
         for part in training:
             part.training = True
+
+
+def _at_length_1(change: Tensor) -> Tensor:
+    return F.normalize(change.flatten(1)).view(change.shape)
 
 
 def _largest(ball: Ball) -> float:

@@ -1,0 +1,57 @@
+"""Real processes: killed, interrupted, and as several ranks."""
+
+import json
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import sparring
+
+WORDS = ("train", "resnet", "fashion-mnist", "--eps", 0.1, "--limit", 101, "--test-limit", 4)
+WORDS += ("--recipe", "generator", "--batch-size", 8, "--steps", 60, "--augment", "shift")
+CHECKPOINT = "run/progress/checkpoint.pt"
+
+
+def stamp(path):
+    return path.exists() and path.stat().st_mtime_ns
+
+
+def test_killed_at_random_moments_it_resumes_bit_for_bit(start, wait_for, tmp_path):
+    unbroken = start(*WORDS, "--out", "unbroken")
+    words = (*WORDS, "--out", "run", "--checkpoint-every", 1, "--resume")
+    checkpoint, draws = tmp_path / CHECKPOINT, random.Random(0)
+    for moment in ("any", "mid-save", "Ctrl-C"):
+        last, process = stamp(checkpoint), start(*words)
+        wait_for(lambda last=last: stamp(checkpoint) != last, process)
+        time.sleep(draws.uniform(0.1, 0.4))
+        while moment == "mid-save" and not any(checkpoint.parent.glob(".*.partial")):
+            assert process.poll() is None
+        process.send_signal(signal.SIGINT if moment == "Ctrl-C" else signal.SIGKILL)
+        assert process.wait() == (130 if moment == "Ctrl-C" else -signal.SIGKILL)
+    assert "--resume" in process.communicate()[1]
+
+    assert start(*words).wait() == unbroken.wait() == 0
+    resumed, whole = (sparring.load_report(tmp_path / name) for name in ("run", "unbroken"))
+    assert resumed.resumed_from_step > 0
+    assert resumed.checks == whole.checks
+    assert len({path.read_bytes() for path in tmp_path.glob("*/model.safetensors")}) == 1
+
+
+def test_a_dead_rank_ends_the_job_and_other_ranks_resume_it(start, wait_for, tmp_path):
+    words = (*WORDS, "--out", "run", "--checkpoint-every", 1)
+    launcher = start(*words, "--devices", 2)
+    wait_for((tmp_path / CHECKPOINT).exists, launcher)
+    ranks = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
+    os.kill(int(ranks[1]), signal.SIGKILL)
+    assert "Rank 1 was killed by SIGKILL" in launcher.communicate(timeout=30)[1]
+    assert launcher.returncode == 3
+
+    out, err = start(*words, "--resume", "--json", ranks=3).communicate()
+    report = json.loads(out or pytest.fail(err))
+    assert (report["settings"]["ranks"], report["steps"], report["audit"]["samples"]) == (3, 60, 4)
+    assert report["training_samples"] + report["validation_samples"] == 101
+    assert report["resumed_from_step"] is not None
