@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from sparring.runs.audit import audit
     from sparring.runs.compare import compare
+    from sparring.runs.demo import demo
     from sparring.runs.export import export
     from sparring.runs.inputs import load_model
     from sparring.runs.predict import predict
@@ -36,6 +37,7 @@ __all__ = [
     "attacks",
     "audit",
     "compare",
+    "demo",
     "export",
     "load_model",
     "load_report",
@@ -54,6 +56,7 @@ _HOMES = {
     "load_report": "report",
     "audit": "runs.audit",
     "compare": "runs.compare",
+    "demo": "runs.demo",
     "export": "runs.export",
     "load_model": "runs.inputs",
     "predict": "runs.predict",

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from sparring.core.errors import InputError
-from sparring.report import base, claim_folder, load_report
+from sparring.report import base, claim_folder, load_report, write_report
 
 
 def contents(folder):
@@ -69,7 +69,7 @@ def test_write_keeps_progress_and_drops_a_stale_gallery(make_audit, tmp_path):
     (tmp_path / "progress").mkdir()
     (tmp_path / "progress" / "state").write_text("kept")
     (tmp_path / "gallery.json").write_text("[]")
-    make_audit().write(tmp_path)
+    write_report(make_audit(), tmp_path)
     assert set(contents(tmp_path)) == {
         "progress/state",
         "report.json",

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from sparring.core.errors import InputError
-from sparring.report import load_report
+from sparring.report import load_report, write_report
 from sparring.report.schema import Finding
 from sparring.report.training_page import changes
 from sparring.report.training_schema import Check
@@ -89,7 +89,8 @@ def test_hostile_text_round_trips(hostile_training, tmp_path):
 def test_the_model_travels_with_the_report(make_training, tmp_path):
     source = model_in(tmp_path / "source")
     report = make_training(model_folder=source, validation_samples=0, checks=[])
-    loaded = load_report(report.write(source))
+    write_report(report, source)
+    loaded = load_report(source)
     loaded.save(source, overwrite=True)
     copy = loaded.save(tmp_path / "copy")
     assert [(copy / name).read_text() for name in MODEL_FILES] == [

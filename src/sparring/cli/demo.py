@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import sparring
 from sparring.cli.folders import is_first_rank, output_folder
 
 
@@ -37,10 +38,8 @@ def demo(
         return 0
     out = out or (Path("sparring-demo") if overwrite else None)
     with output_folder(out, "sparring-demo") as folder, terminal.working() as screen:
-        from sparring.runs.demo import demo
-
-        report = demo(
-            folder, overwrite=overwrite, seed=seed, device=device, progress=screen.progress
+        report = sparring.demo(
+            out=folder, overwrite=overwrite, seed=seed, device=device, progress=screen.progress
         )
     terminal.show(report, folder, as_json=json)
     return 0

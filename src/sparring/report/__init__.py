@@ -1,6 +1,7 @@
 """What a run found, as records, files and a page. Nothing here needs torch."""
 
 from sparring.report.audit_report import AuditReport
+from sparring.report.base import write_report
 from sparring.report.comparison_report import ComparisonReport
 from sparring.report.folder import claim_folder
 from sparring.report.gallery import exhibit
@@ -26,4 +27,5 @@ __all__ = [
     "paired_interval",
     "percent",
     "printable",
+    "write_report",
 ]

@@ -54,11 +54,6 @@ class Report(Record):
         self._write(folder, files)
         return folder
 
-    def write(self, folder: str | PathLike[str]) -> Path:
-        """Write the files into a folder that `claim_folder` has already made ready."""
-        self._write(Path(folder), self._files())
-        return Path(folder)
-
     def _write(self, folder: Path, files: dict[str, str | None]) -> None:
         self._copy_attachments(folder)
         for name, content in files.items():
@@ -92,6 +87,11 @@ class Report(Record):
 
     def __str__(self) -> str:
         return self.headline()
+
+
+def write_report(report: Report, folder: Path) -> None:
+    """Write the files into a folder that `claim_folder` has already made ready."""
+    report._write(folder, report._files())
 
 
 def _finite(value: object) -> object:

@@ -19,7 +19,7 @@ from sparring.data.matching import find_class
 from sparring.data.source import Source
 from sparring.evaluation.auditor import Auditor
 from sparring.parallel.ranks import Ranks, joined
-from sparring.report import AuditReport, load_report
+from sparring.report import AuditReport, load_report, write_report
 from sparring.report.folder import REPORT
 from sparring.report.schema import AuditSettings
 from sparring.runs.auditing import GALLERY_SIZE, Auditing, Progress, chunks_of
@@ -231,6 +231,6 @@ def _gathered(work: Auditing, ranks: Ranks) -> tuple[list[Part], bool]:
 
 
 def _finish(report: AuditReport, folder: Path, finished: bool) -> None:
-    report.write(folder)
+    write_report(report, folder)
     if finished:
         Journal(folder).remove()

@@ -6,11 +6,11 @@ from pathlib import Path
 from sparring.core.model import Model
 from sparring.data import open_source
 from sparring.loading import choose_device, save_model
-from sparring.report import ComparisonReport, claim_folder
+from sparring.report import ComparisonReport, claim_folder, write_report
 from sparring.runs.audit import audit
 from sparring.runs.auditing import Progress
 from sparring.runs.compare import compare
-from sparring.runs.inputs import ModelOptions
+from sparring.runs.inputs import Location, ModelOptions
 from sparring.threats import Ball
 from sparring.training import fit, recipes
 
@@ -45,9 +45,18 @@ def trained(
 
 
 def demo(
-    out: Path, *, overwrite: bool, seed: int, device: str | None, progress: Progress
+    *,
+    out: Location = "sparring-demo",
+    overwrite: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    progress: Progress | None = None,
 ) -> ComparisonReport:
-    """`out` gets the comparison, and a folder for each network that is a MODEL and a RUN."""
+    """Train a plain and a hardened network on the bundled sample, audit both and compare them.
+
+    `out` gets the comparison, and a folder for each network that is a MODEL and a RUN.
+    """
+    out, progress = Path(out).expanduser(), progress or (lambda title, done, total: None)
     choose_device(device)
     claim_folder(out, overwrite=overwrite)
 
@@ -69,5 +78,5 @@ def demo(
             progress=partial(retitled, name),
         )
     comparison = compare(reports)
-    comparison.write(out)
+    write_report(comparison, out)
     return comparison

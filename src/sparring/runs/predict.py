@@ -20,12 +20,12 @@ from sparring.core.model import Model, device_of
 from sparring.data import Images, open_source
 from sparring.evaluation.survey import survey
 from sparring.parallel.ranks import Ranks, joined
-from sparring.report import PredictionReport, claim_folder
+from sparring.report import PredictionReport, claim_folder, write_report
 from sparring.report.prediction_schema import Answer, AnswerTally, PredictSettings
 from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted
 from sparring.runs.auditing import Progress
-from sparring.runs.folders import agreed_folder
+from sparring.runs.folders import agreed_folder, check_output
 from sparring.runs.inputs import Location, ModelLike, ModelOptions
 from sparring.runs.settings import spelt_out
 from sparring.runs.summary import input_warnings, model_facts, package_versions
@@ -70,8 +70,8 @@ def predict(
     are left as they were. Raises `InputError` for anything that the caller can mend.
     """
     settings = _checked(seed=seed, limit=limit, batch_size=batch_size)
-    if out is None and overwrite:
-        raise InputError("--overwrite needs the run folder. Name it with --out.")
+    folder = None if out is None else Path(out).expanduser()
+    check_output(folder, overwrite)
     options = ModelOptions(weights, mean, std, size, channels, classes, device)
     command = None
     if all(
@@ -82,7 +82,6 @@ def predict(
 
     with ExitStack() as stack:
         ranks = stack.enter_context(joined(distributed))
-        folder = None if out is None else Path(out).expanduser()
         if folder is not None:
             folder = agreed_folder(folder, ranks, may_exist=overwrite)
         stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
@@ -142,7 +141,7 @@ def predict(
             rows=rows,
         )
         if folder is not None:
-            ranks.on_first(lambda: str(report.write(folder)))
+            ranks.on_first(lambda: write_report(report, folder))
         return report
 
 

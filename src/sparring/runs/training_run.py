@@ -12,7 +12,7 @@ from sparring.core.model import Model
 from sparring.core.plans import refuse_changes
 from sparring.data.source import Note
 from sparring.loading import renewed, save_model
-from sparring.report import AuditReport, TrainReport, load_report
+from sparring.report import AuditReport, TrainReport, load_report, write_report
 from sparring.report.folder import PROGRESS, REPORT, holds_training, remove_model
 from sparring.report.schema import DataFacts, Finding, ModelFacts
 from sparring.report.text import counted
@@ -142,7 +142,7 @@ class TrainingRun:
             network=trained.network,
         )
         if not self.is_scratch:
-            ranks.on_first(lambda: str(report.write(self.folder)))
+            ranks.on_first(lambda: write_report(report, self.folder))
             checkpoints.remove()
         return report
 
