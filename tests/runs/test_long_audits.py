@@ -42,6 +42,14 @@ def test_ranks_count_each_image_once(unbroken, saved_model, start, tmp_path):
     assert verdicts(sparring.load_report(tmp_path / "runs/audit")) == verdicts(unbroken)
 
 
+def test_devices_starts_the_ranks_and_passes_on_a_missed_gate(saved_model, start):
+    words = ("fashion-mnist", "--eps", 0.1, "--limit", 9, "--effort", "quick", "--fail-under", 1)
+    process = start("audit", saved_model, *words, "--devices", 2, "--json")
+    out, err = process.communicate()
+    assert process.returncode == 1, err
+    assert (json.loads(out)["settings"]["ranks"], json.loads(out)["samples"]) == (2, 9)
+
+
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(auditor, "_CHUNK_VALUES", 1)

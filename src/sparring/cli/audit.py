@@ -33,6 +33,7 @@ def audit(
     skip_damaged: Annotated[bool, WORK] = False,
     seed: Annotated[int, WORK] = 0,
     device: Annotated[str | None, WORK] = None,
+    devices: Annotated[int, WORK] = 1,
     batch_size: Annotated[int | None, WORK] = None,
     time_limit: Annotated[str | None, WORK] = None,
     resume: Annotated[bool, WORK] = False,
@@ -92,6 +93,8 @@ def audit(
         For the sample and the attacks. 0 by default.
     device
         cpu, cuda or cuda:N. A GPU by default, if there is one.
+    devices
+        Start this many ranks here: a GPU each, or a share of the cores.
     batch_size
         The most images through the model at once.
     time_limit
@@ -115,14 +118,14 @@ def audit(
     """
     flags = dict(locals())
     from sparring.cli import terminal
+    from sparring.runs.folders import check_output
     from sparring.runs.values import seconds
 
     require_share(fail_under, "--fail-under")
     if fail_under is not None and eps is None:
         raise InputError("--fail-under compares the robust accuracy at each eps. Give --eps.")
-    if out is None and (resume or overwrite):
-        raise InputError("--resume and --overwrite need the run folder. Name it with --out.")
-    for own in ("out", "config", "json", "no_images", "fail_under", "time_limit"):
+    check_output(out, overwrite, resume)
+    for own in ("out", "devices", "config", "json", "no_images", "fail_under", "time_limit"):
         del flags[own]
     with (
         output_folder(out, "runs/audit") as folder,

@@ -33,7 +33,7 @@ def with_config(words: list[str]) -> list[str]:
             close = difflib.get_close_matches(flag, switches, 1)
             mend = f"Did you mean '{close[0]}'?" if close else "Its keys are the flags in --help."
             raise InputError(f"{path} sets '{key}', which {words[0]} does not have. {mend}")
-        if f"--{flag}" in parts or f"--no-{flag}" in parts:
+        if f"--{flag}" in parts:
             continue
         if switches[flag] != isinstance(value, bool):
             wanted = "true or false" if switches[flag] else "a number, a string or a list"

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
+import sparring
 from sparring.cli.flags import MODEL, OUTPUT, WORK
 from sparring.cli.folders import output_folder
-from sparring.core.errors import InputError
 
 
 def predict(
@@ -71,12 +71,11 @@ def predict(
         Print report.json, and nothing else, on standard output.
     """
     from sparring.cli import terminal
-    from sparring.runs.predict import predict as run
+    from sparring.runs.folders import check_output
 
-    if out is None and overwrite:
-        raise InputError("--overwrite needs the run folder. Name it with --out.")
+    check_output(out, overwrite)
     with output_folder(out, "runs/predict") as folder, terminal.working() as screen:
-        report = run(
+        report = sparring.predict(
             model,
             data,
             weights=weights,

@@ -6,7 +6,6 @@ from typing import Annotated
 import sparring
 from sparring.cli.flags import MODEL, OUTPUT, THREAT, TRAINING, WORK
 from sparring.cli.folders import output_folder, resumable
-from sparring.core.errors import InputError
 
 
 def train(
@@ -144,9 +143,9 @@ def train(
     """
     flags = dict(locals())
     from sparring.cli import terminal
+    from sparring.runs.folders import check_output
 
-    if out is None and (resume or overwrite):
-        raise InputError("--resume and --overwrite need the run folder. Name it with --out.")
+    check_output(out, overwrite, resume)
     for own in ("out", "devices", "config", "json", "no_average", "no_images"):
         del flags[own]
     with (
