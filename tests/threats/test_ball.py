@@ -80,7 +80,14 @@ def test_l0_counts_pixels_whatever_their_channels():
 
 @pytest.mark.parametrize(
     ("norm", "eps", "words"),
-    [("linf", 8, "8/255"), ("l0", 1.5, "whole"), ("l2", -1, "0 or more"), ("l3", 1, "Choose")],
+    [
+        ("linf", 8, "8/255"),
+        ("l0", 1.5, "whole"),
+        ("l2", -1, "0 or more"),
+        ("l3", 1, "Choose"),
+        ("linf", "8/255", "is a str"),
+        ("linf", np.array([0.1, 0.2]), "Give a number"),
+    ],
 )
 def test_a_meaningless_ball_is_refused(norm, eps, words):
     with pytest.raises(InputError, match=words):

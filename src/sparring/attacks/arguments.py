@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from sparring.core.errors import InputError
 from sparring.core.model import dtype_of
 from sparring.core.outputs import as_scores, last_step, sums_to_one, unwrap
-
-_OVERSHOOT = 1e-5  # of [0, 1], as resizing leaves behind
+from sparring.data.pixels import OVERSHOOT
 
 
 def as_images(x: Tensor | np.ndarray, device: torch.device) -> Tensor:
@@ -24,7 +23,7 @@ def as_images(x: Tensor | np.ndarray, device: torch.device) -> Tensor:
         raise InputError(f"x holds {x.dtype}. Pass floats in [0, 1]; for bytes, x / 255.")
     if images.numel():
         low, high = float(images.min()), float(images.max())
-        if not -_OVERSHOOT <= low <= high <= 1 + _OVERSHOOT:
+        if not -OVERSHOOT <= low <= high <= 1 + OVERSHOOT:
             raise InputError(
                 f"x ranges from {low:.3g} to {high:.3g}, but eps is measured on pixels in [0, 1]. "
                 "Pass such pixels, and normalise them inside the model."

@@ -201,7 +201,7 @@ class _Range:
 def _resizing(pixels: Pixels, preprocessing: Preprocessing) -> str:
     return (
         f"Images were resized to {_by(preprocessing.size)} (the first from "
-        f"{_by(pixels.shape[1:])}). eps is measured on the resized pixels."
+        f"{_by(pixels.shape[1:])}). Every figure is measured on the resized pixels."
     )
 
 

@@ -14,7 +14,7 @@ from sparring.data.limits import check_image_shape
 # C x H x W. Integers run from 0 to 255, and floats from 0 to 1.
 Pixels = NDArray[Any]
 
-_OVERSHOOT = 1e-5  # rounding error beyond [0, 1] that is clamped
+OVERSHOOT = 1e-5  # rounding error beyond [0, 1] that is clamped
 
 
 def as_array(values: object) -> NDArray[Any]:
@@ -49,7 +49,7 @@ def check_range(low: float, high: float, *, floats: bool, name: str) -> None:
     """Refuse values that are not pixels, since eps would then mean something else."""
     if not (math.isfinite(low) and math.isfinite(high)):
         raise InputError(f"{name} has pixels that are NaN or infinite. Mend or drop those images.")
-    if low >= -_OVERSHOOT and high <= (1 if floats else 255) + _OVERSHOOT:
+    if low >= -OVERSHOOT and high <= (1 if floats else 255) + OVERSHOOT:
         return
     seen = f"The pixels of {name} run from {low:.6g} to {high:.6g}"
     if not floats:

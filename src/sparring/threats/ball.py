@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
 import torch
 from torch import Tensor
@@ -21,6 +22,8 @@ class Ball:
     def __post_init__(self) -> None:
         if self.norm not in GEOMETRIES:
             raise InputError(f"Unknown norm {self.norm!r}. Choose from {', '.join(GEOMETRIES)}.")
+        if not (isinstance(self.eps, Real) or getattr(self.eps, "ndim", None) == 0):
+            raise InputError(f"eps is a {type(self.eps).__name__}. Give a number, such as 8 / 255.")
         if not 0 <= self.eps < math.inf:
             raise InputError(f"eps must be a finite number, 0 or more, not {self.eps}.")
         if self.norm == "linf" and self.eps > 1:
