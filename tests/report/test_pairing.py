@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -68,6 +70,39 @@ def test_inconclusive_images_count_as_lost_and_are_flagged(make_audit):
     assert comparison.worst_drop() == 0.5
     assert codes(comparison) == ["inconclusive"]
     assert comparison.headline().startswith("This comparison is incomplete")
+
+
+@pytest.mark.parametrize(("baseline", "later"), [("ii", "bb"), ("ii", "ii"), ("ri", "ib")])
+def test_inconclusive_images_never_hide_a_drop(make_audit, baseline, later):
+    runs = {"a": make_audit({0.1: baseline}), "b": make_audit({0.1: later})}
+    assert compare_reports(runs).worst_drop() == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "mend"),
+    [
+        ({"warnings": [Finding(code="cut-short", message="Late.")]}, "--resume"),
+        ({"settings": {"target": 0}}, "--target"),
+        ({"settings": {"effort": "quick"}}, "--effort"),
+        ({"data": {"labelled": False}}, "labels"),
+        ({"verdicts": {0.0: "rr", 0.2: "rb"}}, "--eps"),
+    ],
+)
+def test_unlike_runs_have_no_drop_to_gate_on(make_audit, options, mend):
+    usual = {"verdicts": {0.0: "rr", 0.1: "rb"}}
+    runs = [make_audit(**usual), make_audit(**usual | options)]
+    for order in (runs, runs[::-1]):
+        comparison = compare_reports(dict(zip("ab", order, strict=True)))
+        with pytest.raises(InputError, match=mend):
+            comparison.worst_drop()
+
+
+def test_an_image_with_no_finite_output_is_not_clean(make_audit):
+    rows = make_audit({0.1: "ri"}).rows
+    spoilt = make_audit({0.1: "ri"}, clean=1, rows=[rows[0], replace(rows[1], prediction=None)])
+    comparison = compare_reports({"a": make_audit({0.1: "rr"}), "b": spoilt})
+    assert [run.clean for run in comparison.runs] == [2, 1]
+    assert changes(comparison)[0] == ("b", None, 0, 1)
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,8 @@ def compare(
     if out and any(run.resolve() in (out.resolve(), out.resolve() / "report.json") for run in runs):
         raise InputError(f"{out} is one of the runs. Choose another folder with --out.")
     report = sparring.compare(runs)
+    if fail_drop is not None:
+        report.worst_drop()  # which refuses unlike runs, before anything is written
     with output_folder(out, "runs/compare") as folder:
         if is_first_rank():
             report.save(folder, overwrite=overwrite)

@@ -117,8 +117,9 @@ def under_gate(report: AuditReport, least: float) -> bool:
 def over_drop(report: ComparisonReport, most: float) -> bool:
     """Whether `--fail-drop` is missed, saying so if it is."""
     drop = report.worst_drop()
+    fell = "may have fallen" if any(any(run.inconclusive) for run in report.runs) else "fell"
     return drop > most and _missed(
-        f"robust accuracy fell {100 * drop:.1f} points, over {100 * most:g}"
+        f"robust accuracy {fell} {100 * drop:.1f} points, over {100 * most:g}"
     )
 
 

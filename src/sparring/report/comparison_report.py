@@ -4,10 +4,19 @@ import json
 
 from pydantic import Field
 
+from sparring.core.errors import InputError
 from sparring.report.base import Report
 from sparring.report.comparison_page import comparison_headline, comparison_page
 from sparring.report.samples import format_paired_rows
 from sparring.report.schema import Comparison, Exhibit, PairedRow
+
+# Warnings under which a drop could be hidden, each with its mend.
+_NOT_COMPARABLE = {
+    "cut-short": "a run did not reach every image. Finish it with --resume",
+    "different-targets": "the runs have different targets. Audit with the same --target",
+    "different-efforts": "the runs have different efforts. Audit with the same --effort",
+    "different-labels": "the runs have different labels. Audit with the same labels and classes",
+}
 
 
 class ComparisonReport(Comparison, Report):
@@ -17,8 +26,22 @@ class ComparisonReport(Comparison, Report):
     gallery: dict[str, list[Exhibit]] = Field(default_factory=dict, exclude=True, repr=False)
 
     def worst_drop(self) -> float:
-        """The largest fall in robust accuracy from the baseline, at any eps; 0 if none fell."""
-        falls = [item.lost - item.gained for item in self.differences if item.eps is not None]
+        """The most that robust accuracy may have fallen from the baseline, at any eps, or 0.
+
+        An inconclusive image counts as robust for the baseline, and as not for a later run.
+        Raises `InputError` for runs that are too unlike, or too incomplete, to tell.
+        """
+        causes = [_NOT_COMPARABLE[w.code] for w in self.warnings if w.code in _NOT_COMPARABLE]
+        if not any(self.eps):
+            causes.append("the runs share no eps above 0. Audit with the same --eps")
+        if causes:
+            raise InputError(f"A drop in robust accuracy cannot be measured, as {causes[0]}.")
+        baseline, *later = self.runs
+        falls = [
+            baseline.robust[at] + baseline.inconclusive[at] - run.robust[at]
+            for run in later
+            for at in range(len(self.eps))
+        ]
         return max([0, *falls]) / self.samples
 
     def headline(self) -> str:

@@ -35,7 +35,7 @@ class _Side:
     rows: list[list[Row]]  # shared eps x paired image
 
     def correct(self) -> list[bool]:
-        return [row.status != "misclassified" for row in self.rows[0]]
+        return [row.prediction == row.label for row in self.rows[0]]
 
     def standing(self, position: int) -> list[bool]:
         return [row.status in STANDING for row in self.rows[position]]
@@ -79,6 +79,8 @@ def _check_comparable(reports: Mapping[str, AuditReport]) -> None:
             raise InputError(
                 f"{short_name(name)} has no image digests to pair by. Run its audit again."
             )
+        if not report.results:
+            raise InputError(f"{short_name(name)} has no eps to compare at. Audit with --eps.")
     norms = {name: NORM_NAMES[report.settings.norm] for name, report in reports.items()}
     if len(set(norms.values())) > 1:
         raise InputError(f"The runs use different norms ({_each(norms)}). Audit with one --norm.")
