@@ -128,6 +128,22 @@ def test_compare_gates_on_a_drop(audit, command, saved_model):
     assert command("compare", "good", "worse", "--fail-drop", 0.05).status == 1
     assert command("compare", "worse", "good", "--fail-drop", 0.05).status == 0
     assert command("compare", "good").status == 2
+    audit("--eps", "0.1", "--target", "Bag", "--out", "aimed")
+    assert command("compare", "good", "aimed", "--fail-drop", 1, "--out", "both").status == 2
+    assert command("compare", "good", "aimed", "--out", "both").status == 0
+
+
+def test_an_audit_with_no_eps_claims_no_robustness(audit, command):
+    assert audit("--rotate", 20, "--out", "run").status == 0
+    report = sparring.load_report("run")
+    assert (report.results, report.settings.eps) == ([], [])
+    assert not any(tally.robust for tally in report.classes)
+    assert {row.status for row in report.rows} == {"correct", "misclassified"}
+    assert report.pose.robust < report.clean
+    assert "--eps" not in report.command
+    assert "The weakest classes" in report.to_html()
+    assert audit("--rotate", 20, "--fail-under", 0.1).status == 2
+    assert command("compare", "run", "run/report.json", "--fail-drop", 0.1).status == 2
 
 
 def test_no_images_leaves_every_picture_out(audit):

@@ -1,6 +1,7 @@
 """The audit of one batch, at every eps."""
 
 import math
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.oracle import Meter, OutOfTime
 from sparring.core import randomness
 from sparring.core.batch import Batch
 from sparring.core.borrowing import kept_random_state
@@ -65,8 +66,6 @@ class Auditor:
         self.ledger = Ledger(meter)
         with self.ledger.stage("self-checks"), kept_random_state(settings.seed % 2**32):
             self.survey = survey(model, meter, surrogate)
-        for code in self.survey.findings:
-            self.ledger.add("finding", code, 1)
         if settings.minimal and not self.survey.has_gradients:
             raise InputError("--minimal needs gradients, and this model has none. Use --eps alone.")
 
@@ -84,6 +83,8 @@ class Auditor:
         keys = randomness.keys_of(x, self.settings.seed)
         with kept_random_state(int(keys[0]) % 2**32):  # for a random model
             audited = self._audit(batch, x, keys, effort, on_progress)
+        for code in self.survey.findings:  # with every batch, as any may be the only one kept
+            self.ledger.add("finding", code, 1)
         audited.counts = self.ledger.take()
         return audited
 
@@ -150,8 +151,11 @@ class Auditor:
         notes: list[dict[str, Any]] = [{} for _ in range(len(entrants))]
         smallest = Smallest(entrants, self.settings.norm)
         if self.settings.minimal and len(entrants):
-            with self.ledger.stage("smallest"), self.ledger.meter.without_deadline():
-                smallest.search(effort, self.survey)
+            try:
+                with self.ledger.stage("smallest"):
+                    smallest.search(effort, self.survey)
+            except OutOfTime:
+                self.ledger.add("unfinished", "smallest", 1)
             self.ledger.add("smallest", "tried", len(entrants))
         found = sweep(entrants, self.balls, smallest, effort, self.survey, self.ledger, on_progress)
         if self.settings.minimal:
@@ -193,7 +197,7 @@ class Auditor:
         standing = torch.arange(len(entrants), device=entrants.x.device)
         with self.ledger.stage("poses"):
             for pose in self.poses:
-                if not len(standing):
+                if not len(standing) or self._gives_up("poses"):
                     break
                 # Any answer but the label counts: a NaN is no more robust here than elsewhere.
                 _, prediction = self.survey.judge.classify(pose.apply(entrants.x[standing]))
@@ -204,11 +208,19 @@ class Auditor:
         self.ledger.add("poses", "broken", len(fooling))
         return fooling
 
+    def _gives_up(self, measure: str) -> bool:
+        """Whether the time is up, in which case the measure is booked as unfinished."""
+        late = time.monotonic() > self.ledger.meter.deadline
+        self.ledger.add("unfinished", measure, int(late))
+        return late
+
     def _corrupt(self, x: Tensor, label: Tensor, keys: Tensor) -> None:
         self.ledger.add("corruptions", "tried", len(x))
         with self.ledger.stage("corruptions"):
             for name, corruption in CORRUPTIONS.items():
                 for strength, level in enumerate(corruption.levels):
+                    if self._gives_up("corruptions"):
+                        return
                     _, prediction = self.survey.judge.classify(corruption.apply(x, keys, level))
                     self.ledger.add(
                         f"correct {name}", str(strength), int((prediction == label).sum())

@@ -45,7 +45,7 @@ def audit_page(audit: Audit, gallery: Sequence[Exhibit]) -> str:
 def weakest_classes(audit: Audit) -> WeakestClasses | None:
     """The classes that are most surely weak, at the eps that best tells classes apart."""
     tallies = [tally for tally in audit.classes if tally.samples]
-    if len(tallies) < 2 or not audit.clean or not audit.results:
+    if len(tallies) < 2 or not audit.clean:
         return None
     if not attacked_results(audit) and not audit.data.labelled:
         return None  # every class agrees with itself
@@ -55,24 +55,28 @@ def weakest_classes(audit: Audit) -> WeakestClasses | None:
             audit.results[at].eps == 0,
             abs(audit.results[at].robust - audit.clean / 2),
         ),
+        default=0,
     )
-
-    if audit.results[position].inconclusive > audit.results[position].broken:
+    result = audit.results[position] if audit.results else None
+    if result and result.inconclusive > result.broken:
         return None  # it would show where the search stopped, not where the model is weak
+
+    def standing(tally: ClassTally) -> int:
+        return tally.robust[position] if result else tally.clean
 
     def weakness(tally: ClassTally) -> tuple[float, float]:
         # By the top of the interval: 0 of 50 is weaker than 0 of 5.
-        _, high = interval(tally.robust[position], tally.samples) or (0.0, 1.0)
+        _, high = interval(standing(tally), tally.samples) or (0.0, 1.0)
         return high, tally.clean / tally.samples
 
     rankable = [tally for tally in tallies if tally.samples >= FEWEST_TO_RANK]
-    fallen = [tally for tally in tallies if tally.robust[position] == 0]
+    fallen = [tally for tally in tallies if standing(tally) == 0]
     ranked = len(rankable) if len(rankable) > 1 else 0
     chosen = sorted(rankable if ranked else fallen, key=weakness)[:CLASSES_SHOWN]
-    chosen.sort(key=lambda tally: (tally.robust[position] / tally.samples, weakness(tally)[1]))
+    chosen.sort(key=lambda tally: (standing(tally) / tally.samples, weakness(tally)[1]))
     return WeakestClasses(
-        eps=audit.results[position].eps,
-        shown=[(tally, tally.robust[position]) for tally in chosen],
+        eps=result.eps if result else 0.0,
+        shown=[(tally, standing(tally)) for tally in chosen],
         ranked=ranked,
         fallen=len(fallen),
     )

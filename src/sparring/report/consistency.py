@@ -9,7 +9,8 @@ from sparring.report.training_schema import Training
 
 
 def check_audit(audit: Audit) -> None:
-    if not audit.results or any(len(item.robust) != len(audit.results) for item in audit.classes):
+    counted = [audit.results, *(item.robust for item in audit.classes)]
+    if any(len(counts) != len(audit.settings.eps) for counts in counted):
         raise ValueError("it does not have a count for each eps")
     _check_counts(audit.samples, audit.clean, audit.pose.robust if audit.pose else 0)
     for result in audit.results:
@@ -28,7 +29,7 @@ def check_rows(audit: Audit, rows: list[Row]) -> None:
     at_eps = Counter(row.eps for row in rows)
     standing = Counter(row.eps for row in rows if row.status in STANDING)
     unsettled = Counter(row.eps for row in rows if row.status == "inconclusive")
-    if len(rows) != audit.samples * len(audit.results) or any(
+    if len(rows) != audit.samples * (len(audit.results) or 1) or any(
         (at_eps[result.eps], standing[result.eps], unsettled[result.eps])
         != (audit.samples, result.robust, result.inconclusive)
         for result in audit.results
@@ -52,6 +53,8 @@ def check_comparison(comparison: Comparison) -> None:
 def check_training(training: Training) -> None:
     check_audit(training.before)
     check_audit(training.audit)
+    if not (training.before.results and training.audit.results):
+        raise ValueError("its audits have no eps")
     _check_counts(training.steps, training.skipped_steps, training.kept_step)
     for check in training.checks:
         _check_counts(training.steps, check.step)

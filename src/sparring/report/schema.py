@@ -12,7 +12,8 @@ FORMAT = 1
 
 Norm = Literal["linf", "l2", "l1", "l0"]
 Effort = Literal["quick", "standard", "thorough"]
-Status = Literal["misclassified", "broken", "robust", "certified", "inconclusive"]
+# An image is "correct" only in an audit with no eps, which says nothing of robustness.
+Status = Literal["misclassified", "correct", "broken", "robust", "certified", "inconclusive"]
 
 STANDING: frozenset[Status] = frozenset({"robust", "certified"})  # what `robust` counts
 
@@ -116,7 +117,7 @@ class DataFacts(Record):
 
 
 class AuditSettings(Record):
-    eps: list[float]  # ascending; [0.0] where only the other measures were asked for
+    eps: list[float]  # ascending; empty where only the other measures were asked for
     norm: Norm = "linf"
     effort: Effort = "standard"
     seed: int = 0
@@ -124,10 +125,13 @@ class AuditSettings(Record):
     target: int | None = None  # a targeted audit: broken means classified as this class
     target_name: str | None = None
     surrogate: str | None = None
+    surrogate_sha256: str | None = None
     minimal: bool = False
     rotate: float = 0.0
     shift: float = 0.0
     corruptions: bool = False
+    save_examples: bool = False
+    no_images: bool = False
     time_limit: float | None = None
     batch_size: int | None = None
     device: str = "cpu"

@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import sparring
 from sparring.attacks.oracle import Meter
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
@@ -22,7 +21,7 @@ from sparring.parallel.ranks import Ranks, joined
 from sparring.report import AuditReport, load_report, write_report
 from sparring.report.folder import REPORT
 from sparring.report.schema import AuditSettings
-from sparring.runs.auditing import GALLERY_SIZE, Auditing, Progress, chunks_of
+from sparring.runs.auditing import GALLERY_SIZE, Auditing, Progress, chunks_of, evenly_measured
 from sparring.runs.folders import agreed_folder, begin_afresh, check_output, scratch_folder
 from sparring.runs.inputs import Location, ModelLike, ModelOptions
 from sparring.runs.journal import Journal, Part, from_text, to_text
@@ -90,6 +89,8 @@ def audit(
         seed=seed,
         batch_size=batch_size,
         time_limit=time_limit,
+        save_examples=save_examples,
+        no_images=not images,
     )
     folder = None if out is None else Path(out).expanduser()
     check_output(folder, overwrite, resume)
@@ -122,6 +123,7 @@ def audit(
                 "target": aim,
                 "target_name": None if aim is None else pictures.classes.names[aim],
                 "surrogate": None if helper is None else helper.name,
+                "surrogate_sha256": None if helper is None else helper.digest,
                 "device": str(device_of(loaded)),
                 "ranks": ranks.size,
             }
@@ -130,18 +132,13 @@ def audit(
         plan = _plan(model_facts(loaded).model_dump(), fingerprint, settings)
         if folder is not None and resume and (whole := _finished_run(folder, plan, ranks)):
             return whole
-        plan |= {
-            "surrogate's weights": helper and helper.digest,
-            "save_examples": save_examples,
-            "images": images,
-            "version": sparring.__version__,
-        }
 
         for module in filter(None, (loaded, helper)):
             stack.enter_context(borrowed(module))
         stack.enter_context(full_precision())
         meter = Meter(settings.batch_size)
-        auditor = Auditor(loaded, pictures.classes, settings, meter, helper)
+        at_some_eps = settings.model_copy(update={"eps": settings.eps or [0.0]})  # to have rows
+        auditor = Auditor(loaded, pictures.classes, at_some_eps, meter, helper)
         meter.deadline = started + (settings.time_limit or math.inf)
 
         earlier = [] if folder is None else _begin(folder, plan, overwrite, resume, ranks)
@@ -162,7 +159,7 @@ def audit(
         parts, finished = _gathered(work, ranks)
 
         report = summarise(
-            [*earlier, *parts],
+            evenly_measured([*earlier, *parts]),
             model=loaded,
             images=pictures,
             fingerprint=fingerprint,

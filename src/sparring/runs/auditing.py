@@ -21,6 +21,8 @@ from sparring.runs.journal import Journal, Part
 from sparring.threats.saving import as_picture
 
 GALLERY_SIZE = 8
+# Of a part's counts, its cost and what its search found out about the model as a whole.
+_LASTING = ("/forward", "/backward", "/masked-gradients", "/non-finite-gradients")
 
 Progress = Callable[[str, float, int], None]  # what is going on, how much is done, out of how much
 
@@ -60,7 +62,7 @@ class Auditing:
             candidates = [part, *unsettled[at : at + 1]]
             if not _is_final(part):  # cut short, and perhaps before it got as far as the glance
                 candidates.sort(key=_broken, reverse=True)
-            self.parts += [candidates[0], *map(_cost_of, candidates[1:])]
+            self.parts += [candidates[0], *(_leftovers(p, p.gallery) for p in candidates[1:])]
         self.parts += unsettled[len(full) :]
         self.finished = len(full) == len(chunks) and all(map(_is_final, full))
 
@@ -147,14 +149,29 @@ class Auditing:
 
 
 def _is_final(part: Part | None) -> bool:
-    return part is not None and "finding/time-limit" not in part.counts
+    return part is not None and "finding/time-limit" not in part.counts and _is_measured(part)
+
+
+def _is_measured(part: Part) -> bool:
+    """Whether there was time for its smallest perturbations, poses and corruptions."""
+    return not any(name.startswith("unfinished/") for name in part.counts)
+
+
+def evenly_measured(parts: list[Part]) -> list[Part]:
+    """Leave out the images that time cut off halfway through a measure, unless there are no others.
+
+    A half-searched image would pass for one that held.
+    """
+    if not any(part.rows and _is_measured(part) for part in parts):
+        return parts
+    return [part if _is_measured(part) else _leftovers(part, gallery=[]) for part in parts]
 
 
 def _broken(part: Part) -> int:
     return sum(row.status == "broken" for row in part.rows)
 
 
-def _cost_of(part: Part) -> Part:
-    """What is left of a part whose verdicts another replaces."""
-    costs = {k: count for k, count in part.counts.items() if k.endswith(("/forward", "/backward"))}
-    return Part(counts=costs, gallery=part.gallery, seconds=part.seconds)
+def _leftovers(part: Part, gallery: list[Exhibit]) -> Part:
+    """What stays true of a part whose verdicts are dropped."""
+    counts = {name: count for name, count in part.counts.items() if name.endswith(_LASTING)}
+    return Part(counts=counts, gallery=gallery, seconds=part.seconds)

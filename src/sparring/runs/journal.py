@@ -11,8 +11,9 @@ from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.core.plans import refuse_changes
 from sparring.report.folder import PROGRESS
-from sparring.report.schema import Exhibit, Record, Row
+from sparring.report.schema import AuditSettings, Exhibit, Record, Row
 
+# Any later release resumes this format. See the sample in `tests/runs/progress_format_1`.
 _FORMAT = 1
 
 
@@ -51,7 +52,9 @@ class Journal:
                 raise InputError(
                     f"{self.folder} was written by a newer Sparring. Upgrade to resume."
                 )
-            refuse_changes(self.folder.parent, stored["plan"], plan)
+            # A setting that is newer than the journal had its default.
+            defaults = AuditSettings(eps=[]).model_dump(include=set(plan))
+            refuse_changes(self.folder.parent, defaults | stored["plan"], plan)
             paths = sorted(self.folder.glob("part-*.json"))
             return [from_text(path.read_text("utf-8")) for path in paths]
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, ValidationError) as error:

@@ -20,7 +20,7 @@ def checked_settings(*, eps: Numbers | None, norm: str, effort: str, **given: An
     norm, effort = str(norm).lower(), str(effort).lower()
     require(norm in get_args(Norm), "--norm", norm, "linf, l2, l1 or l0")
     require(effort in get_args(Effort), "--effort", effort, "quick, standard or thorough")
-    sizes = [0.0] if eps is None else sorted(set(numbers(eps, "--eps")))
+    sizes = [] if eps is None else sorted(set(numbers(eps, "--eps")))
     try:
         settings = AuditSettings.model_validate(
             {"eps": sizes, "norm": norm, "effort": effort} | given
@@ -37,7 +37,7 @@ def checked_settings(*, eps: Numbers | None, norm: str, effort: str, **given: An
         raise InputError(f"--eps has over {_MOST_EPS} values. For a whole curve, use --minimal.")
     for size in sizes:
         Ball(norm, size)
-    if norm == "linf" and sizes[-1] == 1:
+    if norm == "linf" and 1 in sizes:
         raise InputError(
             "A Linf eps of 1 turns any image into any other. For one level of an 8-bit image, "
             "write 1/255."
@@ -62,8 +62,9 @@ def command_line(
     named = (model, data, surrogate or "", model_flags["classes"] or "")
     if not all(isinstance(each, str | os.PathLike) for each in named):
         return None
-    flags = settings.model_dump(exclude_defaults=True, exclude={"target_name", "device", "ranks"})
-    flags["eps"] = [_exactly(eps, settings.norm) for eps in settings.eps]
+    derived = {"target_name", "surrogate_sha256", "device", "ranks"}
+    flags = settings.model_dump(exclude_defaults=True, exclude=derived)
+    flags["eps"] = [_exactly(eps, settings.norm) for eps in settings.eps] or None
     flags |= {**model_flags, "surrogate": surrogate, "skip_damaged": skip_damaged}
     return spelt_out("audit", model, data, flags)
 

@@ -5,6 +5,7 @@ import platform
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -37,6 +38,7 @@ from sparring.runs.journal import Part
 from sparring.threats.corruptions import CORRUPTIONS
 
 _CURVE_POINTS = 200
+_MEASURES = {"smallest": "--minimal", "poses": "the worst pose", "corruptions": "--corruptions"}
 _PACKAGES = ("torch", "numpy", "timm", "transformers", "torchvision", "onnxruntime", "onnx2pytorch")
 
 
@@ -76,17 +78,26 @@ def summarise(
         counts.update(part.counts)
         skipped |= part.skipped
     rows = sorted((row for part in parts for row in part.rows), key=lambda r: (r.index, r.eps))
+    if not settings.eps:  # no attack was withstood
+        rows = [replace(row, status="correct") if row.status == "robust" else row for row in rows]
     by_eps = [rows[place :: len(settings.eps)] for place in range(len(settings.eps))]
-    samples, correct = by_eps[0], [row for row in by_eps[0] if row.prediction == row.label]
+    samples = by_eps[0] if by_eps else rows
+    correct = [row for row in samples if row.prediction == row.label]
 
     warnings = findings_in(counts, len(correct))
+    unfinished = [name for name in _MEASURES if counts[f"unfinished/{name}"]]
+    if names := " or ".join(_MEASURES[name] for name in unfinished):
+        message = f"The time limit left no figures for {names}. --resume goes on from here."
+        warnings.insert(0, Finding(code="time-limit", message=message))
+    minimal = settings.minimal and "smallest" not in unfinished
+    corruptions = settings.corruptions and "corruptions" not in unfinished
     if unreached := len(images) - sum(len(part.indices) for part in parts):
         message = (
             f"The time limit ended the run before it reached {counted(unreached, 'image')} of "
             f"{len(images):,}. The figures are for a random sample. --resume goes on from here."
         )
         warnings.insert(0, Finding(code="cut-short", message=message))
-    if settings.minimal and (missing := sum(row.smallest is None for row in correct)):
+    if minimal and (missing := sum(row.smallest is None for row in correct)):
         message = (
             f"No perturbation of any size was found for {counted(missing, 'image')}. That is a "
             "failure of the attack: the curve of smallest perturbations is too high by as many."
@@ -115,10 +126,10 @@ def summarise(
         ),
         warnings=warnings,
         attacks=attacks,
-        classes=_classes(by_eps),
-        smallest=_smallest(correct) if settings.minimal else None,
-        pose=worst_pose if poses else None,
-        corruptions=_corruptions(counts) if settings.corruptions else None,
+        classes=_classes(samples, by_eps),
+        smallest=_smallest(correct) if minimal else None,
+        pose=worst_pose if poses and "poses" not in unfinished else None,
+        corruptions=_corruptions(counts) if corruptions else None,
         model=model_facts(model),
         data=DataFacts(
             name=images.source.name,
@@ -184,10 +195,10 @@ def _result(settings: AuditSettings, eps: float, rows: list[Row], counts: Counte
     )
 
 
-def _classes(by_eps: list[list[Row]]) -> list[ClassTally]:
-    names = {row.label: row.label_name for row in by_eps[0]}
-    samples = Counter(row.label for row in by_eps[0])
-    clean = Counter(row.label for row in by_eps[0] if row.prediction == row.label)
+def _classes(images: list[Row], by_eps: list[list[Row]]) -> list[ClassTally]:
+    names = {row.label: row.label_name for row in images}
+    samples = Counter(row.label for row in images)
+    clean = Counter(row.label for row in images if row.prediction == row.label)
     robust = [Counter(row.label for row in rows if row.status == "robust") for rows in by_eps]
     return [
         ClassTally(
