@@ -3,6 +3,7 @@ import json
 import shlex
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import sparring
 from sparring.loading import save_model
+from sparring.runs import demo
 
 
 @pytest.fixture
@@ -146,6 +148,14 @@ def test_an_audit_with_no_eps_claims_no_robustness(audit, command):
     assert command("compare", "run", "run/report.json", "--fail-drop", 0.1).status == 2
 
 
+def test_the_demo_is_one_call(command, monkeypatch, saved_model):
+    monkeypatch.setattr(demo, "trained", lambda **_: sparring.load_model(saved_model))
+    monkeypatch.setattr(demo, "audit", partial(demo.audit, limit=4, effort="quick"))
+    assert sparring.demo() == sparring.load_report("sparring-demo")
+    assert command("demo").status == 0
+    assert sparring.load_report("sparring-demo-2/hardened").samples == 4
+
+
 def test_no_images_leaves_every_picture_out(audit):
     audit("--eps", "0.3", "--out", "shown")
     audit("--eps", "0.3", "--out", "hidden", "--no-images")
@@ -168,9 +178,8 @@ def test_a_class_name_stays_text_everywhere(audit, clothes):
     [
         b'eps = "8/255,0.1"\nseed = 3\nsave-examples = true\n',
         b'\xef\xbb\xbfeps = ["8/255", 0.1]\r\nSeed = 3\r\nsave_examples = true',
-        'seed = 3\n[audit]\neps = "8/255, 0.1"\nsave-examples = true\n[compare]\njson = true'.encode(
-            "utf-16"
-        ),
+        'seed = 3\n[audit]\neps = "8/255, 0.1"\nsave-examples = true\n'
+        "[compare]\njson = true".encode("utf-16"),
     ],
 )
 def test_a_configuration_file_gives_flags_and_the_command_line_wins(content, audit):

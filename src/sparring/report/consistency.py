@@ -9,8 +9,8 @@ from sparring.report.training_schema import Training
 
 
 def check_audit(audit: Audit) -> None:
-    counted = [audit.results, *(item.robust for item in audit.classes)]
-    if any(len(counts) != len(audit.settings.eps) for counts in counted):
+    lengths = {len(audit.results), *(len(item.robust) for item in audit.classes)}
+    if lengths != {len(audit.settings.eps)}:
         raise ValueError("it does not have a count for each eps")
     _check_counts(audit.samples, audit.clean, audit.pose.robust if audit.pose else 0)
     for result in audit.results:
