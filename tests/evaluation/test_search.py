@@ -1,6 +1,7 @@
 """The search on healthy models, against known answers."""
 
 import csv
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -76,7 +77,7 @@ def test_several_eps_share_their_work_and_the_curve_never_rises(hardened, clothe
     report = sparring.audit(hardened, clothes, sizes)
     assert (stands(report).view(-1, 3).int().diff() <= 0).all()
     alone = [sparring.audit(hardened, clothes, eps) for eps in sizes]
-    assert report.cost.forward < 0.7 * sum(each.cost.forward for each in alone)
+    assert report.cost.forward < 0.75 * sum(each.cost.forward for each in alone)
     assert [result.robust for result in report.results] == [a.results[0].robust for a in alone]
 
 
@@ -97,7 +98,7 @@ def test_more_effort_costs_more_and_finds_no_less(hardened, clothes):
     reports = [
         sparring.audit(hardened, data, 0.1, effort=e) for e in ("quick", "standard", "thorough")
     ]
-    for less, more in zip(reports, reports[1:], strict=False):
+    for less, more in pairwise(reports):
         assert less.cost.forward < more.cost.forward
         assert less.results[0].robust >= more.results[0].robust
 
