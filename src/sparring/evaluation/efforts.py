@@ -36,12 +36,13 @@ class Round:
 @dataclass(frozen=True)
 class Effort:
     rounds: tuple[Round, ...]
-    queries: int = 0  # for an image whose gradients are doubtful; 0 skips the self-checks
+    queries: int = 0  # for an image whose gradients are doubtful
     minimal_steps: int = 0
     minimal_rivals: int = 0
     carlini_wagner: bool = False
     pose_grid: tuple[int, int] = (1, 1)  # angles, and offsets on each axis
     slowness: int = 1  # divides the images between two saves of the progress
+    provisional: bool = False  # skips the self-checks, so an image that stands is still in doubt
 
 
 STAGES = {
@@ -118,4 +119,4 @@ EFFORTS = {
 }
 
 # Under a time limit every image gets this first, so that the answer so far covers them all.
-GLANCE = Effort(OPENING)
+GLANCE = Effort(OPENING, provisional=True)

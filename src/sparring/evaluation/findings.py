@@ -16,6 +16,16 @@ _MESSAGES = {
         "gradients do, so every image that they did not break is inconclusive. Audit a "
         "differentiable version of the model, or name one with --surrogate."
     ),
+    "incomplete-gradients": (
+        "The model's scores change in ways that its gradient does not show, as when a branch is "
+        "computed outside PyTorch, and the audit could not repair that. {images} stood after "
+        "many queries, counted as inconclusive. Audit a differentiable version of the model."
+    ),
+    "copy-differs": (
+        "On {images} the network that was attacked and the model that gives the verdicts disagree, "
+        "so a failed attack proves nothing and they are inconclusive. If the model is an exported "
+        "file, audit the PyTorch module that it came from."
+    ),
     "attack-failed": (
         "On {images} the attack could not move the model's scores, or failed even when allowed "
         "to change the image at will. That is a failure of the attack, so they are inconclusive."

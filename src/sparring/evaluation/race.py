@@ -49,6 +49,7 @@ class Race:
         self.first = entrants.goal.margins(entrants.scores)  # N x classes, with no attack
         self.best = self.first.clone()  # the highest margin seen for each pair
         self.leader = start.clone()  # each image's best point; once it is broken, its example
+        self.leader_scores = torch.full_like(entrants.scores, math.nan)  # once it has moved
         self._points: dict[tuple[int, int], Tensor] = {}  # the best point of each pair that ran
 
         self.fooled_as = torch.full_like(entrants.goal.label, -1)
@@ -115,6 +116,12 @@ class Race:
             for image in images[upheld].tolist():
                 self.broken_by[image] = name
 
+    def adopt(self, images: Tensor, other: "Race") -> None:
+        """Take the outcome of another race, which these images ran."""
+        self.fooled_as[images], self.leader[images] = other.fooled_as, other.leader
+        for image, name in zip(images.tolist(), other.broken_by, strict=True):
+            self.broken_by[image] = name
+
     def fresh_state(self, images: Tensor, purpose: str) -> State:
         """A row for each of these images, at the clean image."""
         chosen = self.entrants.select(images)
@@ -179,6 +186,7 @@ class Race:
         rows = best_row_of_each(owner, lead)
         ahead = rows[lead[rows] > self.best[owner[rows]].amax(1)]
         self.leader[owner[ahead]] = best.point[ahead]
+        self.leader_scores[owner[ahead]] = best.scores[ahead]
         self.best.scatter_reduce_(0, owner[:, None].expand_as(margins), margins, "amax")
         # A tie may fall either way, so the judge sees it too.
         if len(rows := rows[lead[rows] >= 0]):

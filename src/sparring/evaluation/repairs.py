@@ -25,32 +25,67 @@ _STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "floor_divide
 _SAWS = {"frac", "remainder", "fmod", "mod"}  # x - frac(x) is a step too
 _CUTS = {"detach", "data"}
 _EXITS = {"numpy", "array", "tolist"}
+_RETURNS = {"tensor", "as_tensor", "asarray"}
 _CASTS = {"to", "to_copy", "type", "type_as", "byte", "char", "short", "int", "long"}
 _LAYERS = {"conv2d", "convolution", "linear", "matmul", "mm", "addmm"}
-_SQUASHES = {"softmax", "sigmoid", "tanh"}
+
+
+class _Excursions:
+    """Joins a tensor that comes from NumPy to the first of its shape that left for it."""
+
+    def __init__(self) -> None:
+        self.left: list[Tensor] = []
+        # By id: a tensor that came back (kept, so that its id stays its own) and its joined form.
+        self._joined: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def seen(self, value: Any) -> Any:
+        """An argument of a call, joined. No interceptor sees `from_numpy`, but memory tells."""
+        if not (self.left or self._joined):
+            return value
+        if type(value) in (list, tuple):
+            return type(value)(map(self.seen, value))
+        if id(value) in self._joined:
+            return self._joined[id(value)][1]
+        plain = type(value) is Tensor and value.layout == torch.strided
+        return self.joined(value) if plain and not value.untyped_storage().resizable() else value
+
+    def joined(self, value: Tensor) -> Tensor:
+        places = [place for place, each in enumerate(self.left) if each.shape == value.shape]
+        if not (places and value.ndim and value.is_floating_point()) or value.requires_grad:
+            return value
+        source = self.left.pop(places[0])
+        with torch.enable_grad():
+            rows = source.to(value.device).reshape(len(value), -1)
+            stand_in = _slope(rows, value.reshape(rows.shape), (1,)) * rows
+            joined = with_gradient_of(value, stand_in.reshape(value.shape))
+        self._joined[id(value)] = (value, joined)
+        return joined
 
 
 class _StraightThrough(Interceptor):
-    """Rounding, casts to integers, `detach` and `no_grad` all pass the gradient on."""
+    """Rounding, casts to integers, `detach`, `no_grad` and NumPy all pass the gradient on."""
 
     def __init__(self) -> None:
         super().__init__()
         # By id: an integer tensor (kept, so that its id stays its own) and its float stand-in.
         self._integers: dict[int, tuple[Tensor, Tensor]] = {}
+        self._excursions = _Excursions()
 
     def call(
         self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        args = self._excursions.seen(args)
         first, rest = (args[0], args[1:]) if args else (None, ())
         if not needs_gradient(first):
             output = _with_gradients(function, args, kwargs)
             if id(first) in self._integers and isinstance(output, Tensor):
                 return self._rejoin(name, function, args, kwargs, output)
-            return output
+            return self._excursions.joined(output) if name in _RETURNS else output
         assert isinstance(first, Tensor)
         if name in _CUTS:
             return first
         if name in _EXITS:
+            self._excursions.left.append(first)
             return function(first.detach(), *rest, **kwargs)
         with torch.enable_grad():
             if name in _STEPS or name in _SAWS or kwargs.get("rounding_mode"):
@@ -114,24 +149,8 @@ class _Bypass(Interceptor):
             image = _fitted(image, given.shape[1], (given.shape[2], given.shape[3]))
         elif given.numel() != image.numel():
             return given
-        plain = image.detach() - image.detach().mean((2, 3), keepdim=True)
-        together = (plain * given.reshape(image.shape)).sum((2, 3), keepdim=True)
-        slope = (together / plain.square().sum((2, 3), keepdim=True)).nan_to_num(1, 1, 1)
+        slope = _slope(image, given.reshape(image.shape), (2, 3))
         return with_gradient_of(given, (slope * image).reshape(given.shape))
-
-
-class _LastSquash(Interceptor):
-    """Remembers what went into, and came out of, the last softmax, sigmoid or tanh."""
-
-    seen: tuple[Tensor, Tensor] | None = None
-
-    def call(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        output = function(*args, **kwargs)
-        if name in _SQUASHES and args and output is not args[0]:
-            self.seen = (args[0], output)
-        return output
 
 
 def straight_through(scorer: Scorer) -> Scorer:
@@ -170,10 +189,11 @@ def transferring(scorer: Scorer, surrogate: Model, count: Callable[[int], None])
     return scores
 
 
-def last_squash(model: Scorer, x: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor] | None]:
-    """The model's scores, and the input and output of its last squashing function."""
-    with _LastSquash() as watcher:
-        return model(x), watcher.seen
+def _slope(before: Tensor, after: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """Of the straight line that best maps the one to the other along these axes."""
+    plain = before.detach() - before.detach().mean(axes, keepdim=True)
+    together = (plain * after).sum(axes, keepdim=True)
+    return (together / plain.square().sum(axes, keepdim=True)).nan_to_num(1, 1, 1)
 
 
 def _fitted(image: Tensor, channels: int, size: tuple[int, int]) -> Tensor:

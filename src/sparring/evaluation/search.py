@@ -1,6 +1,7 @@
 """The search at one eps: a race, then checks that its failures mean something."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -14,14 +15,17 @@ from sparring.evaluation.efforts import OPENING, Effort, Round
 from sparring.evaluation.ledger import Ledger
 from sparring.evaluation.race import Entrants, Race
 from sparring.evaluation.survey import Route, Survey
-from sparring.tasks.classification import Goal, margin
+from sparring.tasks.classification import Goal, margin, predict
 from sparring.threats import Ball
 
 _GLIMPSE, _TRIAL = 6, 300  # queries: for every standing image, and for a doubtful one
 _DOUBT = 0.6  # the share of the gradients' gain at which a glimpse casts doubt on them
 # By how much queries must gain more. Among single pixels they compete with sound gradients.
 _BEATEN = {"linf": 1.25, "l2": 1.25, "l1": 2.5, "l0": 2.5}
+_CLEAR = 0.01  # the share of its gain by which a success is more than a near tie
 _RETRIAL = Round("long shots", Pace(15), "rim", rivals=2)
+# Queries may have reached ground on which the gradient works.
+_POLISH = Round("polish", Pace(20, reach=0.5, softness=0.1), "best")
 _UNLIMITED = Ball("linf", 1.0)
 
 
@@ -32,6 +36,7 @@ class Search:
         self.race = Race(entrants, ball, ball.project(entrants.x, start), survey.judge, ledger)
         self.ball, self.survey, self.ledger = ball, survey, ledger
         self.doubts = [""] * len(entrants)  # why a standing image is inconclusive
+        self.noticed: list[set[str]] = [set() for _ in self.doubts]  # warnings that it gave rise to
         self._route = torch.zeros_like(entrants.goal.label)  # the one that served each image best
 
     def run(self, effort: Effort, on_round: Callable[[float], None]) -> None:
@@ -39,9 +44,11 @@ class Search:
         try:
             for number, route in enumerate(self.survey.routes):
                 self._try_route(number, route, effort, on_round)
-            if not effort.queries:
-                raise OutOfTime
-            self._check(effort)
+            if effort.provisional:
+                self._doubt(race.standing, "time-limit")
+            else:
+                self._check(effort)
+                self._check_copy(effort)
         except OutOfTime:
             self._doubt(race.standing, "time-limit")
         self._doubt(~race.finite, "non-finite-outputs")
@@ -65,7 +72,7 @@ class Search:
             rescued = race.gain > 1.5 * before
             self._route[rescued] = number
             code = "transfer-beats-gradients" if route.name == "transfer" else "masked-gradients"
-            self.ledger.add("finding", code, int(rescued.sum()))
+            self._notice(rescued, code)
         if route.oracle.met_bad_gradient:
             self.ledger.add("finding", "non-finite-gradients", 1)
 
@@ -76,17 +83,23 @@ class Search:
             self._doubt(race.standing, "no-gradients")
             return
 
+        if self.survey.incomplete:
+            self._query("queries", race.standing, effort.queries)
+            race.run(_POLISH, self.survey.routes[0].oracle, race.standing, salt=-1)
+            self._doubt(race.standing, "incomplete-gradients")
+            return
+
         gain = race.gain
         glimpse = self._query("self-checks", race.standing, _GLIMPSE)
         doubtful, stuck = (torch.zeros_like(race.standing) for _ in range(2))
         for number, route in enumerate(self.survey.routes):
             served = self._route == number
+            doubtful |= self._test(self._slope_misleads, route, served)
             # An image that is far from falling has had few steps, too few to judge gradients by.
-            race.run(_RETRIAL, route.oracle, served & (glimpse >= _DOUBT * gain), salt=-2)
-            if len(images := (race.standing & served).nonzero()[:, 0]):
-                with self.ledger.stage("self-checks"):
-                    doubtful[images] = self._slope_misleads(route, images)
-                    stuck[images] = self._survives_anything(route, images)
+            far = gain < -race.best.amax(1)
+            retried = (glimpse >= _DOUBT * gain) | (doubtful & far)
+            race.run(_RETRIAL, route.oracle, served & retried, salt=-2)
+            stuck |= self._test(self._survives_anything, route, served)
         gain = race.gain
         doubtful |= glimpse > _DOUBT * gain
         stuck |= gain <= 0
@@ -94,13 +107,55 @@ class Search:
         queried = self._query("queries", race.standing & (doubtful | stuck), _TRIAL)
         close = race.standing & ((queried > gain) | stuck)
         queried = torch.maximum(queried, self._query("queries", close, effort.queries))
-        beaten = queried > _BEATEN[self.ball.norm] * gain
-        self.ledger.add("finding", "queries-beat-gradients", int((beaten & ~race.standing).sum()))
-        # Queries may have reached ground on which the gradient works.
-        polish = Round("polish", Pace(20, reach=0.5, softness=0.1), "best")
-        race.run(polish, self.survey.routes[0].oracle, close, salt=-1)
+        # A lucky last query overshoots, so only the gain up to the boundary counts.
+        beaten = torch.minimum(queried, -race.first.amax(1)) > _BEATEN[self.ball.norm] * gain
+        self._notice(beaten & ~race.standing, "queries-beat-gradients")
+        race.run(_POLISH, self.survey.routes[0].oracle, close, salt=-1)
         self._doubt(beaten, "queries-beat-gradients")
         self._doubt(stuck, "attack-failed")
+
+    def _check_copy(self, effort: Effort) -> None:
+        """Search again, on the model as it is, for each image on which the copy is unlike it."""
+        race, untuned = self.race, self.survey.untuned
+        if self.survey.judge.random:  # its draws differ anyway
+            return
+        unlike = self._copy_is_unlike()
+        if untuned is None:
+            self._doubt(unlike, "copy-differs")
+        elif len(images := (unlike & race.standing).nonzero()[:, 0]):
+            entrants = race.entrants.select(images)
+            with self.ledger.stage("self-checks"):
+                entrants = replace(entrants, scores=untuned.queries.scores(entrants.x))
+            again = Search(entrants, self.ball, entrants.x, untuned, self.ledger)
+            again.run(effort, lambda _: None)
+            race.adopt(images, again.race)
+            for row, image in enumerate(images.tolist()):
+                self.doubts[image] = again.doubts[row]
+                self.noticed[image] |= again.noticed[row]
+
+    def _copy_is_unlike(self) -> Tensor:
+        """Whether the judge scores an image's best point otherwise, or rejected a clear success."""
+        race, survey = self.race, self.survey
+        unlike = race.best.amax(1) > _CLEAR * race.gain
+        if not len(images := race.standing.nonzero()[:, 0]):
+            return unlike
+        points, copied = race.leader[images], race.leader_scores[images]
+        with self.ledger.stage("self-checks"):
+            judged = survey.judge.oracle.scores(points)
+            if (unread := copied.isnan().any(1)).any():
+                copied[unread] = survey.queries.scores(points[unread])
+        unlike[images] |= survey.unlike(copied, judged, race.entrants.scores[images])
+        if (fooled := race.entrants.goal.select(images).met_by(predict(judged))).any():
+            race.offer("self-checks", images[fooled], points[fooled])
+        return unlike
+
+    def _test(self, test: Callable[[Route, Tensor], Tensor], route: Route, among: Tensor) -> Tensor:
+        """The standing images, within the mask `among`, of which `test` is true."""
+        found = torch.zeros_like(among)
+        if len(images := (self.race.standing & among).nonzero()[:, 0]):
+            with self.ledger.stage("self-checks"):
+                found[images] = test(route, images)
+        return found
 
     def _query(self, name: str, among: Tensor, queries: int) -> Tensor:
         """Run Square, and return what it gained on each image's lead."""
@@ -144,6 +199,10 @@ class Search:
             best = drive(climb_for(_UNLIMITED, pace), route.oracle, part, stop_early=True)
             survives[rows] = ~best.success
         return survives
+
+    def _notice(self, among: Tensor, code: str) -> None:
+        for image in among.nonzero()[:, 0].tolist():
+            self.noticed[image].add(code)
 
     def _doubt(self, among: Tensor, reason: str) -> None:
         for image in (among & self.race.standing).nonzero()[:, 0].tolist():

@@ -1,8 +1,12 @@
 """What kind of model this is, found on made-up images so that no real image sways another."""
 
-from dataclasses import dataclass
+import pickle
+import random as python_random
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,19 +16,28 @@ from sparring.attacks.oracle import Meter, Oracle
 from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.borrowing import kept_random_state
-from sparring.core.model import Model, device_of
-from sparring.core.outputs import as_scores
+from sparring.core.model import Model, device_of, dtype_of
 from sparring.core.rows import unit_length
 from sparring.evaluation import repairs
 from sparring.evaluation.judge import Judge
 from sparring.evaluation.repairs import Scorer
+from sparring.evaluation.slopes import Slopes
+from sparring.evaluation.squashing import Unsquashed, unsquashings
 from sparring.evaluation.tuning import tuned_copy
-from sparring.tasks.classification import Goal, margin
+from sparring.tasks.classification import Goal, margin, rivals
 
 _DRAWS = 8  # of a random model, for each gradient
+_LOOKS = 128  # at a model that may draw random numbers, before its scores count as fixed
+_GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, python_random.Random)
+_UNLIKE = 0.05  # of the spread of the scores: a difference that the size of a batch cannot explain
 # The activations, in values, of one batch: about a CPU's cache, or a part of a GPU's memory.
 _BATCH_VALUES = {"cpu": 2**22}
 _GPU_BATCH_VALUES = 2**29
+_REPAIRS: dict[str, Callable[[Scorer], Scorer]] = {
+    "exact": lambda scorer: scorer,
+    "straight-through": repairs.straight_through,
+    "bypass": repairs.bypassing,
+}
 
 
 class Route(NamedTuple):
@@ -37,61 +50,93 @@ class Survey:
     judge: Judge
     queries: Oracle  # the private copy, for scores alone
     routes: tuple[Route, ...]  # those that give a gradient, and not the same one, best first
-    rescaled: bool  # the copy's scores are not the judge's: they skip a final squashing
+    unsquashed: Unsquashed | None  # the copy, if its scores skip a final squashing
+    precision: float  # of the model's numbers, as a share of their size
     batch_size: int
     findings: tuple[str, ...]
+    incomplete: bool  # no route's gradient is the model's whole slope
+    untuned: "Survey | None" = None  # the model as it is, for images on which the copy is unlike it
 
     @property
     def has_gradients(self) -> bool:
         return any(route.name != "transfer" for route in self.routes)
+
+    @property
+    def rescaled(self) -> bool:
+        """Whether the copy's scores are on another scale than the judge's."""
+        return self.unsquashed is not None
+
+    def unlike(self, copied: Tensor, judged: Tensor, clean: Tensor) -> Tensor:
+        """For each row, whether the copy's scores are not the judge's at the same point.
+
+        `clean` holds the copy's scores with no attack, which keep their spread at a near tie.
+        """
+        if self.unsquashed:
+            copied, clean = map(self.unsquashed.squashed, (copied, clean))
+        copied, judged, clean = (each.nan_to_num(0, 0, 0) for each in (copied, judged, clean))
+        spread = torch.maximum(*(each.amax(1) - each.amin(1) for each in (judged, clean)))
+        rounding = max(4 * self.precision, 1e-5) * judged.abs().amax(1)
+        return (copied - judged).abs().amax(1) > _UNLIKE * spread + rounding
 
 
 def survey(model: Model, meter: Meter, surrogate: Model | None = None) -> Survey:
     """Try the model, and set the meter's batch size if it has none."""
     x = _made_up_images(model)
     own = Oracle(model.judge, meter)
-    scores = own.scores(x)
-    random = not _close(own.scores(x), scores)
+    scores, random = _scores_and_randomness(model, own, x)
     findings = ["random-model"] if random else []
 
     private = tuned_copy(model, lambda candidate: Oracle(candidate, meter).scores(x[:1]))
     sizes = _Activations()
     with sizes:
         alone = Oracle(private, meter).scores(x[:1])
-    if not random and not _close(alone, scores[:1], 0.05):
+    if not random and not _close(alone, scores[:1], _UNLIKE):
         findings.append("batch-dependent")
         meter.batch_size = 1
     budget = _BATCH_VALUES.get(x.device.type, _GPU_BATCH_VALUES)
     fitting = min(max(budget // (sizes.values + x[0].numel()), 4), budget // 2**14)
     meter.batch_size = meter.batch_size or fitting
 
-    unsquashed = _unsquashed(private, x, meter)
-    scorer = unsquashed or private
-    candidates = {
-        "exact": scorer,
-        "straight-through": repairs.straight_through(scorer),
-        "bypass": repairs.bypassing(scorer),
-    }
-    draws = _DRAWS if random else 1
-    names = _distinct_gradients(candidates, x, scores, meter)
+    forms = unsquashings(private, x)
+    unsquashed = next((form for form, implied, true in forms if _close(implied, true)), None)
+    meter.count_forward(len(x))
+    scorer: Scorer = unsquashed or private
+    names, incomplete = _ranked_routes(scorer, x, scores, meter)
+    if names[:1] != ["exact"]:
+        findings.append("masked-gradients" if names else "no-gradients")
+    helper = None
     if surrogate is not None:
         helper = tuned_copy(surrogate, lambda each: each(_made_up_images(each)))
-        candidates["transfer"] = repairs.transferring(scorer, helper, meter.count_forward)
-        names.append("transfer")
-    if "exact" not in names:
-        findings.append("masked-gradients" if set(names) - {"transfer"} else "no-gradients")
+    draws = _DRAWS if random else 1
 
-    return Survey(
+    def routes(scorer: Scorer, names: list[str]) -> tuple[Route, ...]:
+        scorers = {name: _REPAIRS[name](scorer) for name in names}
+        if helper is not None:
+            scorers["transfer"] = repairs.transferring(scorer, helper, meter.count_forward)
+        return tuple(
+            Route(name, Oracle(with_quick_stem(each), meter, draws=draws))
+            for name, each in scorers.items()
+        )
+
+    tuned = Survey(
         judge=Judge(own, random=random),
         queries=Oracle(scorer, meter, draws=draws),
-        routes=tuple(
-            Route(name, Oracle(with_quick_stem(candidates[name]), meter, draws=draws))
-            for name in names
-        ),
-        rescaled=unsquashed is not None,
+        routes=routes(scorer, names),
+        unsquashed=unsquashed,
+        precision=torch.finfo(dtype_of(model.network)).eps,
         batch_size=fitting,
         findings=tuple(findings),
+        incomplete=incomplete,
     )
+    # What the made-up images did not show may be a step, which has no gradient of its own.
+    names = [*dict.fromkeys([*names, "straight-through"])] if names else []
+    untuned = replace(
+        tuned,
+        queries=Oracle(model, meter, draws=draws),
+        routes=routes(model, names),
+        unsquashed=None,
+    )
+    return replace(tuned, untuned=untuned)
 
 
 def _made_up_images(model: Model) -> Tensor:
@@ -107,48 +152,53 @@ def _close(scores: Tensor, expected: Tensor, share: float = 1e-4) -> bool:
     return torch.allclose(scores, expected, 0, float(tolerance), equal_nan=True)
 
 
-def _distinct_gradients(
-    candidates: dict[str, Scorer], x: Tensor, scores: Tensor, meter: Meter
-) -> list[str]:
-    """The routes whose gradient is not zero, and points elsewhere than those before them."""
-    goal = Goal(scores.nan_to_num().argmax(1))
-    kept: dict[str, Tensor] = {}
-    for name, scorer in candidates.items():
+def _scores_and_randomness(model: Model, own: Oracle, x: Tensor) -> tuple[Tensor, bool]:
+    """Two draws of a choice among a few often match, so a model that draws gets many more."""
+    before = _generator_states()
+    scores = own.scores(x)
+    held = (value for part in model.modules() for value in vars(part).values())
+    may_draw = _generator_states() != before or any(isinstance(v, _GENERATORS) for v in held)
+    return scores, any(not _close(own.scores(x), scores) for _ in range(_LOOKS if may_draw else 1))
+
+
+def _generator_states() -> bytes:
+    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    own = [state.numpy() for state in (torch.get_rng_state(), *gpus)]
+    return pickle.dumps((python_random.getstate(), np.random.get_state(), own))
+
+
+def _ranked_routes(
+    scorer: Scorer, x: Tensor, scores: Tensor, meter: Meter
+) -> tuple[list[str], bool]:
+    """The routes to take, best first, and whether even the best misses a part of the slope."""
+    label = scores.nan_to_num().argmax(1)
+    goal = Goal(label, rivals(scores, label, 1)[:, 0])
+    gradients: dict[str, Tensor] = {}
+    for name, repair in _REPAIRS.items():
         try:
             with kept_random_state(0):
-                reading = Oracle(scorer, meter).read(x, goal, margin, 0.1)
+                reading = Oracle(repair(scorer), meter).read(x, goal, margin, 0)
+                if not reading.gradient.any():  # flat here, but perhaps not once it is smoothed
+                    reading = Oracle(repair(scorer), meter).read(x, goal, margin, 0.1)
         except Exception:  # such as `.numpy()` on a tensor that needs its gradient
             continue
-        direction = unit_length(reading.gradient).flatten()
         # NaN scores say nothing about the gradient on real images.
-        unknown = name == "exact" and not reading.value.isfinite().any()
-        repeated = any(F.cosine_similarity(direction, other, 0) > 0.98 for other in kept.values())
-        if unknown or (direction.any() and not repeated):
+        if reading.gradient.any() or (name == "exact" and not reading.value.isfinite().any()):
+            gradients[name] = reading.gradient
+    if not gradients:
+        return [], False
+
+    slopes = Slopes(Oracle(scorer, meter), x, goal)
+    first = next(iter(gradients))
+    if error := slopes.error(gradients[first]):
+        best = min(gradients, key=lambda name: slopes.error(gradients[name]))
+        first = best if slopes.error(gradients[best]) < error / 2 else first
+    kept: dict[str, Tensor] = {}
+    for name in dict.fromkeys([first, *gradients]):
+        direction = unit_length(gradients[name]).flatten()
+        if not any(F.cosine_similarity(direction, other, 0) > 0.98 for other in kept.values()):
             kept[name] = direction
-    return list(kept)
-
-
-def _unsquashed(model: Model, x: Tensor, meter: Meter) -> Scorer | None:
-    """The model up to its final softmax or sigmoid, which loses the gradient where it saturates."""
-    with torch.no_grad():
-        scores, seen = repairs.last_squash(model, x.clone())
-    meter.count_forward(len(x))
-    if seen is None or seen[1].numel() not in (scores.numel(), scores.numel() // 2):
-        return None
-    squashed = seen[1].reshape(len(x), -1)
-    forms = (
-        as_scores(squashed, probabilities=model.probabilities),
-        as_scores(squashed.log(), probabilities=False),
-    )
-    if not any(form.shape == scores.shape and _close(form, scores) for form in forms):
-        return None
-
-    def logits(x: Tensor) -> Tensor:
-        _, seen = repairs.last_squash(model, x)
-        assert seen is not None
-        return as_scores(seen[0].reshape(len(x), -1), probabilities=False)
-
-    return logits
+    return list(kept), slopes.refute(gradients[first])
 
 
 class _Activations(Interceptor):

@@ -49,6 +49,7 @@ def sweep(
         on_progress((balls_done + share) / len(balls))
 
     found_by = ["smallest"] * count
+    noticed: list[set[str]] = [set() for _ in range(count)]  # each counts once for an image
     open_images = torch.arange(count, device=label.device)
     for place in reversed(range(len(balls))):
         ball, done = balls[place], len(balls) - 1 - place
@@ -66,6 +67,7 @@ def sweep(
         for row, image in enumerate(open_images.tolist()):
             found_by[image] = race.broken_by[row] or found_by[image]
             results[place].doubts[image] = search.doubts[row]
+            noticed[image] |= search.noticed[row]
         for found in results[place:]:
             # An example here also settles a larger ball in which the search gave up.
             new = fell & (found.fooled_as[open_images] < 0)
@@ -77,6 +79,6 @@ def sweep(
         open_images = open_images[fell | doubted]
 
     for image in range(count):
-        for code in {found.doubts[image] for found in results} - {""}:
+        for code in noticed[image].union(found.doubts[image] for found in results) - {""}:
             ledger.add("finding", code, 1)
     return results
