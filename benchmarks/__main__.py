@@ -7,7 +7,7 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks import awkward, commands, strength, tables
+from benchmarks import awkward, commands, strength, tables, training
 from benchmarks.subjects import CLASSIFIERS
 
 # Each table's rows, and the function that measures one.
@@ -17,10 +17,14 @@ ONE_THREAD = {
     "l1": (strength.names("l1"), partial(strength.sparse_row, "l1")),
     "l0": (strength.names("l0"), partial(strength.sparse_row, "l0")),
     "awkward": (list(awkward.FORMS), awkward.row),
+    "art": (["ART"], training.art_row),
+    "loop": (list(training.LOOPS), training.loop_row),
 }
 WHOLE_MACHINE = {
     "commands": (list(commands.COMMANDS), commands.command_row),
     "scaling": (commands.SCALINGS, commands.scaling_row),
+    "recipes": (list(training.RECIPES), training.recipe_row),
+    "towers": (["cnn"], training.towers_row),
 }
 TABLES = ONE_THREAD | WHOLE_MACHINE
 

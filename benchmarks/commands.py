@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from safetensors.torch import load
+
 from benchmarks.subjects import CLASSIFIERS, PUBLIC
 
 
@@ -16,15 +18,18 @@ class Run(NamedTuple):
     report: dict
     seconds: float  # start-up included
     megabytes: float  # the peak of the largest process
+    weights: dict  # of a trained model
 
 
-def run(*words, threads=2, ranks=1):
+def run(*words, threads=2, ranks=1, keep=None):
+    """`keep` is a folder for the run, which is otherwise thrown away."""
     launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = keep or scratch
         command = [sys.executable, *launcher * (ranks > 1), "-m", "sparring", *map(str, words)]
         started = time.perf_counter()
         process = subprocess.Popen(
-            [*command, "--out", folder],
+            [*command, "--out", folder, "--overwrite"],
             env=os.environ | {"OMP_NUM_THREADS": str(threads)},
             stdout=subprocess.DEVNULL,
         )
@@ -33,7 +38,9 @@ def run(*words, threads=2, ranks=1):
         if status:
             raise RuntimeError(f"{' '.join(command)} failed")
         report = json.loads((Path(folder) / "report.json").read_text())
-    return Run(report, seconds, usage.ru_maxrss / 1024)
+        saved = Path(folder) / "model.safetensors"
+        weights = load(saved.read_bytes()) if saved.exists() else {}
+    return Run(report, seconds, usage.ru_maxrss / 1024, weights)
 
 
 PHOTOS = (PUBLIC / "photos" / "test.csv", "--eps", "2/255")
@@ -50,7 +57,7 @@ COMMANDS = {
 
 
 def command_row(name):
-    report, seconds, megabytes = run(*COMMANDS[name])
+    report, seconds, megabytes, _ = run(*COMMANDS[name])
     counts = report["runs"][-1] if name == "demo" else report
     robust = counts["robust"][-2] if name == "demo" else report["results"][0]["robust"]
     return {

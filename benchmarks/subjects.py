@@ -9,6 +9,8 @@ from sparring.data import Images, open_source
 
 PUBLIC = Path(os.environ.get("SPARRING_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 CLASSIFIERS = PUBLIC / "classifiers"
+# All of it, where Debian's dataset-fashion-mnist puts it.
+FASHION = Path(os.environ.get("SPARRING_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 CACHE = Path(__file__).with_name(".cache")
 
 
@@ -18,7 +20,7 @@ class Subject:
     eps: dict[str, float]  # by norm; but for Linf, about where the peer breaks half
     proved: int | None = None  # images proved robust at the Linf eps
     images: int | None = None  # the first of the data; all by default
-    training: dict[str, object] = field(default_factory=dict)
+    training: dict[str, object] = field(default_factory=dict)  # on all of Fashion-MNIST
 
 
 SUBJECTS = {
@@ -35,6 +37,15 @@ SUBJECTS = {
         CLASSIFIERS / "cifar200.npz", {"linf": 2 / 255, "l2": 0.4375, "l1": 3.75, "l0": 5}, 96
     ),
     "demo": Subject("fashion-mnist", {"linf": 0.1, "l2": 1.6}, images=200),
+    "cnn-small, pgd": Subject(
+        "fashion-mnist", {"linf": 0.1}, images=200, training={"recipe": "pgd"}
+    ),
+    "resnet, fast": Subject(
+        "fashion-mnist",
+        {"linf": 0.1, "l2": 1.4},
+        images=100,
+        training={"epochs": 2, "recipe": "fast"},
+    ),
 }
 
 
@@ -46,7 +57,14 @@ def model_path(name):
     from sparring.runs.demo import trained
 
     folder = CACHE / name
-    if not (folder / "model.json").exists():
+    if (folder / "model.json").exists():
+        return folder
+    if training := SUBJECTS[name].training:
+        network = name.split(",")[0]
+        sparring.train(
+            network, FASHION, eps=0.1, test_limit=10, out=folder, resume=True, **training
+        )
+    else:
         save_model(trained(hardened=True), folder)
     return folder
 

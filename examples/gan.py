@@ -32,7 +32,7 @@ def gan():
         return F.binary_cross_entropy_with_logits(scores, torch.full_like(scores, target))
 
     def contest(step):
-        fake, real = critic(generator(step.noise(LATENT))), critic(step.x)
+        fake, real = critic(2 * generator(step.noise(LATENT)) - 1), critic(2 * step.x - 1)
         return {"generator": toward(fake, 1), "critic": toward(fake, 0) + toward(real, 0.9)}
 
     networks = {"generator": generator, "critic": critic}

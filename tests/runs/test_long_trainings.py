@@ -4,10 +4,14 @@ import json
 import os
 import random
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
+from safetensors.torch import load_file
+from torch.testing import assert_close
 
 import sparring
 
@@ -55,3 +59,20 @@ def test_a_dead_rank_ends_the_job_and_other_ranks_resume_it(start, wait_for, tmp
     assert (report["settings"]["ranks"], report["steps"], report["audit"]["samples"]) == (3, 60, 4)
     assert report["training_samples"] + report["validation_samples"] == 101
     assert report["resumed_from_step"] is not None
+
+
+@pytest.mark.slow
+def test_two_hosts_reach_the_weights_of_one(command, tmp_path):
+    cable = "unshare --map-root-user --net ip link add name one type veth peer name other"
+    if subprocess.run(cable, shell=True, capture_output=True).returncode:
+        pytest.skip("network namespaces are not allowed here")
+    words = ["train", "cnn-small", "fashion-mnist", "--eps", "0.1", "--steps", "3"]
+    words += ["--limit", "301", "--test-limit", "5", "--recipe", "natural", "--out", "run"]
+    script = Path(__file__).parents[2] / "scripts" / "two_hosts.sh"
+    env = os.environ | {"PYTHON": sys.executable, "OMP_NUM_THREADS": "1"}
+    subprocess.run([script, *words], env=env, check=True, timeout=300)
+    assert command(*words).status == 0
+    assert sparring.load_report("host0/run").settings.ranks == 2
+    assert not any((tmp_path / "host1").iterdir())
+    both, alone = (load_file(f"{run}/model.safetensors") for run in ("host0/run", "run"))
+    assert_close(both, alone, rtol=0, atol=1e-4)

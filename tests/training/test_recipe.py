@@ -59,6 +59,8 @@ def test_frozen_weights_and_their_statistics_stay(data, dense, descent):
 
 def test_noise_follows_the_image_and_its_purpose(data):
     x, y = data
-    whole, part = (Step(x=x[rows], y=y[rows], keys=torch.arange(23)[rows], done=0) for rows in (..., [7, 2]))
+    whole, part = (
+        Step(x=x[rows], y=y[rows], keys=torch.arange(23)[rows], done=0) for rows in (..., [7, 2])
+    )
     assert torch.equal(whole.noise(5)[[7, 2]], part.noise(5))
     assert not torch.equal(part.noise(5), part.noise(5, purpose="other"))

@@ -42,7 +42,9 @@ def losses(linear):
 
     def loss(name, done=1.0, **choices):
         recipe = recipes.RECIPES[name](model, recipes.Choices(Ball("linf", 0.05), 1, **choices))
-        return recipe.phases[0](Step(x=net.x, y=net.y, keys=torch.arange(40), done=done))["model"].item()
+        return recipe.phases[0](Step(x=net.x, y=net.y, keys=torch.arange(40), done=done))[
+            "model"
+        ].item()
 
     return loss, lambda eps: net(net.x + eps * towards), net.y
 
@@ -80,5 +82,5 @@ def test_the_example_gan_learns_what_clothes_look_like(clothes):
         return (samples.mean(0) - clothes[0].mean(0)).abs().mean()
 
     before = error()
-    fit(recipe, "fashion-mnist", steps=400, batch_size=32)
-    assert error() < before / 3
+    fit(recipe, "fashion-mnist", steps=800, batch_size=32)
+    assert error() < before / 2

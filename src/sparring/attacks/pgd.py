@@ -24,8 +24,10 @@ class PGD(BoundedAttack):
     def __post_init__(self) -> None:
         super().__post_init__()
         objective_named(self.loss)
-        if self.step_size is not None and not self.step_size > 0:
-            raise InputError(f"step_size must be above 0, not {self.step_size}.")
+        if self.step_size is not None and (
+            isinstance(self.step_size, str) or not self.step_size > 0
+        ):
+            raise InputError(f"step_size must be a number above 0, not {self.step_size!r}.")
         if self.restarts > 1 and not self.random_start:
             raise InputError("Restarts need random_start=True, or they all take the same path.")
 

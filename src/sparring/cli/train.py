@@ -69,7 +69,7 @@ def train(
     recipe
         natural, pgd (the default), trades, fast or generator.
     epochs
-        Passes over the data. 20 by default, and more for a small set.
+        Passes over the data. 16 by default, and more for a small set.
     steps
         Optimiser steps, in place of --epochs.
     attack_steps

@@ -72,7 +72,7 @@ class Search:
             rescued = race.gain > 1.5 * before
             self._route[rescued] = number
             code = "transfer-beats-gradients" if route.name == "transfer" else "masked-gradients"
-            self._notice(rescued, code)
+            self._notice(rescued & ~race.standing, code)  # only a changed verdict is evidence
         if route.oracle.met_bad_gradient:
             self.ledger.add("finding", "non-finite-gradients", 1)
 

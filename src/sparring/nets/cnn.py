@@ -1,17 +1,39 @@
 """Plain convolutional classifiers, sized from the data."""
 
-from torch import nn
+import math
+
+import torch
+from torch import Tensor, nn
 
 # Larger feature maps are pooled down to this side, so that the dense layer stays bounded.
 _LARGEST_SIDE = 8
+_STEEPEST = 24
+
+
+class ToneCurve(nn.Module):
+    """A learned, strictly rising S-curve for each channel. It starts out nearly straight.
+
+    Hardening flattens it over the tones that an attacker can confuse, which a small network would
+    otherwise spend its units on. Its slope never reaches 0, so gradients keep their signs.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.middle = nn.Parameter(torch.full((channels,), 0.5))
+        self.steepness = nn.Parameter(torch.full((channels,), -math.log(_STEEPEST / 4 - 1)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        gain = _STEEPEST * self.steepness.sigmoid()
+        return 2 * ((x - self.middle[:, None, None]) * gain[:, None, None]).sigmoid() + 0.1 * x
 
 
 class SmallCNN(nn.Sequential):
-    """`cnn-small`: two strided convolutions and two dense layers; under 250,000 parameters."""
+    """`cnn-small`: a tone curve, two strided convolutions and two dense layers."""
 
     def __init__(self, *, channels: int, classes: int, size: tuple[int, int]) -> None:
         pooling, cells = _bounded(size[0] // 4, size[1] // 4, _LARGEST_SIDE)
         super().__init__(
+            ToneCurve(channels),
             nn.Conv2d(channels, 16, 4, stride=2, padding=1),
             nn.ReLU(),
             nn.Conv2d(16, 32, 4, stride=2, padding=1),

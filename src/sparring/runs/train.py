@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -108,14 +109,14 @@ def train(
         trainee, head, notes = fitted_head(trainee, source, forced=new_head, seed=seed)
         freeze_weights({"": trainee.network}, settings.freeze)
 
-        reading = {"seed": seed, "skip_damaged": skip_damaged, "fit_arrays": trainee.configured}
-        pictures = Images(source, trainee.preprocessing, trainee.classes, limit=limit, **reading)
+        read = partial(Images, seed=seed, skip_damaged=skip_damaged, fit_arrays=trainee.configured)
+        pictures = read(source, trainee.preprocessing, trainee.classes, limit=limit)
         trainee = trainee.replaced(classes=pictures.classes)
         pool = Pool(pictures, progress)
         parts = divided(pool, data, test_data, seed)
         test_limit = test_limit or min(affordable_images(trainee), len(parts.test.positions))
         # Bad test data is refused now, not after the training.
-        Images(parts.test, trainee.preprocessing, trainee.classes, limit=test_limit, **reading)
+        read(parts.test, trainee.preprocessing, trainee.classes, limit=test_limit)
 
         feed = Feed(pool, parts.training, batch_size, seed, settings.augment, ranks)
         steps = planned_steps(feed, epochs, steps)

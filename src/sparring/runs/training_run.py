@@ -67,7 +67,11 @@ class TrainingRun:
         if not isinstance(report, TrainReport):
             raise InputError(f"{folder} holds another kind of run. Choose another --out.")
         before = _plan(report.before.model, report.data, report.settings, report.training_samples)
-        refuse_changes(folder, before, self.plan)
+        refuse_changes(
+            folder,
+            before | {"no_images": report.audit.settings.no_images},
+            self.plan | {"no_images": not self.auditing["images"]},
+        )
         Checkpoints(folder, self.plan, ranks).remove()
         return report
 

@@ -45,7 +45,7 @@ class ClassifierWatcher:
         self.best: dict[str, Tensor] = {}  # the weights at `kept_step`
         self.kept_step = 0
         self._shadow = copy.deepcopy(self.model).eval().requires_grad_(False)
-        self._pairs: list[list[Tensor]] = []  # the shadow's floats and the model's
+        self._pairs: tuple[list[Tensor], list[Tensor]] | None = None  # the shadow's, the model's
 
     def after_step(self, step: int) -> None:
         if not self.average:
@@ -129,7 +129,7 @@ class ClassifierWatcher:
         totals = ranks.total([clean, robust, *answered.tolist()])
         return int(totals[0]), int(totals[1]), sum(map(bool, totals[2:]))
 
-    def _lined_up(self) -> list[list[Tensor]]:
+    def _lined_up(self) -> tuple[list[Tensor], list[Tensor]]:
         own, trained = (
             self._shadow.state_dict(keep_vars=True),
             self.model.state_dict(keep_vars=True),
@@ -137,4 +137,4 @@ class ClassifierWatcher:
         floats = {own[n]: t.detach() for n, t in trained.items() if t.is_floating_point()}
         for tensor, source in floats.items():
             tensor.data = torch.empty_like(source).copy_(tensor)
-        return [list(floats), list(floats.values())]
+        return list(floats), list(floats.values())

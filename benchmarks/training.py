@@ -1,0 +1,171 @@
+"""Training: each recipe's result, ART's trainer, a bare loop, and two ranks."""
+
+import copy
+import itertools
+import math
+import statistics
+import time
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import sparring
+from benchmarks.commands import run
+from benchmarks.subjects import CACHE, FASHION
+from sparring.data import Images, open_source
+from sparring.runs.inputs import ModelOptions
+from sparring.training import Recipe, fit
+from sparring.training.recipe import rise_and_fall
+from sparring.training.recipes import RECIPES
+
+__all__ = ["LOOPS", "RECIPES", "art_row", "loop_row", "recipe_row", "towers_row"]
+
+EPS, BATCH = 0.1, 128
+ART_EPOCHS, ART_RATE, ART_STEPS = 4, 4e-3, 3
+# The network, the steps of PGD, and the optimiser steps in one timing.
+LOOPS = {
+    "cnn-small, natural": ("cnn-small", 0, 300),
+    "cnn-small, 3-step PGD": ("cnn-small", 3, 100),
+    "cnn, natural": ("cnn", 0, 20),
+}
+
+
+def recipe_row(recipe):
+    words = ("train", "cnn-small", FASHION, "--recipe", recipe, "--eps", EPS)
+    report, seconds, *_ = run(*words, keep=CACHE / f"cnn-small, {recipe}")
+    audit = report["audit"]
+    return {
+        "Recipe": recipe,
+        "Clean": f"{audit['clean'] / audit['samples']:.1%}",
+        "Robust": f"{audit['results'][0]['robust'] / audit['samples']:.1%}",
+        "Images a second": f"{report['images_per_second']:,.0f}",
+        "Time in all": f"{seconds:.0f} s",
+    }
+
+
+def towers_row(name):
+    words = ("train", name, FASHION, "--eps", EPS, "--attack-steps", 10, "--batch-size", 256)
+    words += ("--steps", 8, "--limit", 2560, "--test-limit", 2)
+    one, two = (run(*words, threads=1, ranks=ranks) for ranks in (1, 2))
+    slow, quick = (each.report["images_per_second"] for each in (one, two))
+    gaps = torch.cat([(w - two.weights[key]).abs().flatten() for key, w in one.weights.items()])
+    return {
+        "Network": name,
+        "Images a second": f"{quick / slow:.2f}x ({quick:.0f}, {slow:.0f})",
+        "Median gap in a weight": f"{gaps.median():.0e}",
+        "Largest": f"{gaps.max():.0e}",
+    }
+
+
+def art_row(name):
+    """ART trains for a fixed time. Sparring adds epochs until it is as good on both counts."""
+    network, x, y = _start("cnn-small")
+    peer = copy.deepcopy(network)
+    seconds = _train_with_art(peer, x, y)
+    theirs = _accuracies(peer)
+    for epochs in itertools.count(1):
+        started = time.perf_counter()
+        report = sparring.train(
+            network, (x, y), eps=EPS, epochs=epochs, test_data=FASHION, test_limit=1
+        )
+        own_seconds = time.perf_counter() - started
+        ours = _accuracies(report.network)
+        if min(a - b for a, b in zip(ours, theirs, strict=True)) >= 0 or own_seconds > seconds:
+            break
+    return {
+        "Peer": name,
+        "Its clean, robust": "{:.1%}, {:.1%}".format(*theirs),
+        "Sparring's": "{:.1%}, {:.1%}".format(*ours),
+        "Epochs": f"{ART_EPOCHS}, {epochs}",
+        "Less time": f"{seconds / own_seconds:.1f}x ({seconds:.0f} s, {own_seconds:.0f} s)",
+    }
+
+
+def _train_with_art(network, x, y):
+    import numpy as np
+    from art.defences.trainer import AdversarialTrainerMadryPGD
+    from art.estimators.classification import PyTorchClassifier
+
+    np.random.seed(0)
+    network.to(memory_format=torch.channels_last)
+    optimiser = torch.optim.AdamW(network.parameters(), ART_RATE, (0.9, 0.99), fused=True)
+    steps = ART_EPOCHS * math.ceil(len(x) / BATCH)
+    counter = itertools.count()
+
+    def schedule(*_):
+        optimiser.param_groups[0]["lr"] = ART_RATE * rise_and_fall((next(counter) + 0.5) / steps)
+
+    optimiser.register_step_pre_hook(schedule)
+    classifier = PyTorchClassifier(
+        network,
+        nn.CrossEntropyLoss(),
+        x.shape[1:],
+        10,
+        optimiser,
+        clip_values=(0, 1),
+        device_type="cpu",
+    )
+    trainer = AdversarialTrainerMadryPGD(
+        classifier, ART_EPOCHS, BATCH, EPS, 2.5 * EPS / ART_STEPS, ART_STEPS
+    )
+    trainer.attack.set_params(batch_size=BATCH, verbose=False)  # it would attack 32 at a time
+    started = time.perf_counter()
+    trainer.fit(x.numpy(), np.eye(10, dtype=np.float32)[y])
+    return time.perf_counter() - started
+
+
+def _accuracies(network):
+    report = sparring.audit(network.eval(), FASHION, EPS, limit=2000)
+    return report.clean / report.samples, report.results[0].robust / report.samples
+
+
+def loop_row(name):
+    """The same loss and optimiser in both loops, which take turns five times."""
+    kind, attack_steps, steps = LOOPS[name]
+    network, x, y = _start(kind, 10_000)
+    optimiser = torch.optim.AdamW(network.parameters(), 1e-3, fused=True)
+
+    def loss(x, y):
+        point = x
+        for _ in range(attack_steps):
+            point = point.detach().requires_grad_()
+            (gradient,) = torch.autograd.grad(F.cross_entropy(network(point), y), point)
+            point = (point.detach() + EPS * gradient.sign()).clamp(x - EPS, x + EPS).clamp(0, 1)
+        return F.cross_entropy(network(point), y)
+
+    def bare(tick):
+        network.to(memory_format=torch.channels_last).train()
+        batches = (rows for _ in itertools.count() for rows in torch.randperm(len(x)).split(BATCH))
+        for rows in itertools.islice(batches, steps):
+            optimiser.zero_grad()
+            loss(x[rows], y[rows]).backward()
+            optimiser.step()
+            tick()
+
+    def ours(tick):
+        phases = [lambda step: {"net": loss(step.x, step.y)}]
+        recipe = Recipe(networks={"net": network}, optimisers=optimiser, phases=phases)
+        fit(recipe, (x, y), steps=steps, progress=lambda title, *_: title == "Training" and tick())
+
+    def seconds_a_step(loop):
+        ticks = []
+        loop(lambda: ticks.append(time.perf_counter()))
+        return (ticks[-1] - ticks[1]) / (len(ticks) - 2)
+
+    turns = [(seconds_a_step(bare), seconds_a_step(ours)) for _ in range(5)]
+    ratio = statistics.median(own / plain for plain, own in turns)
+    plain = statistics.median(plain for plain, _ in turns)
+    return {
+        "Work": name,
+        "A bare step": f"{1000 * plain:.1f} ms",
+        "The loop adds": f"{ratio - 1:+.1%}",
+    }
+
+
+def _start(kind, count=None):
+    """A new network, and the training images."""
+    source = open_source(FASHION, split="train")
+    model = ModelOptions(device="cpu").open(kind, source, 0)
+    batch = Images(source, model.preprocessing, model.classes).batch(range(count or len(source)))
+    return model.network, batch.x, batch.y
