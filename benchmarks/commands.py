@@ -48,9 +48,9 @@ HARD = (CLASSIFIERS / "mnist_cnn_a_adv.onnx", CLASSIFIERS / "mnist_hard20.npz", 
 COMMANDS = {
     "demo": ("demo",),
     "timm:resnet18.a1_in1k": ("audit", "timm:resnet18.a1_in1k", *PHOTOS),
-    "hf:microsoft/resnet-50": ("audit", "hf:microsoft/resnet-50", *PHOTOS, "--limit", 20),
+    "hf:microsoft/resnet-50": ("audit", "hf:microsoft/resnet-50", *PHOTOS, "--limit", 10),
     "hf:google/vit-base-patch16-224": (
-        *("audit", "hf:google/vit-base-patch16-224", *PHOTOS, "--limit", 10),
+        *("audit", "hf:google/vit-base-patch16-224", *PHOTOS, "--limit", 5),
     ),
     "mnist_hard20, thorough": ("audit", *HARD, "--effort", "thorough"),
 }

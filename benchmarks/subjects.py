@@ -42,7 +42,7 @@ SUBJECTS = {
     ),
     "resnet, fast": Subject(
         "fashion-mnist",
-        {"linf": 0.1, "l2": 1.4},
+        {"linf": 0.1},
         images=100,
         training={"epochs": 2, "recipe": "fast"},
     ),

@@ -37,7 +37,7 @@ def test_the_stored_sample_still_opens():
     model = load_model(SAMPLE, device="cpu")
     assert model.classes.names == ("dark", "light")
     assert model.preprocessing == Preprocessing(1, (4, 4))
-    assert model(torch.ones(1, 1, 4, 4))[0].tolist() == pytest.approx([-0.06699, 0.0443], abs=1e-4)
+    assert model(torch.ones(1, 1, 4, 4))[0].tolist() == pytest.approx([0.1129, -0.0819], abs=1e-4)
 
 
 @pytest.mark.parametrize(

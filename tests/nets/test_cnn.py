@@ -22,4 +22,4 @@ def test_the_tone_curve_always_passes_a_gradient(steepness):
     curve, x = ToneCurve(1), torch.linspace(0, 1, 256).view(1, 1, 16, 16).requires_grad_()
     curve.steepness.data.fill_(steepness)
     curve(x).sum().backward()
-    assert 0.099 < x.grad.min() <= x.grad.max() < 13
+    assert 0.099 < x.grad.min() <= x.grad.max() < 33

@@ -69,11 +69,11 @@ def train(
     recipe
         natural, pgd (the default), trades, fast or generator.
     epochs
-        Passes over the data. 16 by default, and more for a small set.
+        Passes over the data. 12 by default, and more for a small set.
     steps
         Optimiser steps, in place of --epochs.
     attack_steps
-        For pgd and trades. 3 by default.
+        For pgd and trades. 5 by default.
     clean_share
         The share of the loss that comes from unchanged images. 0 by default.
     learning_rate

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 # Larger feature maps are pooled down to this side, so that the dense layer stays bounded.
 _LARGEST_SIDE = 8
-_STEEPEST = 24
+_STEEPEST = 64
+_SMALL_DENSE = 210_000  # weights, which keep `cnn-small` under 250,000 in all
 
 
 class ToneCurve(nn.Module):
@@ -32,17 +33,18 @@ class SmallCNN(nn.Sequential):
 
     def __init__(self, *, channels: int, classes: int, size: tuple[int, int]) -> None:
         pooling, cells = _bounded(size[0] // 4, size[1] // 4, _LARGEST_SIDE)
+        hidden = min(128, _SMALL_DENSE // (32 * cells))
         super().__init__(
             ToneCurve(channels),
-            nn.Conv2d(channels, 16, 4, stride=2, padding=1),
+            nn.Conv2d(channels, 32, 4, stride=2, padding=1),
             nn.ReLU(),
-            nn.Conv2d(16, 32, 4, stride=2, padding=1),
+            nn.Conv2d(32, 32, 4, stride=2, padding=1),
             nn.ReLU(),
             pooling,
             nn.Flatten(),
-            nn.Linear(32 * cells, 100),
+            nn.Linear(32 * cells, hidden),
             nn.ReLU(),
-            nn.Linear(100, classes),
+            nn.Linear(hidden, classes),
         )
 
 

@@ -100,7 +100,7 @@ def _are_alike(one: Source, other: Source) -> bool:
 def usual_learning_rate(model: Model, pool: Pool, *, pretrained: bool) -> float:
     """Smaller for a large network, and for one that already knows something worth keeping."""
     weights = sum(weight.numel() for weight in model.parameters())
-    rate = 4e-3 * min(1, math.sqrt(1e6 / weights))
+    rate = 8e-3 * min(1, math.sqrt(250_000 / weights))
     positions = torch.tensor(pool.positions[:: max(1, len(pool.positions) // 128)])
     right = 0
     with borrowed(model), torch.no_grad():

@@ -19,7 +19,7 @@ from sparring.training.recipes import RECIPES, Choices
 
 RecipeLike = str | Callable[[nn.Module], Recipe]
 
-_ATTACK_STEPS = 3
+_ATTACK_STEPS = 5
 # The recipes that each option means something to.
 _APPLIES_TO = {
     "attack_steps": ("pgd", "trades"),

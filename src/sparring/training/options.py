@@ -8,7 +8,7 @@ from sparring.training.augmenting import AUGMENTATIONS
 from sparring.training.feeding import Feed
 from sparring.training.updating import PRECISIONS, Mechanics
 
-_EPOCHS = 16
+_EPOCHS = 12
 _FEWEST_STEPS, _MOST_EPOCHS = 1000, 100  # a small set gets more epochs
 
 

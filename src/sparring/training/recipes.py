@@ -21,7 +21,7 @@ from sparring.threats import Ball
 from sparring.training.recipe import Recipe, Step
 
 WARM_UP = 0.2  # the share of the run over which eps grows from 0
-_WEIGHT_DECAY = 0.02
+_WEIGHT_DECAY = 0.1
 TRADES_WEIGHT = 3.0  # beta
 
 
