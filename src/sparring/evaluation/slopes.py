@@ -16,6 +16,7 @@ _DIRECTIONS = 6  # for each image
 # Short steps cross few kinks, and long ones outgrow rounding. The likeliest to agree is first.
 _STEPS = (1e-3, 2.5e-4, 4e-3, 1.6e-2, 6.4e-2)
 _ALIKE = 0.2  # an angle, in radians, at which a step loses 2% of its gain
+_NEAR = 0.5  # and 12%, which a repair may lose: it is an approximation, and queries check it
 
 
 class Slopes:
@@ -40,12 +41,12 @@ class Slopes:
                 return 0.0
         return least
 
-    def refute(self, gradient: Tensor) -> bool:
+    def refute(self, gradient: Tensor, *, repaired: bool) -> bool:
         """Whether two step lengths agree with each other far better than any does with it.
 
         On a staircase or in noise they do not, and then the differences prove nothing.
         """
-        if not (error := self.error(gradient)):
+        if (error := self.error(gradient)) <= (_NEAR if repaired else 0):
             return False
         measured = [self._at(step) for step in sorted(_STEPS)]
         return any((a - b).norm() < error / 2 * b.norm() for a, b in pairwise(measured))

@@ -198,7 +198,7 @@ def _ranked_routes(
         direction = unit_length(gradients[name]).flatten()
         if not any(F.cosine_similarity(direction, other, 0) > 0.98 for other in kept.values()):
             kept[name] = direction
-    return list(kept), slopes.refute(gradients[first])
+    return list(kept), slopes.refute(gradients[first], repaired=first != "exact")
 
 
 class _Activations(Interceptor):
