@@ -22,7 +22,7 @@ from sparring.training.recipes import RECIPES
 __all__ = ["LOOPS", "RECIPES", "art_row", "loop_row", "recipe_row", "towers_row"]
 
 EPS, BATCH = 0.1, 128
-ART_EPOCHS, ART_RATE, ART_STEPS = 4, 4e-3, 3
+ART_EPOCHS, ART_RATE, ART_STEPS = 3, 8e-3, 5
 # The network, the steps of PGD, and the optimiser steps in one timing.
 LOOPS = {
     "cnn-small, natural": ("cnn-small", 0, 300),
@@ -89,7 +89,9 @@ def _train_with_art(network, x, y):
 
     np.random.seed(0)
     network.to(memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(network.parameters(), ART_RATE, (0.9, 0.99), fused=True)
+    optimiser = torch.optim.AdamW(
+        network.parameters(), ART_RATE, (0.9, 0.99), weight_decay=0.1, fused=True
+    )
     steps = ART_EPOCHS * math.ceil(len(x) / BATCH)
     counter = itertools.count()
 
