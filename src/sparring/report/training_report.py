@@ -26,14 +26,16 @@ from sparring.report.training_schema import Training
 class TrainReport(Training, Report):
     """The fields of `report.json`, with the final audit's rows and gallery.
 
-    `model_folder` is where the model's files lie. `network` is the trained module itself, and is
-    None in a report that was loaded.
+    `model_folder` is where the model's files lie. `classifier` is the trained model, which takes
+    images in [0, 1] and knows its classes. `network` is the bare module within it, which applies no
+    mean or std. Both are None in a report that was loaded.
     """
 
     rows: list[Row] = Field(default_factory=list, exclude=True, repr=False)
     gallery: list[Exhibit] = Field(default_factory=list, exclude=True, repr=False)
     model_folder: Path | None = Field(default=None, exclude=True, repr=False)
     network: Any = Field(default=None, exclude=True, repr=False)
+    classifier: Any = Field(default=None, exclude=True, repr=False)
 
     @field_validator("before", "audit")
     @classmethod

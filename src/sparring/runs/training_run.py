@@ -144,6 +144,7 @@ class TrainingRun:
             gallery=after.gallery,
             model_folder=self.folder,
             network=trained.network,
+            classifier=trained,
         )
         if not self.is_scratch:
             ranks.on_first(lambda: write_report(report, self.folder))
