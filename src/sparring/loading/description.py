@@ -12,6 +12,7 @@ from sparring.loading.blueprints import Blueprint
 from sparring.loading.files import damaged
 from sparring.loading.opened import Configuration
 from sparring.loading.options import LARGEST_SIDE
+from sparring.report.folder import PROGRESS
 
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
@@ -43,6 +44,11 @@ class Description(Blueprint):
 def read_description(folder: Path) -> Description:
     path = folder / DESCRIPTION
     if not path.is_file():
+        if (folder / PROGRESS / "checkpoint.pt").is_file():
+            raise InputError(
+                f"The training in '{folder}' is unfinished, so it has no model yet. "
+                f"Repeat its train command with --out {folder} --resume."
+            )
         is_transformer = (folder / "config.json").is_file()
         mend = f"Did you mean hf:{folder}?" if is_transformer else "MODEL comes before DATA."
         raise InputError(f"The folder '{folder}' has no {DESCRIPTION}, so it is no model. {mend}")
@@ -64,4 +70,7 @@ def read_description(folder: Path) -> Description:
     lengths = (saved.preprocessing.channels, *saved.preprocessing.size)
     if not all(1 <= length <= LARGEST_SIDE for length in (*lengths, *(saved.image_size or ()))):
         raise damaged(path, f"images cannot be {' x '.join(map(str, lengths))}")
+    names = len(saved.classes)
+    if saved.outputs is not None and names != max(saved.outputs, 2):  # one logit is two classes
+        raise damaged(path, f"{names} class names do not fit {saved.outputs} outputs")
     return saved
