@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from sparring.core.errors import InputError
 from sparring.data import open_source
@@ -81,3 +82,10 @@ def test_a_split_takes_its_labels_from_the_manifest_beside_it(load, pictures):
 def test_a_folder_without_images_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds no images"):
         open_source(tmp_path)
+
+
+def test_an_odd_first_image_does_not_set_the_size(prepare, pictures):
+    folder = pictures("cat/a.png", "cat/b.png", "dog/c.png")
+    Image.new("L", (9, 7)).save(folder / "cat/a.png")
+    assert open_source(folder).shape == (1, 4, 4)
+    assert "--size" in dict(prepare(folder).notes)["resized"]

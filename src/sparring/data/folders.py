@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from sparring.data.labels import Labels, labels_from_text, natural_key
 from sparring.data.limits import MAX_ROWS, check_rows
 from sparring.data.pictures import PictureSource, is_picture
-from sparring.data.source import Source
+from sparring.data.source import DamagedImageError, Source
 
+_SIZE_SAMPLE = 16  # files whose headers are read to find the commonest size
 _SYSTEM_NAMES = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("lost+found", "thumbs.db", "desktop.ini"),
@@ -29,6 +31,13 @@ class FileSource(PictureSource):
 
     def image_name(self, position: int) -> str:
         return self._files[position]
+
+    def _typical(self) -> Sequence[int]:
+        by_size: dict[tuple[int, int], list[int]] = {}
+        for position in range(0, len(self), max(1, len(self) // _SIZE_SAMPLE)):
+            with suppress(DamagedImageError):
+                by_size.setdefault(self.stored_size(position), []).append(position)
+        return max(by_size.values(), key=len, default=[])
 
 
 def list_folder(folder: Path) -> tuple[list[str], list[str]]:

@@ -1,7 +1,7 @@
 """A source as one model takes it: chosen, checked, fitted and labelled."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -15,6 +15,10 @@ from sparring.data.pixels import Pixels, check_range, digest, in_range
 from sparring.data.source import DamagedImageError, Note, Source
 
 _RANGE_SAMPLE = 256  # images read before a wrong range is refused, so that the range seen is fair
+
+
+class ForeignLabelsError(InputError):
+    """The data's labels cannot be matched to the model's classes."""
 
 
 class Images:
@@ -84,8 +88,11 @@ class Images:
         names = tuple(self.source.image_name(position) for position in kept)
         return Batch(torch.from_numpy(x[: len(kept)]), y, tuple(kept), names, tuple(digests))
 
-    def fingerprint(self) -> str:
-        """SHA-256, in hex, of the position, label and stored bytes of each of `indices`."""
+    def fingerprint(self, on_read: Callable[[int, bytes], None] | None = None) -> str:
+        """SHA-256, in hex, of the position, label and stored bytes of each of `indices`.
+
+        `on_read` is given each position and its bytes, which saves reading them again.
+        """
         hasher = hashlib.sha256()
         for position in self.indices:
             try:
@@ -96,13 +103,18 @@ class Images:
             label = self._label(position) if self.source.labelled else None
             hasher.update(f"{position},{label},{len(content)},".encode())
             hasher.update(content)
+            if on_read is not None:
+                on_read(position, content)
         return hasher.hexdigest()
 
     def _match(self, positions: Sequence[int], classes: Classes) -> Match:
         labels = self.source.labels(positions)
         if labels is None or len(labels.codes) == 0:
             return Match({}, classes)
-        return match_labels(labels, classes, self.source.name)
+        try:
+            return match_labels(labels, classes, self.source.name)
+        except InputError as error:
+            raise ForeignLabelsError(str(error)) from None
 
     def _label(self, position: int) -> int:
         code = self.source.label_code(position)
@@ -200,8 +212,9 @@ class _Range:
 
 def _resizing(pixels: Pixels, preprocessing: Preprocessing) -> str:
     return (
-        f"Images were resized to {_by(preprocessing.size)} (the first from "
-        f"{_by(pixels.shape[1:])}). Every figure is measured on the resized pixels."
+        f"Images of other sizes were resized to {_by(preprocessing.size)} (the first from "
+        f"{_by(pixels.shape[1:])}). Every figure is measured on the resized pixels. "
+        "If the model can take another size, choose it with --size."
     )
 
 

@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from sparring.core.errors import InputError
 from sparring.core.factories import call_factory, is_factory
@@ -81,6 +81,8 @@ def _open_object(data: object, split: Split, name: str | None) -> Source:
         if parts := [key for key in SPLIT_NAMES if key in x]:
             openers = [(key, partial(_open_object, x[key], split, name)) for key in parts]
             return open_split(openers, split)
+    elif isinstance(x, nn.Module) and not isinstance(x, Dataset):
+        raise InputError(f"{name or 'The data'} is a network, not images. MODEL comes before DATA.")
     elif isinstance(x, DataLoader):
         raise InputError("A DataLoader has no fixed order. Give its Dataset: loader.dataset.")
     elif isinstance(x, IterableDataset):

@@ -42,6 +42,11 @@ class PictureSource(Source):
         with _opened(self.locate(position)):
             pass
 
+    def stored_size(self, position: int) -> tuple[int, int]:
+        """Width and height, from the header alone."""
+        with _opened(self.locate(position)) as picture:
+            return picture.size
+
     def read(self, position: int) -> Pixels:
         with _opened(self.locate(position)) as picture:
             return as_viewed(picture)

@@ -1,6 +1,7 @@
 """What every form of data looks like once it is open."""
 
 import copy
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -45,6 +46,12 @@ class Source(ABC):
         part.positions, part.notes = sorted(positions), []
         return part
 
+    def without_labels(self, why: str) -> "Source":
+        bare = copy.copy(self)
+        bare.labelled, bare._labels = False, None
+        bare.notes = [*self.notes, ("labels-not-used", why)]
+        return bare
+
     @abstractmethod
     def read(self, position: int) -> Pixels:
         """One image. The result may share memory with the caller's data."""
@@ -77,8 +84,8 @@ class Source(ABC):
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:
-        """Channels, height and width of the first readable image."""
-        for position in range(len(self)):
+        """Channels, height and width of a typical image, or else of the first readable one."""
+        for position in itertools.chain(self._typical(), range(len(self))):
             try:
                 channels, height, width = self.read(position).shape
             except DamagedImageError as error:
@@ -89,6 +96,10 @@ class Source(ABC):
             f"No image can be read: {self.describe(len(self) - 1)} {reason}. "
             "Check the paths and the files."
         )
+
+    def _typical(self) -> Sequence[int]:
+        """Some images of the commonest size, where that is cheap to tell."""
+        return ()
 
     def describe(self, position: int) -> str:
         """How a message refers to an image."""
