@@ -86,3 +86,11 @@ def test_two_ranks_give_the_answers_of_one(start, saved_model, tmp_path):
     assert [(row.index, row.prediction) for row in shared.rows] == [
         (row.index, row.prediction) for row in alone.rows
     ]
+
+
+def test_labels_that_are_not_the_models_are_set_aside(linear):
+    model = linear()
+    report = predict(model, (model.x, ["eel"] * len(model.x)), classes=list("abcdefghij"))
+    assert (report.clean, report.data.labelled) == (None, False)
+    assert [row.prediction for row in report.rows] == model.y.tolist()
+    assert "'eel'" in {each.code: each.message for each in report.warnings}["labels-not-used"]

@@ -11,6 +11,7 @@ from sparring.core.errors import InputError, first_line
 from sparring.core.text import read_text
 
 _LARGEST = 2**20  # bytes
+_IN_PLACE_OF = {"epochs": "steps", "steps": "epochs"}
 
 
 def with_config(words: list[str]) -> list[str]:
@@ -30,10 +31,12 @@ def with_config(words: list[str]) -> list[str]:
     for key, value in _read(path, words[0]).items():
         flag = key.lower().replace("_", "-")
         if flag not in switches:
-            close = difflib.get_close_matches(flag, switches, 1)
+            close = difflib.get_close_matches(
+                "learning-rate" if flag == "lr" else flag, switches, 1
+            )
             mend = f"Did you mean '{close[0]}'?" if close else "Its keys are the flags in --help."
             raise InputError(f"{path} sets '{key}', which {words[0]} does not have. {mend}")
-        if f"--{flag}" in parts:
+        if f"--{flag}" in parts or f"--{_IN_PLACE_OF.get(flag, flag)}" in parts:
             continue
         if switches[flag] != isinstance(value, bool):
             wanted = "true or false" if switches[flag] else "a number, a string or a list"

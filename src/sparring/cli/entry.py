@@ -18,8 +18,9 @@ BAD_INPUT, FAILED, INTERRUPTED = 2, 3, 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     app = application()
+    words = list(sys.argv[1:] if arguments is None else arguments)
     try:
-        words = with_config(list(sys.argv[1:] if arguments is None else arguments))
+        words = with_config(words)
         command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
         if launching.is_launched():
             launching.end_with_the_launcher()
@@ -27,6 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return launching.launch(words, devices)
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError as error:
+        if words[:1] == ["train"] and "--lr" in (word.partition("=")[0] for word in words):
+            return _fail(BAD_INPUT, "Unknown option: --lr. Did you mean --learning-rate?")
         error.verbose = False
         return _fail(BAD_INPUT, f"{' '.join(str(error).split())} See --help.")
     except InputError as error:

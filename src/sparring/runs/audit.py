@@ -13,7 +13,7 @@ from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.plans import refuse_changes
-from sparring.data import Images, open_source
+from sparring.data import Images
 from sparring.data.matching import find_class
 from sparring.data.source import Source
 from sparring.evaluation.auditor import Auditor
@@ -23,8 +23,9 @@ from sparring.report.folder import REPORT
 from sparring.report.schema import AuditSettings
 from sparring.runs.auditing import GALLERY_SIZE, Auditing, Progress, chunks_of, evenly_measured
 from sparring.runs.folders import agreed_folder, begin_afresh, check_output, scratch_folder
-from sparring.runs.inputs import Location, ModelLike, ModelOptions
+from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_data
 from sparring.runs.journal import Journal, Part, from_text, to_text
+from sparring.runs.leaks import own_training_data
 from sparring.runs.settings import checked_settings, command_line
 from sparring.runs.summary import model_facts, summarise
 from sparring.runs.values import Numbers, Size
@@ -103,7 +104,7 @@ def audit(
         if folder is not None:
             folder = agreed_folder(folder, ranks, may_exist=overwrite or resume)
         stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
-        source = open_source(data)
+        source = open_data(data)
         loaded = options.open(model, source, settings.seed)
         helper = None if surrogate is None else _open_surrogate(surrogate, loaded, source)
 
@@ -132,6 +133,7 @@ def audit(
         plan = _plan(model_facts(loaded).model_dump(), fingerprint, settings)
         if folder is not None and resume and (whole := _finished_run(folder, plan, ranks)):
             return whole
+        leak = own_training_data(weights or model, loaded, pictures, fingerprint)
 
         for module in filter(None, (loaded, helper)):
             stack.enter_context(borrowed(module))
@@ -169,6 +171,7 @@ def audit(
             command=command_line(model, data, surrogate, settings, options.flags(), skip_damaged),
             examples_folder=examples_folder,
         )
+        report = report.model_copy(update={"warnings": [*leak, *report.warnings]})
         if folder is not None:
             ranks.on_first(lambda: _finish(report, folder, finished))
         return report

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from os import PathLike
+from os.path import isfile
 from pathlib import Path
 
 from torch import nn
@@ -11,13 +12,31 @@ from sparring import loading
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.preprocessing import Classes
-from sparring.data import read_class_names
+from sparring.data import open_source, read_class_names
 from sparring.data.source import Source
+from sparring.data.splits import Split
 from sparring.loading.built_in import BUILT_IN
+from sparring.report.folder import MODEL
 from sparring.runs.values import Numbers, Size, height_and_width, numbers
 
 Location = str | PathLike[str]
 ModelLike = Location | nn.Module
+
+HUBS = ("timm:", "hf:", "torchvision:")
+
+
+def open_data(data: object, split: Split = "test") -> Source:
+    """`open_source`, with a better refusal where DATA is a MODEL."""
+    try:
+        return open_source(data, split=split)
+    except InputError as error:
+        name = str(data) if isinstance(data, str | PathLike) else ""
+        is_named = name in BUILT_IN or name.startswith(HUBS) or name.endswith((".onnx", ".pt2"))
+        if is_named or isfile(f"{name}/{MODEL}"):  # noqa: PTH113 - Path raises on a bad name
+            raise InputError(
+                f"'{name}' is a model, not images. MODEL comes before DATA."
+            ) from error
+        raise
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from sparring.attacks.oracle import Meter, Oracle
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError, require
 from sparring.core.model import Model, device_of
-from sparring.data import Images, open_source
+from sparring.data import Images
+from sparring.data.images import ForeignLabelsError
 from sparring.evaluation.survey import survey
 from sparring.parallel.ranks import Ranks, joined
 from sparring.report import PredictionReport, claim_folder, write_report
@@ -26,7 +28,7 @@ from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import agreed_folder, check_output
-from sparring.runs.inputs import Location, ModelLike, ModelOptions
+from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_data
 from sparring.runs.settings import spelt_out
 from sparring.runs.summary import input_warnings, model_facts, package_versions
 from sparring.runs.values import Numbers, Size
@@ -85,19 +87,26 @@ def predict(
         if folder is not None:
             folder = agreed_folder(folder, ranks, may_exist=overwrite)
         stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
-        source = open_source(data)
+        source = open_data(data)
         loaded = options.open(model, source, settings.seed)
 
         started = time.monotonic()
-        images = Images(
-            source,
-            loaded.preprocessing,
-            loaded.classes,
+        read = partial(
+            Images,
+            preprocessing=loaded.preprocessing,
+            classes=loaded.classes,
             limit=settings.limit,
             seed=settings.seed,
             skip_damaged=skip_damaged,
             fit_arrays=loaded.configured,
         )
+        try:
+            images = read(source)
+        except ForeignLabelsError as error:
+            source = source.without_labels(
+                f"The labels were not used, so there is no accuracy. {error}"
+            )
+            images = read(source)
         fingerprint = images.fingerprint()
         if folder is not None:
             ranks.on_first(lambda: claim_folder(folder, overwrite=overwrite))

@@ -16,6 +16,7 @@ from sparring.data.pool import Pool
 from sparring.data.source import Note
 from sparring.loading import with_new_head
 from sparring.report.text import counted
+from sparring.runs.leaks import LEAK
 
 _MOST_HELD_OUT = 1000  # and at most a tenth of the images
 _AUDITED = (32, 1000)  # images in the final audit: the fewest and the most
@@ -53,14 +54,31 @@ def fitted_head(
         return model, None, []
     if len(classes) < 2:
         raise InputError(f"{source.name} has one class. Training needs two or more.")
+    old, new = len(model.classes), len(classes)
+    why = f", for {old:,} classes, was replaced by a new one for the data's {new:,}"
+    if old == new:
+        reason = "its class names differ from the data's" if differ else "--new-head asks"
+        why = f" was replaced by a new one, as {reason}"
     message = (
-        f"The model's last layer, for {len(model.classes):,} classes, was replaced by a new one "
-        f"for the data's {len(classes):,}. The figures before training are of that untrained layer."
+        f"The model's last layer{why}. The figures before training are of that untrained layer."
     )
+    if not classes.named and 0 not in match_labels(labels, classes, source.name).outputs.values():
+        message += (
+            " Class 0 has no images. Labels count from 0: if yours count from 1, subtract 1 from "
+            "each."
+        )
     return *with_new_head(model, classes, seed), [("new-head", message)]
 
 
-def divided(pool: Pool, data: object, test_data: object, seed: int) -> Parts:
+def refuse_frozen_head(model: Model, head: str | None) -> None:
+    if head is not None and not model.network.get_submodule(head).weight.requires_grad:
+        raise InputError(
+            f"--freeze covers '{head}', the new last layer, whose weights are random and would "
+            "stay so. Freeze only the layers before it."
+        )
+
+
+def divided(model: Model, pool: Pool, data: object, test_data: object, seed: int) -> Parts:
     """Hold out images to choose the weights by, and others to audit if there is no test data."""
     source = pool.images.source
     shuffled = np.random.default_rng(seed % 2**64).permutation(pool.positions).tolist()
@@ -70,7 +88,7 @@ def divided(pool: Pool, data: object, test_data: object, seed: int) -> Parts:
     notes = []
     if _are_alike(test, source) and test_data is not None:
         message = "The test data is the training data, so the audit's figures are too good."
-        notes = [("tested-on-training-data", message)]
+        notes = [(LEAK, message)]
     elif _are_alike(test, source):
         if not size:
             raise InputError(
@@ -79,9 +97,14 @@ def divided(pool: Pool, data: object, test_data: object, seed: int) -> Parts:
             )
         test, training = source.only(training[:size]), training[size:]
         message = (
-            f"The data has no test split, so {counted(size, 'image')} were kept out of training "
-            "for the audit. To train on those too, name others with --test-data."
+            f"The data has no test split, so this run kept {counted(size, 'image')} out of "
+            "training for the audit. To train on all, name others with --test-data."
         )
+        if all(code != "untrained-model" for code, _ in model.notes):
+            message += (
+                " If the starting model was trained on this data, it may have seen the audit's "
+                "images, and the figures are then too good."
+            )
         notes = [("test-data-held-out", message)]
     return Parts(sorted(training), validation, test, notes)
 

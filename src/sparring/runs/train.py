@@ -10,7 +10,7 @@ from pathlib import Path
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import device_of
-from sparring.data import Images, open_source
+from sparring.data import Images
 from sparring.data.pool import Pool
 from sparring.loading import trainable_copy
 from sparring.parallel.ranks import joined
@@ -19,8 +19,15 @@ from sparring.report.schema import DataFacts
 from sparring.runs.announcing import require_tensorboard
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import agreed_folder, check_output, scratch_folder
-from sparring.runs.inputs import Location, ModelLike, ModelOptions
-from sparring.runs.preparing import affordable_images, divided, fitted_head, usual_learning_rate
+from sparring.runs.inputs import HUBS, Location, ModelLike, ModelOptions, open_data
+from sparring.runs.leaks import LEAK, fingerprint_and_leak
+from sparring.runs.preparing import (
+    affordable_images,
+    divided,
+    fitted_head,
+    refuse_frozen_head,
+    usual_learning_rate,
+)
 from sparring.runs.settings import spelt_out
 from sparring.runs.train_settings import RecipeLike, checked_train_settings, names
 from sparring.runs.training_run import TrainingRun
@@ -79,7 +86,7 @@ def train(
 
     `recipe` is a built-in one's name, or a function from the model to a `training.Recipe`. The
     keywords are the flags of `sparring train`; the rest are as in `sparring.audit`. `log` is called
-    with a line for each epoch. The trained module is `report.network`, and the folder that
+    with a line for each epoch. The trained model is `report.classifier`, and the folder that
     `report.save` or `out` writes is a MODEL.
     """
     given = dict(locals())
@@ -104,25 +111,30 @@ def train(
         if folder is not None:
             folder = agreed_folder(folder, ranks, may_exist=overwrite or resume)
         stack.enter_context(kept_random_state(seed % 2**32))
-        source = open_source(data, split="train")
+        source = open_data(data, "train")
         trainee = trainable_copy(options.open(model, source, seed))
         trainee, head, notes = fitted_head(trainee, source, forced=new_head, seed=seed)
         freeze_weights({"": trainee.network}, settings.freeze)
+        refuse_frozen_head(trainee, head)
 
         read = partial(Images, seed=seed, skip_damaged=skip_damaged, fit_arrays=trainee.configured)
         pictures = read(source, trainee.preprocessing, trainee.classes, limit=limit)
         trainee = trainee.replaced(classes=pictures.classes)
         pool = Pool(pictures, progress)
-        parts = divided(pool, data, test_data, seed)
+        parts = divided(trainee, pool, data, test_data, seed)
         test_limit = test_limit or min(affordable_images(trainee), len(parts.test.positions))
         # Bad test data is refused now, not after the training.
-        read(parts.test, trainee.preprocessing, trainee.classes, limit=test_limit)
+        tested = read(parts.test, trainee.preprocessing, trainee.classes, limit=test_limit)
+        fingerprint, leak = fingerprint_and_leak(pictures, parts.training, tested)
+        notes += parts.notes
+        if leak is not None:
+            notes = [leak, *(note for note in notes if note[0] != LEAK)]
 
         feed = Feed(pool, parts.training, batch_size, seed, settings.augment, ranks)
         steps = planned_steps(feed, epochs, steps)
         feed.augment = usual_augmentation(feed, steps) if augment is None else chosen
         if learning_rate is None and isinstance(recipe, str):
-            is_trained = weights is not None or (isinstance(model, str) and model.startswith(_HUBS))
+            is_trained = weights is not None or (isinstance(model, str) and model.startswith(HUBS))
             learning_rate = usual_learning_rate(trainee, pool, pretrained=is_trained)
         settled = {"steps": steps, "augment": list(feed.augment), "learning_rate": learning_rate}
         where = {
@@ -140,11 +152,11 @@ def train(
             parts=parts,
             data=DataFacts(
                 name=source.name,
-                sha256=pictures.fingerprint(),
+                sha256=fingerprint,
                 available=len(source),
                 skipped=len(pictures.skipped),
             ),
-            notes=[*notes, *parts.notes],
+            notes=notes,
             auditing={"limit": test_limit, "skip_damaged": skip_damaged, "images": images},
             folder=folder or scratch_folder(ranks),
             is_scratch=folder is None,
@@ -169,7 +181,6 @@ _SETTINGS = (
     *("attack_steps", "clean_share", "learning_rate", "batch_size", "average", "accumulate"),
     *("clip", "precision", "compile", "patience", "limit", "seed"),
 )
-_HUBS = ("timm:", "hf:", "torchvision:")
 _NOT_REPEATED = ("out", "overwrite", "resume", "images", "distributed", "progress", "log", "device")
 
 
