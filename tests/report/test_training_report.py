@@ -44,6 +44,7 @@ def test_the_json_holds_plain_audits(make_training, make_audit):
             "After training, the model gets 75.0% of 4 test images right (25.0% before).",
         ),
         ({0.1: "bbbb"}, {0.1: "bbbm"}, "but none (0% before) when an attacker"),
+        ({0.1: "bbbb"}, {0.1: "mmmm"}, "and so none (0% before) when an attacker"),
         ({0.1: "iibb"}, {0.1: "rbbm"}, "(0% before, with 2 inconclusive)"),
         ({0.1: "bbbb"}, {0.1: "ribm"}, "The final audit is incomplete (1 image inconclusive"),
     ],

@@ -64,7 +64,7 @@ _MESSAGES = {
         "The model's answer for an image depends on the others in its batch, as with BatchNorm "
         "that keeps no statistics. Images were sent through it one at a time."
     ),
-    "already-the-target": "{images} of the target class were left out.",
+    "already-the-target": "Left out: {images} of the target class.",
 }
 
 

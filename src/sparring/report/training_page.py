@@ -74,7 +74,8 @@ def training_headline(training: Training) -> str:
         elif change.after.count:
             sentence += f", and at most {held} {was} when an attacker {may}"
         else:
-            sentence += f", but none {was} when an attacker {may}"
+            link = "but" if clean.after.count else "and so"
+            sentence += f", {link} none {was} when an attacker {may}"
     if doubts:
         return f"The final audit is incomplete ({'; '.join(doubts)}): {sentence}."
     return f"{sentence[0].upper()}{sentence[1:]}."
