@@ -1,5 +1,6 @@
 import resource
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from torch.testing import assert_close
 
 from sparring import InputError
 from sparring.core.errors import RunError
-from sparring.training import fit
+from sparring.training import fit, loop
 
 SETTINGS = {"steps": 12, "batch_size": 5, "augment": ["flip"]}
 
@@ -75,3 +76,35 @@ def test_a_checkpoint_of_format_1_resumes(run, tmp_path):
     resumed = run(lambda: steps.append(7), resume=True, drawn=0)
     assert steps == [7]
     assert_close(resumed, run(out=tmp_path / "unbroken", drawn=0), rtol=0, atol=1e-2)
+
+
+def test_resuming_refuses_a_changed_recipe(data, dense, descent, tmp_path):
+    fit(descent(dense()), data, steps=1, out=tmp_path)
+    changed = {
+        "networks": descent(dense(nn.Linear(8, 8))),
+        "frozen weights": descent(dense(), freeze=["*.bias"]),
+        "optimisers": descent(dense(), torch.optim.Adam),
+        "learning rates": descent(dense(), lambda weights, rate: torch.optim.SGD(weights, 50)),
+    }
+    for name, recipe in changed.items():
+        with pytest.raises(InputError, match=f"changed: {name}"):
+            fit(recipe, data, steps=1, out=tmp_path, resume=True)
+
+
+def test_only_the_runs_own_leftovers_are_removed(run, tmp_path):
+    own = ["progress/.checkpoint.pt.0.partial", ".model.safetensors.0.partial"]
+    foreign = [".notes.0.partial", "other/progress/.checkpoint.pt.0.partial"]
+    for name in own + foreign:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    run(out=tmp_path)
+    assert [name for name in own + foreign if (tmp_path / name).exists()] == foreign
+
+
+@pytest.mark.parametrize(("echo", "saved_at"), [(60, 8), (-1, 6)])
+def test_a_second_signal_aborts_only_if_it_is_late(echo, saved_at, run, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_ECHO", echo)
+    with pytest.raises(KeyboardInterrupt):
+        run(lambda: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
+    step = torch.load(tmp_path / "run/progress/checkpoint.pt")["state"]["tally"]["step"]
+    assert step == saved_at

@@ -6,8 +6,9 @@ from torch import nn
 from torch.optim import SGD
 from torch.testing import assert_close
 
-from sparring import InputError
-from sparring.training import Step, fit
+from sparring import InputError, load_model
+from sparring.threats import Ball
+from sparring.training import Step, fit, recipes
 
 
 def _pair(net, other):
@@ -28,6 +29,9 @@ MALFORMED = {
     "in only one of": lambda net: {"optimisers": {"nett": SGD(net.parameters())}},
     "is no torch.optim.Optimizer": lambda net: {"optimisers": {"net": SGD}},
     "does not hold all": lambda net: {"optimisers": SGD(net[1].parameters())},
+    "in none of the recipe's": lambda net: {
+        "optimisers": SGD([*net.parameters(), nn.Parameter(torch.ones(1))])
+    },
     "would freeze nothing": lambda net: {"freeze": ["net.7"]},
     "no weights left": lambda net: {"freeze": ["*"]},
     "share weights": lambda net: _pair(net, net[1]),
@@ -64,3 +68,28 @@ def test_noise_follows_the_image_and_its_purpose(data):
     )
     assert torch.equal(whole.noise(5)[[7, 2]], part.noise(5))
     assert not torch.equal(part.noise(5), part.noise(5, purpose="other"))
+
+
+def test_each_phase_draws_anew(data, dense, descent):
+    net, draws = dense(), []
+
+    def phase(step):
+        draws.append(step.noise(2))
+        return {"net": net(step.x).mean()}
+
+    fit(descent(net, phases=[phase] * 3), data, steps=1)
+    assert len({each.sum().item() for each in draws[-3:]}) == 3
+
+
+def test_freezing_a_model_takes_its_networks_own_names(dense, descent):
+    model = load_model(dense(), size=4, channels=1)
+    descent(model, freeze=["net.1"])
+    assert [weight.requires_grad for weight in model.parameters()] == [False, False, True, True]
+
+
+def test_freezing_all_that_the_loss_depends_on_is_named(data, dense):
+    net = dense().requires_grad_(False)
+    net.spare = nn.Parameter(torch.ones(2))
+    model = load_model(net, size=4, channels=1)
+    with pytest.raises(InputError, match=r"phase 'pgd'.*freeze fewer"):
+        fit(recipes.pgd(model, recipes.Choices(Ball("linf", 0.1), 0.01)), data, steps=1)

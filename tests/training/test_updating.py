@@ -117,3 +117,41 @@ def test_a_network_that_needs_contiguous_tensors_trains(data, descent):
 
     first, *_, last = fit(descent(Viewing(2, 3, 3)), data, epochs=5)
     assert last["net"] < first["net"]
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_a_fused_optimisers_state_follows_the_layout_there_and_back(layout, data, descent):
+    def trained(fused):
+        torch.manual_seed(0)
+        net = nn.Sequential(nn.Conv2d(1, 4, 2), nn.Conv2d(4, 3, 3), nn.Flatten())
+        net.to(memory_format=layout)
+        optimiser = torch.optim.Adam(net.parameters(), 0.01, fused=fused)
+        for _ in range(2):
+            F.cross_entropy(net(data[0]), data[1]).backward()
+            optimiser.step()
+            fit(descent(net, optimisers=optimiser), data, steps=2)
+        assert net[1].weight.is_contiguous(memory_format=layout)
+        return net.state_dict()
+
+    assert_close(trained(fused=True), trained(fused=False))
+
+
+def test_compiled_networks_take_two_losses_from_one_pass(data, dense, monkeypatch):
+    compile_module = nn.Module.compile
+    monkeypatch.setattr(nn.Module, "compile", lambda net: compile_module(net, backend="aot_eager"))
+
+    def trained(compile):
+        a, b = dense(), nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3))
+        both = nn.ModuleDict({"a": a, "b": b})
+
+        def contest(step):
+            return {"a": (loss := F.cross_entropy(b(a(step.x)), step.y)), "b": -loss}
+
+        optimiser = torch.optim.SGD(both.parameters(), 0.1)
+        recipe = Recipe(networks=dict(both), optimisers=optimiser, phases=[contest])
+        # The short last batch is compiled for any size, which is when buffers are donated.
+        fit(recipe, data, epochs=1, batch_size=16, compile=compile)
+        return both.state_dict()
+
+    assert_close(trained(compile=True), trained(compile=False))
+    assert torch._functorch.config.donated_buffer

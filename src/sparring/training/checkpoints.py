@@ -13,7 +13,7 @@ from sparring.core.errors import InputError, RunError
 from sparring.core.files import write_atomically
 from sparring.core.plans import refuse_changes
 from sparring.parallel.ranks import Ranks
-from sparring.report.folder import PROGRESS
+from sparring.report.folder import MODEL_NAMES, OWN_NAMES, PROGRESS
 
 CHECKPOINT = "checkpoint.pt"
 _FORMAT = 1
@@ -42,8 +42,9 @@ class Checkpoints:
         """The last state, on every rank; None if there is none yet."""
         content = b""
         if self._ranks.rank == 0:
-            for leftover in self._folder.glob("**/.*.partial"):  # of a save that was killed
-                leftover.unlink()
+            for own in (self.path, *(self._folder / name for name in OWN_NAMES + MODEL_NAMES)):
+                for leftover in own.parent.glob(f".{own.name}.*.partial"):  # of a killed save
+                    leftover.unlink()
             content = self.path.read_bytes() if self.path.exists() else b""
         if not (content := self._ranks.from_first(content)):
             return None

@@ -14,7 +14,7 @@ from sparring.training.checkpoints import Checkpoints
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop
 from sparring.training.options import check_options, planned_steps
-from sparring.training.recipe import Recipe
+from sparring.training.recipe import Recipe, outline
 from sparring.training.updating import Mechanics
 
 
@@ -64,7 +64,7 @@ def fit(
         checkpoints, state = None, None
         if out is not None:
             plan = {
-                "model": {name: repr(network) for name, network in recipe.networks.items()},
+                **outline(recipe),
                 "data": images.fingerprint(),
                 "steps": steps,
                 "batch_size": batch_size,

@@ -19,6 +19,7 @@ from sparring.training.updating import Mechanics, Updater
 
 _SAVE_EVERY = 60.0  # seconds, unless a number of steps is asked for
 _HOPELESS = 100  # steps in a row that are not finite
+_ECHO = 2.0  # seconds in which more signals count as one: a scheduler's, then its launcher's
 _SETTLING = 2  # steps at each start that are not timed: they compile and allocate
 
 Losses = dict[str, float | None]
@@ -157,13 +158,17 @@ class Loop:
 
 @contextmanager
 def _deferred_interrupts(wanted: bool) -> Iterator[threading.Event]:
-    """Ctrl-C, or a scheduler's SIGTERM, waits for the step's end. A second one does not."""
+    """Ctrl-C, or a scheduler's SIGTERM, waits for the step's end. A later one does not."""
     interrupted = threading.Event()
+    first: float | None = None
 
     def note(number: int, frame: object) -> None:
-        if interrupted.is_set():
+        nonlocal first
+        if first is None:
+            first = time.monotonic()
+            interrupted.set()
+        elif time.monotonic() - first > _ECHO:
             raise KeyboardInterrupt
-        interrupted.set()
 
     may = wanted and threading.current_thread() is threading.main_thread()
     before = {each: signal.signal(each, note) for each in (signal.SIGINT, signal.SIGTERM) if may}

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from sparring.core import randomness
 from sparring.core.errors import InputError
-from sparring.core.model import device_of
+from sparring.core.model import Model, device_of
 
 _RISE = 0.15  # the share of the run over which the learning rate rises
 
@@ -20,11 +21,11 @@ class Step:
 
     x: Tensor  # N x C x H x W in [0, 1]
     y: Tensor  # N; all -1 where the data has no labels
-    keys: Tensor  # N seeds, which follow the image whatever its batch or rank
+    keys: Tensor  # N seeds, which follow the image whatever its batch or rank; new in each phase
     done: float  # the share of the run that is behind
 
     def noise(self, *shape: int, purpose: str = "") -> Tensor:
-        """N x `shape` normal draws. The same `purpose` gives the same draws within a step."""
+        """N x `shape` normal draws. The same `purpose` gives the same draws within a phase."""
         return randomness.normal(randomness.derive(self.keys, "noise", purpose), shape)
 
 
@@ -98,17 +99,41 @@ class Recipe:
                         f"'{owner}' and '{name}' share weights, so a loss would reach both. "
                         "Name the shared part as a network of its own."
                     )
+        for name in self.networks:
+            groups = self.optimiser_of(name).param_groups
+            if any(w.requires_grad and w not in owners for g in groups for w in g["params"]):
+                raise InputError(
+                    f"The optimiser of '{name}' holds a weight that is in none of the recipe's "
+                    "`networks`, so it would never be trained. Put it in one, or leave it out."
+                )
         if len({device_of(network) for network in self.networks.values()}) > 1:
             raise InputError("The recipe's networks are on different devices. Move them to one.")
 
 
+def outline(recipe: Recipe) -> dict[str, Any]:
+    """What must stay the same for a run to resume, as far as it can be seen. Code cannot."""
+    weights = _named_weights(recipe.networks)
+    optimisers = dict.fromkeys(map(recipe.optimiser_of, recipe.networks))
+    return {
+        "networks": [(name, list(weight.size())) for name, weight in weights.items()],
+        "frozen weights": [name for name, weight in weights.items() if not weight.requires_grad],
+        "optimisers": [type(each).__name__ for each in optimisers],
+        "learning rates": [float(g["lr"]) for each in optimisers for g in each.param_groups],
+    }
+
+
+def _named_weights(networks: Mapping[str, nn.Module]) -> dict[str, nn.Parameter]:
+    """By the names that the user knows, which do not mention the Model around a network."""
+    return {
+        f"{name}.{path}".removeprefix("."): weight
+        for name, each in networks.items()
+        for path, weight in (each.network if isinstance(each, Model) else each).named_parameters()
+    }
+
+
 def freeze(networks: Mapping[str, nn.Module], patterns: Sequence[str]) -> None:
     """Stop training each weight that a pattern names, or whose module it names."""
-    weights = {
-        f"{name}.{path}".removeprefix("."): weight
-        for name, network in networks.items()
-        for path, weight in network.named_parameters()
-    }
+    weights = _named_weights(networks)
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         named = [n for n in weights if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")]
         if not named:
@@ -132,5 +157,13 @@ def checked_losses(recipe: Recipe, phase: Phase, step: Step) -> Mapping[str, Ten
         if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
             raise InputError(
                 f"{title} must give '{name}' one number with a gradient: the mean over the rows."
+                + frozen_hint(recipe.networks[name])
             )
     return losses
+
+
+def frozen_hint(network: nn.Module) -> str:
+    """For a loss that reaches no weight."""
+    if all(weight.requires_grad for weight in network.parameters()):
+        return ""
+    return " If every weight that the loss depends on is frozen, freeze fewer."

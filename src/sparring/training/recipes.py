@@ -40,7 +40,7 @@ class Choices:
 
 
 def natural(model: Model, choices: Choices) -> Recipe:
-    return _alone(model, choices, lambda step: F.cross_entropy(model(step.x), step.y))
+    return _alone("natural", model, choices, lambda step: F.cross_entropy(model(step.x), step.y))
 
 
 def pgd(model: Model, choices: Choices) -> Recipe:
@@ -51,7 +51,7 @@ def pgd(model: Model, choices: Choices) -> Recipe:
         examples = _attacked(attack, model, step, Goal(step.y))
         return _mixed_loss(model, step, examples, choices.clean_share)
 
-    return _alone(model, choices, loss)
+    return _alone("pgd", model, choices, loss)
 
 
 def trades(model: Model, choices: Choices) -> Recipe:
@@ -65,7 +65,7 @@ def trades(model: Model, choices: Choices) -> Recipe:
         drift = divergence(moved, replace(goal, reference=scores)).mean()
         return F.cross_entropy(scores, step.y) + TRADES_WEIGHT * drift
 
-    return _alone(model, choices, loss)
+    return _alone("trades", model, choices, loss)
 
 
 def fast(model: Model, choices: Choices) -> Recipe:
@@ -80,7 +80,7 @@ def fast(model: Model, choices: Choices) -> Recipe:
         examples = ball.step(start, _gradient(model, start, step), ball.eps).clamp_(0, 1)
         return _mixed_loss(model, step, examples, choices.clean_share)
 
-    return _alone(model, choices, loss)
+    return _alone("fast", model, choices, loss)
 
 
 def generator(model: Model, choices: Choices) -> Recipe:
@@ -111,12 +111,12 @@ def generator(model: Model, choices: Choices) -> Recipe:
 RECIPES = {recipe.__name__: recipe for recipe in (natural, pgd, trades, fast, generator)}
 
 
-def _alone(model: Model, choices: Choices, loss: Callable[[Step], Tensor]) -> Recipe:
-    return Recipe(
-        networks={"model": model},
-        optimisers=_optimiser(model, choices),
-        phases=[lambda step: {"model": loss(step)}],
-    )
+def _alone(name: str, model: Model, choices: Choices, loss: Callable[[Step], Tensor]) -> Recipe:
+    def phase(step: Step) -> dict[str, Tensor]:
+        return {"model": loss(step)}
+
+    phase.__name__ = name  # for messages
+    return Recipe(networks={"model": model}, optimisers=_optimiser(model, choices), phases=[phase])
 
 
 def _optimiser(model: Model, choices: Choices) -> torch.optim.Optimizer:

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
+import torch._functorch.config
 from torch import Tensor, nn
 
+from sparring.core import randomness
 from sparring.core.errors import InputError
 from sparring.core.model import device_of
 from sparring.parallel.ranks import Ranks
 from sparring.training.dropout import KeyedDropout
-from sparring.training.recipe import Phase, Recipe, Step, checked_losses
+from sparring.training.recipe import Recipe, Step, checked_losses, frozen_hint
 from sparring.training.towers import Towers
 
 PRECISIONS = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -45,6 +48,12 @@ class Updater:
         self._groups = [group for each in self.optimisers for group in each.param_groups]
         self._peaks = [float(group["lr"]) for group in self._groups]
         self._modes = [(part, part.training) for part in self.networks.modules()]
+        self._strides = {  # the caller's layout, of the weights that have a choice
+            weight: torch.empty_like(weight).stride()
+            for weight in self.networks.parameters()
+            if weight.ndim == 4
+        }
+        self._patches = ExitStack()
         self._ranks = ranks
         self._dropout = KeyedDropout(self.networks)
         self._towers: Towers
@@ -58,12 +67,14 @@ class Updater:
                 part.training = any(weight.requires_grad for weight in weights)
         self._dropout.attach()
         try:
-            _lay_out(self.networks, torch.channels_last)
+            self._lay_out(torch.channels_last)
             self._rehearse(trial)
         except RuntimeError:  # such as `.view` on a tensor that is no longer contiguous
-            _lay_out(self.networks, torch.contiguous_format)
+            self._lay_out(torch.contiguous_format)
             self._rehearse(trial)
         if self.mechanics.compile:
+            # A backward pass that reuses its buffers cannot be run again for a second loss.
+            self._patches.enter_context(torch._functorch.config.patch(donated_buffer=False))
             for network in self.networks:
                 network.compile()
         self._towers = Towers(self.recipe, self._ranks)
@@ -72,7 +83,10 @@ class Updater:
     def close(self) -> None:
         self._dropout.detach()
         self.networks.zero_grad()
-        _lay_out(self.networks, torch.contiguous_format)
+        self._patches.close()
+        for weight, strides in self._strides.items():
+            weight.data = _strided(weight.data, strides)
+        self._align_optimisers()
         for network in self.networks if self.mechanics.compile else ():
             network._compiled_call_impl = None
         for part, training in self._modes:
@@ -84,7 +98,7 @@ class Updater:
         self._set_rates(self.recipe.schedule(done))
         totals: dict[str, float] = {}
         finite = True
-        for phase in self.recipe.phases:
+        for phase in range(len(self.recipe.phases)):
             before = [buffer.clone() for buffer in self._buffers()]
             losses = self._gradients(phase, parts)
             if self._step(list(losses)):
@@ -107,10 +121,11 @@ class Updater:
             network.load_state_dict(weights)
         for optimiser, memory in zip(self.optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(memory)
+        self._align_optimisers()
         self._groups = [group for each in self.optimisers for group in each.param_groups]
         self.scaler.load_state_dict(state["scaler"])
 
-    def _gradients(self, phase: Phase, parts: Sequence[Part]) -> dict[str, Tensor]:
+    def _gradients(self, phase: int, parts: Sequence[Part]) -> dict[str, Tensor]:
         """Every gradient of the phase is taken before any network moves."""
         for weights in self._towers.weights.values():
             for weight in weights:
@@ -132,11 +147,13 @@ class Updater:
                 )
         return totals
 
-    def _losses(self, phase: Phase, step: Step) -> Mapping[str, Tensor]:
+    def _losses(self, phase: int, step: Step) -> Mapping[str, Tensor]:
+        if phase:  # or it would repeat the draws of the first
+            step = replace(step, keys=randomness.derive(step.keys, "phase", phase))
         self._dropout.follow(step.keys)
         dtype = PRECISIONS[self.mechanics.precision]
         with torch.autocast(self.device.type, dtype, enabled=dtype is not None):
-            return checked_losses(self.recipe, phase, step)
+            return checked_losses(self.recipe, self.recipe.phases[phase], step)
 
     def _step(self, names: Sequence[str]) -> bool:
         """Move these networks, unless a gradient is not finite. All ranks hold the same ones."""
@@ -160,7 +177,7 @@ class Updater:
         before = [buffer.clone() for buffer in _statistics(self.networks)]
         idle = dict.fromkeys(self.recipe.networks)
         try:
-            for phase in self.recipe.phases:
+            for phase in range(len(self.recipe.phases)):
                 for name, loss in self._losses(phase, trial).items():
                     weights = self.recipe.weights_of(name)
                     found = torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True)
@@ -168,6 +185,7 @@ class Updater:
                         raise InputError(
                             f"The loss for '{name}' does not depend on that network's weights. "
                             "Check the names, and any detach() or no_grad()."
+                            + frozen_hint(self.recipe.networks[name])
                         )
                     idle.pop(name, None)
         finally:
@@ -176,6 +194,20 @@ class Updater:
             raise InputError(
                 f"No phase returns a loss for '{next(iter(idle))}'. Add one, or drop the network."
             )
+
+    def _lay_out(self, layout: torch.memory_format) -> None:
+        for weight in self._strides:
+            weight.data = weight.data.to(memory_format=layout)
+        self._align_optimisers()
+
+    def _align_optimisers(self) -> None:
+        """A fused optimiser pairs a weight's values with its state's by their place in memory."""
+        for optimiser in self.optimisers:
+            for weight in self._strides:
+                state = optimiser.state.get(weight, {})
+                for name, value in state.items():
+                    if isinstance(value, Tensor) and value.shape == weight.shape:
+                        state[name] = _strided(value, weight.stride())
 
     def _buffers(self) -> list[Tensor]:
         return [buffer for part in self._moving for buffer in _statistics(part, recurse=False)]
@@ -200,7 +232,7 @@ def _copy(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
         target.copy_(source)
 
 
-def _lay_out(module: nn.Module, layout: torch.memory_format) -> None:
-    for weight in module.parameters():
-        if weight.ndim == 4:
-            weight.data = weight.data.to(memory_format=layout)
+def _strided(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
+    if tensor.stride() == strides:
+        return tensor
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
