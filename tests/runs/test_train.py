@@ -94,7 +94,9 @@ def test_a_collapse_is_announced_and_the_best_weights_are_kept(saved_model):
     assert {"collapse", "stopped-early"} <= {warning.code for warning in report.warnings}
     assert sum("collapsed" in line for line in lines) == 1
     assert report.kept_step <= 24 < report.steps < 60
-    assert report.checks[-1].robust < 5
+    # Not 0: a ruined model still holds on the class that it gives to everything.
+    kept = next(check for check in report.checks if check.step == report.kept_step)
+    assert report.checks[-1].robust < kept.robust / 2
     assert report.audit.results[0].robust >= 8
 
 

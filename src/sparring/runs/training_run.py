@@ -3,13 +3,15 @@
 import copy
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.plans import refuse_changes
+from sparring.data import Images
 from sparring.data.source import Note
 from sparring.loading import renewed, save_model
 from sparring.report import AuditReport, TrainReport, load_report, write_report
@@ -28,6 +30,7 @@ from sparring.threats import Ball
 from sparring.training.checkpoints import CHECKPOINT, Checkpoints
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop, Tally
+from sparring.training.recipe import outline
 from sparring.training.updating import Mechanics
 from sparring.training.watching import ClassifierWatcher
 
@@ -63,15 +66,23 @@ class TrainingRun:
         folder, ranks = self.folder, self.feed.ranks
         if not (resume and ranks.on_first((folder / REPORT).exists)):
             return None
-        report = load_report(folder)
-        if not isinstance(report, TrainReport):
-            raise InputError(f"{folder} holds another kind of run. Choose another --out.")
+        stored = ranks.on_first(lambda: _stored_report(folder))  # the others may lack the folder
+        report = TrainReport(**stored)
+        further = (
+            f"That run has finished. To train further, give {folder} as MODEL and a new --out."
+        )
         before = _plan(report.before.model, report.data, report.settings, report.training_samples)
         refuse_changes(
             folder,
             before | {"no_images": report.audit.settings.no_images},
             self.plan | {"no_images": not self.auditing["images"]},
+            further if self.settings.steps > report.settings.steps else None,
         )
+        if report.audit.data.sha256 != self._test_fingerprint():
+            raise InputError(
+                f"The run in {folder} has finished, and was audited on other images. Resume with "
+                f"the same --test-data and --test-limit, or give {folder} to `sparring audit`."
+            )
         Checkpoints(folder, self.plan, ranks).remove()
         return report
 
@@ -86,10 +97,17 @@ class TrainingRun:
     ) -> TrainReport:
         settings, ranks = self.settings, self.feed.ranks
         recipe = recipe_for(self.recipe, self.model, settings, self.head)
-        checkpoints = Checkpoints(self.folder, self.plan, ranks)
+        # The settings say all there is to say of a built-in recipe.
+        plan = self.plan if isinstance(self.recipe, str) else self.plan | outline(recipe)
+        checkpoints = Checkpoints(self.folder, plan, ranks)
         state = checkpoints.load() if resume else None
         resumed_from = state["tally"]["step"] if state else None
         board = self.folder if tensorboard and ranks.rank == 0 else None
+
+        def on_start() -> None:
+            ranks.on_first(lambda: self._clear(overwrite, resume))
+            if resume:
+                log("There is no checkpoint to resume, so training starts afresh.")
 
         with announcing(log, len(self.parts.validation), board, resumed_from) as on_check:
             watcher = ClassifierWatcher(
@@ -116,7 +134,7 @@ class TrainingRun:
                 progress=lambda done, total: self.progress("Training", done, total),
                 started=self.started,
             )
-            tally = loop.run(state, lambda: ranks.on_first(lambda: self._clear(overwrite, resume)))
+            tally = loop.run(state, on_start)
 
         self.model.network.load_state_dict(watcher.best)
         name = f"{self.model.name}, trained" if self.is_scratch else str(self.folder)
@@ -170,6 +188,20 @@ class TrainingRun:
             **self.auditing,
         )
 
+    def _test_fingerprint(self) -> str:
+        """Of the images that `_audit` would take."""
+        model, seed = self.start, self.settings.seed
+        with kept_random_state(seed % 2**32):  # a Dataset may draw
+            return Images(
+                self.parts.test,
+                model.preprocessing,
+                model.classes,
+                limit=self.auditing["limit"],
+                seed=seed,
+                skip_damaged=self.auditing["skip_damaged"],
+                fit_arrays=model.configured,
+            ).fingerprint()
+
     def _data_notes(self) -> list[Note]:
         images = self.feed.pool.images
         # One set of images for everything has been explained already.
@@ -179,6 +211,17 @@ class TrainingRun:
             first = images.skipped[min(images.skipped)]
             notes.append(("skipped-images", f"Left out of training: {left_out}. {first}."))
         return notes
+
+
+def _stored_report(folder: Path) -> dict[str, Any]:
+    report = load_report(folder)
+    if not isinstance(report, TrainReport):
+        raise InputError(f"{folder} holds another kind of run. Choose another --out.")
+    return report.model_dump() | {
+        "rows": [asdict(row) for row in report.rows],
+        "gallery": [exhibit.model_dump() for exhibit in report.gallery],
+        "model_folder": report.model_folder and str(report.model_folder),
+    }
 
 
 def _plan(model: ModelFacts, data: DataFacts, settings: TrainSettings, size: int) -> dict[str, Any]:

@@ -3,10 +3,11 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
 from sparring.attacks.climb import Pace, climb_for
 from sparring.attacks.driver import drive
@@ -27,6 +28,15 @@ _AVERAGED_SHARE = 0.03  # of the steps so far, over which the weights are averag
 _FEWEST_FOR_ALARM = 10  # images that held at the best check
 
 
+class _Merit(NamedTuple):
+    """Compared in this order."""
+
+    # One class for every image is robust on all of that class, and yet worth nothing.
+    varied: bool
+    robust: int
+    clean: int
+
+
 @dataclass(kw_only=True)
 class ClassifierWatcher:
     model: Model
@@ -44,32 +54,39 @@ class ClassifierWatcher:
         self.collapsed_at: int | None = None
         self.best: dict[str, Tensor] = {}  # the weights at `kept_step`
         self.kept_step = 0
+        self._merit = _Merit(False, 0, 0)  # of those weights
+        self._improved_at = 0  # the first check of that merit; a tie moves only `kept_step`
+        self._averaged = _fit_to_average(self.model) if self.average else []
         self._shadow = copy.deepcopy(self.model).eval().requires_grad_(False)
         self._pairs: tuple[list[Tensor], list[Tensor]] | None = None  # the shadow's, the model's
 
     def after_step(self, step: int) -> None:
-        if not self.average:
+        if not self._averaged:
             return
         # Taken late, as the loop lays the weights out as it likes.
         self._pairs = self._pairs or self._lined_up()
         torch._foreach_lerp_(*self._pairs, 1 / (1 + _AVERAGED_SHARE * step))
 
     def check(self, step: int, losses: Losses) -> bool:
-        if not self.average:
-            self._shadow.load_state_dict(self.model.state_dict())
-        clean, robust, answers = self._validate()
+        latest, means = self.model.state_dict(), self._shadow.state_dict()
+        latest.update({name: means[name] for name in self._averaged})
+        self._shadow.load_state_dict(latest)
+        clean, robust, varied = self._validate()
+        merit = _Merit(varied, robust if self.hardens else 0, clean)
         measured = bool(self.ball.eps and self.held_out)
         check = Check(step=step, clean=clean, robust=robust if measured else None, losses=losses)
-        alarm = None if self.collapsed_at is not None else self._alarm(check, answers)
+        alarm = None if self.collapsed_at is not None else self._alarm(step, merit)
         self.collapsed_at = step if alarm else self.collapsed_at
         self.checks.append(check)
         # Never the starting weights: those the user has.
-        if not self.kept_step or self._merit(check) >= self._merit(self._kept):
+        if not self.kept_step or merit > self._merit:
+            self._merit, self._improved_at = merit, step
+        if merit == self._merit:
             self.kept_step = step
             self.best = copy.deepcopy(self._shadow.network.state_dict())
         self.on_check(check, alarm)
         warm = WARM_UP * self.steps
-        since = sum(each.step > max(self.kept_step, warm) for each in self.checks)
+        since = sum(each.step > max(self._improved_at, warm) for each in self.checks)
         return self.patience is None or since < self.patience
 
     def state_dict(self) -> dict[str, Any]:
@@ -77,6 +94,8 @@ class ClassifierWatcher:
             "checks": [check.model_dump() for check in self.checks],
             "collapsed_at": self.collapsed_at,
             "kept_step": self.kept_step,
+            "merit": list(self._merit),
+            "improved_at": self._improved_at,
             "best": self.best,
             "average": self._shadow.state_dict(),
         }
@@ -84,39 +103,34 @@ class ClassifierWatcher:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.checks = [Check(**check) for check in state["checks"]]
         self.collapsed_at, self.kept_step = state["collapsed_at"], state["kept_step"]
+        self._merit, self._improved_at = _Merit(*state["merit"]), state["improved_at"]
         self.best = state["best"]
         self._shadow.load_state_dict(state["average"])
 
-    @property
-    def _kept(self) -> Check:
-        return next(check for check in self.checks if check.step == self.kept_step)
-
-    def _merit(self, check: Check) -> tuple[int, int]:
-        return (check.robust or 0) if self.hardens else 0, check.clean
-
-    def _alarm(self, check: Check, answers: int) -> str | None:
-        if check.step <= WARM_UP * self.steps:
+    def _alarm(self, step: int, merit: _Merit) -> str | None:
+        if step <= WARM_UP * self.steps:
             return None
-        best = self._kept.robust or 0
-        if self.hardens and best >= _FEWEST_FOR_ALARM and (check.robust or 0) < best / 2:
-            return f"held-out images that resist PGD fell from {best:,} to {check.robust:,}"
-        if answers == 1 and len(self.held_out) - check.clean >= _FEWEST_FOR_ALARM:
-            return "the model gives every held-out image the same class"
-        return None
+        best = self._merit.robust if self._merit.varied else 0
+        if best >= _FEWEST_FOR_ALARM and merit.robust < best / 2:
+            return f"held-out images that resist PGD fell from {best:,} to {merit.robust:,}"
+        return None if merit.varied else "the model gives every held-out image the same class"
 
-    def _validate(self) -> tuple[int, int, int]:
-        """Held-out images that are right, and right under attack; and the classes answered."""
+    def _validate(self) -> tuple[int, int, bool]:
+        """Held-out images that are right, and right under attack; and whether the answers vary.
+
+        They need not vary where the labels do not.
+        """
         ranks, device = self.feed.ranks, device_of(self.model)
         oracle = Oracle(with_quick_stem(self._shadow), Meter())
         clean = robust = 0
-        answered = torch.zeros(len(self.model.classes) + 1)
+        seen = torch.zeros(2, len(self.model.classes) + 1)  # among the answers, and the labels
         mine = torch.tensor(ranks.share(self.held_out), dtype=torch.int64)
         for positions in (
             mine.split(max(1, self.feed.batch_size // ranks.size)) if len(mine) else ()
         ):
             x, y = (each.to(device) for each in self.feed.pool.take(positions))
             prediction = predict(oracle.scores(x))
-            answered[prediction.cpu()] = 1
+            seen[0, prediction.cpu()] = seen[1, y.cpu()] = 1
             right = (prediction == y).nonzero()[:, 0]
             clean += len(right)
             if len(right) and self.ball.eps:
@@ -126,15 +140,33 @@ class ClassifierWatcher:
                 )
                 best = drive(climb_for(self.ball, _PACE), oracle, state, stop_early=True)
                 robust += int((best.finite & ~best.success).sum())
-        totals = ranks.total([clean, robust, *answered.tolist()])
-        return int(totals[0]), int(totals[1]), sum(map(bool, totals[2:]))
+        totals = ranks.total([clean, robust, *seen.flatten().tolist()])
+        answers, labels = torch.tensor(totals[2:]).view_as(seen).count_nonzero(1).tolist()
+        return int(totals[0]), int(totals[1]), answers > 1 or labels < 2
 
     def _lined_up(self) -> tuple[list[Tensor], list[Tensor]]:
         own, trained = (
             self._shadow.state_dict(keep_vars=True),
             self.model.state_dict(keep_vars=True),
         )
-        floats = {own[n]: t.detach() for n, t in trained.items() if t.is_floating_point()}
+        floats = {own[name]: trained[name].detach() for name in self._averaged}
         for tensor, source in floats.items():
             tensor.data = torch.empty_like(source).copy_(tensor)
         return list(floats), list(floats.values())
+
+
+def _fit_to_average(model: Model) -> list[str]:
+    """The names of the weights and of BatchNorm's statistics, which all change in place.
+
+    Any other buffer may be a count, a mask, or replaced at each step, and is taken as it stands.
+    """
+    norms = [part for part in model.modules() if isinstance(part, _NormBase)]
+    statistics = {id(buffer) for part in norms for buffer in (part.running_mean, part.running_var)}
+    return [
+        name
+        for name, value in model.state_dict(keep_vars=True).items()
+        if isinstance(value, Tensor)
+        and (isinstance(value, nn.Parameter) or id(value) in statistics)
+        and value.is_floating_point()
+        and value.isfinite().all()
+    ]
