@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ class Ranks:
     rank: int = 0
     size: int = 1
     group: "dist.ProcessGroup | None" = None
+    in_step: "dist.ProcessGroup | None" = None  # the same ranks, with less patience
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
         """This rank's items. Each item goes to exactly one rank."""
@@ -41,22 +43,28 @@ class Ranks:
         return content if self.size == 1 else self._from(0, content)
 
     def total(self, values: Sequence[float]) -> list[float]:
-        """Each value summed over the ranks."""
+        """Each value summed over the ranks, which must be working in step."""
         if self.size == 1:
             return list(values)
         sums = torch.tensor(values, dtype=torch.float64)
-        dist.all_reduce(sums, group=self.group)
+        dist.all_reduce(sums, group=self.in_step)
         return sums.tolist()
 
     def group_for(self, device: torch.device) -> "dist.ProcessGroup":
         """A new group for tensors on `device`, between ranks that work in step."""
-        if device.type == "cuda":
+        on_gpu = device.type == "cuda"
+        # Not by its index, as each rank may be shown other GPUs.
+        uuid = torch.cuda.get_device_properties(device).uuid if on_gpu else None
+        gpus = self.gather(f"{uuid} of {socket.gethostname()}" if on_gpu else "")
+        for rank, gpu in enumerate(gpus):
+            if gpu and gpus.index(gpu) < rank:
+                raise InputError(
+                    f"Ranks {gpus.index(gpu)} and {rank} would train on the same GPU, {gpu}. "
+                    "Start no more ranks than there are GPUs, and give each its own."
+                )
+        if on_gpu:
             torch.cuda.set_device(device)
-        group = dist.new_group(
-            backend="nccl" if device.type == "cuda" else "gloo", timeout=_IN_STEP
-        )
-        assert not isinstance(group, int)  # which only a rank outside the group gets
-        return group
+        return _new_group("nccl" if on_gpu else "gloo", _IN_STEP)
 
     def _from(self, rank: int, content: bytes) -> bytes:
         length = torch.tensor(len(content))
@@ -93,13 +101,20 @@ def joined(wanted: bool) -> Iterator[Ranks]:
         return
     if ours:
         dist.init_process_group("gloo", timeout=_PATIENCE)
-    group = None if ours else dist.new_group(backend="gloo", timeout=_PATIENCE)
-    assert not isinstance(group, int)  # which only a rank outside the group gets
+    group = None if ours else _new_group("gloo", _PATIENCE)
+    in_step = _new_group("gloo", _IN_STEP)
     try:
-        yield Ranks(dist.get_rank(), dist.get_world_size(), group)
+        yield Ranks(dist.get_rank(), dist.get_world_size(), group, in_step)
     except RuntimeError as error:
         if isinstance(error, dist.DistError) or "gloo/transport" in str(error):
             raise RunError("Another rank died or fell silent. Its own output says why.") from error
         raise
     finally:
+        dist.destroy_process_group(in_step)
         dist.destroy_process_group(group)
+
+
+def _new_group(backend: str, patience: timedelta) -> "dist.ProcessGroup":
+    group = dist.new_group(backend=backend, timeout=patience)
+    assert not isinstance(group, int)  # which only a rank outside the group gets
+    return group

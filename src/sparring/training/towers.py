@@ -38,13 +38,14 @@ class Towers:
             self._group = ranks.group_for(device_of(next(iter(recipe.networks.values()))))
             self._gates = {
                 name: DistributedDataParallel(
-                    _Gate(network),
-                    process_group=self._group,
-                    broadcast_buffers=False,  # it would write into them between the two passes
-                    find_unused_parameters=True,
+                    _Gate(network), process_group=self._group, find_unused_parameters=True
                 )
                 for name, network in recipe.networks.items()
             }
+        for gate in self._gates.values():
+            # It would write into them between the two passes. Torch 2.13 renamed the argument for
+            # this, but the attribute serves in every version.
+            gate.broadcast_buffers = False
 
     def backward(self, name: str, loss: Tensor, *, average: bool, retain_graph: bool) -> None:
         """Add to the gradients of one network alone, and then `average` them over the ranks."""
