@@ -19,6 +19,8 @@ def heading(row):
 def record(table, row, order):
     """Put a row into the page's table, in place of the one with the same first cell."""
     before, mark, rest = PAGE.read_text().partition(f"<!-- {table} -->\n")
+    if not mark:
+        raise LookupError(f"{PAGE} has no place marked <!-- {table} -->")
     old = re.match(r"(\|.*\n)*", rest)[0]
     lines = {each.split(" | ")[0][2:]: each for each in old.splitlines()[2:]}
     lines[next(iter(row.values()))] = line(row.values())

@@ -22,7 +22,7 @@ from sparring.training.recipes import RECIPES
 __all__ = ["LOOPS", "RECIPES", "art_row", "loop_row", "recipe_row", "towers_row"]
 
 EPS, BATCH = 0.1, 128
-ART_EPOCHS, ART_RATE, ART_STEPS = 3, 8e-3, 5
+ART_EPOCHS, ART_RATE, ART_STEPS = 2, 8e-3, 5
 # The network, the steps of PGD, and the optimiser steps in one timing.
 LOOPS = {
     "cnn-small, natural": ("cnn-small", 0, 300),
@@ -59,15 +59,16 @@ def towers_row(name):
 
 
 def art_row(name):
-    """ART trains for a fixed time. Sparring adds epochs until it is as good on both counts."""
+    """ART trains for a fixed time. Sparring trains longer until it is as good on both counts."""
     network, x, y = _start("cnn-small")
     peer = copy.deepcopy(network)
     seconds = _train_with_art(peer, x, y)
     theirs = _accuracies(peer)
-    for epochs in itertools.count(1):
+    for epochs in itertools.count(1.5, 0.5):
+        steps = round(epochs * len(x) / BATCH)
         started = time.perf_counter()
         report = sparring.train(
-            network, (x, y), eps=EPS, epochs=epochs, test_data=FASHION, test_limit=1
+            network, (x, y), eps=EPS, steps=steps, test_data=FASHION, test_limit=1
         )
         own_seconds = time.perf_counter() - started
         ours = _accuracies(report.network)
@@ -77,7 +78,7 @@ def art_row(name):
         "Peer": name,
         "Its clean, robust": "{:.1%}, {:.1%}".format(*theirs),
         "Sparring's": "{:.1%}, {:.1%}".format(*ours),
-        "Epochs": f"{ART_EPOCHS}, {epochs}",
+        "Epochs": f"{ART_EPOCHS}, {epochs:g}",
         "Less time": f"{seconds / own_seconds:.1f}x ({seconds:.0f} s, {own_seconds:.0f} s)",
     }
 
