@@ -70,7 +70,8 @@ def test_two_hosts_reach_the_weights_of_one(command, tmp_path):
     words += ["--limit", "301", "--test-limit", "5", "--recipe", "natural", "--out", "run"]
     script = Path(__file__).parents[2] / "scripts" / "two_hosts.sh"
     env = os.environ | {"PYTHON": sys.executable, "OMP_NUM_THREADS": "1"}
-    subprocess.run([script, *words], env=env, check=True, timeout=300)
+    for again in ([], ["--resume"]):  # the second host never sees the finished run
+        subprocess.run([script, *words, *again], env=env, check=True, timeout=300)
     assert command(*words).status == 0
     assert sparring.load_report("host0/run").settings.ranks == 2
     assert not any((tmp_path / "host1").iterdir())

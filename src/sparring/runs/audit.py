@@ -18,11 +18,17 @@ from sparring.data.matching import find_class
 from sparring.data.source import Source
 from sparring.evaluation.auditor import Auditor
 from sparring.parallel.ranks import Ranks, joined
-from sparring.report import AuditReport, load_report, write_report
+from sparring.report import AuditReport, write_report
 from sparring.report.folder import REPORT
 from sparring.report.schema import AuditSettings
 from sparring.runs.auditing import GALLERY_SIZE, Auditing, Progress, chunks_of, evenly_measured
-from sparring.runs.folders import agreed_folder, begin_afresh, check_output, scratch_folder
+from sparring.runs.folders import (
+    agreed_folder,
+    begin_afresh,
+    check_output,
+    scratch_folder,
+    stored_report,
+)
 from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_data
 from sparring.runs.journal import Journal, Part, from_text, to_text
 from sparring.runs.leaks import own_training_data
@@ -196,9 +202,7 @@ def _plan(model: dict[str, Any], fingerprint: str, settings: AuditSettings) -> d
 def _finished_run(folder: Path, plan: dict[str, Any], ranks: Ranks) -> AuditReport | None:
     if not ranks.on_first(lambda: (folder / REPORT).exists() and not Journal(folder).exists()):
         return None
-    report = load_report(folder)
-    if not isinstance(report, AuditReport):
-        raise InputError(f"{folder} holds another kind of run. Choose another --out.")
+    report = stored_report(folder, AuditReport, ranks)
     before = _plan(report.model.model_dump(), report.data.sha256, report.settings)
     refuse_changes(folder, before, plan)
     return report

@@ -4,11 +4,16 @@ import atexit
 import shutil
 import tempfile
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic_core import to_jsonable_python
 
 from sparring.core.errors import InputError
 from sparring.parallel.ranks import Ranks
-from sparring.report import claim_folder
+from sparring.report import AuditReport, TrainReport, claim_folder, load_report
 from sparring.report.folder import PROGRESS, TENSORBOARD, refuse_occupied
+
+Kind = TypeVar("Kind", AuditReport, TrainReport)
 
 
 def check_output(folder: Path | None, overwrite: bool, resume: bool = False) -> None:
@@ -27,6 +32,19 @@ def agreed_folder(folder: Path, ranks: Ranks, *, may_exist: bool) -> Path:
         return str(folder)
 
     return Path(ranks.on_first(check))
+
+
+def stored_report(folder: Path, kind: type[Kind], ranks: Ranks) -> Kind:
+    """A finished run's report, read by the first rank, as other hosts may lack the folder."""
+
+    def read() -> object:
+        report = load_report(folder)
+        if not isinstance(report, kind):
+            raise InputError(f"{folder} holds another kind of run. Choose another --out.")
+        # The fields themselves, as a dump leaves out the evidence.
+        return report if ranks.size == 1 else to_jsonable_python(dict(report))
+
+    return kind.model_validate(ranks.on_first(read))
 
 
 def begin_afresh(folder: Path, overwrite: bool, resume: bool) -> None:

@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from sparring.core.plans import refuse_changes
 from sparring.data import Images
 from sparring.data.source import Note
 from sparring.loading import renewed, save_model
-from sparring.report import AuditReport, TrainReport, load_report, write_report
+from sparring.report import AuditReport, TrainReport, write_report
 from sparring.report.folder import PROGRESS, REPORT, holds_training, remove_model
 from sparring.report.schema import DataFacts, Finding, ModelFacts
 from sparring.report.text import counted
@@ -22,7 +22,7 @@ from sparring.report.training_schema import TrainSettings
 from sparring.runs.announcing import announcing
 from sparring.runs.audit import audit
 from sparring.runs.auditing import Progress
-from sparring.runs.folders import begin_afresh
+from sparring.runs.folders import begin_afresh, stored_report
 from sparring.runs.preparing import Parts
 from sparring.runs.summary import model_facts
 from sparring.runs.train_settings import RecipeLike, recipe_for
@@ -66,8 +66,7 @@ class TrainingRun:
         folder, ranks = self.folder, self.feed.ranks
         if not (resume and ranks.on_first((folder / REPORT).exists)):
             return None
-        stored = ranks.on_first(lambda: _stored_report(folder))  # the others may lack the folder
-        report = TrainReport(**stored)
+        report = stored_report(folder, TrainReport, ranks)
         further = (
             f"That run has finished. To train further, give {folder} as MODEL and a new --out."
         )
@@ -211,17 +210,6 @@ class TrainingRun:
             first = images.skipped[min(images.skipped)]
             notes.append(("skipped-images", f"Left out of training: {left_out}. {first}."))
         return notes
-
-
-def _stored_report(folder: Path) -> dict[str, Any]:
-    report = load_report(folder)
-    if not isinstance(report, TrainReport):
-        raise InputError(f"{folder} holds another kind of run. Choose another --out.")
-    return report.model_dump() | {
-        "rows": [asdict(row) for row in report.rows],
-        "gallery": [exhibit.model_dump() for exhibit in report.gallery],
-        "model_folder": report.model_folder and str(report.model_folder),
-    }
 
 
 def _plan(model: ModelFacts, data: DataFacts, settings: TrainSettings, size: int) -> dict[str, Any]:
