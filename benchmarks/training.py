@@ -33,15 +33,20 @@ LOOPS = {
 
 def recipe_row(recipe):
     words = ("train", "cnn-small", FASHION, "--recipe", recipe, "--eps", EPS)
-    report, seconds, *_ = run(*words, keep=CACHE / f"cnn-small, {recipe}")
-    audit = report["audit"]
+    folder = CACHE / f"cnn-small, {recipe}"
+    report, seconds, *_ = run(*words, keep=folder)
     return {
         "Recipe": recipe,
-        "Clean": f"{audit['clean'] / audit['samples']:.1%}",
-        "Robust": f"{audit['results'][0]['robust'] / audit['samples']:.1%}",
+        "Its own audit": _shares(report["audit"]),
+        "All test images": _shares(run("audit", folder, FASHION, "--eps", EPS).report),
         "Images a second": f"{report['images_per_second']:,.0f}",
         "Time in all": f"{seconds:.0f} s",
     }
+
+
+def _shares(audit):
+    counts = audit["clean"], audit["results"][0]["robust"]
+    return ", ".join(f"{count / audit['samples']:.1%}" for count in counts)
 
 
 def towers_row(name):

@@ -66,6 +66,8 @@ STAGES = {
 _FAR = Pace(20, hold=2.5, softness=0.6, momentum=0, inertia=0.6)  # crosses plateaus
 _SHARP = Pace(30, reach=1.0, hold=1.0, softness=0.3, cooling=2)
 _FINE = Pace(40, reach=0.6, hold=0.5, softness=0.12, cooling=2, momentum=0.5)
+# Smoothing leads every start to the same corner of a cube, which may be just short of the best.
+_EXACT = Pace(40, hold=1.0, softness=0)
 # An L1 example is a few values at their walls: its optima are many, and found by chance.
 _JUMPY = Pace(40, reach=8.0, hold=0.4, softness=0, momentum=0)
 
@@ -92,6 +94,7 @@ _STANDARD = (
     Round("finals", _JUMPY, "rim", within=0.15, rivals=2, restarts=12, norm="l1"),
     Round("finals", _JUMPY, "rim", within=0.08, rivals=1, restarts=32, repeats=3, norm="l1"),
     Round("polish", replace(_JUMPY, reach=0.3), "best", within=0.07, rivals=2, norm="l1"),
+    Round("finals", _EXACT, "rim", within=0.01, rivals=2, restarts=4, repeats=2, norm="linf"),
 )
 _THOROUGH = (
     *_STANDARD,
