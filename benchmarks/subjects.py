@@ -36,9 +36,9 @@ SUBJECTS = {
     "cifar_cnn_a_mix": Subject(
         CLASSIFIERS / "cifar200.npz", {"linf": 2 / 255, "l2": 0.4375, "l1": 3.75, "l0": 5}, 96
     ),
-    "demo": Subject("fashion-mnist", {"linf": 0.1, "l2": 1.6}, images=200),
+    "demo": Subject("fashion-mnist", {"linf": 0.1, "l2": 1.25}, images=200),
     "cnn-small, pgd": Subject(
-        "fashion-mnist", {"linf": 0.1}, images=200, training={"recipe": "pgd"}
+        "fashion-mnist", {"linf": 0.1, "l2": 1.0}, images=200, training={"recipe": "pgd"}
     ),
     "resnet, fast": Subject(
         "fashion-mnist",

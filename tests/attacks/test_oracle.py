@@ -39,6 +39,8 @@ def test_another_error_is_not_taken_for_a_lack_of_memory(linear):
         nn.MaxPool2d(2),
         lambda h: h.clamp(min=0.1),
         lambda h: F.max_pool2d(h, 3, 2, 1, ceil_mode=True),
+        lambda h: (3 * h).sigmoid(),
+        torch.tanh,
     ],
 )
 def test_smoothing_changes_only_the_gradient_and_anneals_to_the_exact_one(kink):

@@ -64,6 +64,17 @@ def _swish(rate: float) -> Gate:
     return gate
 
 
+def _logistic(rate: float) -> Gate:
+    """For rate * sigmoid(rate * h), which is tanh at rate 2: the same rise, over a wider span."""
+
+    def gate(h: Tensor, sharpness: Tensor, *_: object, **__: object) -> Tensor:
+        widened = (rate**-2 + sharpness.square().reciprocal_()).rsqrt_()
+        height = (h * widened).sigmoid_()
+        return height.mul_(1 - height).mul_(rate * widened)
+
+    return gate
+
+
 _GATES: dict[str, Gate] = {
     "relu": _relu,
     "leaky_relu": _leaky_relu,
@@ -73,6 +84,8 @@ _GATES: dict[str, Gate] = {
     "clip": _clamp,
     "gelu": _swish(1.702),
     "silu": _swish(1.0),
+    "sigmoid": _logistic(1.0),
+    "tanh": _logistic(2.0),
 }
 
 
