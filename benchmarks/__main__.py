@@ -21,9 +21,9 @@ ONE_THREAD = {
     "loop": (list(training.LOOPS), training.loop_row),
 }
 WHOLE_MACHINE = {
+    "recipes": (list(training.RECIPES), training.recipe_row),
     "commands": (list(commands.COMMANDS), commands.command_row),
     "scaling": (commands.SCALINGS, commands.scaling_row),
-    "recipes": (list(training.RECIPES), training.recipe_row),
     "towers": (["cnn"], training.towers_row),
 }
 TABLES = ONE_THREAD | WHOLE_MACHINE

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from safetensors.torch import load
 
-from benchmarks.subjects import CLASSIFIERS, PUBLIC
+from benchmarks.subjects import CACHE, CLASSIFIERS, FASHION, PUBLIC
 
 
 class Run(NamedTuple):
@@ -53,6 +53,8 @@ COMMANDS = {
         *("audit", "hf:google/vit-base-patch16-224", *PHOTOS, "--limit", 5),
     ),
     "mnist_hard20, thorough": ("audit", *HARD, "--effort", "thorough"),
+    # The recipes table leaves this model behind.
+    "cnn-small, pgd": ("audit", CACHE / "cnn-small, pgd", FASHION, "--eps", 0.1),
 }
 
 

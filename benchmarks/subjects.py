@@ -38,7 +38,7 @@ SUBJECTS = {
     ),
     "demo": Subject("fashion-mnist", {"linf": 0.1, "l2": 1.25}, images=200),
     "cnn-small, pgd": Subject(
-        "fashion-mnist", {"linf": 0.1, "l2": 1.0}, images=200, training={"recipe": "pgd"}
+        "fashion-mnist", {"linf": 0.1, "l2": 0.7}, images=200, training={"recipe": "pgd"}
     ),
     "resnet, fast": Subject(
         "fashion-mnist",

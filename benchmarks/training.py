@@ -33,12 +33,10 @@ LOOPS = {
 
 def recipe_row(recipe):
     words = ("train", "cnn-small", FASHION, "--recipe", recipe, "--eps", EPS)
-    folder = CACHE / f"cnn-small, {recipe}"
-    report, seconds, *_ = run(*words, keep=folder)
+    report, seconds, *_ = run(*words, keep=CACHE / f"cnn-small, {recipe}")
     return {
         "Recipe": recipe,
-        "Its own audit": _shares(report["audit"]),
-        "All test images": _shares(run("audit", folder, FASHION, "--eps", EPS).report),
+        "Clean, robust": _shares(report["audit"]),
         "Images a second": f"{report['images_per_second']:,.0f}",
         "Time in all": f"{seconds:.0f} s",
     }

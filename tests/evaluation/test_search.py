@@ -155,3 +155,23 @@ def test_saved_examples_reproduce_the_report(hardened, clothes, tmp_path):
     result = report.results[0]
     assert (fooled, pictures) == (report.clean - result.robust, result.broken_8bit)
     assert pictures >= 0.9 * fooled > 0
+
+
+class Thresholded(nn.Module):
+    """Class 1 wins once enough weight is on pixels past 0.2; those below it count for nothing."""
+
+    def __init__(self, needed):
+        super().__init__()
+        self.weight, self.needed = torch.linspace(0.7, 1, 256), needed
+
+    def forward(self, x):
+        lit = (60 * (x.flatten(1) - 0.2)).sigmoid() @ self.weight
+        return torch.stack([torch.zeros_like(lit), lit - self.needed], 1)
+
+
+def test_l2_finds_changes_that_pay_only_past_a_threshold():
+    x, y = 0.02 * torch.rand(8, 1, 16, 16), torch.zeros(8, dtype=torch.int64)
+    model, example = Thresholded(needed=13), x.clone()
+    example[:, 0, -1] += 0.249  # 16 pixels, at a distance just under 1
+    assert model(example).argmax(1).all()
+    assert sparring.audit(model, (x, y), 1.0, norm="l2").results[0].broken == 8

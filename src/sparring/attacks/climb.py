@@ -72,6 +72,19 @@ class Climb(Stepper):
         return velocity
 
 
+class Approach(Climb):
+    """Climbs in a ball that shrinks from twice eps to eps. Its last point is inside.
+
+    Where small changes gain nothing until they pass a threshold, a climb from within spreads its
+    budget too thin. From outside, it gives up the changes that are worth least.
+    """
+
+    def step(self, state: State, reading: Reading) -> State:
+        left = max(0.0, 1 - (state.step + 1) / (0.8 * self.steps))
+        ball = replace(self.ball, eps=self.ball.eps * (1 + left))
+        return Climb(ball, self.pace, self.steps).step(state, reading)
+
+
 class PixelClimb(Climb):
     """For L0, where a projected step seldom swaps a pixel.
 

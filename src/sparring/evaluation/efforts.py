@@ -18,14 +18,15 @@ class Round:
     name: str
     pace: Pace
     # "best": the pair's best point. "rim": a random one. "mutant": the best, with a part redrawn.
-    start: Literal["image", "best", "rim", "mutant"]
+    # "outside": the pace is that of an `Approach`, and only its last point counts.
+    start: Literal["image", "best", "rim", "mutant", "outside"]
     within: float = math.inf
     rivals: int = 0  # the most pairs for an image; 0 for one row that chases the nearest class
     scouting: bool = False  # credit every pair with the image's largest gain, as none has had a go
     rough: float = 0.0  # only for images at least this rough; see `Race.roughness`
     restarts: int = 1
     repeats: int = 1
-    norm: str | None = None  # the only one that it is for
+    norms: tuple[str, ...] = ("linf", "l2", "l1", "l0")
 
     @property
     def work(self) -> float:
@@ -51,7 +52,7 @@ STAGES = {
     "opening": "A few gradient steps towards whichever wrong class is nearest.",
     "scouting": "One step towards each wrong class that may be within reach.",
     "heats": "Short climbs for the pairs of image and class that came close.",
-    "long shots": "Fast climbs from random starts, where short ones proved a poor guide.",
+    "long shots": "Fast climbs from far starts, where short ones proved a poor guide.",
     "finals": "Longer climbs from random starts for the closest pairs.",
     "polish": "Small steps around the best point of a near miss.",
     "breeding": "Redraws a part of a near miss and climbs again, many times over.",
@@ -64,6 +65,8 @@ STAGES = {
 }
 
 _FAR = Pace(20, hold=2.5, softness=0.6, momentum=0, inertia=0.6)  # crosses plateaus
+_INWARD = Pace(20, reach=0.7, hold=2.5, softness=0.25, cooling=1, momentum=0, inertia=0.9)
+_LONG_INWARD = replace(_INWARD, steps=50, reach=0.5)
 _SHARP = Pace(30, reach=1.0, hold=1.0, softness=0.3, cooling=2)
 _FINE = Pace(40, reach=0.6, hold=0.5, softness=0.12, cooling=2, momentum=0.5)
 # Smoothing leads every start to the same corner of a cube, which may be just short of the best.
@@ -84,22 +87,25 @@ _STANDARD = (
     *OPENING,
     Round("scouting", Pace(1, softness=0.2), "image", within=6, rivals=12, scouting=True),
     Round("heats", Pace(3, softness=0.5, cooling=2), "best", within=5, rivals=4),
-    Round("long shots", _FAR, "rim", within=6, rivals=3, rough=0.15),
+    Round("long shots", _FAR, "rim", within=6, rivals=3, rough=0.15, norms=("linf", "l1", "l0")),
+    Round("long shots", _INWARD, "outside", within=6, rivals=3, rough=0.15, norms=("l2",)),
     Round("heats", Pace(8), "rim", within=0.6, rivals=9),
+    Round("finals", _LONG_INWARD, "outside", within=0.08, rivals=2, rough=0.25, norms=("l2",)),
     Round("finals", Pace(30), "rim", within=0.22, rivals=4),
     Round("finals", _SHARP, "rim", within=0.1, rivals=3, restarts=2),
     Round("polish", _FINE, "best", within=0.08, rivals=3),
     Round("breeding", _FINE, "mutant", within=0.02, rivals=2, restarts=4, repeats=3),
-    Round("finals", _JUMPY, "rim", within=0.35, rivals=2, restarts=3, norm="l1"),
-    Round("finals", _JUMPY, "rim", within=0.15, rivals=2, restarts=12, norm="l1"),
-    Round("finals", _JUMPY, "rim", within=0.08, rivals=1, restarts=32, repeats=3, norm="l1"),
-    Round("polish", replace(_JUMPY, reach=0.3), "best", within=0.07, rivals=2, norm="l1"),
-    Round("finals", _EXACT, "rim", within=0.01, rivals=2, restarts=4, repeats=2, norm="linf"),
+    Round("finals", _JUMPY, "rim", within=0.35, rivals=2, restarts=3, norms=("l1",)),
+    Round("finals", _JUMPY, "rim", within=0.15, rivals=2, restarts=12, norms=("l1",)),
+    Round("finals", _JUMPY, "rim", within=0.08, rivals=1, restarts=32, repeats=3, norms=("l1",)),
+    Round("polish", replace(_JUMPY, reach=0.3), "best", within=0.07, rivals=2, norms=("l1",)),
+    Round("finals", _EXACT, "rim", within=0.01, rivals=2, restarts=4, repeats=2, norms=("linf",)),
 )
 _THOROUGH = (
     *_STANDARD,
     Round("long shots", _FAR, "rim", within=12, rivals=20, scouting=True),
     Round("long shots", replace(_FAR, steps=40), "rim", within=6, rivals=4, rough=0.1, restarts=3),
+    Round("finals", _LONG_INWARD, "outside", within=2, rivals=9, norms=("l2",)),
     Round("finals", Pace(60), "rim", within=0.6, rivals=9, restarts=2),
     Round("finals", _SHARP, "rim", within=0.3, rivals=5, restarts=12),
     Round("polish", replace(_FINE, steps=100), "best", within=0.2, rivals=5),

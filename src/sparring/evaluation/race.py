@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sparring.attacks.climb import climb_for
-from sparring.attacks.driver import Best, drive
+from sparring.attacks.climb import Approach, Pace, climb_for
+from sparring.attacks.driver import Best, drive, walk
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
@@ -21,6 +21,7 @@ from sparring.tasks.classification import Goal
 from sparring.threats import Ball
 
 _GROUP_BATCHES = 4  # rows that step together, in batches: more saves calls, fewer stay in cache
+_SETTLING = Pace(2, reach=0.1, softness=0)  # after an approach
 _ROUGHNESS = 2.0  # how far a rough image widens every `within`
 
 
@@ -79,11 +80,18 @@ class Race:
 
     def run(self, round: Round, oracle: Oracle, among: Tensor, *, salt: int) -> None:
         """Run a round on the standing images within the mask `among`. `salt` sets its draws."""
-        attack = climb_for(self.ball, round.pace)
+        outside = round.start == "outside"
+        attack = climb_for(self.ball, _SETTLING if outside else round.pace)
         for repeat in range(round.repeats):
             images, rivals = self._promoted(round, among & self.standing)
             for rows in _whole_images(images, self._group_rows() // round.restarts):
                 state = self._state(round, images[rows], _rows_of(rivals, rows), salt, repeat)
+                if outside:
+                    with self.ledger.stage(round.name):
+                        point = walk(
+                            Approach(self.ball, round.pace, round.pace.steps), oracle, state
+                        )
+                    state = state.at(point)
                 self.attack(round.name, attack, oracle, state)
 
     def attack(self, name: str, attack: Stepper, oracle: Oracle, state: State) -> Best:
@@ -156,7 +164,7 @@ class Race:
 
         def restart(number: int) -> State:
             own_keys, point = randomness.derive(keys, number), best
-            if round.start == "image":
+            if round.start in ("image", "outside"):
                 point = chosen.x
             elif round.start != "best":
                 point = self.ball.sample(chosen.x, own_keys, rim=True)

@@ -59,7 +59,7 @@ class Search:
         """The first route runs the whole race; a later one, only where its opening did better."""
         race, before = self.race, self.race.gain
         among = race.standing
-        rounds = [round for round in effort.rounds if round.norm in (None, self.ball.norm)]
+        rounds = [round for round in effort.rounds if self.ball.norm in round.norms]
         total = sum(round.work for round in rounds)
         done = 0.0
         for place, round in enumerate(rounds):
