@@ -9,6 +9,7 @@ from functools import partial
 
 from benchmarks import awkward, commands, strength, tables, training
 from benchmarks.subjects import CLASSIFIERS
+from sparring.training.recipes import RECIPES
 
 # Each table's rows, and the function that measures one.
 ONE_THREAD = {
@@ -17,11 +18,11 @@ ONE_THREAD = {
     "l1": (strength.names("l1"), partial(strength.sparse_row, "l1")),
     "l0": (strength.names("l0"), partial(strength.sparse_row, "l0")),
     "awkward": (list(awkward.FORMS), awkward.row),
-    "art": (["ART"], training.art_row),
+    "art": (list(training.AGAINST_ART), training.art_row),
     "loop": (list(training.LOOPS), training.loop_row),
 }
 WHOLE_MACHINE = {
-    "recipes": (list(training.RECIPES), training.recipe_row),
+    "recipes": (list(RECIPES), training.recipe_row),
     "commands": (list(commands.COMMANDS), commands.command_row),
     "scaling": (commands.SCALINGS, commands.scaling_row),
     "towers": (["cnn"], training.towers_row),

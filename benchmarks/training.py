@@ -17,12 +17,10 @@ from sparring.data import Images, open_source
 from sparring.runs.inputs import ModelOptions
 from sparring.training import Recipe, fit
 from sparring.training.recipe import rise_and_fall
-from sparring.training.recipes import RECIPES
-
-__all__ = ["LOOPS", "RECIPES", "art_row", "loop_row", "recipe_row", "towers_row"]
 
 EPS, BATCH = 0.1, 128
 ART_EPOCHS, ART_RATE, ART_STEPS = 2, 8e-3, 5
+AGAINST_ART = {"pgd": (1.5, 0.5), "fast": (3, 1)}  # the epochs tried first, and then added
 # The network, the steps of PGD, and the optimiser steps in one timing.
 LOOPS = {
     "cnn-small, natural": ("cnn-small", 0, 300),
@@ -61,25 +59,25 @@ def towers_row(name):
     }
 
 
-def art_row(name):
+def art_row(recipe):
     """ART trains for a fixed time. Sparring trains longer until it is as good on both counts."""
     network, x, y = _start("cnn-small")
     peer = copy.deepcopy(network)
     seconds = _train_with_art(peer, x, y)
     theirs = _accuracies(peer)
-    for epochs in itertools.count(1.5, 0.5):
+    for epochs in itertools.count(*AGAINST_ART[recipe]):
         steps = round(epochs * len(x) / BATCH)
         started = time.perf_counter()
         report = sparring.train(
-            network, (x, y), eps=EPS, steps=steps, test_data=FASHION, test_limit=1
+            network, (x, y), recipe=recipe, eps=EPS, steps=steps, test_data=FASHION, test_limit=1
         )
         own_seconds = time.perf_counter() - started
         ours = _accuracies(report.network)
         if min(a - b for a, b in zip(ours, theirs, strict=True)) >= 0 or own_seconds > seconds:
             break
     return {
-        "Peer": name,
-        "Its clean, robust": "{:.1%}, {:.1%}".format(*theirs),
+        "Sparring's recipe": recipe,
+        "ART's clean, robust": "{:.1%}, {:.1%}".format(*theirs),
         "Sparring's": "{:.1%}, {:.1%}".format(*ours),
         "Epochs": f"{ART_EPOCHS}, {epochs:g}",
         "Less time": f"{seconds / own_seconds:.1f}x ({seconds:.0f} s, {own_seconds:.0f} s)",

@@ -7,6 +7,11 @@ from pyautoattack.autopgd_base import APGDAttack
 
 from sparring.attacks import APGD, DDN, FGSM, FMN, PGD, CarliniWagner, Square
 from sparring.attacks.apgd import checkpoints
+from sparring.attacks.climb import Approach, Pace
+from sparring.attacks.driver import walk
+from sparring.attacks.oracle import Oracle
+from sparring.attacks.state import State
+from sparring.tasks.classification import Goal
 from sparring.threats import Ball
 
 
@@ -88,3 +93,21 @@ def test_restarts_merge_per_sample():
     x, y = 0.5 + 1e-4 * torch.rand(60, 1, 1, 2), torch.zeros(60, dtype=torch.int64)
     assert 15 < standing(Cliff(), PGD(0.1)(Cliff(), x, y), y).sum() < 45
     assert not standing(Cliff(), PGD(0.1, restarts=16)(Cliff(), x, y), y).any()
+
+
+def test_an_approach_starts_outside_and_ends_on_a_linear_models_best_point(linear):
+    model, ball, reached = linear(classes=2), Ball("l2", 0.2), []
+
+    def watched(point):
+        reached.append(ball.distance(model.x, point.detach()).max())
+        return model(point)
+
+    rows, goal = torch.arange(len(model.x)), Goal(model.y)
+    state = State(rows, model.x, goal, rows, model.x)
+    point = walk(Approach(ball, Pace(20, inertia=0.9), 20), Oracle(watched), state)
+    slope = (model[1].weight[0] - model[1].weight[1]).norm()
+    assert max(reached) > 1.5 * ball.eps
+    assert ball.contains(model.x, point).all()
+    torch.testing.assert_close(
+        goal.lead(model(point)), goal.lead(model(model.x)) + 0.2 * slope, atol=1e-3, rtol=0
+    )
