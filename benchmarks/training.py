@@ -31,10 +31,12 @@ LOOPS = {
 
 def recipe_row(recipe):
     words = ("train", "cnn-small", FASHION, "--recipe", recipe, "--eps", EPS)
-    report, seconds, *_ = run(*words, keep=CACHE / f"cnn-small, {recipe}")
+    threads = 2 if recipe == "pgd" else 1
+    report, seconds, *_ = run(*words, threads=threads, keep=CACHE / f"cnn-small, {recipe}")
     return {
         "Recipe": recipe,
         "Clean, robust": _shares(report["audit"]),
+        "Threads": threads,
         "Images a second": f"{report['images_per_second']:,.0f}",
         "Time in all": f"{seconds:.0f} s",
     }
