@@ -20,7 +20,7 @@ from sparring.training.recipe import rise_and_fall
 
 EPS, BATCH = 0.1, 128
 ART_EPOCHS, ART_RATE, ART_STEPS = 2, 8e-3, 5
-AGAINST_ART = {"pgd": (1.5, 0.5), "fast": (3, 1)}  # the epochs tried first, and then added
+AGAINST_ART = {"pgd": (1.5, 0.5)}  # by recipe: the epochs tried first, and then added
 # The network, the steps of PGD, and the optimiser steps in one timing.
 LOOPS = {
     "cnn-small, natural": ("cnn-small", 0, 300),
