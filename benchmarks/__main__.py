@@ -18,7 +18,7 @@ ONE_THREAD = {
     "l1": (strength.names("l1"), partial(strength.sparse_row, "l1")),
     "l0": (strength.names("l0"), partial(strength.sparse_row, "l0")),
     "awkward": (list(awkward.FORMS), awkward.row),
-    "art": (list(training.AGAINST_ART), training.art_row),
+    "art": (["pgd"], training.art_row),
     "loop": (list(training.LOOPS), training.loop_row),
 }
 WHOLE_MACHINE = {

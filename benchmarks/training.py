@@ -20,7 +20,6 @@ from sparring.training.recipe import rise_and_fall
 
 EPS, BATCH = 0.1, 128
 ART_EPOCHS, ART_RATE, ART_STEPS = 2, 8e-3, 5
-AGAINST_ART = {"pgd": (1.5, 0.5)}  # by recipe: the epochs tried first, and then added
 # The network, the steps of PGD, and the optimiser steps in one timing.
 LOOPS = {
     "cnn-small, natural": ("cnn-small", 0, 300),
@@ -67,7 +66,7 @@ def art_row(recipe):
     peer = copy.deepcopy(network)
     seconds = _train_with_art(peer, x, y)
     theirs = _accuracies(peer)
-    for epochs in itertools.count(*AGAINST_ART[recipe]):
+    for epochs in itertools.count(1.5, 0.5):
         steps = round(epochs * len(x) / BATCH)
         started = time.perf_counter()
         report = sparring.train(

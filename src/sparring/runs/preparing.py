@@ -86,10 +86,11 @@ def divided(model: Model, pool: Pool, data: object, test_data: object, seed: int
     validation, training = sorted(shuffled[:size]), shuffled[size:]
     test = open_source(data if test_data is None else test_data)
     notes = []
-    if _are_alike(test, source) and test_data is not None:
+    alike = _are_alike(test, source)
+    if alike and test_data is not None:
         message = "The test data is the training data, so the audit's figures are too good."
         notes = [(LEAK, message)]
-    elif _are_alike(test, source):
+    elif alike:
         if not size:
             raise InputError(
                 f"{counted(len(shuffled), 'image')} leave none to test on. Name others with "
