@@ -75,7 +75,12 @@ def test_a_checkpoint_of_format_1_resumes(run, tmp_path):
     steps = []
     resumed = run(lambda: steps.append(7), resume=True, drawn=0)
     assert steps == [7]
-    assert_close(resumed, run(out=tmp_path / "unbroken", drawn=0), rtol=0, atol=1e-2)
+    unbroken = run(out=tmp_path / "unbroken", drawn=0)
+    # BatchNorm cancels the bias before it, so Adam moves that by rounding errors, which differ
+    # between the processor that wrote the checkpoint and this one.
+    for weights, _ in (resumed, unbroken):
+        del weights["1.bias"], weights["2.running_mean"]
+    assert_close(resumed, unbroken, rtol=0, atol=1e-4)
 
 
 def test_resuming_refuses_a_changed_recipe(data, dense, descent, tmp_path):
