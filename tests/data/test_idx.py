@@ -35,6 +35,7 @@ def test_both_splits(load, tmp_path, x, suffix, pack):
         (lambda x: b"<html>", "does not start as an IDX file"),
         (lambda x: idx(x)[:9], "ends inside its header"),
         (lambda x: idx(x)[:-1], "too short"),
+        (lambda x: idx(x, (6, 8, 9)), "too long"),
         (lambda x: idx(x, (2**31, 28, 28)), "20,000,000 rows"),
         (lambda x: gzip.compress(idx(x, (60_000, 28, 28))), "too short"),
         (lambda x: gzip.compress(idx(x, (7, 8, 10))), "not what its header declares"),

@@ -21,13 +21,19 @@ from sparring.data.manifests import open_manifest
 from sparring.data.npz import open_npy, open_npz
 from sparring.data.parquet import ParquetSource, open_parquet_folder
 from sparring.data.pictures import is_picture
+from sparring.data.smallnorb import (
+    is_smallnorb_images,
+    open_smallnorb,
+    open_smallnorb_folder,
+    refuse_other_mat,
+)
 from sparring.data.source import Source
 from sparring.data.splits import SPLIT_NAMES, TEST_NAMES, TRAIN_NAMES, Split, open_split, split_in
 
 _SAMPLE = "fashion-mnist"
 _FORMS = (
-    "Give a folder of images or of class folders, a .csv, .npz or .parquet file, a folder of IDX "
-    f"or CIFAR binary files, FILE.py:factory, or {_SAMPLE}."
+    "Give a folder of images or of class folders, a .csv, .npz or .parquet file, a folder of IDX, "
+    f"CIFAR or smallNORB binary files, FILE.py:factory, or {_SAMPLE}."
 )
 _MENDS = {
     (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"): "Unpack it first.",
@@ -125,7 +131,10 @@ def _open_path(path: Path, split: Split, classes: Sequence[str] = ()) -> Source:
         return open_idx(path)
     if is_cifar(path.name):
         return open_cifar([path])
+    if is_smallnorb_images(path.name):
+        return open_smallnorb(path)
     refuse_pickled_cifar(path, [path.name])
+    refuse_other_mat(path)
     mend = next((mend for suffixes, mend in _MENDS.items() if suffix in suffixes), _FORMS)
     raise InputError(f"{path} is not a form of data that can be read. {mend}")
 
@@ -136,6 +145,8 @@ def _open_folder(folder: Path, split: Split, classes: Sequence[str]) -> Source:
         return open_idx_folder(folder, split)
     if any(map(is_cifar, files)):
         return open_cifar_folder(folder, split)
+    if any(is_smallnorb_images(file) and split_in(file) for file in files):
+        return open_smallnorb_folder(folder, split)
     refuse_pickled_cifar(folder, files)
     if parts := _split_parts(folder, folders, files, split):
         return open_split(parts, split)
