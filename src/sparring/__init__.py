@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from sparring.report import (
         AuditReport,
         ComparisonReport,
+        PatchReport,
         PredictionReport,
         TrainReport,
         load_report,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from sparring.runs.demo import demo
     from sparring.runs.export import export
     from sparring.runs.inputs import load_model
+    from sparring.runs.patch import patch
     from sparring.runs.predict import predict
     from sparring.runs.train import train
 
@@ -32,6 +34,7 @@ __all__ = [
     "AuditReport",
     "ComparisonReport",
     "InputError",
+    "PatchReport",
     "PredictionReport",
     "TrainReport",
     "attacks",
@@ -42,6 +45,7 @@ __all__ = [
     "load_model",
     "load_report",
     "nets",
+    "patch",
     "predict",
     "train",
     "training",
@@ -51,6 +55,7 @@ __all__ = [
 _HOMES = {
     "AuditReport": "report",
     "ComparisonReport": "report",
+    "PatchReport": "report",
     "PredictionReport": "report",
     "TrainReport": "report",
     "load_report": "report",
@@ -59,6 +64,7 @@ _HOMES = {
     "demo": "runs.demo",
     "export": "runs.export",
     "load_model": "runs.inputs",
+    "patch": "runs.patch",
     "predict": "runs.predict",
     "train": "runs.train",
 }

@@ -2,10 +2,11 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
-from sparring.report import compare_reports
+from sparring.report import compare_reports, load_report
 from sparring.report.schema import CorruptionTally, SmallestPerturbations, WorstPose
 
 pytestmark = pytest.mark.slow
@@ -18,6 +19,7 @@ CHARTS = {
     "training": 2,
     "hostile training": 6,
     "hostile prediction": 0,
+    "patch": 3,
 }
 OVERFLOWING = """[...document.querySelectorAll("body *:not(svg *)")]
     .filter(element => element.getBoundingClientRect().right > innerWidth)
@@ -61,6 +63,7 @@ def pages(
         "training": make_training(gallery=[make_exhibit()]),
         "hostile training": hostile_training,
         "hostile prediction": hostile_prediction,
+        "patch": load_report(Path(__file__).parent / "format-1" / "patch"),
         "hostile audit": hostile_audit,
         "hostile comparison": compare_reports(dict.fromkeys(hostile_names[::-1], hostile_audit)),
     }

@@ -130,7 +130,7 @@ class Oracle:
             return scores, value, torch.zeros_like(point)
 
         if self.met_bad_gradient:
-            _clean_each_step(value)
+            clean_each_step(value)
         (gradient,) = torch.autograd.grad(
             value, point, torch.ones_like(value), materialize_grads=True
         )
@@ -144,7 +144,7 @@ class Oracle:
         return scores.detach(), value.detach(), gradient.contiguous()
 
 
-def _clean_each_step(value: Tensor) -> None:
+def clean_each_step(value: Tensor) -> None:
     """Zero a NaN or infinite gradient where it arises, before it spreads to sound paths."""
 
     def clean(gradients: tuple[Tensor | None, ...], _: object) -> tuple[Tensor | None, ...]:

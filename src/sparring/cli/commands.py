@@ -7,10 +7,13 @@ from sparring.cli.audit import audit
 from sparring.cli.compare import compare
 from sparring.cli.demo import demo
 from sparring.cli.export import export
+from sparring.cli.patch import patch
 from sparring.cli.predict import predict
 from sparring.cli.train import train
 
-COMMANDS = {command.__name__: command for command in (demo, audit, compare, train, predict, export)}
+COMMANDS = {
+    command.__name__: command for command in (demo, audit, compare, patch, train, predict, export)
+}
 
 
 def application() -> App:

@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return launching.launch(words, devices)
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError as error:
-        if words[:1] == ["train"] and "--lr" in (word.partition("=")[0] for word in words):
+        if words[:1] in (["train"], ["patch"]) and "--lr" in (w.partition("=")[0] for w in words):
             return _fail(BAD_INPUT, "Unknown option: --lr. Did you mean --learning-rate?")
         error.verbose = False
         return _fail(BAD_INPUT, f"{' '.join(str(error).split())} See --help.")

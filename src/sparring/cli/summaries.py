@@ -9,6 +9,7 @@ from rich.text import Text
 from sparring.report import (
     AuditReport,
     ComparisonReport,
+    PatchReport,
     PredictionReport,
     TrainReport,
     format_eps,
@@ -19,7 +20,8 @@ from sparring.report import (
 )
 from sparring.report.prediction_page import commonest_answers
 from sparring.report.reading import AnyReport
-from sparring.report.text import counted, short_name
+from sparring.report.schema import Cost, ModelFacts
+from sparring.report.text import counted, percent_of_area, short_name
 from sparring.report.training_page import changes
 from sparring.report.wording import NORM_NAMES, attacked_results
 
@@ -32,6 +34,8 @@ def summary(report: AnyReport) -> Iterable[Table | str]:
         return _audit(report)
     if isinstance(report, TrainReport):
         return _training(report)
+    if isinstance(report, PatchReport):
+        return _patch(report)
     if isinstance(report, PredictionReport):
         return _prediction(report)
     return [_comparison_table(report)]
@@ -54,7 +58,11 @@ def _audit(report: AuditReport) -> Iterator[Table | str]:
         median = format_eps(report.smallest.median, report.settings.norm)
         yield (f"Median smallest perturbation: {median}")
 
-    model, cost = report.model, report.cost
+    yield from _input_and_cost(report.model, report.cost)
+    yield _UPPER_BOUND
+
+
+def _input_and_cost(model: ModelFacts, cost: Cost) -> Iterator[str]:
     scaling = [
         f"{name} {values}" for name, values in (("mean", model.mean), ("std", model.std)) if values
     ]
@@ -64,7 +72,6 @@ def _audit(report: AuditReport) -> Iterator[Table | str]:
         f"Cost: {cost.forward:,} forward and {cost.backward:,} backward passes "
         f"in {duration(cost.seconds)}"
     )
-    yield (_UPPER_BOUND)
 
 
 def _training(report: TrainReport) -> Iterator[Table | str]:
@@ -88,6 +95,22 @@ def _training(report: TrainReport) -> Iterator[Table | str]:
         yield f"The saved weights are those of step {report.kept_step:,}."
     if attacked_results(report.audit):
         yield _UPPER_BOUND
+
+
+def _patch(report: PatchReport) -> Iterator[Table | str]:
+    table = _table("Area", "Fooled", "Share", "95% interval", "Random patch")
+    for result in report.results:
+        for model, score in zip(
+            (report.model, *report.others), (result, *result.others), strict=True
+        ):
+            name = (
+                f"{percent_of_area(result.area)} {short_name(model.name, 24) * bool(report.others)}"
+            )
+            control = percent(score.control, score.samples)
+            table.add_row(Text(name), *_figures(score.success, score.samples), control)
+    yield table
+    yield from _input_and_cost(report.model, report.cost)
+    yield "Success is a lower bound: a better patch can only fool more."
 
 
 def _prediction(report: PredictionReport) -> Iterator[Table | str]:

@@ -15,6 +15,7 @@ from sparring.cli.summaries import duration, summary
 from sparring.report import (
     AuditReport,
     ComparisonReport,
+    PatchReport,
     PredictionReport,
     TrainReport,
     format_eps,
@@ -100,6 +101,8 @@ def show(report: AnyReport, folder: Path, *, as_json: bool) -> None:
         console.print(label + printable(warning.message))
     if isinstance(report, PredictionReport):
         console.print(f"Answers: {printable(str(folder / 'samples.csv'))}", soft_wrap=True)
+    for name in report.patches if isinstance(report, PatchReport) else ():
+        console.print(f"Patch: {printable(str(folder / name))}", soft_wrap=True)
     console.print(f"Report: {printable(str(folder / 'report.html'))}", soft_wrap=True)
 
 

@@ -7,6 +7,7 @@ from sparring.report.folder import claim_folder
 from sparring.report.gallery import exhibit
 from sparring.report.intervals import interval, paired_interval
 from sparring.report.pairing import compare_reports
+from sparring.report.patch_report import PatchReport
 from sparring.report.prediction_report import PredictionReport
 from sparring.report.reading import load_report
 from sparring.report.text import format_eps, format_points, percent, printable
@@ -15,6 +16,7 @@ from sparring.report.training_report import TrainReport
 __all__ = [
     "AuditReport",
     "ComparisonReport",
+    "PatchReport",
     "PredictionReport",
     "TrainReport",
     "claim_folder",

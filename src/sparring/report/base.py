@@ -54,7 +54,7 @@ class Report(Record):
         self._write(folder, files)
         return folder
 
-    def _write(self, folder: Path, files: dict[str, str | None]) -> None:
+    def _write(self, folder: Path, files: dict[str, bytes | str | None]) -> None:
         self._copy_attachments(folder)
         for name, content in files.items():
             if content is None:
@@ -66,7 +66,7 @@ class Report(Record):
         if source := self._examples_source():
             copy_between_runs(source, folder, [EXAMPLES])
 
-    def _files(self) -> dict[str, str | None]:
+    def _files(self) -> dict[str, bytes | str | None]:
         # The report comes last: its presence says that the folder is whole.
         return {
             SAMPLES: self._samples_csv(),

@@ -3,6 +3,8 @@
 from collections import Counter
 
 from sparring.report.folder import REPORT
+from sparring.report.patch_files import PATCH_FILE
+from sparring.report.patch_schema import Patching, PatchRow
 from sparring.report.prediction_schema import Answer, Prediction
 from sparring.report.schema import STANDING, Audit, Comparison, Row
 from sparring.report.training_schema import Training
@@ -78,6 +80,37 @@ def check_answers(prediction: Prediction, rows: list[Answer]) -> None:
         raise ValueError(f"its rows do not add up to the counts in {REPORT}")
     if not all(0 <= (row.confidence or 0) <= 1 for row in rows):
         raise ValueError("a confidence is not between 0 and 1")
+
+
+def check_patching(run: Patching) -> None:
+    if not run.results or [result.area for result in run.results] != run.settings.area:
+        raise ValueError("it does not have a count for each area")
+    if not 0 < run.settings.print_cm < 1e4:
+        raise ValueError("its patch has no size")
+    _check_counts(run.tested, run.clean)
+    for result in run.results:
+        if not (PATCH_FILE.fullmatch(result.file) and result.file.endswith(".png")):
+            raise ValueError("it names a patch that is not the run's own")
+        if len(result.others) != len(run.others):
+            raise ValueError("it does not have a count for each model")
+        for score in (result, *result.others):
+            _check_counts(run.tested, score.samples)
+            _check_counts(score.samples, score.success, score.control, score.unpatched)
+        _check_counts(result.places.samples, *(n for line in result.places.success for n in line))
+        for check in result.checks:
+            _check_counts(check.samples, check.success)
+
+
+def check_patch_rows(run: Patching, rows: list[PatchRow]) -> None:
+    stated = Counter[tuple[float, int, str]]()
+    for result in run.results:
+        for model, score in enumerate((result, *result.others)):
+            stated[result.area, model, "fooled"] = score.success
+            stated[result.area, model, "inconclusive"] = score.inconclusive
+            stated[result.area, model, "held"] = score.samples - score.success - score.inconclusive
+            stated[result.area, model, "left-out"] = run.tested - score.samples
+    if stated != Counter((row.area, row.model, row.status) for row in rows):
+        raise ValueError(f"its rows do not add up to the counts in {REPORT}")
 
 
 def _check_counts(total: int, *counts: int) -> None:

@@ -72,12 +72,17 @@ def has_model(folder: Path) -> bool:
     return (folder / MODEL).is_file() and (folder / WEIGHTS).is_file()
 
 
+def kind_in(folder: Path) -> str | None:
+    """The kind of the finished run that the folder holds, if any."""
+    try:
+        return str(json.loads((folder / REPORT).read_bytes())["kind"])
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
 def holds_training(folder: Path) -> bool:
     """Whether the folder holds a finished training run, whose model files are then its own."""
-    try:
-        return bool(json.loads((folder / REPORT).read_bytes())["kind"] == "train")
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        return False
+    return kind_in(folder) == "train"
 
 
 def remove_model(folder: Path) -> None:

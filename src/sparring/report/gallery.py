@@ -33,8 +33,7 @@ def exhibit(
             f"An image and its example must both be C x H x W, not {image.shape} and "
             f"{example.shape}."
         )
-    scale = min(1.0, LONGEST_SIDE / max(image.shape[1:]))
-    height, width = (max(1, round(side * scale)) for side in image.shape[1:])
+    height, width = _shown_size(image)
     change = _strongest_change(example - image, height, width)
     magnification = _magnification(float(np.abs(change).max()))
     return Exhibit(
@@ -47,6 +46,17 @@ def exhibit(
         change=_png(0.5 + magnification * change, height, width),
         result=_png(example, height, width),
     )
+
+
+def thumbnail(image: Pixels) -> str:
+    """A C x H x W image as base64 PNG, at the size of the gallery's."""
+    return _png(image, *_shown_size(image))
+
+
+def _shown_size(image: Pixels) -> tuple[int, int]:
+    scale = min(1.0, LONGEST_SIDE / max(image.shape[1:]))
+    height, width = (max(1, round(side * scale)) for side in image.shape[1:])
+    return height, width
 
 
 def _strongest_change(change: Pixels, height: int, width: int) -> Pixels:

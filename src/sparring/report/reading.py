@@ -16,6 +16,8 @@ from sparring.report.consistency import (
     check_answers,
     check_audit,
     check_comparison,
+    check_patch_rows,
+    check_patching,
     check_prediction,
     check_rows,
     check_training,
@@ -30,15 +32,18 @@ from sparring.report.folder import (
     check_model_stays_inside,
     has_model,
 )
+from sparring.report.patch_files import from_png
+from sparring.report.patch_report import PatchReport
+from sparring.report.patch_schema import PatchExample, Patching
 from sparring.report.prediction_report import PredictionReport
 from sparring.report.prediction_schema import Prediction
-from sparring.report.samples import read_answers, read_paired_rows, read_rows
+from sparring.report.samples import read_answers, read_paired_rows, read_patch_rows, read_rows
 from sparring.report.schema import FORMAT, Audit, Comparison, Exhibit, Row
 from sparring.report.text import printable
 from sparring.report.training_report import TrainReport
 from sparring.report.training_schema import Training
 
-AnyReport = AuditReport | ComparisonReport | PredictionReport | TrainReport
+AnyReport = AuditReport | ComparisonReport | PatchReport | PredictionReport | TrainReport
 
 
 def load_report(path: str | PathLike[str]) -> AnyReport:
@@ -57,6 +62,8 @@ def load_report(path: str | PathLike[str]) -> AnyReport:
         return _load_audit(file, content)
     if content.get("kind") == "compare":
         return _load_comparison(file, content)
+    if content.get("kind") == "patch":
+        return _load_patching(file, content)
     if content.get("kind") == "predict":
         return _load_prediction(file, content)
     if content.get("kind") == "train":
@@ -136,6 +143,25 @@ def _load_prediction(file: Path, content: dict[str, Any]) -> PredictionReport:
         rows = read_answers(file.parent / SAMPLES)
         check_answers(prediction, rows)
     return PredictionReport(**dict(prediction), rows=rows)
+
+
+def _load_patching(file: Path, content: dict[str, Any]) -> PatchReport:
+    folder = file.parent
+    with _blaming(file):
+        run = Patching.model_validate(content)
+        check_patching(run)
+    with _blaming(folder / SAMPLES):
+        rows = read_patch_rows(folder / SAMPLES)
+        check_patch_rows(run, rows)
+    patches = {}
+    for path in (folder / result.file for result in run.results):
+        with _blaming(path):
+            if not path.resolve().is_relative_to(folder.resolve()):
+                raise ValueError("it is a link that leads out of the run")
+            patches[path.name] = path.read_bytes()
+            from_png(patches[path.name])
+    gallery = _read_gallery(folder, TypeAdapter(list[PatchExample]))
+    return PatchReport(**dict(run), rows=rows, gallery=gallery or [], patches=patches)
 
 
 def _read_gallery(folder: Path, shape: TypeAdapter[Any]) -> Any:

@@ -14,12 +14,16 @@ from dataclasses import fields
 from pathlib import Path
 from typing import get_args
 
+from pydantic import TypeAdapter
+
+from sparring.report.patch_schema import PatchRow
 from sparring.report.prediction_schema import Answer
 from sparring.report.schema import PairedRow, Row, Status
 from sparring.report.text import UNPRINTABLE
 
 COLUMNS = [field.name for field in fields(Row)]
 ANSWER_COLUMNS = [field.name for field in fields(Answer)]
+PATCH_COLUMNS = [field.name for field in fields(PatchRow)]
 
 _STATUSES: dict[str, Status] = {status: status for status in get_args(Status)}
 # Where lists are separated by semicolons, a spreadsheet starts a new cell after each.
@@ -58,6 +62,10 @@ def format_answers(rows: Iterable[Answer]) -> str:
     return _format(ANSWER_COLUMNS, lines)
 
 
+def format_patch_rows(rows: Iterable[PatchRow]) -> str:
+    return _format(PATCH_COLUMNS, ([getattr(row, name) for name in PATCH_COLUMNS] for row in rows))
+
+
 def read_rows(path: Path) -> list[Row]:
     return [_row(dict(zip(COLUMNS, cells, strict=True))) for cells in _read(path, COLUMNS)]
 
@@ -92,6 +100,13 @@ def read_answers(path: Path) -> list[Answer]:
         )
         for index, image, label, label_name, prediction, prediction_name, confidence in lines
     ]
+
+
+def read_patch_rows(path: Path) -> list[PatchRow]:
+    shape = TypeAdapter(PatchRow)
+    answers = ("prediction", "patched", "control")
+    lines = (dict(zip(PATCH_COLUMNS, cells, strict=True)) for cells in _read(path, PATCH_COLUMNS))
+    return [shape.validate_python(line | {n: line[n] or None for n in answers}) for line in lines]
 
 
 def _paired_columns(runs: Sequence[str]) -> list[str]:

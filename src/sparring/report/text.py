@@ -40,6 +40,11 @@ def percent_of_one(share: float) -> str:
     return f"{100 * share:.{decimals}f}%"
 
 
+def percent_of_area(area: float) -> str:
+    """A share that the user chose, with no more digits than it has: 0.025 is "2.5%"."""
+    return f"{100 * area:.4g}%"
+
+
 def format_points(difference: float) -> str:
     """A difference of shares in percentage points, with its sign: 0.125 is "+12.5"."""
     if difference == 0:

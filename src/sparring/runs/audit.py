@@ -11,11 +11,10 @@ from typing import Any
 from sparring.attacks.oracle import Meter
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
-from sparring.core.model import Model, device_of
+from sparring.core.model import device_of
 from sparring.core.plans import refuse_changes
 from sparring.data import Images
 from sparring.data.matching import find_class
-from sparring.data.source import Source
 from sparring.evaluation.auditor import Auditor
 from sparring.parallel.ranks import Ranks, joined
 from sparring.report import AuditReport, write_report
@@ -29,7 +28,7 @@ from sparring.runs.folders import (
     scratch_folder,
     stored_report,
 )
-from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_data
+from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside, open_data
 from sparring.runs.journal import Journal, Part, from_text, to_text
 from sparring.runs.leaks import own_training_data
 from sparring.runs.settings import checked_settings, command_line
@@ -112,7 +111,9 @@ def audit(
         stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
         source = open_data(data)
         loaded = options.open(model, source, settings.seed)
-        helper = None if surrogate is None else _open_surrogate(surrogate, loaded, source)
+        helper = (
+            None if surrogate is None else open_beside(loaded, surrogate, source, "--surrogate")
+        )
 
         started = time.monotonic()
         pictures = Images(
@@ -181,16 +182,6 @@ def audit(
         if folder is not None:
             ranks.on_first(lambda: _finish(report, folder, finished))
         return report
-
-
-def _open_surrogate(surrogate: ModelLike, model: Model, source: Source) -> Model:
-    helper = ModelOptions(device=str(device_of(model))).open(surrogate, source)
-    if len(helper.classes) != len(model.classes):
-        raise InputError(
-            f"The surrogate has {len(helper.classes)} classes and the model {len(model.classes)}. "
-            "Name a --surrogate with the same classes, in the same order."
-        )
-    return helper
 
 
 def _plan(model: dict[str, Any], fingerprint: str, settings: AuditSettings) -> dict[str, Any]:

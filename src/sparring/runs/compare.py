@@ -5,7 +5,14 @@ from os import PathLike
 from pathlib import Path
 
 from sparring.core.errors import InputError
-from sparring.report import AuditReport, ComparisonReport, TrainReport, compare_reports, load_report
+from sparring.report import (
+    AuditReport,
+    ComparisonReport,
+    PatchReport,
+    TrainReport,
+    compare_reports,
+    load_report,
+)
 from sparring.report.base import Report
 
 Run = AuditReport | TrainReport | str | PathLike[str]
@@ -29,6 +36,11 @@ def _opened(run: Run) -> AuditReport:
         return report.audited()
     if isinstance(report, ComparisonReport):
         raise InputError(f"{run} is a comparison. Name the audits that it compares.")
+    if isinstance(report, PatchReport):
+        raise InputError(
+            "A patch run holds no audit to compare. To set models side by side under one patch, "
+            "run `sparring patch` with --patch FILE and --also MODEL."
+        )
     if not isinstance(report, AuditReport):
         raise InputError(f"{run} holds no audit. Name audits or training runs.")
     return report

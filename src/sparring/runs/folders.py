@@ -1,6 +1,7 @@
 """The run folder, as every command and every rank comes by it."""
 
 import atexit
+import json
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,10 +11,10 @@ from pydantic_core import to_jsonable_python
 
 from sparring.core.errors import InputError
 from sparring.parallel.ranks import Ranks
-from sparring.report import AuditReport, TrainReport, claim_folder, load_report
+from sparring.report import AuditReport, PatchReport, TrainReport, claim_folder, load_report
 from sparring.report.folder import PROGRESS, TENSORBOARD, refuse_occupied
 
-Kind = TypeVar("Kind", AuditReport, TrainReport)
+Kind = TypeVar("Kind", AuditReport, PatchReport, TrainReport)
 
 
 def check_output(folder: Path | None, overwrite: bool, resume: bool = False) -> None:
@@ -42,9 +43,12 @@ def stored_report(folder: Path, kind: type[Kind], ranks: Ranks) -> Kind:
         if not isinstance(report, kind):
             raise InputError(f"{folder} holds another kind of run. Choose another --out.")
         # The fields themselves, as a dump leaves out the evidence.
-        return report if ranks.size == 1 else to_jsonable_python(dict(report))
+        return report if ranks.size == 1 else to_jsonable_python(dict(report), bytes_mode="base64")
 
-    return kind.model_validate(ranks.on_first(read))
+    content = ranks.on_first(read)
+    if isinstance(content, dict):
+        return kind.model_validate_json(json.dumps(content))
+    return kind.model_validate(content)
 
 
 def begin_afresh(folder: Path, overwrite: bool, resume: bool) -> None:

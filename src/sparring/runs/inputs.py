@@ -10,7 +10,7 @@ from torch import nn
 
 from sparring import loading
 from sparring.core.errors import InputError
-from sparring.core.model import Model
+from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Classes
 from sparring.data import open_source, read_class_names
 from sparring.data.source import Source
@@ -81,6 +81,17 @@ class ModelOptions:
         if isinstance(self.classes, str | PathLike):
             return read_class_names(Path(self.classes).expanduser())
         return Classes(tuple(map(str, self.classes)))
+
+
+def open_beside(model: Model, other: ModelLike, source: Source, flag: str) -> Model:
+    """A second model, by its own configuration, which must answer with the first one's classes."""
+    opened = ModelOptions(device=str(device_of(model))).open(other, source)
+    if len(opened.classes) != len(model.classes):
+        raise InputError(
+            f"{opened.name} has {len(opened.classes)} classes and the model {len(model.classes)}. "
+            f"Give {flag} one with the same classes, in the same order."
+        )
+    return opened
 
 
 def load_model(

@@ -35,7 +35,7 @@ def fingerprint_and_leak(
     count = sum(digest not in unseen for digest in tested)
     message = (
         f"{count:,} of {counted(len(tested), 'test image')} {'is' if count == 1 else 'are'} also "
-        "among the training images, so the audit's figures are too good."
+        "among the training images, so the figures are too good."
     )
     return fingerprint, (LEAK, message) if count else None
 

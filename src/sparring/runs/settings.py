@@ -2,18 +2,28 @@
 
 import os
 import shlex
-from collections.abc import Mapping
-from typing import Any, get_args
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
 from sparring.core.errors import InputError, flag_of, require
 from sparring.report import format_eps
-from sparring.report.schema import AuditSettings, Effort, Norm
+from sparring.report.schema import AuditSettings, Effort, Norm, Record
 from sparring.runs.values import Numbers, numbers
 from sparring.threats import Ball
 
 _MOST_EPS = 64
+
+Settings = TypeVar("Settings", bound=Record)
+
+
+def validated(kind: type[Settings], fields: Mapping[str, object]) -> Settings:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise InputError(f"{flag_of(str(problem['loc'][0]))}: {problem['msg']}.") from None
 
 
 def checked_settings(*, eps: Numbers | None, norm: str, effort: str, **given: Any) -> AuditSettings:
@@ -21,13 +31,7 @@ def checked_settings(*, eps: Numbers | None, norm: str, effort: str, **given: An
     require(norm in get_args(Norm), "--norm", norm, "linf, l2, l1 or l0")
     require(effort in get_args(Effort), "--effort", effort, "quick, standard or thorough")
     sizes = [] if eps is None else sorted(set(numbers(eps, "--eps")))
-    try:
-        settings = AuditSettings.model_validate(
-            {"eps": sizes, "norm": norm, "effort": effort} | given
-        )
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{flag_of(str(problem['loc'][0]))}: {problem['msg']}.") from None
+    settings = validated(AuditSettings, {"eps": sizes, "norm": norm, "effort": effort} | given)
 
     if eps is None and not (
         settings.minimal or settings.rotate or settings.shift or settings.corruptions
@@ -67,6 +71,17 @@ def command_line(
     flags["eps"] = [_exactly(eps, settings.norm) for eps in settings.eps] or None
     flags |= {**model_flags, "surrogate": surrogate, "skip_damaged": skip_damaged}
     return spelt_out("audit", model, data, flags)
+
+
+def changed_flags(
+    function: Callable[..., object], given: Mapping[str, object], ignored: Collection[str]
+) -> dict[str, object]:
+    """The keywords in a call of `function` that are not at their defaults."""
+    return {
+        name: given[name]
+        for name, default in (function.__kwdefaults__ or {}).items()
+        if name not in ignored and repr(given[name]) != repr(default)
+    }
 
 
 def spelt_out(command: str, model: object, data: object, flags: Mapping[str, object]) -> str:

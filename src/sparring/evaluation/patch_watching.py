@@ -1,0 +1,115 @@
+"""Following a patch's training, and judging whether it has converged."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sparring.attacks.oracle import Meter
+from sparring.core import randomness
+from sparring.evaluation.victims import Victim
+from sparring.report.patch_schema import PatchCheck
+from sparring.threats import Patch
+from sparring.training.feeding import Feed
+from sparring.training.loop import Losses
+from sparring.training.patching import Sticker
+
+_CHECKS = 8  # after the one at the start
+_WATCHED = (16, 256)  # images, and between these a hundredth of the budget
+_ENOUGH = 0.95  # a success that nobody would read as robustness
+_FEWEST_STEPS = 100
+_STILL_RISING = 0.05  # of the lead's whole rise, in the second half of the run
+
+
+def gradients_in(feed: Feed, steps: int) -> int:
+    epochs, rest = divmod(steps, feed.steps_per_epoch)
+    return epochs * len(feed.positions) + rest * feed.batch_size
+
+
+def steps_within(feed: Feed, gradients: int) -> int:
+    epochs, rest = divmod(gradients, len(feed.positions))
+    return epochs * feed.steps_per_epoch + rest // feed.batch_size
+
+
+def doubt_about(checks: Sequence[PatchCheck], steps: int, success: float) -> str | None:
+    """Why the patch cannot count as converged; None if it can.
+
+    A falling learning rate flattens the end of any curve, so the whole second half is asked.
+    """
+    if success >= _ENOUGH:
+        return None
+    if steps < _FEWEST_STEPS:
+        return f"it had under {_FEWEST_STEPS} steps"
+    first, middle, last = (checks[place].lead for place in (0, len(checks) // 2, -1))
+    if first is None or middle is None or last is None or last <= first:
+        return "training did not improve it"
+    return "it was still improving" if last - middle > _STILL_RISING * (last - first) else None
+
+
+@dataclass(kw_only=True)
+class PatchWatcher:
+    """Its state also carries what a run of several areas has finished and spent so far."""
+
+    victims: Sequence[Victim]
+    threat: Patch
+    sticker: Sticker
+    target: int | None
+    feed: Feed
+    steps: int
+    meter: Meter
+    finished: list[dict[str, Any]]
+    on_check: Callable[[PatchCheck], None]
+    checks: list[PatchCheck] = field(default_factory=list)
+
+    def after_step(self, step: int) -> None:
+        if step * _CHECKS // self.steps > (step - 1) * _CHECKS // self.steps:
+            self._look(step)
+
+    def check(self, step: int, losses: Losses) -> bool:
+        if not step:  # the others do not wait for the end of an epoch, which may never come
+            self._look(step)
+        return True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "checks": [check.model_dump() for check in self.checks],
+            "finished": self.finished,
+            "passes": self.feed.ranks.total([self.meter.forward, self.meter.backward]),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.checks = [PatchCheck(**check) for check in state["checks"]]
+        if self.feed.ranks.rank == 0:
+            self.meter.forward += int(state["passes"][0])
+            self.meter.backward += int(state["passes"][1])
+
+    def _look(self, step: int) -> None:
+        feed, models = self.feed, len(self.victims)
+        positions = torch.tensor(feed.positions)
+        keys = randomness.derive(positions, feed.seed, "watched")
+        count = min(max(gradients_in(feed, self.steps) // 100, _WATCHED[0]), _WATCHED[1])
+        mine = keys.argsort()[:count][feed.ranks.rank :: feed.ranks.size]
+        leads = self._leads(positions[mine], keys[mine]) if len(mine) else torch.empty(0)
+        finite = leads[leads.isfinite()].double()
+        sums = [len(leads), int((leads > 0).sum()), len(finite), float(finite.sum())]
+        samples, success, usable, total = feed.ranks.total(sums)
+        check = PatchCheck(
+            gradients=gradients_in(feed, step) * models,
+            samples=int(samples),
+            success=int(success),
+            lead=total / usable if usable else None,
+        )
+        self.checks.append(check)
+        self.on_check(check)
+
+    @torch.no_grad()
+    def _leads(self, positions: Tensor, keys: Tensor) -> Tensor:
+        """For each model and each image that is not of the target class."""
+        pixels = self.sticker()
+        x, y = (each.to(pixels.device) for each in self.feed.pool.take(positions))
+        goal = self.victims[0].goal(x, y, self.target)
+        patched = self.threat.apply(x, pixels, self.threat.sample(keys.to(x.device)))
+        counted = slice(None) if self.target is None else y != self.target
+        return torch.cat([goal.lead(victim.scores(patched))[counted] for victim in self.victims])

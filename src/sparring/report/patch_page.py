@@ -1,0 +1,40 @@
+"""A patch run's finding and its page. The layout is in `templates/patch.html`."""
+
+import base64
+from collections.abc import Mapping, Sequence
+
+from sparring.report.patch_charts import CONTROL, PATCH, area_chart, colours, training_charts
+from sparring.report.patch_schema import PatchExample, Patching
+from sparring.report.rendering import render
+from sparring.report.text import counted, percent, percent_of_area, short_name
+
+
+def patch_headline(run: Patching) -> str:
+    result = run.results[-1]
+    if not result.samples:
+        return "No test image could be counted, so nothing was measured."
+    share = f"{percent(result.success, result.samples)} of"
+    effect = f"fools the model on {share} {counted(result.samples, 'image')} that it gets right"
+    if run.target_name is not None:
+        images = counted(result.samples, "image")
+        effect = f'makes the model say "{short_name(run.target_name)}" for {share} {images}'
+    doubt = " It has not converged, so a better one may exist." * (result.converged is False)
+    return (
+        f"A patch over {percent_of_area(result.area)} of the image {effect}, against "
+        f"{percent(result.control, result.samples)} for a random patch.{doubt}"
+    )
+
+
+def patch_page(run: Patching, patches: Mapping[str, bytes], gallery: Sequence[PatchExample]) -> str:
+    return render(
+        "patch.html",
+        run=run,
+        headline=patch_headline(run),
+        pictures={name: base64.b64encode(png).decode() for name, png in patches.items()},
+        gallery=gallery,
+        area_chart=area_chart(run.results),
+        area_key={"The patch": PATCH, "A random patch, in the same places": CONTROL},
+        training_charts=training_charts(run.results),
+        colours=colours(run.results),
+        area=percent_of_area,
+    )

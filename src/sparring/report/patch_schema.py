@@ -1,0 +1,126 @@
+"""What a patch run's `report.json` and `samples.csv` hold."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from sparring.report.schema import FORMAT, Cost, DataFacts, Finding, ModelFacts, Record
+
+PatchObjective = Literal["ce", "margin", "own"]
+# "left-out": of the target class already or, with no target, wrong with no patch.
+PatchStatus = Literal["fooled", "held", "inconclusive", "left-out"]
+
+
+class PatchSettings(Record):
+    """As the run used them. Those of training are None where a saved patch was scored."""
+
+    area: list[float]  # ascending
+    shape: str | None = None  # "disc", "WIDTH:HEIGHT" or "mask"
+    source_sha256: str | None = None  # of the pixels of --mask or --patch
+    rotate: float = 22.5
+    scale: float = 0.0
+    tilt: float = 0.0
+    region: tuple[float, float, float, float] | None = None
+    physical: bool = False
+    objective: PatchObjective | None = None
+    confidence: float | None = None
+    budget: int | None = None
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    limit: int | None = None
+    test_limit: int | None = None
+    print_cm: float = 10.0
+    no_images: bool = False
+    seed: int = 0
+    device: str = "cpu"
+    ranks: int = 1
+
+
+class PatchScore(Record):
+    """One patch against one model, at one random placement on each test image."""
+
+    samples: int  # those that are not left out
+    success: int
+    control: int  # fooled by random pixels in the same placement
+    unpatched: int = 0  # taken for the target with no patch at all
+    inconclusive: int = 0  # the output was not finite
+
+
+class PatchCheck(Record):
+    """The same training images in the same placements, after some of the training."""
+
+    gradients: int
+    samples: int
+    success: int
+    lead: float | None  # the mean margin by which the goal is reached; None if never finite
+
+
+class PlaceMap(Record):
+    """The same test images, with the patch at each place on a grid over the allowed region."""
+
+    samples: int
+    success: list[list[int]]  # from the top left, row by row
+
+
+class PatchResult(PatchScore):
+    """One area. Its own counts are those of the first model."""
+
+    area: float
+    file: str  # within the run folder
+    converged: bool | None  # None where a saved patch was scored
+    others: list[PatchScore]  # for each of `Patching.others`
+    places: PlaceMap
+    checks: list[PatchCheck]
+
+
+class Patching(Record):
+    """The content of a patch run's `report.json`."""
+
+    format: int = FORMAT
+    kind: Literal["patch"] = "patch"
+    target: int | None  # None: any wrong class will do
+    target_name: str | None
+    results: list[PatchResult]  # by ascending area
+    tested: int  # images, those left out included
+    clean: int  # of those, the ones that the first model gets right with no patch
+    training_samples: int
+    resumed_from_step: int | None  # counted over all areas
+    cost: Cost
+    warnings: list[Finding]
+    model: ModelFacts
+    others: list[ModelFacts]
+    data: DataFacts | None  # of the training; None where a saved patch was scored
+    test_data: DataFacts
+    settings: PatchSettings
+    command: str | None
+    versions: dict[str, str]
+    created: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PatchRow:
+    """A line of `samples.csv`: one test image, one area and one model."""
+
+    index: int
+    area: float
+    model: int  # 0 for the first, then each of the others
+    label: int
+    status: PatchStatus
+    image: str
+    label_name: str
+    prediction: int | None  # with no patch; None if the output was not finite
+    patched: int | None  # the prediction with the patch; None also where the image is left out
+    control: int | None  # and with random pixels in its place
+    across: float  # the patch's centre, as shares of the image's width and height
+    down: float
+    degrees: float
+
+
+class PatchExample(Record):
+    """A test image with the patch on it, as base64 PNG."""
+
+    index: int
+    area: float
+    label_name: str
+    answer_name: str
+    fooled: bool
+    picture: str

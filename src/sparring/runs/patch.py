@@ -1,0 +1,151 @@
+"""`sparring.patch`."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+
+from sparring.core.borrowing import borrowed, full_precision, kept_random_state
+from sparring.core.errors import InputError
+from sparring.core.model import device_of
+from sparring.data.matching import find_class
+from sparring.parallel.ranks import joined
+from sparring.report import PatchReport
+from sparring.report.patch_files import PATCH_FILE
+from sparring.runs.auditing import Progress
+from sparring.runs.folders import agreed_folder, check_output
+from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside, open_data
+from sparring.runs.patch_data import for_scoring, for_training
+from sparring.runs.patch_run import PatchRun
+from sparring.runs.patch_settings import checked_patch_settings
+from sparring.runs.settings import changed_flags, spelt_out
+from sparring.runs.stickers import new_threat, read_drawing, saved_threat
+from sparring.runs.train_settings import names
+from sparring.runs.values import Numbers, Size
+
+_NOT_REPEATED = ("out", "overwrite", "resume", "images", "distributed", "progress", "log", "device")
+
+
+def patch(
+    model: ModelLike,
+    data: object,
+    area: Numbers | None = None,
+    *,
+    target: int | str | None = None,
+    patch: Location | None = None,
+    also: ModelLike | Sequence[ModelLike] = (),
+    shape: str | None = None,
+    mask: Location | None = None,
+    rotate: float = 22.5,
+    scale: float = 0.0,
+    tilt: float = 0.0,
+    region: Numbers | None = None,
+    physical: bool = False,
+    budget: int | None = None,
+    objective: str | None = None,
+    confidence: float | None = None,
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
+    test_data: object = None,
+    test_limit: int | None = None,
+    weights: Location | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    size: Size | None = None,
+    channels: int | None = None,
+    classes: Location | Sequence[str] | None = None,
+    limit: int | None = None,
+    skip_damaged: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    checkpoint_every: int | None = None,
+    print_cm: float = 10.0,
+    images: bool = True,
+    distributed: bool = False,
+    progress: Progress | None = None,
+    log: Callable[[str], None] | None = None,
+) -> PatchReport:
+    """Train one sticker for each `area` that fools the model anywhere, and score it on new images.
+
+    With `patch`, that file is scored and nothing is trained. `also` names further models to fool
+    at once. The keywords are the flags of `sparring patch`; the rest are as in `sparring.train`.
+    `report.patches` holds each PNG by its file's name.
+
+    The models, the data and the global random state are left as they were.
+    """
+    given = dict(locals())
+    listed = names(also) if isinstance(also, str) else also
+    others = list(listed) if isinstance(listed, Sequence) else [listed]
+    settings = checked_patch_settings(given, 1 + len(others))
+    folder = None if out is None else Path(out).expanduser()
+    check_output(folder, overwrite, resume)
+    if checkpoint_every and folder is None:
+        raise InputError("--checkpoint-every needs the run folder. Name it with --out.")
+    saved = None if patch is None else read_drawing(patch, "--patch")
+    outline = None if mask is None else read_drawing(mask, "--mask")
+    _refuse_own_source(folder, patch or mask)
+    options = ModelOptions(weights, mean, std, size, channels, classes, device)
+    progress = progress or (lambda title, done, total: None)
+
+    with ExitStack() as stack:
+        ranks = stack.enter_context(joined(distributed))
+        if folder is not None:
+            folder = agreed_folder(folder, ranks, may_exist=overwrite or resume)
+        stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
+        source = open_data(data, "test" if saved else "train")
+        if saved and test_data is not None:
+            source = open_data(test_data)
+        first = options.open(model, source, settings.seed)
+        models = [first, *(open_beside(first, other, source, "--also") for other in others)]
+
+        started, drawing = time.monotonic(), saved or outline
+        where = {"device": str(device_of(first)), "ranks": ranks.size}
+        settings = settings.model_copy(update=where | {"source_sha256": drawing and drawing.sha256})
+        for each in models:
+            stack.enter_context(borrowed(each))
+        stack.enter_context(full_precision())
+
+        # An area that cannot fit is refused here, before any image is read.
+        fit = first.preprocessing
+        if saved:
+            threats = [saved_threat(saved.png(), settings, each, fit)[0] for each in settings.area]
+            ready = for_scoring(first, source, settings, skip_damaged)
+        else:
+            threats = [new_threat(settings, each, fit, outline) for each in settings.area]
+            both = (data, test_data)
+            ready = for_training(first, source, both, settings, skip_damaged, ranks, progress)
+        run = PatchRun(
+            models=models,
+            target=None if target is None else find_class(target, ready.test.classes, "--target"),
+            settings=settings,
+            threats=threats,
+            saved=saved,
+            data=ready,
+            ranks=ranks,
+            folder=folder,
+            command=_command(given | {"also": others or None}, others),
+            started=started,
+            progress=progress,
+        )
+        say = log or (lambda line: None)
+        return run.finished(resume) or run.carry_out(overwrite, resume, checkpoint_every, say)
+
+
+def _refuse_own_source(folder: Path | None, file: Location | None) -> None:
+    if folder is not None and file is not None:
+        path = Path(file).expanduser().resolve()
+        if path.parent == folder.resolve() and PATCH_FILE.fullmatch(path.name):
+            raise InputError(f"The run would replace its own {file}. Choose another --out.")
+
+
+def _command(given: dict[str, object], others: Sequence[object]) -> str | None:
+    """The command that repeats the run; None if it was given anything that only Python can."""
+    named = [*(given[name] for name in ("model", "data", "test_data", "classes")), *others]
+    if not all(each is None or isinstance(each, str | PathLike) for each in named):
+        return None
+    flags = {"area": given["area"], **changed_flags(patch, given, _NOT_REPEATED)}
+    return spelt_out("patch", given["model"], given["data"], flags)

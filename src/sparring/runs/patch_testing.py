@@ -1,0 +1,155 @@
+"""Scoring patches on the test images, over all ranks, into rows and counts."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+
+import torch
+from torch import Tensor
+
+from sparring.core import randomness
+from sparring.core.batch import Batch
+from sparring.core.borrowing import kept_random_state
+from sparring.data import Images
+from sparring.evaluation.patch_scoring import GRID, Scored, Subjects, fooled_by_place, score
+from sparring.evaluation.victims import Victim
+from sparring.parallel.ranks import Ranks
+from sparring.report.gallery import thumbnail
+from sparring.report.patch_schema import PatchExample, PatchRow, PatchScore, PatchStatus, PlaceMap
+from sparring.runs.auditing import Progress
+from sparring.threats import Patch
+
+_EXAMPLES = 12  # over all areas
+_MAPPED = (12, 96)  # images: fewer for a costly model, as each is tried at every place
+_CHUNK_VALUES = 2**21
+
+
+@dataclass(kw_only=True)
+class PatchTesting:
+    victims: Sequence[Victim]
+    patches: Sequence[tuple[Patch, Tensor]]  # each area's threat and pixels
+    images: Images
+    target: int | None
+    seed: int
+    ranks: Ranks
+    progress: Progress
+    rows: list[PatchRow] = field(default_factory=list)
+
+    def score(self) -> None:
+        """Fill `rows`, on every rank."""
+        rows: list[PatchRow] = []
+        for batch in self._batches("Scoring", self.images.indices):
+            for model, victim in enumerate(self.victims):
+                subjects = self._subjects(victim, batch)
+                for threat, pixels in self.patches:
+                    scored = score(victim, threat, pixels, subjects)
+                    rows += self._rows(batch, model, threat, subjects, scored)
+        mine = json.dumps([[asdict(row) for row in rows], list(self.images.skipped.items())])
+        for theirs, skipped in map(json.loads, self.ranks.gather(mine)):
+            self.rows += [PatchRow(**row) for row in theirs]
+            self.images.skipped |= dict(skipped)
+        self.rows.sort(key=lambda row: (row.index, row.area, row.model))
+
+    def counts(self, area: float, model: int) -> PatchScore:
+        rows = self._counted(area, model)
+
+        def fools(answer: int | None, row: PatchRow) -> bool:
+            return answer not in (None, row.label) and self.target in (None, answer)
+
+        return PatchScore(
+            samples=len(rows),
+            success=sum(row.status == "fooled" for row in rows),
+            control=sum(fools(row.control, row) for row in rows),
+            unpatched=sum(fools(row.prediction, row) for row in rows),
+            inconclusive=sum(row.status == "inconclusive" for row in rows),
+        )
+
+    def maps(self) -> list[PlaceMap]:
+        """For each area, against the first model, on a seeded sample of the images that count."""
+        victim = self.victims[0]
+        count = min(max(3 * victim.survey.batch_size, _MAPPED[0]), _MAPPED[1])
+        counts, samples = torch.zeros(len(self.patches), GRID, GRID, dtype=torch.int64), 0
+        for batch in self._batches("Mapping positions", self._sample()[:count]):
+            subjects = self._subjects(victim, batch)
+            samples += int(subjects.counted.sum())
+            counts += torch.stack([fooled_by_place(victim, *p, subjects) for p in self.patches])
+        shares = map(json.loads, self.ranks.gather(json.dumps([samples, counts.tolist()])))
+        totals, grids = zip(*shares, strict=True)
+        summed = torch.tensor(grids).sum(0)
+        return [PlaceMap(samples=sum(totals), success=grid.tolist()) for grid in summed]
+
+    def examples(self) -> list[PatchExample]:
+        """A seeded sample, so that it holds failures as often as they happen."""
+        batch = self.images.batch(self._sample()[: max(1, _EXAMPLES // len(self.patches))])
+        examples, names = [], self.images.classes.names
+        for threat, pixels in self.patches if len(batch) else ():
+            x = batch.x.to(pixels.device)
+            patched = threat.apply(x, pixels, threat.sample(Subjects.keys_for(x, self.seed)))
+            rows = {row.index: row for row in self._counted(threat.area, 0)}
+            examples += [
+                PatchExample(
+                    index=row.index,
+                    area=row.area,
+                    label_name=row.label_name,
+                    answer_name="nothing" if row.patched is None else names[row.patched],
+                    fooled=row.status == "fooled",
+                    picture=thumbnail(image),
+                )
+                for row, image in zip(
+                    map(rows.__getitem__, batch.index), patched.cpu().numpy(), strict=True
+                )
+            ]
+        return examples
+
+    def _counted(self, area: float, model: int) -> list[PatchRow]:
+        return [
+            r for r in self.rows if (r.area, r.model) == (area, model) and r.status != "left-out"
+        ]
+
+    def _sample(self) -> list[int]:
+        rows = self._counted(self.patches[0][0].area, 0)
+        indices = torch.tensor([row.index for row in rows], dtype=torch.int64)
+        return indices[randomness.derive(indices, self.seed, "shown").argsort()].tolist()
+
+    def _batches(self, title: str, indices: Sequence[int]) -> Iterator[Batch]:
+        mine = self.ranks.share(indices)
+        size = min(max(_CHUNK_VALUES // math.prod(self.images.preprocessing.shape), 4), 256)
+        for start in range(0, len(mine), size):
+            self.progress(title, start, len(mine))
+            with kept_random_state((self.seed + mine[start]) % 2**32):  # for a random model
+                if len(batch := self.images.batch(mine[start : start + size])):
+                    yield batch
+
+    def _subjects(self, victim: Victim, batch: Batch) -> Subjects:
+        device = self.patches[0][1].device
+        y = None if batch.y is None else batch.y.to(device)
+        return Subjects.of(victim, batch.x.to(device), y, self.target, self.seed)
+
+    def _rows(
+        self, batch: Batch, model: int, threat: Patch, subjects: Subjects, scored: Scored
+    ) -> Iterator[PatchRow]:
+        labels, counted = subjects.goal.label.tolist(), subjects.counted.tolist()
+        fooled = subjects.goal.met_by(scored.answer).tolist()
+        answers = torch.stack([subjects.prediction, scored.answer, scored.control], 1).tolist()
+        centres, degrees = scored.placement.centre.tolist(), scored.placement.degrees.tolist()
+        for row, index in enumerate(batch.index):
+            prediction, patched, control = (None if each < 0 else each for each in answers[row])
+            status: PatchStatus = "fooled" if fooled[row] else "held"
+            if patched is None:
+                status = "inconclusive" if counted[row] else "left-out"
+            yield PatchRow(
+                index=index,
+                area=threat.area,
+                model=model,
+                label=labels[row],
+                status=status,
+                image=batch.names[row],
+                label_name=self.images.classes.names[labels[row]],
+                prediction=prediction,
+                patched=patched,
+                control=control,
+                across=round(centres[row][0] / threat.size[1], 4),
+                down=round(centres[row][1] / threat.size[0], 4),
+                degrees=round(degrees[row], 2),
+            )
