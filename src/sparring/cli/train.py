@@ -32,6 +32,7 @@ def train(
     mean: Annotated[str | None, MODEL] = None,
     std: Annotated[str | None, MODEL] = None,
     size: Annotated[str | None, MODEL] = None,
+    resize: Annotated[int | None, MODEL] = None,
     channels: Annotated[int | None, MODEL] = None,
     classes: Annotated[str | None, MODEL] = None,
     test_data: Annotated[str | None, WORK] = None,
@@ -58,8 +59,8 @@ def train(
     Parameters
     ----------
     model
-        cnn-small, cnn, resnet, timm:NAME, hf:REPO, torchvision:NAME, FILE.py:factory, or the
-        folder of an earlier run.
+        cnn-small, cnn, resnet, capsules, timm:NAME, hf:REPO, torchvision:NAME, FILE.py:factory, or
+        the folder of an earlier run.
     data
         Labelled images, in any form that audit takes. Of splits, the training one.
     eps
@@ -100,6 +101,9 @@ def train(
         Divides each channel.
     size
         The model's input: 224, or HEIGHTxWIDTH.
+    resize
+        Bring the shorter side to this, and cut --size from it: anywhere in training, and from the
+        centre ever after.
     channels
         The model's input channels.
     classes

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 from torch import Tensor
 
+from sparring.core import randomness
 from sparring.core.errors import InputError
 from sparring.data.datasets import DatasetSource
 from sparring.data.images import Images
@@ -16,10 +17,18 @@ _CHUNK_VALUES = 2**22
 
 
 class Pool:
-    """Keeps the fitted images in memory where they fit, and otherwise reads a batch ahead."""
+    """Keeps the fitted images in memory where they fit, and otherwise reads a batch ahead.
 
-    def __init__(self, images: Images, progress: Callable[[str, float, int], None]) -> None:
-        self.images = images
+    With a `window`, a height and a width, it hands out only that much of each image.
+    """
+
+    def __init__(
+        self,
+        images: Images,
+        progress: Callable[[str, float, int], None],
+        window: tuple[int, int] | None = None,
+    ) -> None:
+        self.images, self._window = images, window
         self._kept: tuple[Tensor, Tensor, Tensor] | None = None  # x, y, and each position's row
         self._expected: dict[tuple[int, ...], Future[tuple[Tensor, Tensor]]] = {}
         self._reader: ThreadPoolExecutor | None = None
@@ -33,8 +42,23 @@ class Pool:
     def reads_ahead(self) -> bool:
         return self._reader is not None
 
-    def take(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """The images at these positions of the source, and their labels (-1 for none)."""
+    def take(self, positions: Tensor, keys: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The images at these positions of the source, and their labels (-1 for none).
+
+        `keys` place each image's window. Without them it is in the centre.
+        """
+        x, y = self._whole(positions)
+        for axis, length in enumerate(self._window or (), 2):
+            spare = x.shape[axis] - length
+            starts = torch.full((len(x),), round(spare / 2))
+            if keys is not None:
+                draws = randomness.uniform(randomness.derive(keys, "window", axis))
+                starts = (draws * (spare + 1)).long().clamp_max_(spare)
+            x = x.unfold(axis, length, 1).movedim(axis, 1)[torch.arange(len(x)), starts]
+            x = x.movedim(-1, axis).contiguous()
+        return x, y
+
+    def _whole(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         if self._kept is not None:
             x, y, rows = self._kept
             rows = rows[positions]

@@ -23,6 +23,7 @@ from sparring.loading.hubs import fetching
 from sparring.loading.hugging_face import BlueFirst, is_transformer
 from sparring.loading.probing import Probe, agree
 from sparring.loading.weights import State, load_weights
+from sparring.nets.capsules.network import CapsuleNet, options_of
 
 _LIBRARIES = ("torch", "timm", "torchvision", "transformers", "sparring")
 
@@ -34,7 +35,7 @@ class Blueprint(BaseModel):
     architecture: str | None
     outputs: int | None = Field(None, ge=1)  # by default, one for each class
     image_size: tuple[int, int] | None = None  # for a network that is built for one size
-    config: dict[str, JsonValue] | None = None  # of a transformers model
+    config: dict[str, JsonValue] | None = None  # of capsules, or a transformers model
     blue_first: bool = False
 
 
@@ -60,7 +61,7 @@ def build(
     library, _, name = architecture.partition(":")
     with fetching(str(source), f"It may need another version of {library}."):
         if architecture in built_in.BUILT_IN:
-            network = built_in.build(architecture, preprocessing, outputs)
+            network = built_in.build(architecture, preprocessing, outputs, blueprint.config or {})
         elif library == "timm":
             network = timm_models.build(name, preprocessing.channels, outputs, blueprint.image_size)
         elif library == "torchvision":
@@ -110,7 +111,8 @@ def find_blueprint(model: Model) -> tuple[Blueprint, str] | None:
 def _guesses(network: nn.Module, preprocessing: Preprocessing) -> Iterator[Blueprint]:
     for name, kind in built_in.BUILT_IN.items():
         if type(network) is kind:
-            yield Blueprint(architecture=name)
+            config = options_of(network) if isinstance(network, CapsuleNet) else None
+            yield Blueprint(architecture=name, config=config)
     if is_transformer(network):
         model_type, config = transformer_configs.describe(network)
         yield Blueprint(architecture=f"hf:{model_type}", config=config)

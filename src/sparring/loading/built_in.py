@@ -1,35 +1,48 @@
 """The built-in networks by name, sized from the data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from torch import nn
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
+from sparring.loading.capsule_options import checked_options, options_in
 from sparring.loading.digests import digest_of_module
 from sparring.loading.opened import Configuration, Note, Opened
 from sparring.loading.options import Options
 from sparring.loading.weights import built_for, read_weights
-from sparring.nets import CNN, ResNet, SmallCNN
+from sparring.nets import CNN, CapsuleNet, ResNet, SmallCNN
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "cnn-small": SmallCNN,
     "cnn": CNN,
     "resnet": ResNet,
+    "capsules": CapsuleNet,
 }
 
 _SMALLEST_SIDE = 4  # the plain networks halve the image twice
 
 
-def build(name: str, preprocessing: Preprocessing, classes: int) -> nn.Module:
+def is_built_in(spec: str) -> bool:
+    """`capsules` alone takes options, as in `capsules:iterations=3,decoder=true`."""
+    name, _, options = spec.partition(":")
+    return spec in BUILT_IN or (name == "capsules" and "=" in options)
+
+
+def build(
+    name: str, preprocessing: Preprocessing, classes: int, config: Mapping[str, object]
+) -> nn.Module:
     if min(preprocessing.size) < _SMALLEST_SIDE:
         raise InputError(
             f"'{name}' needs at least {_SMALLEST_SIDE} pixels a side. Use a larger --size."
         )
-    return BUILT_IN[name](channels=preprocessing.channels, classes=classes, size=preprocessing.size)
+    sizes = {"channels": preprocessing.channels, "classes": classes, "size": preprocessing.size}
+    return BUILT_IN[name](**sizes, **(checked_options(config) if name == "capsules" else {}))
 
 
-def open_built_in(name: str, options: Options) -> Opened:
+def open_built_in(spec: str, options: Options) -> Opened:
+    name, _, named = spec.partition(":")
+    config = {**(options.saved_config or {}), **options_in(named)}
     shape = options.data_shape
     channels = options.channels or (shape[0] if shape else None)
     size = options.size or (shape[1:] if shape else None)
@@ -43,7 +56,7 @@ def open_built_in(name: str, options: Options) -> Opened:
         network, count = built_for(
             read_weights(options.weights),
             options.weights,
-            lambda count: build(name, preprocessing, count),
+            lambda count: build(name, preprocessing, count, config),
             len(classes) if classes else 2,
         )
         if classes is not None and len(classes) != count:
@@ -53,13 +66,15 @@ def open_built_in(name: str, options: Options) -> Opened:
             f"'{name}' needs two or more classes. Give labelled data, or name them with --classes."
         )
     else:
-        network = build(name, preprocessing, len(classes))
+        network = build(name, preprocessing, len(classes), config)
         message = (
             f"'{name}' has random weights, so its results say nothing about a trained model. "
             "Give it weights with --weights."
         )
         notes = (("untrained-model", message),)
 
-    configuration = Configuration(preprocessing, classes=classes, probabilities=False, notes=notes)
+    configuration = Configuration(
+        preprocessing, classes=classes, probabilities=isinstance(network, CapsuleNet), notes=notes
+    )
     digest = digest_of_module(network)
     return Opened(network.eval().to(options.device), digest, configuration, sized_from_data=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sparring.core.errors import InputError, first_line
 from sparring.core.factories import call_factory, is_factory
-from sparring.loading.built_in import BUILT_IN, open_built_in
+from sparring.loading.built_in import BUILT_IN, is_built_in, open_built_in
 from sparring.loading.exported import open_exported_file
 from sparring.loading.files import FileKind, kind_of
 from sparring.loading.hugging_face import open_hugging_face
@@ -32,7 +32,7 @@ def open_named(spec: str, options: Options) -> Opened:
         if not name:
             raise InputError(f"'{spec}' lacks the model's name. {_FORMS}")
         return _LIBRARIES[prefix](name, options)
-    if spec in BUILT_IN:
+    if is_built_in(spec):
         return open_built_in(spec, options)
     try:
         path = Path(spec).expanduser()

@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.preprocessing import Classes
 from sparring.loading.hugging_face import is_transformer
 from sparring.loading.probing import Probe
 from sparring.loading.weights import State
+from sparring.nets.capsules.layers import ClassCapsules, redraw_classes
 
 Layer = nn.Linear | nn.Conv2d
 
@@ -24,6 +26,12 @@ def with_new_head(model: Model, classes: Classes, seed: int) -> tuple[Model, str
     stays one for two classes. Distillation and auxiliary heads are replaced along with it.
     """
     network, probe = model.network, Probe.of(model)
+    notes = tuple(note for note in model.notes if note[0] != "class-names-unused")
+    for name, part in network.named_modules():
+        if isinstance(part, ClassCapsules) and len(part.weight) == len(model.classes):
+            with kept_random_state(seed % 2**32):
+                redraw_classes(part, len(classes))
+            return model.replaced(classes=classes, notes=notes), name
     x = probe.images(2, model.preprocessing.shape)
     layers = {name: part for name, part in network.named_modules() if _could_be_head(part)}
     before, ran = _run_watching(network, layers, probe, x)
@@ -52,7 +60,6 @@ def with_new_head(model: Model, classes: Classes, seed: int) -> tuple[Model, str
         if _has_new_scores(network, probe, x, before, width):
             _redraw(heads, new, seed)
             _tell_owners(network, names[0], old, classes.names[-new:])
-            notes = tuple(note for note in model.notes if note[0] != "class-names-unused")
             return model.replaced(classes=classes, notes=notes), names[0]
         for head, weight, bias in kept:
             _install(head, weight, bias)

@@ -17,11 +17,12 @@ from torch import Tensor, nn
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, dtype_of
-from sparring.core.outputs import find_tensor
+from sparring.core.outputs import as_scores, find_tensor
 from sparring.loading.copies import private_copy, widen
 from sparring.loading.hubs import import_library
 from sparring.loading.onnx_files import PREPROCESSING_KEY, OnnxRuntime, open_session
 from sparring.loading.probing import Probe, agree
+from sparring.nets.capsules.inspection import has_class_capsules
 
 _CHECKED_ROWS = (1, 5)  # not the size that is exported
 
@@ -32,11 +33,14 @@ class _Deployed(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
+        # In a file, activations that do not sum to 1 would pass for a multi-label model's.
+        self.logged = model.probabilities and has_class_capsules(model.network)
 
     def forward(self, images: Tensor) -> Tensor:
         x = self.model.normalised(images).to(dtype_of(self.model.network))
         # Not `unwrap`, whose len() would fix the batch size. The model has passed its checks.
-        return find_tensor(self.model.network(x)).reshape(images.shape[0], -1).float()
+        scores = find_tensor(self.model.network(x)).reshape(images.shape[0], -1).float()
+        return as_scores(scores, probabilities=True) if self.logged else scores
 
 
 def to_onnx(model: Model) -> bytes:
@@ -50,7 +54,7 @@ def to_onnx(model: Model) -> bytes:
         network = widen(network) if model.original is None else network
         deployed = _Deployed(model.replaced(network=network, original=None))
     probe, shape = Probe(None, None), model.preprocessing.shape
-    output = "probabilities" if model.probabilities else "logits"
+    output = "probabilities" if model.probabilities and not deployed.logged else "logits"
     try:
         with _quiet(), kept_random_state(0):
             batches = [probe.images(rows, shape) for rows in _CHECKED_ROWS]

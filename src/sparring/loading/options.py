@@ -1,7 +1,7 @@
 """What the caller asked for, checked before any model is opened."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class Options:
     data_shape: Shape | None
     data_classes: Classes | None
     fits_head: bool = False  # whether `weights` come from training, which may replace the head
+    saved_config: Mapping[str, object] | None = None  # of the network that `weights` come from
 
     def __post_init__(self) -> None:
         _check_scale("--mean", self.mean)

@@ -7,6 +7,7 @@ from sparring.core.errors import InputError
 from sparring.core.outputs import last_step, sums_to_one
 from sparring.loading.opened import Note
 from sparring.loading.probing import Fit, Probe
+from sparring.nets.capsules.inspection import has_class_capsules
 
 # The starts of autograd's names for affine layers.
 _AFFINE = ("Addmm", "Mm", "Mv", "Bmm", "Convolution", "AddBackward", "Sum", "Mean")
@@ -36,6 +37,8 @@ def returns_probabilities(network: nn.Module, fit: Fit, probe: Probe) -> tuple[b
     step = _last_step(network, x, probe)
     if step.startswith("Softmax") or (columns == 1 and step.startswith("Sigmoid")):
         return True, []
+    if step.startswith("Sigmoid") and has_class_capsules(network):
+        return True, []  # each is the probability that its class is there, and the highest wins
     if step.startswith("Sigmoid"):
         raise multi_label_error(f"its {columns} outputs are sigmoids that do not sum to 1")
     if step.startswith(_AFFINE) or (step and columns > 1) or not output.isfinite().any():

@@ -81,7 +81,8 @@ def resolve_saved_weights(options: Options) -> tuple[Options, Description | None
         return options, None
     shape = saved.preprocessing
     size, channels = options.size or shape.size, options.channels or shape.channels
-    return replace(options, weights=path, size=size, channels=channels, fits_head=True), saved
+    options = replace(options, weights=path, size=size, channels=channels, fits_head=True)
+    return replace(options, saved_config=saved.config), saved
 
 
 def _open_graph(folder: Path, saved: Description, options: Options) -> Opened:

@@ -1,6 +1,20 @@
 """The built-in networks, as plain modules that take images in [0, 1]."""
 
+from sparring.nets.capsules.layers import Capsules, ClassCapsules, ConvCapsules, PrimaryCapsules
+from sparring.nets.capsules.loss import spread_loss, spread_margin
+from sparring.nets.capsules.network import CapsuleNet
 from sparring.nets.cnn import CNN, SmallCNN
 from sparring.nets.resnet import ResNet
 
-__all__ = ["CNN", "ResNet", "SmallCNN"]
+__all__ = [
+    "CNN",
+    "CapsuleNet",
+    "Capsules",
+    "ClassCapsules",
+    "ConvCapsules",
+    "PrimaryCapsules",
+    "ResNet",
+    "SmallCNN",
+    "spread_loss",
+    "spread_margin",
+]

@@ -17,6 +17,7 @@ class TrainSettings(Record):
     attack_steps: int | None = None
     clean_share: float | None = None
     augment: list[str]
+    resize: int | None = None  # the side of the square that training took windows from
     average: bool = True
     freeze: list[str]
     new_head: bool = False

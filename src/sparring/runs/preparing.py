@@ -1,20 +1,23 @@
 """Getting a model and its data ready for training: the head, the three parts, and the defaults."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from sparring.core.borrowing import borrowed, kept_random_state
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, require
 from sparring.core.model import Model, device_of
+from sparring.core.preprocessing import Preprocessing
 from sparring.data import Source, open_source
 from sparring.data.matching import match_labels
 from sparring.data.pool import Pool
 from sparring.data.source import Note
 from sparring.loading import with_new_head
+from sparring.loading.options import LARGEST_SIDE
+from sparring.nets.capsules.inspection import counting_operations
 from sparring.report.text import counted
 from sparring.runs.leaks import LEAK
 
@@ -76,6 +79,23 @@ def refuse_frozen_head(model: Model, head: str | None) -> None:
             f"--freeze covers '{head}', the new last layer, whose weights are random and would "
             "stay so. Freeze only the layers before it."
         )
+
+
+def with_margins(model: Model, source: Source, resize: int | None) -> tuple[Model, Preprocessing]:
+    """The model that crops as `--resize` asks, and how to read the images that it trains on."""
+    if resize is None:
+        return model, model.preprocessing
+    size = model.preprocessing.size
+    larger = f"a side above the model's {size[0]} x {size[1]}, or a smaller --size"
+    require(max(size) < resize <= LARGEST_SIDE, "--resize", resize, larger)
+    if tuple(source.shape[1:]) == size:  # such images are never resized, so tests would differ
+        raise InputError(
+            f"The images are {size[0]} x {size[1]}, as the model takes them, so --resize has nothing "
+            "to crop. Give a smaller --size, or use --augment shift."
+        )
+    cropping = replace(model.preprocessing, resize=resize)
+    uncropped = replace(cropping, size=(resize, resize))
+    return model.replaced(preprocessing=cropping, configured=True), uncropped
 
 
 def divided(model: Model, pool: Pool, data: object, test_data: object, seed: int) -> Parts:
@@ -140,7 +160,8 @@ def affordable_images(model: Model) -> int:
     """How many images the final audit takes: fewer for a costly model."""
     device = device_of(model)
     x = torch.zeros(1, *model.preprocessing.shape, device=device)
-    with borrowed(model), FlopCounterMode(display=False) as counter:
+    counter = FlopCounterMode(display=False)
+    with borrowed(model), counter, counting_operations(model) as routed:
         model(x)
     budget = _AUDIT_OPERATIONS.get(device.type, _GPU_AUDIT_OPERATIONS)
-    return int(np.clip(budget / max(1, counter.get_total_flops()), *_AUDITED))
+    return int(np.clip(budget / max(1, counter.get_total_flops() + sum(routed)), *_AUDITED))

@@ -27,6 +27,7 @@ from sparring.runs.preparing import (
     fitted_head,
     refuse_frozen_head,
     usual_learning_rate,
+    with_margins,
 )
 from sparring.runs.settings import spelt_out
 from sparring.runs.train_settings import RecipeLike, checked_train_settings, names
@@ -66,6 +67,7 @@ def train(
     mean: Numbers | None = None,
     std: Numbers | None = None,
     size: Size | None = None,
+    resize: int | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
     limit: int | None = None,
@@ -116,11 +118,12 @@ def train(
         trainee, head, notes = fitted_head(trainee, source, forced=new_head, seed=seed)
         freeze_weights({"": trainee.network}, settings.freeze)
         refuse_frozen_head(trainee, head)
+        trainee, uncropped = with_margins(trainee, source, resize)
 
         read = partial(Images, seed=seed, skip_damaged=skip_damaged, fit_arrays=trainee.configured)
-        pictures = read(source, trainee.preprocessing, trainee.classes, limit=limit)
+        pictures = read(source, uncropped, trainee.classes, limit=limit)
         trainee = trainee.replaced(classes=pictures.classes)
-        pool = Pool(pictures, progress)
+        pool = Pool(pictures, progress, trainee.preprocessing.size if resize else None)
         parts = divided(trainee, pool, data, test_data, seed)
         test_limit = test_limit or min(affordable_images(trainee), len(parts.test.positions))
         # Bad test data is refused now, not after the training.
@@ -175,11 +178,11 @@ def train(
 
 _COUNTS = (
     *("epochs", "steps", "attack_steps", "batch_size", "patience"),
-    *("limit", "test_limit", "checkpoint_every"),
+    *("limit", "test_limit", "checkpoint_every", "resize"),
 )
 _SETTINGS = (
     *("attack_steps", "clean_share", "learning_rate", "batch_size", "average", "accumulate"),
-    *("clip", "precision", "compile", "patience", "limit", "seed"),
+    *("clip", "precision", "compile", "patience", "limit", "seed", "resize"),
 )
 _NOT_REPEATED = ("out", "overwrite", "resume", "images", "distributed", "progress", "log", "device")
 

@@ -44,7 +44,7 @@ class Feed:
             share = len(rows) / len(positions)
             if len(rows) < 2:  # BatchNorm needs two, and an image twice has the same mean loss
                 rows = (rows if len(rows) else rows.new_zeros(1)).expand(2)
-            x, y = (each.to(device) for each in self.pool.take(positions[rows]))
+            x, y = (each.to(device) for each in self.pool.take(positions[rows], keys[rows]))
             own = keys[rows].to(device)
             x = augmented(x, own, self.augment)
             parts.append(Part(Step(x=x, y=y, keys=own, done=done), share))

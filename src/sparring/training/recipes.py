@@ -18,6 +18,7 @@ from sparring.core.model import Model, device_of
 from sparring.nets.perturber import Perturber
 from sparring.tasks.classification import Goal, Objective, cross_entropy, divergence
 from sparring.threats import Ball
+from sparring.training.losses import own_loss, scores_and_loss
 from sparring.training.recipe import Recipe, Step
 
 WARM_UP = 0.2  # the share of the run over which eps grows from 0
@@ -40,7 +41,7 @@ class Choices:
 
 
 def natural(model: Model, choices: Choices) -> Recipe:
-    return _alone("natural", model, choices, lambda step: F.cross_entropy(model(step.x), step.y))
+    return _alone("natural", model, choices, lambda step: _mixed_loss(model, step, step.x, 0))
 
 
 def pgd(model: Model, choices: Choices) -> Recipe:
@@ -58,12 +59,12 @@ def trades(model: Model, choices: Choices) -> Recipe:
     """Clean loss, plus the divergence that an attack can cause (Zhang et al., 1901.08573)."""
 
     def loss(step: Step) -> Tensor:
-        scores = model(step.x)
+        scores, clean_loss = scores_and_loss(model, step.x, step.y, step.done)
         goal = Goal(step.y, reference=scores.detach())
         attack = _pgd(_Divergence, choices.ball_at(step), choices.attack_steps)
         moved = model(_attacked(attack, model, step, goal))
         drift = divergence(moved, replace(goal, reference=scores)).mean()
-        return F.cross_entropy(scores, step.y) + TRADES_WEIGHT * drift
+        return clean_loss + TRADES_WEIGHT * drift
 
     return _alone("trades", model, choices, loss)
 
@@ -133,8 +134,10 @@ def _optimiser(model: Model, choices: Choices) -> torch.optim.Optimizer:
 
 
 def _mixed_loss(model: Model, step: Step, examples: Tensor, clean_share: float) -> Tensor:
-    loss = F.cross_entropy(model(examples), step.y)
-    return loss.lerp(F.cross_entropy(model(step.x), step.y), clean_share) if clean_share else loss
+    loss = own_loss(model, examples, step.y, step.done)
+    if clean_share:
+        return loss.lerp(own_loss(model, step.x, step.y, step.done), clean_share)
+    return loss
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,50 @@
+"""What the rest of the product needs to know about any network that has capsule layers."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from torch import nn
+
+from sparring.nets.capsules.layers import Capsules, ClassCapsules, RoutedCapsules
+
+M = TypeVar("M", bound=nn.Module)
+
+# For one child and one parent, a multiply-add counting as two: the vote, then a sum over its entries.
+_FIT, _SCORE = 128 + 5 * 16, 128 + 3 * 16
+
+
+def has_class_capsules(network: nn.Module) -> bool:
+    return any(isinstance(part, ClassCapsules) for part in network.modules())
+
+
+def without_routing(network: M) -> M | None:
+    """A copy in which every parent weighs all its votes alike; None if the network does so."""
+    if all(layer.iterations == 1 for layer in _routed_layers(network)):
+        return None
+    network = copy.deepcopy(network)
+    for layer in _routed_layers(network):
+        layer.iterations = 1
+    return network
+
+
+@contextmanager
+def counting_operations(network: nn.Module) -> Iterator[list[int]]:
+    """Collects the arithmetic of each layer's forward pass, which torch's counter cannot see."""
+    counts: list[int] = []
+
+    def count(layer: RoutedCapsules, given: tuple[Capsules], parents: Capsules) -> None:
+        is_last = isinstance(layer, ClassCapsules)
+        children = given[0].activation[0].numel() if is_last else layer.weight.shape[1]
+        each = layer.iterations * _FIT + (layer.iterations - 1) * _SCORE
+        counts.append(parents.activation.numel() * children * each)
+
+    with ExitStack() as hooks:
+        for layer in _routed_layers(network):
+            hooks.enter_context(layer.register_forward_hook(count))
+        yield counts
+
+
+def _routed_layers(network: nn.Module) -> list[RoutedCapsules]:
+    return [part for part in network.modules() if isinstance(part, RoutedCapsules)]

@@ -1,0 +1,57 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.nets.capsules.problems import largest_error, problem
+
+pytest.importorskip("triton")
+
+CASES = [
+    {"images": 2, "grid": (5, 4), "types": (1, 3), "stride": 2, "iterations": 1},
+    {"images": 1, "grid": (3, 3), "types": (1, 17), "window": 2, "extras": True},
+    {"images": 9, "grid": (1, 2), "types": (2, 5), "window": None, "iterations": 3, "extras": True},
+]
+
+
+def without_gpu(action, cases, **environment):
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.nets.capsules.without_gpu", action, json.dumps(cases)],
+        cwd=Path(__file__).parents[3],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_interpreter_matches_the_reference():
+    errors = without_gpu("interpret", CASES, TRITON_INTERPRET="1")
+    assert [error < 2e-4 for error in errors] == [True] * 3
+
+
+@pytest.mark.slow
+def test_the_interpreter_matches_over_more_iterations():
+    cases = [CASES[1] | {"types": (1, 2), "iterations": count} for count in (4, 5)]
+    errors = without_gpu("interpret", cases, TRITON_INTERPRET="1")
+    assert [error < 2e-4 for error in errors] == [True] * 2
+
+
+def test_the_kernels_compile_for_sm_90(tmp_path):
+    cases = [{"types": (16, 16)}, {"window": None, "images": 1}]  # Triton folds sizes of 1
+    sizes = without_gpu("compile_for_sm_90", cases, TRITON_CACHE_DIR=str(tmp_path))
+    assert {name for name in sizes if sizes[name]} == {"moments", "quadratic", "pull_back"}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("iterations", [1, 2, 3, 4, 5])
+@pytest.mark.parametrize("case", [*CASES, {"images": 64, "grid": (7, 7), "types": (16, 16)}])
+def test_a_gpu_matches_the_reference(case, iterations):
+    from sparring.nets.capsules import gpu
+
+    assert largest_error(gpu.route, *problem(**case | {"iterations": iterations}), "cuda") < 2e-4
