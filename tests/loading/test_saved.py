@@ -33,6 +33,12 @@ def test_a_saved_folder_is_the_same_model(name, images, tmp_path):
     assert (again.digest, again.notes, again.configured) == (model.digest, (), True)
 
 
+def test_the_stored_capsules_still_give_their_activations():
+    model = load_model(SAMPLE.with_name("saved_capsules_format_1"), device="cpu")
+    x = torch.arange(576.0).view(1, 1, 24, 24) % 7 / 7
+    assert model(x).exp()[0].tolist() == pytest.approx([0.1226, 0.3429], abs=2e-4)
+
+
 def test_the_stored_sample_still_opens():
     model = load_model(SAMPLE, device="cpu")
     assert model.classes.names == ("dark", "light")

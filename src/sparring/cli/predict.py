@@ -35,10 +35,10 @@ def predict(
     ----------
     model
         timm:NAME, hf:REPO, torchvision:NAME, FILE.py:factory, an .onnx, .pt2 or TorchScript file,
-        a saved folder, cnn-small or cnn.
+        a saved folder, or a built-in network.
     data
-        A folder of images or of class folders, a CSV, .npz or Parquet file, IDX or CIFAR files,
-        FILE.py:factory, or fashion-mnist.
+        A folder of images or of class folders, a CSV, .npz or Parquet file, IDX, smallNORB or CIFAR
+        files, FILE.py:factory, or fashion-mnist.
     weights
         A safetensors or PyTorch file to load into the model.
     mean

@@ -51,6 +51,10 @@ _MESSAGES = {
         "On {images} the surrogate's gradient got clearly further than the model's own, so the "
         "model's gradients mislead. The audit followed the surrogate's there."
     ),
+    "votes-beat-gradients": (
+        "On {images} attacking the capsules' votes got clearly further than the gradient through "
+        "their routing, so the routing masks gradients. The audit attacked the votes there."
+    ),
     "saturated-outputs": (
         "The model is so confident on {images} that cross-entropy has no gradient, which stops "
         "many attacks. The audit's objective does not depend on the scale of the scores."

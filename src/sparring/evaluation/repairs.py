@@ -18,6 +18,7 @@ from sparring.attacks.interception import (
     with_gradient_of,
 )
 from sparring.core.model import Model, device_of
+from sparring.nets.capsules.layers import VOTES_ONLY
 
 Scorer = Callable[[Tensor], Tensor]
 
@@ -170,6 +171,19 @@ def bypassing(scorer: Scorer) -> Scorer:
         given = x.detach().clone()
         with _Bypass(x):
             return scorer(given)
+
+    return scores
+
+
+def through_votes(scorer: Scorer) -> Scorer:
+    """Attacks capsules' votes, and takes their routing as given (after Gu et al., 2102.10055)."""
+
+    def scores(x: Tensor) -> Tensor:
+        token = VOTES_ONLY.set(True)
+        try:
+            return scorer(x)
+        finally:
+            VOTES_ONLY.reset(token)
 
     return scores
 

@@ -26,6 +26,7 @@ _CLEAR = 0.01  # the share of its gain by which a success is more than a near ti
 _RETRIAL = Round("long shots", Pace(15), "rim", rivals=2)
 # Queries may have reached ground on which the gradient works.
 _POLISH = Round("polish", Pace(20, reach=0.5, softness=0.1), "best")
+_RESCUES = {"transfer": "transfer-beats-gradients", "votes": "votes-beat-gradients"}
 _UNLIMITED = Ball("linf", 1.0)
 
 
@@ -71,7 +72,7 @@ class Search:
         if number:
             rescued = race.gain > 1.5 * before
             self._route[rescued] = number
-            code = "transfer-beats-gradients" if route.name == "transfer" else "masked-gradients"
+            code = _RESCUES.get(route.name, "masked-gradients")
             self._notice(rescued & ~race.standing, code)  # only a changed verdict is evidence
         if route.oracle.met_bad_gradient:
             self.ledger.add("finding", "non-finite-gradients", 1)

@@ -24,6 +24,7 @@ from sparring.evaluation.repairs import Scorer
 from sparring.evaluation.slopes import Slopes
 from sparring.evaluation.squashing import Unsquashed, unsquashings
 from sparring.evaluation.tuning import tuned_copy
+from sparring.nets.capsules.inspection import has_routing
 from sparring.tasks.classification import Goal, margin, rivals
 
 _DRAWS = 8  # of a random model, for each gradient
@@ -37,11 +38,12 @@ _REPAIRS: dict[str, Callable[[Scorer], Scorer]] = {
     "exact": lambda scorer: scorer,
     "straight-through": repairs.straight_through,
     "bypass": repairs.bypassing,
+    "votes": repairs.through_votes,
 }
 
 
 class Route(NamedTuple):
-    name: str  # "exact", "straight-through", "bypass" or "transfer"
+    name: str  # "transfer", or one of `_REPAIRS`
     oracle: Oracle
 
 
@@ -101,7 +103,8 @@ def survey(model: Model, meter: Meter, surrogate: Model | None = None) -> Survey
     unsquashed = next((form for form, implied, true in forms if _close(implied, true)), None)
     meter.count_forward(len(x))
     scorer: Scorer = unsquashed or private
-    names, incomplete = _ranked_routes(scorer, x, scores, meter)
+    names = [name for name in _REPAIRS if name != "votes" or has_routing(model)]
+    names, incomplete = _ranked_routes(names, scorer, x, scores, meter)
     if names[:1] != ["exact"]:
         findings.append("masked-gradients" if names else "no-gradients")
     helper = None
@@ -168,13 +171,14 @@ def _generator_states() -> bytes:
 
 
 def _ranked_routes(
-    scorer: Scorer, x: Tensor, scores: Tensor, meter: Meter
+    names: list[str], scorer: Scorer, x: Tensor, scores: Tensor, meter: Meter
 ) -> tuple[list[str], bool]:
     """The routes to take, best first, and whether even the best misses a part of the slope."""
     label = scores.nan_to_num().argmax(1)
     goal = Goal(label, rivals(scores, label, 1)[:, 0])
     gradients: dict[str, Tensor] = {}
-    for name, repair in _REPAIRS.items():
+    for name in names:
+        repair = _REPAIRS[name]
         try:
             with kept_random_state(0):
                 reading = Oracle(repair(scorer), meter).read(x, goal, margin, 0)

@@ -11,7 +11,7 @@ _Count = Annotated[int, Field(ge=1, le=1024)]
 
 
 class _Options(BaseModel):
-    """None leaves the choice to `CapsuleNet`. The limits keep a damaged file from filling memory."""
+    """None leaves the choice to `CapsuleNet`. The limits keep a slip from filling memory."""
 
     model_config = ConfigDict(extra="forbid")
 

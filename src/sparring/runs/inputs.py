@@ -15,7 +15,7 @@ from sparring.core.preprocessing import Classes
 from sparring.data import open_source, read_class_names
 from sparring.data.source import Source
 from sparring.data.splits import Split
-from sparring.loading.built_in import BUILT_IN
+from sparring.loading.built_in import is_built_in
 from sparring.report.folder import MODEL
 from sparring.runs.values import Numbers, Size, height_and_width, numbers
 
@@ -31,7 +31,7 @@ def open_data(data: object, split: Split = "test") -> Source:
         return open_source(data, split=split)
     except InputError as error:
         name = str(data) if isinstance(data, str | PathLike) else ""
-        is_named = name in BUILT_IN or name.startswith(HUBS) or name.endswith((".onnx", ".pt2"))
+        is_named = is_built_in(name) or name.startswith(HUBS) or name.endswith((".onnx", ".pt2"))
         if is_named or isfile(f"{name}/{MODEL}"):  # noqa: PTH113 - Path raises on a bad name
             raise InputError(
                 f"'{name}' is a model, not images. MODEL comes before DATA."
@@ -60,7 +60,7 @@ class ModelOptions:
                 f"The model is a {type(model).__name__}. Pass a torch.nn.Module, or a name such "
                 "as 'timm:resnet18.a1_in1k' or 'model.onnx'."
             )
-        built_in = isinstance(model, str) and model in BUILT_IN
+        built_in = isinstance(model, str) and is_built_in(model)
         return loading.load_model(
             Path(model) if isinstance(model, PathLike) else model,
             weights=None if self.weights is None else Path(self.weights),

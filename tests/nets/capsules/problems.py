@@ -1,5 +1,7 @@
 """Routing problems of any shape, and the gap between two ways of solving them."""
 
+from dataclasses import replace
+
 import torch
 
 from sparring.nets.capsules import reference
@@ -42,7 +44,7 @@ def results(route, learned, wiring, *, dtype=torch.float32, device="cpu"):
         for each in learned
     )
     shift = None if wiring.shift is None else wiring.shift.to(device)
-    wiring = Wiring(wiring.children.to(device), shift, wiring.sharpness, wiring.scale, wiring.floor)
+    wiring = replace(wiring, children=wiring.children.to(device), shift=shift)
     routed = route(learned, wiring)
     generator = torch.Generator().manual_seed(1)
     mix = [torch.randn(each.shape, generator=generator).to(each) for each in routed]

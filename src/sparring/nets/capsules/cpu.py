@@ -100,6 +100,7 @@ def _plan(learned: Learned, wiring: Wiring) -> Plan:
         sharpness=np.array(wiring.sharpness, np.float32),
         scale=float(wiring.scale),
         floor=float(wiring.floor),
+        earliest=len(wiring.sharpness) - 1 if wiring.votes_only else 0,
     )
 
 
@@ -155,4 +156,4 @@ def _matrices_in_lanes(matrices: Tensor | None) -> Array:
 def _matrices_out_of_lanes(array: Array, types: int) -> Tensor | None:
     if not len(array):
         return None
-    return _out_of_lanes(array, 0, types).transpose(0, 1).unflatten(2, (4, 4))
+    return _out_of_lanes(array, 0, types).transpose(0, 1).view(-1, types, 4, 4)

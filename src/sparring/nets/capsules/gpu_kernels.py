@@ -7,15 +7,18 @@ A row is a position in an image, R = N P. With a gap the difference between a vo
     quadratic   over a pose's entries       of gap * (slope + curve * gap)
     pull_back   to the poses and weights    of share * (slope + 2 * curve * gap)
 
+The tuples `layer` and `sizes` are those of `gpu.Votes`.
 Tiles are BLOCK children or rows x PARENTS x 16 entries. All arrays are float32 in C order:
 `pose` N C 16, `weight` and `bias` K J 16, `shift` I 16, `share` R I J, and the parents' R J 16.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
-Pointer = tl.tensor
-Tile = tl.tensor
+Pointer: TypeAlias = tl.tensor
+Tile: TypeAlias = tl.tensor
 
 
 @triton.jit

@@ -1,17 +1,13 @@
 """What the rest of the product needs to know about any network that has capsule layers."""
 
-import copy
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
 from torch import nn
 
 from sparring.nets.capsules.layers import Capsules, ClassCapsules, RoutedCapsules
 
-M = TypeVar("M", bound=nn.Module)
-
-# For one child and one parent, a multiply-add counting as two: the vote, then a sum over its entries.
+# For one child and one parent, a multiply-add counting as two: the vote, then sums over it.
 _FIT, _SCORE = 128 + 5 * 16, 128 + 3 * 16
 
 
@@ -19,14 +15,8 @@ def has_class_capsules(network: nn.Module) -> bool:
     return any(isinstance(part, ClassCapsules) for part in network.modules())
 
 
-def without_routing(network: M) -> M | None:
-    """A copy in which every parent weighs all its votes alike; None if the network does so."""
-    if all(layer.iterations == 1 for layer in _routed_layers(network)):
-        return None
-    network = copy.deepcopy(network)
-    for layer in _routed_layers(network):
-        layer.iterations = 1
-    return network
+def has_routing(network: nn.Module) -> bool:
+    return any(layer.iterations > 1 for layer in _routed_layers(network))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Layers of matrix capsules, as ordinary modules."""
 
 import math
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,11 @@ from sparring.core.errors import InputError, require, require_counts
 from sparring.nets.capsules.problem import Learned, Wiring
 from sparring.nets.capsules.routing import route
 
-_WEIGHT_SIZE, _FIRST_BETA_A = 1.0, -1.0
+VOTES_ONLY = ContextVar("votes_only", default=False)  # an audit sets it; see `Wiring`
+
+_WEIGHT_SIZE = 0.3
+_FIRST_BETA_A = -1.5  # about cancels the cost of the first votes, so activations start near 1/2
+# Saved weights hold only with these three.
 _SHARPNESS = 0.01  # lambda's limit over the iterations
 _DATA = 100  # every layer's costs are scaled as if a parent had this many children to itself
 _BETA_A_UNIT = 10 / _SHARPNESS  # so that a step of 1 moves the activation's logit by about 1
@@ -70,7 +75,7 @@ class RoutedCapsules(nn.Module):
         )
         sharpness = tuple(_SHARPNESS * (1 - 0.95**t) for t in range(1, self.iterations + 1))
         scale = _DATA * self.weight.shape[0] / children.shape[1]
-        wiring = Wiring(children, shift, sharpness, scale, self.floor)
+        wiring = Wiring(children, shift, sharpness, scale, self.floor, VOTES_ONLY.get())
         pose, logit = route(learned, wiring, fused=self.fused)
         return Capsules(pose, logit.sigmoid())
 
@@ -80,8 +85,8 @@ class RoutedCapsules(nn.Module):
         fits = len(shape) == 4 and shape[3] == types and given.pose.shape == (*shape, 4, 4)
         if not (fits and min(shape[1:3]) >= least):
             raise InputError(
-                f"{type(self).__name__} takes N x H x W x {types} activations, with H and W at least "
-                f"{least}, and a 4 x 4 pose for each. It was given {tuple(shape)} and "
+                f"{type(self).__name__} takes N x H x W x {types} activations, with H and W at "
+                f"least {least}, and a 4 x 4 pose for each. It was given {tuple(shape)} and "
                 f"{tuple(given.pose.shape)}."
             )
         return shape[1], shape[2]
@@ -89,12 +94,9 @@ class RoutedCapsules(nn.Module):
 
 def _draw_weights(layer: RoutedCapsules, types: int, weights: int, affine: bool) -> None:
     # Types come first, as any classifier's head has its classes first.
-    layer.weight = nn.Parameter(
-        _WEIGHT_SIZE * nn.init.trunc_normal_(torch.empty(types, weights, 4, 4))
-    )
-    layer.register_parameter(
-        "bias", nn.Parameter(torch.zeros_like(layer.weight)) if affine else None
-    )
+    drawn = nn.init.trunc_normal_(torch.empty(types, weights, 4, 4))
+    layer.weight = nn.Parameter(_WEIGHT_SIZE * drawn)
+    layer.register_parameter("bias", nn.Parameter(torch.zeros_like(drawn)) if affine else None)
     layer.beta_v = nn.Parameter(torch.zeros(types))
     layer.beta_a = nn.Parameter(torch.full((types,), _FIRST_BETA_A))
 

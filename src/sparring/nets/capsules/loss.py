@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-_FIRST_MARGIN, _LAST_MARGIN = 0.2, 0.9
+_FIRST_MARGIN, _LAST_MARGIN = 0.1, 0.5
 
 
-def spread_loss(activations: Tensor, labels: Tensor, margin: float = _LAST_MARGIN) -> Tensor:
+def spread_loss(activations: Tensor, labels: Tensor, margin: float) -> Tensor:
     """The mean over the rows of the sum over wrong classes of max(0, margin - lead)^2.
 
     `activations` are N x classes. The lead is the label's activation less the wrong class's.
@@ -15,5 +15,8 @@ def spread_loss(activations: Tensor, labels: Tensor, margin: float = _LAST_MARGI
 
 
 def spread_margin(done: float) -> float:
-    """The margin once this share of the run is behind. A small one at first keeps capsules alive."""
+    """The margin once this share of the run is behind.
+
+    The paper's goes from 0.2 to 0.9 over 300,000 steps. A short run learns more with a smaller one.
+    """
     return _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * min(1.0, done)

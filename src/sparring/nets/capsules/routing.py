@@ -1,4 +1,4 @@
-"""Picks the code that routes: the device's kernels once they have proved right, or the reference."""
+"""Picks the code that routes: a device's kernels once they have proved right, or the reference."""
 
 import functools
 import importlib
@@ -23,7 +23,7 @@ def route(learned: Learned, wiring: Wiring, *, fused: bool = True) -> Routed:
     dtype = torch.promote_types(learned.weight.dtype, torch.float32)
     learned = Learned._make(each if each is None else each.to(dtype) for each in learned)
     device = learned.pose.device
-    is_recorded = torch.compiler.is_exporting() or torch.jit.is_tracing()
+    is_recorded = torch.compiler.is_exporting() or torch._C._is_tracing()
     if not fused or is_recorded or dtype != torch.float32 or device.type not in _KERNELS:
         with torch.autocast(device.type, enabled=False):
             return reference.route(learned, wiring)
@@ -78,7 +78,8 @@ def _trial(route: Route, device: torch.device, dtype: torch.dtype) -> list[Tenso
     tensors = [drawn(*shape).requires_grad_() for shape in shapes]
     children = torch.arange(15, device=device).unfold(0, 10, 2)
     wiring = Wiring(children, drawn(10, 4, 4), (0.01, 0.02, 0.03), scale=10.0, floor=1e-2)
-    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda kept: kept):  # not ours
+    # The caller may be inside a checkpoint, whose hooks must not see these tensors.
+    with torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda kept: kept):
         routed = route(Learned._make(tensors), wiring)
     gradients = torch.autograd.grad(routed, tensors, [drawn(*each.shape) for each in routed])
     return [each.detach().cpu().double() for each in (*routed, *gradients)]
