@@ -5,7 +5,7 @@ from torch import nn
 
 import sparring
 from examples import gan
-from sparring.threats import Ball
+from sparring.threats import Ball, Patch
 from sparring.training import Step, fit, recipes
 
 
@@ -22,13 +22,35 @@ def tempting():
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 0.1), ("l2", 0.6)])
-@pytest.mark.parametrize("recipe", recipes.RECIPES)
+@pytest.mark.parametrize("recipe", [name for name in recipes.RECIPES if name != "patch"])
 def test_hardening_trades_weak_features_for_the_robust_one(recipe, norm, eps, tempting):
     network = nn.Sequential(nn.Flatten(), nn.Linear(64, 2))
     given = {"recipe": recipe, "norm": norm, "steps": 150, "learning_rate": 0.05, "mean": 0.5}
     audit = sparring.train(network, tempting, eps=eps, std=1, **given).audit
     robust = audit.results[0].robust / audit.samples
     assert robust < 0.3 if recipe == "natural" else robust > 0.7
+
+
+def test_patch_training_makes_a_fresh_patch_fail(tempting):
+    def fooled(**recipe):
+        network = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 2))
+        given = {"steps": 150, "learning_rate": 0.02, "mean": 0.5, "std": 1}
+        report = sparring.train(network, tempting, **given, **recipe)
+        (result,) = sparring.patch(report.classifier, tempting, 0.15, target=0, budget=200).results
+        return result.success / result.samples
+
+    assert fooled(recipe="patch", area=0.15) < 0.15 < 0.5 < fooled(recipe="natural")
+
+
+def test_the_patch_recipe_trains_on_the_worst_patch(linear):
+    net = linear(classes=2).requires_grad_()
+    model = sparring.load_model(net, size=6, channels=3).train()
+    threat = Patch(torch.ones(3, 3), (6, 6), 0.25, rotate=0, region=(0, 0, 0.5, 0.5))
+    recipe = recipes.patch(model, recipes.Choices(Ball("linf", 0), 1, 3, patch=threat))
+    loss = recipe.phases[0](Step(x=net.x, y=net.y, keys=torch.arange(40), done=0))["model"]
+    worst, uphill = net.x.clone(), (net[1].weight[1 - net.y] > net[1].weight[net.y]).view_as(net.x)
+    worst[..., :3, :3] = uphill[..., :3, :3]
+    assert loss.item() == pytest.approx(F.cross_entropy(net(worst), net.y).item(), rel=1e-4)
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ def train(
     *,
     eps: Annotated[str | None, THREAT] = None,
     norm: Annotated[str, THREAT] = "linf",
+    area: Annotated[float | None, THREAT] = None,
     recipe: Annotated[str, TRAINING] = "pgd",
     epochs: Annotated[int | None, TRAINING] = None,
     steps: Annotated[int | None, TRAINING] = None,
@@ -67,14 +68,16 @@ def train(
         How far an image in [0, 1] may be changed, such as 8/255.
     norm
         linf (the default) or l2.
+    area
+        For the patch recipe: the share of the image that a patch covers, such as 0.1.
     recipe
-        natural, pgd (the default), trades, fast or generator.
+        natural, pgd (the default), trades, fast, generator or patch.
     epochs
         Passes over the data. 12 by default, and more for a small set.
     steps
         Optimiser steps, in place of --epochs.
     attack_steps
-        For pgd and trades. 5 by default.
+        For pgd, trades and patch. 5 by default.
     clean_share
         The share of the loss that comes from unchanged images. 0 by default.
     learning_rate

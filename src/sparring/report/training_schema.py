@@ -14,6 +14,7 @@ class TrainSettings(Record):
     steps: int  # planned
     batch_size: int  # over all ranks
     learning_rate: float | None  # the peak; None for a recipe that brings its own optimisers
+    area: float | None = None  # of the patch, for the recipe of that name
     attack_steps: int | None = None
     clean_share: float | None = None
     augment: list[str]

@@ -46,6 +46,7 @@ def train(
     recipe: RecipeLike = "pgd",
     eps: Numbers | None = None,
     norm: str = "linf",
+    area: float | None = None,
     epochs: int | None = None,
     steps: int | None = None,
     attack_steps: int | None = None,
@@ -182,7 +183,7 @@ _COUNTS = (
 )
 _SETTINGS = (
     *("attack_steps", "clean_share", "learning_rate", "batch_size", "average", "accumulate"),
-    *("clip", "precision", "compile", "patience", "limit", "seed", "resize"),
+    *("clip", "precision", "compile", "patience", "limit", "seed", "resize", "area"),
 )
 _NOT_REPEATED = ("out", "overwrite", "resume", "images", "distributed", "progress", "log", "device")
 

@@ -9,21 +9,23 @@ from pydantic import ValidationError
 from torch import nn
 
 from sparring.core.errors import InputError, flag_of, require
-from sparring.core.model import Model
+from sparring.core.model import Model, device_of
 from sparring.report.training_schema import TrainSettings
 from sparring.runs.settings import checked_settings
 from sparring.runs.values import Numbers
-from sparring.threats import Ball
+from sparring.threats import Ball, Patch, outlines
 from sparring.training import Recipe
 from sparring.training.recipes import RECIPES, Choices
 
 RecipeLike = str | Callable[[nn.Module], Recipe]
 
+WITHOUT_EPS = ("natural", "patch")  # recipes for which an eps only sets the audit
 _ATTACK_STEPS = 5
 # The recipes that each option means something to.
 _APPLIES_TO = {
-    "attack_steps": ("pgd", "trades"),
-    "clean_share": ("pgd", "fast", "generator"),
+    "area": ("patch",),
+    "attack_steps": ("pgd", "trades", "patch"),
+    "clean_share": ("pgd", "fast", "generator", "patch"),
     "learning_rate": tuple(RECIPES),
 }
 
@@ -42,7 +44,9 @@ def checked_train_settings(
     threat = checked_settings(eps=0 if eps is None else eps, norm=norm, effort="standard")
     require(len(threat.eps) == 1, "--eps", eps, "one number")
     require(threat.norm in ("linf", "l2"), "--norm", norm, "linf or l2")
-    if name not in ("natural", None) and not threat.eps[0]:
+    if name == "patch" and given["area"] is None:
+        raise InputError("The patch recipe needs the patch's size, such as --area 0.1.")
+    if name not in (*WITHOUT_EPS, None) and not threat.eps[0]:
         raise InputError(f"The {name} recipe needs the size of the attack, such as --eps 8/255.")
     for option, recipes in _APPLIES_TO.items():
         if given[option] is not None and name not in recipes:
@@ -60,6 +64,8 @@ def checked_train_settings(
     share, rate = settings.clean_share, settings.learning_rate
     require(share is None or 0 <= share < 1, "--clean-share", share, "a share below 1, such as 0.3")
     require(rate is None or 0 < rate < math.inf, "--learning-rate", rate, "a number above 0")
+    area = settings.area
+    require(area is None or 0 < area < 1, "--area", area, "a share of the image, such as 0.1")
     return settings
 
 
@@ -74,6 +80,7 @@ def recipe_for(
             settings.attack_steps or 1,
             settings.clean_share or 0.0,
             head,
+            None if settings.area is None else _disc(model, settings.area),
         )
         return RECIPES[settings.recipe](model, choices)
     made = recipe(model)
@@ -85,3 +92,9 @@ def recipe_for(
             "The recipe does not train the model that it is given. Name it in networks."
         )
     return made
+
+
+def _disc(model: Model, area: float) -> Patch:
+    size = model.preprocessing.size
+    mask = outlines.scaled(outlines.disc()[None], max(1.0, area * math.prod(size)))[0]
+    return Patch(mask.to(device_of(model)), size, area)

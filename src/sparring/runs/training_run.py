@@ -25,7 +25,7 @@ from sparring.runs.auditing import Progress
 from sparring.runs.folders import begin_afresh, stored_report
 from sparring.runs.preparing import Parts
 from sparring.runs.summary import model_facts
-from sparring.runs.train_settings import RecipeLike, recipe_for
+from sparring.runs.train_settings import WITHOUT_EPS, RecipeLike, recipe_for
 from sparring.threats import Ball
 from sparring.training.checkpoints import CHECKPOINT, Checkpoints
 from sparring.training.feeding import Feed
@@ -115,7 +115,7 @@ class TrainingRun:
                 held_out=self.parts.validation,
                 ball=Ball(settings.norm, settings.eps),
                 steps=settings.steps,
-                hardens=settings.recipe != "natural",
+                hardens=settings.recipe not in WITHOUT_EPS,
                 average=settings.average,
                 patience=settings.patience,
                 on_check=on_check,
@@ -229,6 +229,12 @@ def _findings(watcher: ClassifierWatcher, tally: Tally, settings: TrainSettings)
             f"{watcher.kept_step:,}, were kept. Try {mend}."
         )
         notes.append(("collapse", message))
+    if settings.area is not None:
+        message = (
+            "This run's audit tries no patch. To learn what the training achieved, give its folder "
+            f"to `sparring patch` with --area {settings.area:g}."
+        )
+        notes.append(("patches-not-tried", message))
     if tally.step < settings.steps:
         message = (
             f"Training stopped at step {tally.step:,} of {settings.steps:,}, after "

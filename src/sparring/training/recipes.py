@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +18,7 @@ from sparring.core import randomness
 from sparring.core.model import Model, device_of
 from sparring.nets.perturber import Perturber
 from sparring.tasks.classification import Goal, Objective, cross_entropy, divergence
-from sparring.threats import Ball
+from sparring.threats import Ball, Patch
 from sparring.training.losses import own_loss, scores_and_loss
 from sparring.training.recipe import Recipe, Step
 
@@ -35,6 +36,7 @@ class Choices:
     attack_steps: int = 1
     clean_share: float = 0.0
     head: str | None = None  # a new one, which must learn faster than the rest
+    patch: Patch | None = None  # for the recipe of that name
 
     def ball_at(self, step: Step) -> Ball:
         return replace(self.ball, eps=self.ball.eps * min(1, step.done / WARM_UP))
@@ -109,7 +111,22 @@ def generator(model: Model, choices: Choices) -> Recipe:
     )
 
 
-RECIPES = {recipe.__name__: recipe for recipe in (natural, pgd, trades, fast, generator)}
+def patch(model: Model, choices: Choices) -> Recipe:
+    """Train on each image with its own worst patch, at a random place (Rao et al., 2005.02313)."""
+    threat = choices.patch
+    assert threat is not None
+    attack = _pgd(PGD, Ball("linf", 0.5), choices.attack_steps)  # about grey, so any colour
+
+    def loss(step: Step) -> Tensor:
+        pasted = partial(threat.apply, step.x, placement=threat.sample(step.keys))
+        grey = step.x.new_full((*step.x.shape[:2], *threat.mask.shape), 0.5)
+        pixels = _attacked(attack, model, replace(step, x=grey), Goal(step.y), pasted)
+        return _mixed_loss(model, step, pasted(pixels), choices.clean_share)
+
+    return _alone("patch", model, choices, loss)
+
+
+RECIPES = {recipe.__name__: recipe for recipe in (natural, pgd, trades, fast, generator, patch)}
 
 
 def _alone(name: str, model: Model, choices: Choices, loss: Callable[[Step], Tensor]) -> Recipe:
@@ -153,11 +170,18 @@ def _pgd(kind: type[PGD], ball: Ball, steps: int) -> PGD:
     return kind(ball.eps, norm=ball.norm, steps=steps, step_size=length or None)
 
 
-def _attacked(attack: PGD, model: Model, step: Step, goal: Goal) -> Tensor:
+def _attacked(
+    attack: PGD,
+    model: Model,
+    step: Step,
+    goal: Goal,
+    as_images: Callable[[Tensor], Tensor] = lambda point: point,
+) -> Tensor:
     rows = torch.arange(len(step.x), device=step.x.device)
     keys = randomness.derive(step.keys, "attack")
     with _oracle(model) as oracle:
-        return walk(attack, oracle, State(rows, step.x, goal, keys, step.x))
+        seen = Oracle(lambda point: oracle.model(as_images(point)))
+        return walk(attack, seen, State(rows, step.x, goal, keys, step.x))
 
 
 def _gradient(model: Model, point: Tensor, step: Step) -> Tensor:
