@@ -1,4 +1,4 @@
-"""Measure tables of docs/benchmarks.md. Run it on a machine that is otherwise idle."""
+"""Measure the docs' tables. Run it on a machine that is otherwise idle."""
 
 import argparse
 import logging
@@ -7,7 +7,16 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from benchmarks import awkward, commands, strength, tables, training
+from benchmarks import (
+    awkward,
+    capsule_speed,
+    capsules,
+    commands,
+    patches,
+    strength,
+    tables,
+    training,
+)
 from benchmarks.subjects import CLASSIFIERS
 from sparring.training.recipes import RECIPES
 
@@ -20,12 +29,17 @@ ONE_THREAD = {
     "awkward": (list(awkward.FORMS), awkward.row),
     "art": (["pgd"], training.art_row),
     "loop": (list(training.LOOPS), training.loop_row),
+    "smallnorb": (list(capsules.NETWORKS), capsules.accuracy_row),
+    "capsule-attacks": (list(capsules.CASES), capsules.attack_row),
+    "patches": (list(patches.CASES), patches.success_row),
 }
 WHOLE_MACHINE = {
-    "recipes": (list(RECIPES), training.recipe_row),
+    "recipes": ([name for name in RECIPES if name != "patch"], training.recipe_row),
     "commands": (list(commands.COMMANDS), commands.command_row),
     "scaling": (commands.SCALINGS, commands.scaling_row),
     "towers": (["cnn"], training.towers_row),
+    "capsule-speed": (list(capsule_speed.THREADS), capsule_speed.row),
+    "patch-art": ([patches.RACE], patches.art_row),
 }
 TABLES = ONE_THREAD | WHOLE_MACHINE
 

@@ -43,7 +43,9 @@ def _step(form, threads):
     torch.manual_seed(0)
     network = CapsuleNet(fused=form == "fused")
     optimiser = torch.optim.AdamW(network.parameters(), fused=True)
-    scorer = torch.compile(network) if form == "compiled" else network
+    scorer = (
+        torch.compile(network, fullgraph=True, dynamic=False) if form == "compiled" else network
+    )
     x, y = torch.rand(BATCH, 1, 32, 32), torch.arange(BATCH) % 5
 
     def step():

@@ -11,6 +11,7 @@ import sparring
 from sparring import InputError
 from sparring.attacks.oracle import Meter
 from sparring.evaluation.survey import survey
+from sparring.loading import save_model
 from sparring.nets import CapsuleNet, spread_loss, spread_margin
 from sparring.nets.capsules import cpu_kernels
 from sparring.training.losses import own_loss
@@ -84,11 +85,18 @@ def test_predict_and_patch_take_it(run):
 
 
 @pytest.mark.slow
-def test_it_exports_to_onnx(run, tmp_path):
-    sparring.export(run[0], tmp_path / "model.onnx")
+def test_a_network_of_ones_own_keeps_its_scores_through_onnx(run, tmp_path):
+    own = sparring.load_model(nn.Sequential(run[1].network), size=24, channels=1)
+    save_model(own, tmp_path)
     x = stripes(3)[0]
-    expected = sparring.load_model(run[0])(x)
-    assert_close(sparring.load_model(tmp_path / "model.onnx").judge(x), expected, atol=1e-3, rtol=0)
+    assert (tmp_path / "model.onnx").exists()
+    assert_close(sparring.load_model(tmp_path).judge(x), own(x), atol=1e-3, rtol=0)
+
+
+def test_a_decoder_of_another_size_is_refused():
+    net = CapsuleNet(1, 3, features=2, primary=1, first=1, second=1, decoder=True, size=(8, 9))
+    with pytest.raises(InputError, match="--size 8x9"):
+        sparring.train(net, stripes(20), recipe="natural", steps=1)
 
 
 @pytest.mark.parametrize("recipe", ["pgd", "trades", "fast", "generator"])

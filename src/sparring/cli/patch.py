@@ -86,7 +86,7 @@ def patch(
     confidence
         For margin: the lead in the scores that is enough. By default none is.
     learning_rate
-        At the start, in pixel values from 0 to 1.
+        At the start, in pixel values from 0 to 1. By default it follows the number of steps.
     batch_size
         The whole batch, over all ranks. By default it follows the budget.
     also

@@ -20,7 +20,7 @@ _CHECKS = 8  # after the one at the start
 _WATCHED = (16, 256)  # images, and between these a hundredth of the budget
 _ENOUGH = 0.95  # a success that nobody would read as robustness
 _FEWEST_STEPS = 100
-_STILL_RISING = 0.05  # of the lead's whole rise, in the second half of the run
+_STILL_RISING = 0.02  # of the lead's whole rise, in the second half of the run
 
 
 def gradients_in(feed: Feed, steps: int) -> int:

@@ -22,7 +22,7 @@ from sparring.loading.copies import private_copy, widen
 from sparring.loading.hubs import import_library
 from sparring.loading.onnx_files import PREPROCESSING_KEY, OnnxRuntime, open_session
 from sparring.loading.probing import Probe, agree
-from sparring.nets.capsules.inspection import has_class_capsules
+from sparring.nets.capsules.inspection import gives_activations
 
 _CHECKED_ROWS = (1, 5)  # not the size that is exported
 
@@ -33,8 +33,7 @@ class _Deployed(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
-        # In a file, activations that do not sum to 1 would pass for a multi-label model's.
-        self.logged = model.probabilities and has_class_capsules(model.network)
+        self.logged = gives_activations(model)  # in a file they would pass for multi-label scores
 
     def forward(self, images: Tensor) -> Tensor:
         x = self.model.normalised(images).to(dtype_of(self.model.network))

@@ -20,6 +20,7 @@ from sparring.loading.opened import Note, Opened
 from sparring.loading.options import Options
 from sparring.loading.trainable import require_trainable
 from sparring.loading.weights import read_weights
+from sparring.nets.capsules.inspection import gives_activations
 
 
 def save_model(model: Model, folder: str | Path) -> list[Note]:
@@ -42,7 +43,8 @@ def save_model(model: Model, folder: str | Path) -> list[Note]:
         mean=mean,
         std=std,
         classes=model.classes,
-        probabilities=model.probabilities,
+        # An exported graph returns the logarithms of capsules' activations.
+        probabilities=model.probabilities and not (graph and gives_activations(model)),
     )
     weights = safetensors.torch.save(own_state(model))
 

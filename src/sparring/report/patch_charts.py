@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 PATCH, CONTROL = "#bd3520", "#8792a5"
 _COLOURS = (PATCH, "#1f63c6", "#0b7a5c", "#7a4fb5", "#b87400", "#3d4759")
-_SMALL = {"small": (4.2, 2.6)}
+_SMALL = {"small": (4.4, 2.6)}
 
 
 def colours(results: Sequence[PatchResult]) -> list[str]:

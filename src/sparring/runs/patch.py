@@ -109,7 +109,9 @@ def patch(
             stack.enter_context(borrowed(each))
         stack.enter_context(full_precision())
 
-        # An area that cannot fit is refused here, before any image is read.
+        # A wrong target, or an area that cannot fit, is refused before the images are read.
+        if target is not None and first.classes.named:
+            find_class(target, first.classes, "--target")
         fit = first.preprocessing
         if saved:
             threats = [saved_threat(saved.png(), settings, each, fit)[0] for each in settings.area]

@@ -9,8 +9,10 @@ from sparring.report.patch_schema import PatchObjective, PatchSettings
 from sparring.runs.settings import validated
 from sparring.runs.values import Numbers, numbers
 
-_BUDGET, _LEARNING_RATE, _MOST_AREAS = 4000, 0.2, 16
+_BUDGET, _MOST_AREAS = 4000, 16
 _STEPS, _BATCHES = 1000, (2, 64)  # a batch grows once the budget allows this many steps
+# Over the root of the steps: noise then carries a pixel equally far in a run of any length.
+_RATE, _HIGHEST_RATE = 1.6, 0.3
 
 _COUNTS = ("budget", "batch_size", "limit", "test_limit")
 _AS_GIVEN = ("rotate", "scale", "tilt", "physical", "confidence", "learning_rate", "print_cm")
@@ -69,12 +71,13 @@ def _training(given: Mapping[str, Any], models: int) -> dict[str, object]:
         1, min(max(images // _STEPS, _BATCHES[0]), _BATCHES[1], images)
     )
     require(batch <= images, "--budget", budget, f"{batch * models:,} or more, for one step")
+    usual_rate = float(f"{min(_RATE / math.sqrt(images // batch), _HIGHEST_RATE):.2g}")
     return {
         "shape": shape if given["mask"] is None else "mask",
         "objective": objective,
         "budget": budget,
         "batch_size": batch,
-        "learning_rate": _LEARNING_RATE if rate is None else rate,
+        "learning_rate": usual_rate if rate is None else rate,
     }
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sparring.core import randomness
 from sparring.core.batch import Batch
-from sparring.core.borrowing import kept_random_state
+from sparring.core.borrowing import seed_generators
 from sparring.data import Images
 from sparring.evaluation.patch_scoring import GRID, Scored, Subjects, fooled_by_place, score
 from sparring.evaluation.victims import Victim
@@ -27,6 +27,8 @@ _CHUNK_VALUES = 2**21
 
 @dataclass(kw_only=True)
 class PatchTesting:
+    """Use it within `borrowed`, which puts back the generators that it seeds."""
+
     victims: Sequence[Victim]
     patches: Sequence[tuple[Patch, Tensor]]  # each area's threat and pixels
     images: Images
@@ -117,9 +119,9 @@ class PatchTesting:
         size = min(max(_CHUNK_VALUES // math.prod(self.images.preprocessing.shape), 4), 256)
         for start in range(0, len(mine), size):
             self.progress(title, start, len(mine))
-            with kept_random_state((self.seed + mine[start]) % 2**32):  # for a random model
-                if len(batch := self.images.batch(mine[start : start + size])):
-                    yield batch
+            seed_generators((self.seed + mine[start]) % 2**32)  # for a random model
+            if len(batch := self.images.batch(mine[start : start + size])):
+                yield batch
 
     def _subjects(self, victim: Victim, batch: Batch) -> Subjects:
         device = self.patches[0][1].device

@@ -6,7 +6,8 @@ from torch import Tensor
 from sparring.core.model import Model
 from sparring.core.outputs import as_scores
 from sparring.nets import CapsuleNet, spread_loss, spread_margin
-from sparring.nets.capsules.inspection import has_class_capsules
+from sparring.nets.capsules.inspection import gives_activations
+from sparring.nets.capsules.loss import reconstruction_error
 
 
 def own_loss(model: Model, x: Tensor, y: Tensor, done: float) -> Tensor:
@@ -19,10 +20,10 @@ def scores_and_loss(model: Model, x: Tensor, y: Tensor, done: float) -> tuple[Te
     network = model.network
     if isinstance(network, CapsuleNet) and network.decoder is not None and network.training:
         capsules = network.class_capsules(model.normalised(x))
-        error = F.mse_loss(network.reconstruct(capsules, y), x)
+        error = reconstruction_error(network.reconstruct(capsules, y), x).mean()
         loss = spread_loss(capsules.activation, y, spread_margin(done)) + error
         return as_scores(capsules.activation, probabilities=True), loss
     scores = model(x)
-    if model.probabilities and has_class_capsules(network):
+    if gives_activations(model):
         return scores, spread_loss(scores.exp(), y, spread_margin(done))
     return scores, F.cross_entropy(scores, y)

@@ -6,7 +6,6 @@ a model's scores nor one steep image decides the step.
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -25,9 +24,9 @@ Scorer = Callable[[Tensor], Tensor]
 # From patched images, their goal and the share of the run that is behind, to a mean to lower.
 Loss = Callable[[Tensor, Goal, float], Tensor]
 
-_SOFTNESS = (0.15, 0.02)  # of the backward pass, at the start and at the end
+_SOFTNESS = (0.25, 0.03)  # of the backward pass, at the start and at the end
 _BETAS = (0.5, 0.99)
-_SMOOTHNESS = 0.1  # the pull of a physical patch's roughness, beside one image's gradient
+_SMOOTHNESS = 0.03  # the pull of a physical patch's roughness, beside one image's gradient
 
 
 def cross_entropy_loss(scorer: Scorer) -> Loss:
@@ -116,7 +115,7 @@ class _Slope:
         x = x.detach().requires_grad_()
         softness = _SOFTNESS[0] + (_SOFTNESS[1] - _SOFTNESS[0]) * done
         given = x.clone()  # a model may write into its input
-        with Smoothing(softness, len(x)) if softness else nullcontext():
+        with Smoothing(softness, len(x)):
             loss = self._loss(given, goal, done)
         self._meter.forward += len(x)
         if not loss.requires_grad:

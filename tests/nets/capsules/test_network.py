@@ -114,14 +114,37 @@ def test_operations_are_counted_for_each_pair():
     assert counts == [2 * 208 * pairs for pairs in (49 * 72 * 16, 25 * 144 * 16, 400 * 5)]
 
 
+def test_second_derivatives_need_the_reference():
+    x = torch.rand(1, 1, 16, 16, requires_grad=True)
+    with pytest.raises(RuntimeError, match="fused=False"):
+        torch.autograd.grad(CapsuleNet(**SMALL)(x).sum(), x, create_graph=True)
+    plain = CapsuleNet(**SMALL, fused=False)
+    assert torch.autograd.grad(plain(x).sum(), x, create_graph=True)[0].requires_grad
+
+
+@pytest.mark.filterwarnings("error")
+def test_it_runs_under_torch_func():
+    net, x = CapsuleNet(**SMALL), torch.rand(1, 1, 24, 24, requires_grad=True)
+    (expected,) = torch.autograd.grad(net(x).sum(), x)
+    assert_close(torch.func.grad(lambda x: net(x).sum())(x), expected, atol=1e-4, rtol=1e-3)
+
+
+def test_a_replaced_weight_cannot_lead_the_kernels_astray():
+    net = CapsuleNet(**SMALL)
+    net.head.weight = torch.nn.Parameter(torch.randn(40, 5, 4, 4))
+    with pytest.raises(InputError, match="Build a new layer"):
+        net(torch.rand(1, 1, 16, 16))
+
+
 def test_an_empty_batch_passes():
     assert CapsuleNet(**SMALL)(torch.rand(0, 1, 16, 16)).shape == (0, 5)
 
 
 @pytest.mark.slow
-def test_it_runs_under_torch_compile():
-    net, x = CapsuleNet(**SMALL), torch.rand(2, 1, 16, 16, requires_grad=True)
-    compiled = torch.compile(net, backend="aot_eager")
+@pytest.mark.parametrize("fused", [True, False])
+def test_it_runs_under_torch_compile(fused):
+    net, x = CapsuleNet(**SMALL, fused=fused), torch.rand(2, 1, 16, 16, requires_grad=True)
+    compiled = torch.compile(net, backend="aot_eager", fullgraph=not fused)
     assert_close(*(torch.autograd.grad(each(x).sum(), x) for each in (net, compiled)))
 
 

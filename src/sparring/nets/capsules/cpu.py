@@ -9,12 +9,11 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from sparring.nets.capsules import cpu_kernels
 from sparring.nets.capsules.cpu_kernels import Array, Arrays, Plan, Scratch, Trace
 from sparring.nets.capsules.lanes import WIDTH
-from sparring.nets.capsules.problem import Learned, Routed, Wiring
+from sparring.nets.capsules.problem import Learned, Routed, Wiring, refuse_second_derivatives
 
 T = TypeVar("T")
 
@@ -47,8 +46,8 @@ class _Routing(torch.autograd.Function):
         return pose, _out_of_lanes(trace.logit[:, -1], 2, types)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_pose: Tensor, d_logit: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives()
         saved, plan = ctx.saved_tensors, ctx.plan
         learned, wanted = Learned(*saved[:6]), Learned(*ctx.needs_input_grad[1:])
         given, trace = _arrays(learned), Trace(*(each.numpy() for each in saved[6:]))

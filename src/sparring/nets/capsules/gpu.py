@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from sparring.nets.capsules import gpu_kernels, reference
-from sparring.nets.capsules.problem import TINY, Learned, Routed, Wiring
+from sparring.nets.capsules.problem import TINY, Learned, Routed, Wiring, refuse_second_derivatives
 
 TILE = {"BLOCK": 8, "PARENTS": 16}
 _PROGRAMS = 2048  # that `pull_back` aims for: enough to fill a large GPU
@@ -84,8 +83,8 @@ class _Fit(torch.autograd.Function):
         return mean, spread
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_mean: Tensor, d_spread: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_second_derivatives()
         *voters, claims, mass, mean, spread = ctx.saved_tensors
         votes, curve = Votes(ctx.wiring, *voters), d_spread / mass
         slope = (d_mean - 2 * TINY * curve * mean) / mass
@@ -104,7 +103,6 @@ class _Distances(torch.autograd.Function):
         return votes.quadratic(mean, votes.zeros, narrowness)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, d_distances: Tensor) -> tuple[Tensor | None, ...]:
         *voters, mean, narrowness = ctx.saved_tensors
         votes = Votes(ctx.wiring, *voters)

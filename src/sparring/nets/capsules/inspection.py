@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 from torch import nn
 
+from sparring.core.model import Model
 from sparring.nets.capsules.layers import Capsules, ClassCapsules, RoutedCapsules
 
 # For one child and one parent, a multiply-add counting as two: the vote, then sums over it.
@@ -13,6 +14,11 @@ _FIT, _SCORE = 128 + 5 * 16, 128 + 3 * 16
 
 def has_class_capsules(network: nn.Module) -> bool:
     return any(isinstance(part, ClassCapsules) for part in network.modules())
+
+
+def gives_activations(model: Model) -> bool:
+    """Whether its scores are the logarithms of class capsules' activations."""
+    return model.probabilities and has_class_capsules(model.network)
 
 
 def has_routing(network: nn.Module) -> bool:

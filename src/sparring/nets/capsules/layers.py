@@ -65,6 +65,7 @@ class RoutedCapsules(nn.Module):
 
     def _route(self, given: Capsules, children: Tensor, shift: Tensor | None) -> Capsules:
         """N x P x types parents, for `children` that are P x I places in the flattened grid."""
+        self._check_weights(children.shape[1])
         learned = Learned(
             pose=given.pose.flatten(1, 3),
             activation=given.activation.flatten(1),
@@ -75,12 +76,24 @@ class RoutedCapsules(nn.Module):
         )
         sharpness = tuple(_SHARPNESS * (1 - 0.95**t) for t in range(1, self.iterations + 1))
         scale = _DATA * self.weight.shape[0] / children.shape[1]
-        wiring = Wiring(children, shift, sharpness, scale, self.floor, VOTES_ONLY.get())
+        votes_only = not torch.compiler.is_compiling() and VOTES_ONLY.get()
+        wiring = Wiring(children, shift, sharpness, scale, self.floor, votes_only)
         pose, logit = route(learned, wiring, fused=self.fused)
         return Capsules(pose, logit.sigmoid())
 
+    def _check_weights(self, children: int) -> None:
+        """The kernels check no index, so any shape that could lead them astray is checked here."""
+        shape = self.weight.shape
+        fits = shape[2:] == (4, 4) and children % shape[1] == 0 and self.iterations > 0
+        fits = fits and self.beta_v.shape == self.beta_a.shape == shape[:1]
+        if not (fits and (self.bias is None or self.bias.shape == shape)):
+            raise InputError(
+                f"The weights and settings of this {type(self).__name__} no longer fit together. "
+                "Build a new layer, rather than replacing a part of one."
+            )
+
     def _grid_of(self, given: Capsules, types: int, least: int) -> tuple[int, int]:
-        """The height and width. The kernels check no index, so the shapes are checked here."""
+        """The height and width, once the shapes are checked."""
         shape = given.activation.shape
         fits = len(shape) == 4 and shape[3] == types and given.pose.shape == (*shape, 4, 4)
         if not (fits and min(shape[1:3]) >= least):
@@ -97,8 +110,11 @@ def _draw_weights(layer: RoutedCapsules, types: int, weights: int, affine: bool)
     drawn = nn.init.trunc_normal_(torch.empty(types, weights, 4, 4))
     layer.weight = nn.Parameter(_WEIGHT_SIZE * drawn)
     layer.register_parameter("bias", nn.Parameter(torch.zeros_like(drawn)) if affine else None)
-    layer.beta_v = nn.Parameter(torch.zeros(types))
-    layer.beta_a = nn.Parameter(torch.full((types,), _FIRST_BETA_A))
+    # Lambda grows with the iterations. So that no class starts saturated, beta_v then cancels a
+    # part of the cost of the first votes, whose variance is about the floor.
+    kept = min(1.0, 2 / layer.iterations) if isinstance(layer, ClassCapsules) else 1.0
+    layer.beta_v = nn.Parameter(torch.full((types,), (kept - 1) * math.log(layer.floor) / 2))
+    layer.beta_a = nn.Parameter(torch.full((types,), kept * _FIRST_BETA_A))
 
 
 def redraw_classes(layer: "ClassCapsules", classes: int) -> None:

@@ -1,6 +1,8 @@
-"""The spread loss of Hinton, Sabour and Frosst, and its margin."""
+"""The spread loss of Hinton, Sabour and Frosst, its margin, and a decoder's error."""
 
 from torch import Tensor
+
+from sparring.core.errors import InputError
 
 _FIRST_MARGIN, _LAST_MARGIN = 0.1, 0.5
 
@@ -20,3 +22,11 @@ def spread_margin(done: float) -> float:
     The paper's goes from 0.2 to 0.9 over 300,000 steps. A short run learns more with a smaller one.
     """
     return _FIRST_MARGIN + (_LAST_MARGIN - _FIRST_MARGIN) * min(1.0, done)
+
+
+def reconstruction_error(rebuilt: Tensor, x: Tensor) -> Tensor:
+    """Each image's mean squared error."""
+    if rebuilt.shape != x.shape:
+        size = "x".join(map(str, rebuilt.shape[2:]))
+        raise InputError(f"The network's decoder draws images of {size}. Give --size {size}.")
+    return (rebuilt - x).square().mean((1, 2, 3))

@@ -74,7 +74,7 @@ class CapsuleNet(nn.Module):
             raise InputError("This network has no decoder. Build it with decoder=True and a size.")
         chosen = capsules.activation.argmax(1) if labels is None else labels
         rows = torch.arange(len(chosen), device=chosen.device)
-        images: Tensor = self.decoder(capsules.pose[rows, chosen].flatten(1))
+        images: Tensor = self.decoder(capsules.pose[rows, chosen].flatten(1).to(self.stem.weight))
         return images
 
 

@@ -23,14 +23,20 @@ def route(learned: Learned, wiring: Wiring, *, fused: bool = True) -> Routed:
     dtype = torch.promote_types(learned.weight.dtype, torch.float32)
     learned = Learned._make(each if each is None else each.to(dtype) for each in learned)
     device = learned.pose.device
-    is_recorded = torch.compiler.is_exporting() or torch._C._is_tracing()
-    if not fused or is_recorded or dtype != torch.float32 or device.type not in _KERNELS:
-        with torch.autocast(device.type, enabled=False):
+    if not fused or dtype != torch.float32 or device.type not in _KERNELS or _is_transformed():
+        with torch.autocast("cpu" if device.type == "meta" else device.type, enabled=False):
             return reference.route(learned, wiring)
     if torch.compiler.is_compiling():
         routed: Routed = torch.compiler.disable(_route_fused)(learned, wiring)
         return routed
     return _route_fused(learned, wiring)
+
+
+def _is_transformed() -> bool:
+    """Whether an export, a trace or `torch.func` is at work, which must see every operation."""
+    if torch.compiler.is_compiling():
+        return torch.compiler.is_exporting()
+    return bool(torch._C._is_tracing() or torch._C._are_functorch_transforms_active())
 
 
 def _route_fused(learned: Learned, wiring: Wiring) -> Routed:
@@ -58,6 +64,8 @@ def _checked_kernels(device: torch.device) -> Route | str:
             # The reference runs on the CPU in float64, beyond the reach of TF32.
             expected = _trial(reference.route, torch.device("cpu"), torch.float64)
             found = _trial(kernels, device, torch.float32)
+    except (MemoryError, torch.OutOfMemoryError):  # that may pass, so it is not remembered
+        raise
     except Exception as error:
         return f"{type(error).__name__}: {first_line(error)}"
     pairs = zip(found, expected, strict=True)
