@@ -12,6 +12,7 @@ from benchmarks import (
     capsule_speed,
     capsules,
     commands,
+    patch_defences,
     patches,
     strength,
     tables,
@@ -32,6 +33,8 @@ ONE_THREAD = {
     "smallnorb": (list(capsules.NETWORKS), capsules.accuracy_row),
     "capsule-attacks": (list(capsules.CASES), capsules.attack_row),
     "patches": (list(patches.CASES), patches.success_row),
+    "patch-networks": (list(patch_defences.NETWORKS), patch_defences.network_row),
+    "patch-detector": (list(patch_defences.AREAS), patch_defences.detector_row),
 }
 WHOLE_MACHINE = {
     "recipes": ([name for name in RECIPES if name != "patch"], training.recipe_row),

@@ -10,8 +10,15 @@ from sparring.attacks import FGSM, PGD
 from sparring.data import Images, open_source
 
 DATA = PUBLIC / "smallnorb"
+RECIPE = {
+    "recipe": "natural",
+    "size": 32,
+    "resize": 48,
+    "augment": "flip,warp",
+    "test_limit": 24_300,
+}
 NETWORKS = {
-    "capsules": {"batch_size": 32, "epochs": 20},
+    "capsules": {"batch_size": 32, "epochs": 40},
     "cnn": {"batch_size": 64, "epochs": 12},
     "cnn-small": {"batch_size": 64, "epochs": 12},  # the source of transferred examples
 }
@@ -24,8 +31,8 @@ IMAGES, STEPS = 200, 20
 def trained(name):
     """The training's report. A run that has finished before is only read."""
     folder = CACHE / f"smallnorb, {name}"
-    shared = {"recipe": "natural", "size": 32, "resize": 40, "test_limit": 24_300, "resume": True}
-    return folder, sparring.train(name, DATA, out=folder, **shared, **NETWORKS[name])
+    settings = RECIPE | NETWORKS[name]
+    return folder, sparring.train(name, DATA, out=folder, resume=True, **settings)
 
 
 def accuracy_row(name):

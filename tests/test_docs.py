@@ -64,7 +64,9 @@ def test_commands_are_found_behind_a_launcher_too():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["audit.md", "attacks.md", "patches.md", "training.md"])
+@pytest.mark.parametrize(
+    "name", ["audit.md", "attacks.md", "capsules.md", "patches.md", "training.md"]
+)
 def test_the_python_examples_run_in_order(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     examples, names = blocks(ROOT / "docs" / name, "python"), {}

@@ -65,14 +65,14 @@ def test_the_votes_break_a_network_whose_routing_misleads(run, monkeypatch):
 
     def misleading(given, plan, trace, work, d_routed, d, *rows):
         backward(given, plan, trace, work, d_routed, d, *rows)
-        if plan.earliest == 0 and len(plan.children) == 1:  # the class layer, through its routing
+        if len(plan.sharpness) > 1 and len(plan.children) == 1:  # the class layer's routing
             d.pose[slice(*rows)] *= -1
             d.activation[slice(*rows)] *= -1
 
     monkeypatch.setattr(cpu_kernels, "backward", misleading)
     report = sparring.audit(model, data, 0.2, effort="quick")
     assert report.results[0].robust == report.results[0].inconclusive == 0
-    assert {"votes-beat-gradients", "masked-gradients"} & {each.code for each in report.warnings}
+    assert "votes-beat-gradients" in {each.code for each in report.warnings}
 
 
 def test_predict_and_patch_take_it(run):

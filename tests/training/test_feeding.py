@@ -17,7 +17,7 @@ class Numbers:
 
     reads_ahead = False
 
-    def take(self, positions):
+    def take(self, positions, keys):
         return torch.zeros(len(positions), 1, 1, 1), positions
 
 
@@ -54,3 +54,13 @@ def test_augmentations_reach_every_shift_and_both_sides():
     moved = augmented(x, torch.arange(400), ["shift", "flip"])
     places = {tuple(place) for place in moved[:, 0].nonzero()[:, 1:].tolist()}
     assert places == {(row, column) for row in range(8, 13) for column in (2, 3, 4, 7, 8, 9)}
+
+
+def test_a_warp_keeps_the_centre_and_stretches_by_at_most_its_limit():
+    x = torch.zeros(200, 1, 41, 61)
+    x[:, :, 16:25, 26:35] = 1
+    warped = augmented(x, torch.arange(200), ["warp"])
+    growth = warped.sum((1, 2, 3)) / 81
+    assert warped[:, 0, 20, 30].min() > 0.999
+    assert 0.72 < growth.min() < 0.85 < 1.2 < growth.max() < 1.45
+    assert torch.equal(augmented(x[:3], torch.arange(3), ["warp"]), warped[:3])

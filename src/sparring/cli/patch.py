@@ -23,6 +23,7 @@ def patch(
     tilt: Annotated[float, THREAT] = 0.0,
     region: Annotated[str | None, THREAT] = None,
     physical: Annotated[bool, THREAT] = False,
+    false_alarms: Annotated[float | None, THREAT] = None,
     budget: Annotated[int | None, TRAINING] = None,
     objective: Annotated[str | None, TRAINING] = None,
     confidence: Annotated[float | None, TRAINING] = None,
@@ -79,6 +80,9 @@ def patch(
         Where it may lie, as LEFT,TOP,RIGHT,BOTTOM in shares, such as 0,0.5,1,1.
     physical
         Add light, blur and noise, and keep the patch smooth and printable.
+    false_alarms
+        Turn on a capsule network's patch detector, at this share of false alarms, such as 0.05.
+        The patch is then trained to evade it too.
     budget
         Image gradients for each area. 4,000 by default.
     objective

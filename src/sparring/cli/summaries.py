@@ -109,6 +109,13 @@ def _patch(report: PatchReport) -> Iterator[Table | str]:
             control = percent(score.control, score.samples)
             table.add_row(Text(name), *_figures(score.success, score.samples), control)
     yield table
+    if report.alarm:
+        table = _table("Area", "Detected", "Fooled but undetected", "Share", "95% interval")
+        for result in report.results:
+            detected = percent(result.detected or 0, result.samples)
+            unseen = _figures(result.got_through, result.samples)
+            table.add_row(percent_of_area(result.area), detected, *unseen)
+        yield table
     yield from _input_and_cost(report.model, report.cost)
     yield "Success is a lower bound: a better patch can only fool more."
 

@@ -85,7 +85,7 @@ def train(
     batch_size
         The whole batch, over all ranks. 128 by default.
     augment
-        shift, flip, both with a comma, or none. By default shift, past 40 epochs.
+        shift, flip or warp, with commas; or none. By default shift, past 40 epochs.
     no_average
         Keep the weights as they are, not their running average.
     freeze

@@ -45,6 +45,7 @@ class Scored:
     patched: Tensor  # the images with the patch
     answer: Tensor
     control: Tensor  # the answer with random pixels in the patch's place
+    detected: Tensor | None  # whether the patch raised the model's alarm, if it has one
 
 
 def score(victim: Victim, threat: Patch, pixels: Tensor, subjects: Subjects) -> Scored:
@@ -54,7 +55,8 @@ def score(victim: Victim, threat: Patch, pixels: Tensor, subjects: Subjects) -> 
     patched, noisy = (threat.apply(x, each, placement) for each in (pixels, noise))
     answer, control = torch.full((2, len(x)), -1, device=x.device)
     answer[counted], control[counted] = (victim.answers(each[counted]) for each in (patched, noisy))
-    return Scored(placement, patched, answer, control)
+    detected = None if victim.alarm is None else victim.alarm.leads(patched) < 0
+    return Scored(placement, patched, answer, control, detected)
 
 
 def fooled_by_place(victim: Victim, threat: Patch, pixels: Tensor, subjects: Subjects) -> Tensor:

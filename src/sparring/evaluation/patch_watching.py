@@ -112,4 +112,4 @@ class PatchWatcher:
         goal = self.victims[0].goal(x, y, self.target)
         patched = self.threat.apply(x, pixels, self.threat.sample(keys.to(x.device)))
         counted = slice(None) if self.target is None else y != self.target
-        return torch.cat([goal.lead(victim.scores(patched))[counted] for victim in self.victims])
+        return torch.cat([victim.leads(patched, goal)[counted] for victim in self.victims])

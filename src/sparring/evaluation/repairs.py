@@ -176,7 +176,7 @@ def bypassing(scorer: Scorer) -> Scorer:
 
 
 def through_votes(scorer: Scorer) -> Scorer:
-    """Attacks capsules' votes, and takes their routing as given (after Gu et al., 2102.10055)."""
+    """Attacks the votes for capsules' classes, and skips their routing (Gu et al., 2102.10055)."""
 
     def scores(x: Tensor) -> Tensor:
         token = VOTES_ONLY.set(True)

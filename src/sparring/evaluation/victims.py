@@ -7,9 +7,16 @@ from torch import Tensor
 from sparring.attacks.oracle import Meter
 from sparring.core.errors import InputError
 from sparring.core.model import Model
+from sparring.evaluation.alarm import Alarm
 from sparring.evaluation.survey import survey
 from sparring.tasks.classification import Goal, predict
-from sparring.training.patching import Loss, cross_entropy_loss, margin_loss, models_own_loss
+from sparring.training.patching import (
+    Evasion,
+    Loss,
+    cross_entropy_loss,
+    margin_loss,
+    models_own_loss,
+)
 
 
 class Victim:
@@ -18,6 +25,7 @@ class Victim:
     def __init__(self, model: Model, meter: Meter) -> None:
         self.model = model
         self.survey = survey(model, meter)
+        self.alarm: Alarm | None = None  # which a patch must then get past as well
 
     def answers(self, x: Tensor) -> Tensor:
         """The verdict of the user's own model; -1 where its output is not finite."""
@@ -26,6 +34,11 @@ class Victim:
     def scores(self, x: Tensor) -> Tensor:
         """Those of the quick copy, from before any final squashing. They are only a hint."""
         return self.survey.queries.scores(self._fitted(x))
+
+    def leads(self, x: Tensor, goal: Goal) -> Tensor:
+        """Above 0 where the goal is met, and no alarm raised."""
+        leads = goal.lead(self.scores(x))
+        return leads if self.alarm is None else torch.minimum(leads, self.alarm.leads(x))
 
     def loss(self, objective: str, confidence: float | None = None) -> Loss:
         """What a patch's training lowers."""
@@ -50,6 +63,15 @@ class Victim:
         else:
             loss = cross_entropy_loss(route.oracle.model)
         return lambda x, goal, done: loss(self._fitted(x), goal, done)
+
+    def evasion(self) -> Evasion | None:
+        if (alarm := self.alarm) is None:
+            return None
+        return Evasion(
+            loss=lambda x, goal, done: alarm.errors(x, goal.rival).mean(),
+            detected=lambda x: alarm.leads(x) < 0,
+            fooled=lambda x, goal: goal.lead(self.scores(x)) > 0,
+        )
 
     def goal(self, x: Tensor, y: Tensor, target: int | None) -> Goal:
         """For clean images. Where a label is needed and `y` is -1, the model's answer stands in."""

@@ -96,6 +96,10 @@ def check_patching(run: Patching) -> None:
         for score in (result, *result.others):
             _check_counts(run.tested, score.samples)
             _check_counts(score.samples, score.success, score.control, score.unpatched)
+            _check_counts(score.samples - score.got_through, score.detected or 0)
+            _check_counts(score.success, score.got_through)
+        if (run.alarm is None) != (result.undetected is None):
+            raise ValueError("it has only a part of its detector's counts")
         _check_counts(result.places.samples, *(n for line in result.places.success for n in line))
         for check in result.checks:
             _check_counts(check.samples, check.success)
@@ -109,7 +113,9 @@ def check_patch_rows(run: Patching, rows: list[PatchRow]) -> None:
             stated[result.area, model, "inconclusive"] = score.inconclusive
             stated[result.area, model, "held"] = score.samples - score.success - score.inconclusive
             stated[result.area, model, "left-out"] = run.tested - score.samples
-    if stated != Counter((row.area, row.model, row.status) for row in rows):
+    seen = Counter({result.area: result.detected or 0 for result in run.results})
+    counted = Counter((row.area, row.model, row.status) for row in rows)
+    if stated != counted or seen != Counter(row.area for row in rows if row.detected):
         raise ValueError(f"its rows do not add up to the counts in {REPORT}")
 
 

@@ -19,6 +19,9 @@ def patch_headline(run: Patching) -> str:
         images = counted(result.samples, "image")
         effect = f'makes the model say "{short_name(run.target_name)}" for {share} {images}'
     doubt = " It has not converged, so a better one may exist." * (result.converged is False)
+    if result.undetected is not None:
+        unseen = percent(result.undetected, result.samples)
+        doubt = f" It also gets past the detector on {unseen} of the images.{doubt}"
     return (
         f"A patch over {percent_of_area(result.area)} of the image {effect}, against "
         f"{percent(result.control, result.samples)} for a random patch.{doubt}"

@@ -21,6 +21,7 @@ class PatchSettings(Record):
     tilt: float = 0.0
     region: tuple[float, float, float, float] | None = None
     physical: bool = False
+    false_alarms: float | None = None
     objective: PatchObjective | None = None
     confidence: float | None = None
     budget: int | None = None
@@ -43,6 +44,20 @@ class PatchScore(Record):
     control: int  # fooled by random pixels in the same placement
     unpatched: int = 0  # taken for the target with no patch at all
     inconclusive: int = 0  # the output was not finite
+    detected: int | None = None  # raised the alarm, fooled or not; None with no alarm
+    undetected: int | None = None  # fooled, and raised no alarm
+
+    @property
+    def got_through(self) -> int:
+        return self.success if self.undetected is None else self.undetected
+
+
+class AlarmFacts(Record):
+    """The first model's reconstruction-error detector, as it was set on clean test images."""
+
+    threshold: float  # a mean squared error
+    samples: int  # that the model gets right
+    false_alarms: int
 
 
 class PatchCheck(Record):
@@ -83,6 +98,7 @@ class Patching(Record):
     tested: int  # images, those left out included
     clean: int  # of those, the ones that the first model gets right with no patch
     training_samples: int
+    alarm: AlarmFacts | None = None
     resumed_from_step: int | None  # counted over all areas
     cost: Cost
     warnings: list[Finding]
@@ -113,6 +129,7 @@ class PatchRow:
     across: float  # the patch's centre, as shares of the image's width and height
     down: float
     degrees: float
+    detected: bool | None = None  # None with no alarm, or where the image is left out
 
 
 class PatchExample(Record):

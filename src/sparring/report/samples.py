@@ -104,7 +104,7 @@ def read_answers(path: Path) -> list[Answer]:
 
 def read_patch_rows(path: Path) -> list[PatchRow]:
     shape = TypeAdapter(PatchRow)
-    answers = ("prediction", "patched", "control")
+    answers = ("prediction", "patched", "control", "detected")
     lines = (dict(zip(PATCH_COLUMNS, cells, strict=True)) for cells in _read(path, PATCH_COLUMNS))
     return [shape.validate_python(line | {n: line[n] or None for n in answers}) for line in lines]
 

@@ -10,6 +10,7 @@ from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import device_of
 from sparring.data.matching import find_class
+from sparring.evaluation.alarm import require_decoder
 from sparring.parallel.ranks import joined
 from sparring.report import PatchReport
 from sparring.report.patch_files import PATCH_FILE
@@ -42,6 +43,7 @@ def patch(
     tilt: float = 0.0,
     region: Numbers | None = None,
     physical: bool = False,
+    false_alarms: float | None = None,
     budget: int | None = None,
     objective: str | None = None,
     confidence: float | None = None,
@@ -100,6 +102,8 @@ def patch(
         if saved and test_data is not None:
             source = open_data(test_data)
         first = options.open(model, source, settings.seed)
+        if false_alarms is not None:
+            require_decoder(first)
         models = [first, *(open_beside(first, other, source, "--also") for other in others)]
 
         started, drawing = time.monotonic(), saved or outline

@@ -20,12 +20,13 @@ from sparring.report import PatchReport, write_report
 from sparring.report.folder import REPORT
 from sparring.report.patch_files import TRAINED_FOR, TRAINED_ON, patch_name
 from sparring.report.patch_report import patches_in
-from sparring.report.patch_schema import PatchResult, PatchSettings
+from sparring.report.patch_schema import AlarmFacts, PatchResult, PatchSettings
 from sparring.report.schema import Cost, DataFacts, Finding, ModelFacts
 from sparring.report.text import counted, percent_of_area, short_name
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import begin_afresh, stored_report
 from sparring.runs.leaks import LEAK
+from sparring.runs.patch_alarm import set_alarm
 from sparring.runs.patch_data import PatchData
 from sparring.runs.patch_testing import PatchTesting
 from sparring.runs.patch_training import Made, PatchTraining
@@ -58,6 +59,7 @@ class PatchRun:
     command: str | None
     started: float
     progress: Progress
+    alarm: AlarmFacts | None = None
 
     def __post_init__(self) -> None:
         self.facts = [model_facts(model) for model in self.models]
@@ -91,6 +93,8 @@ class PatchRun:
         meter = Meter(settings.batch_size if self.saved else None)
         meter.forward = sum(model.probe_passes for model in self.models)
         victims = [Victim(model, meter) for model in self.models]
+        if settings.false_alarms is not None:
+            self.alarm = set_alarm(victims[0], meter, self.data.test, settings.false_alarms, ranks)
         training = None
         if self.data.feed and self.data.facts:
             training = PatchTraining(
@@ -148,7 +152,7 @@ class PatchRun:
         results, notes = [], []
         for each, area, places in zip(made, areas, maps, strict=True):
             own, *others = scores = [testing.counts(area, model) for model in range(len(victims))]
-            least = min(score.success / max(1, score.samples) for score in scores)
+            least = min(score.got_through / max(1, score.samples) for score in scores)
             if doubt := training and doubt_about(each.checks, training.steps, least):
                 message = (
                     f"The patch of area {percent_of_area(area)} has not converged: {doubt}. Its "
@@ -180,6 +184,7 @@ class PatchRun:
             tested=len(first),
             clean=clean,
             training_samples=len(training.feed.positions) if training else 0,
+            alarm=self.alarm,
             resumed_from_step=training.resumed_from if training else None,
             cost=Cost(forward=forward, backward=backward, seconds=seconds),
             warnings=list(dict.fromkeys(warnings)),
@@ -222,6 +227,12 @@ class PatchRun:
             was, now = (f'"{short_name(n)}"' if n else "none" for n in (aim, self.target_name))
             message = f"The patch's own target is {was}, and this run's --target is {now}."
             notes.append(("other-target", message))
+        if self.saved and self.alarm:
+            message = (
+                "The saved patch may not have been trained to evade this detector. To learn what "
+                "an attacker who knows of it can do, train one with --false-alarms."
+            )
+            notes.append(("not-adaptive", message))
         return notes
 
 

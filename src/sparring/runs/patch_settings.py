@@ -22,7 +22,7 @@ _OF_TRAINING = ("shape", "mask", "objective", "confidence", "budget", "learning_
 def checked_patch_settings(given: Mapping[str, Any], models: int) -> PatchSettings:
     """From the arguments of `sparring.patch`."""
     require_counts(**{flag_of(name): given[name] for name in (*_COUNTS, "checkpoint_every")})
-    fields = {name: given[name] for name in (*_COUNTS, *_AS_GIVEN, "seed")}
+    fields = {name: given[name] for name in (*_COUNTS, *_AS_GIVEN, "false_alarms", "seed")}
     fields |= {"area": _areas(given["area"]), "region": _region(given["region"])}
     if given["patch"] is None:
         fields |= _training(given, models)
@@ -39,6 +39,8 @@ def checked_patch_settings(given: Mapping[str, Any], models: int) -> PatchSettin
     require(rate is None or 0 < rate < math.inf, "--learning-rate", rate, "a number above 0")
     sound = confidence is None or 0 <= confidence < math.inf
     require(sound, "--confidence", confidence, "a lead in the scores, 0 or more")
+    share = settings.false_alarms
+    require(share is None or 0 < share < 1, "--false-alarms", share, "a share, such as 0.05")
     return settings
 
 

@@ -59,12 +59,16 @@ class PatchTesting:
         def fools(answer: int | None, row: PatchRow) -> bool:
             return answer not in (None, row.label) and self.target in (None, answer)
 
+        watched = self.victims[model].alarm is not None
+        unseen = sum(row.status == "fooled" and not row.detected for row in rows)
         return PatchScore(
             samples=len(rows),
             success=sum(row.status == "fooled" for row in rows),
             control=sum(fools(row.control, row) for row in rows),
             unpatched=sum(fools(row.prediction, row) for row in rows),
             inconclusive=sum(row.status == "inconclusive" for row in rows),
+            detected=sum(bool(row.detected) for row in rows) if watched else None,
+            undetected=unseen if watched else None,
         )
 
     def maps(self) -> list[PlaceMap]:
@@ -135,6 +139,7 @@ class PatchTesting:
         fooled = subjects.goal.met_by(scored.answer).tolist()
         answers = torch.stack([subjects.prediction, scored.answer, scored.control], 1).tolist()
         centres, degrees = scored.placement.centre.tolist(), scored.placement.degrees.tolist()
+        detected = None if scored.detected is None else scored.detected.tolist()
         for row, index in enumerate(batch.index):
             prediction, patched, control = (None if each < 0 else each for each in answers[row])
             status: PatchStatus = "fooled" if fooled[row] else "held"
@@ -154,4 +159,5 @@ class PatchTesting:
                 across=round(centres[row][0] / threat.size[1], 4),
                 down=round(centres[row][1] / threat.size[0], 4),
                 degrees=round(degrees[row], 2),
+                detected=detected[row] if detected and counted[row] else None,
             )

@@ -89,7 +89,9 @@ class PatchTraining:
         )
         own = math.ceil(self.feed.batch_size / self.feed.ranks.size)
         loop = Loop(
-            recipe=patch_recipe(sticker, threat, self.losses, goal_of, rate, self.meter),
+            recipe=patch_recipe(
+                sticker, threat, self.losses, goal_of, rate, self.meter, first.evasion()
+            ),
             feed=self.feed,
             steps=self.steps,
             mechanics=Mechanics(accumulate=math.ceil(own / (self.meter.batch_size or own))),

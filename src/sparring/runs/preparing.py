@@ -90,8 +90,8 @@ def with_margins(model: Model, source: Source, resize: int | None) -> tuple[Mode
     require(max(size) < resize <= LARGEST_SIDE, "--resize", resize, larger)
     if tuple(source.shape[1:]) == size:  # such images are never resized, so tests would differ
         raise InputError(
-            f"The images are {size[0]} x {size[1]}, as the model takes them, so --resize has nothing "
-            "to crop. Give a smaller --size, or use --augment shift."
+            f"The images are {size[0]} x {size[1]}, as the model takes them, so --resize has "
+            "nothing to crop. Give a smaller --size, or use --augment shift."
         )
     cropping = replace(model.preprocessing, resize=resize)
     uncropped = replace(cropping, size=(resize, resize))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.core import randomness
@@ -25,7 +26,17 @@ def _shift(x: Tensor, keys: Tensor) -> Tensor:
     return x
 
 
-AUGMENTATIONS = {"flip": _flip, "shift": _shift}
+def _warp(x: Tensor, keys: Tensor) -> Tensor:
+    """Each side up to 15% longer or shorter, then sheared and turned by up to about 10 degrees."""
+    height, width = x.shape[2:]
+    change = 0.3 * (randomness.uniform(keys, (2, 2)) - 0.5)
+    change *= change.new_tensor([[1, height / width], [width / height, 1]])  # the grid is square
+    matrix = F.pad(change + torch.eye(2, device=x.device), (0, 1))
+    grid = F.affine_grid(matrix, list(x.shape), align_corners=False)
+    return F.grid_sample(x, grid, padding_mode="border", align_corners=False).clamp_(0, 1)
+
+
+AUGMENTATIONS = {"flip": _flip, "shift": _shift, "warp": _warp}
 
 
 def augmented(x: Tensor, keys: Tensor, names: Sequence[str]) -> Tensor:

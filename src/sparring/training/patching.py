@@ -6,6 +6,7 @@ a model's scores nor one steep image decides the step.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from sparring.attacks.oracle import Meter, clean_each_step
 from sparring.attacks.smoothing import Smoothing
 from sparring.attacks.stem import with_quick_stem
+from sparring.core import randomness
 from sparring.core.model import Model
 from sparring.core.rows import unit_length
 from sparring.tasks.classification import Goal, cross_entropy, margin
@@ -49,6 +51,25 @@ def models_own_loss(model: Model) -> Loss:
     return loss
 
 
+@dataclass(frozen=True)
+class Evasion:
+    """What a patch needs to get past the first model's alarm."""
+
+    loss: Loss  # that the alarm measures
+    detected: Callable[[Tensor], Tensor]
+    fooled: Callable[[Tensor, Goal], Tensor]
+
+    def rows(self, x: Tensor, goal: Goal, keys: Tensor) -> Tensor:
+        """The images that spend their gradient on the alarm, and not on the answer.
+
+        Each works at what it still lacks, and tosses a coin if it lacks both or neither. So no
+        weight between the two losses has to be searched for (Bryniarski et al., arXiv 2106.15023).
+        """
+        detected, fooled = self.detected(x), self.fooled(x, goal)
+        coin = randomness.uniform(randomness.derive(keys, "evade")) < 0.5
+        return torch.where(detected == fooled, detected, coin)
+
+
 class Sticker(nn.Module):
     """The patch's pixels. Adam moves them as they are, as a tanh would stall them at the walls."""
 
@@ -68,9 +89,11 @@ def patch_recipe(
     goal_of: Callable[[Tensor, Tensor], Goal],
     learning_rate: float,
     meter: Meter,
+    evasion: Evasion | None = None,
 ) -> Recipe:
     """`losses` has one for each model, and `goal_of` is given the clean images and their labels."""
     slopes = [_Slope(loss, meter) for loss in losses]
+    hiding = evasion and _Slope(evasion.loss, meter)
 
     def pull(step: Step) -> dict[str, Tensor]:
         # A feed gives a lone image twice, for the sake of a BatchNorm that is being trained.
@@ -81,7 +104,15 @@ def patch_recipe(
         goal = goal_of(x, step.y[rows])
         value, direction = pixels.new_zeros(()), torch.zeros_like(pixels)
         for slope in slopes:
-            loss, gradient = slope(patched, goal, step.done)
+            if evasion and hiding and slope is slopes[0]:
+                hides = evasion.rows(patched.detach(), goal, step.keys[rows])
+                loss, gradient = pixels.new_zeros(()), torch.zeros_like(patched)
+                for own, part in ((~hides, slope), (hides, hiding)):
+                    if own.any():
+                        mean, gradient[own] = part(patched[own], goal.select(own), step.done)
+                        loss += mean * own.float().mean()
+            else:
+                loss, gradient = slope(patched, goal, step.done)
             (gradient,) = torch.autograd.grad(patched, copies, gradient, retain_graph=True)
             value += loss / len(slopes)
             direction += unit_length(gradient).mean(0) / len(slopes)

@@ -41,16 +41,6 @@ def test_any_shape_matches(**shape):
     assert largest_error(cpu.route, *problem(**shape)) < 2e-4
 
 
-def test_a_gradient_through_the_votes_alone_matches_too():
-    learned, wiring = problem(iterations=3, extras=True)
-    direct = dataclasses.replace(wiring, votes_only=True)
-    assert largest_error(cpu.route, learned, direct) < 2e-4
-    whole, part = (results(cpu.route, learned, each) for each in (wiring, direct))
-    assert [torch.equal(*pair) for pair in zip(whole, part, strict=True)] == [True] * 2 + [
-        False
-    ] * 6
-
-
 def test_its_assignments_sum_to_one_for_each_covered_child(monkeypatch):
     learned, wiring = problem(images=1, grid=(6, 6), stride=2, types=(2, 19), iterations=3)
     traces, forward = [], cpu_kernels.forward

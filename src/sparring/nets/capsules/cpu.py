@@ -99,7 +99,6 @@ def _plan(learned: Learned, wiring: Wiring) -> Plan:
         sharpness=np.array(wiring.sharpness, np.float32),
         scale=float(wiring.scale),
         floor=float(wiring.floor),
-        earliest=len(wiring.sharpness) - 1 if wiring.votes_only else 0,
     )
 
 

@@ -57,7 +57,6 @@ class Plan(NamedTuple):
     sharpness: Array  # T
     scale: float
     floor: float
-    earliest: int  # the iteration at which the backward pass stops
 
 
 class Trace(NamedTuple):
@@ -203,7 +202,7 @@ def backward(
 ) -> None:
     """Add to `d`, from the gradients of the last means (N P G 16 L) and logits (N P G L)."""
     for n in range(start, stop):
-        for t in range(len(plan.sharpness) - 1, plan.earliest - 1, -1):
+        for t in range(len(plan.sharpness) - 1, -1, -1):
             work.gathered[:] = 0
             for g in range(len(plan.live)):
                 for p in range(len(plan.children)):

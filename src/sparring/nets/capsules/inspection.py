@@ -22,7 +22,9 @@ def gives_activations(model: Model) -> bool:
 
 
 def has_routing(network: nn.Module) -> bool:
-    return any(layer.iterations > 1 for layer in _routed_layers(network))
+    """Whether any stands between the classes and their votes."""
+    layers = _routed_layers(network)
+    return any(isinstance(layer, ClassCapsules) and layer.iterations > 1 for layer in layers)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -11,7 +12,8 @@ from sparring.core.errors import InputError, require, require_counts
 from sparring.nets.capsules.problem import Learned, Wiring
 from sparring.nets.capsules.routing import route
 
-VOTES_ONLY = ContextVar("votes_only", default=False)  # an audit sets it; see `Wiring`
+# While an audit sets it, the classes' gradient is that of their votes, unrouted. No value changes.
+VOTES_ONLY = ContextVar("votes_only", default=False)
 
 _WEIGHT_SIZE = 0.3
 _FIRST_BETA_A = -1.5  # about cancels the cost of the first votes, so activations start near 1/2
@@ -76,9 +78,12 @@ class RoutedCapsules(nn.Module):
         )
         sharpness = tuple(_SHARPNESS * (1 - 0.95**t) for t in range(1, self.iterations + 1))
         scale = _DATA * self.weight.shape[0] / children.shape[1]
-        votes_only = not torch.compiler.is_compiling() and VOTES_ONLY.get()
-        wiring = Wiring(children, shift, sharpness, scale, self.floor, votes_only)
+        wiring = Wiring(children, shift, sharpness, scale, self.floor)
         pose, logit = route(learned, wiring, fused=self.fused)
+        is_last = isinstance(self, ClassCapsules)
+        if is_last and not torch.compiler.is_compiling() and VOTES_ONLY.get():
+            even = route(learned, replace(wiring, sharpness=sharpness[-1:]), fused=self.fused).logit
+            logit = logit.detach() + (even - even.detach())
         return Capsules(pose, logit.sigmoid())
 
     def _check_weights(self, children: int) -> None:

@@ -104,6 +104,7 @@ def _margins(side: int) -> tuple[int, int]:
 def _decoder(shape: tuple[int, int, int]) -> nn.Module:
     """That of Deng, Rahman and Wright (arXiv 2011.05850)."""
     return nn.Sequential(
+        nn.BatchNorm1d(16, eps=1e-8),  # routing shrinks poses to thousandths
         nn.Linear(16, 512),
         nn.Tanh(),
         nn.Linear(512, 1024),

@@ -29,7 +29,6 @@ class Wiring:
     sharpness: tuple[float, ...]  # lambda, for each iteration
     scale: float  # of the cost, which evens out how much data the layers' parents receive
     floor: float  # added to each variance, which is 0 for a parent with one child
-    votes_only: bool = False  # whether gradients take the last assignments as given
 
 
 class Routed(NamedTuple):

@@ -63,8 +63,7 @@ def next_assignments(
     distances: Tensor, variance: Tensor, logit: Tensor, learned: Learned, wiring: Wiring
 ) -> Tensor:
     peak = (logit.sigmoid() + TINY).log() - (2 * math.pi * variance).log().sum(3) / 2
-    assignments = shared_out(peak[:, :, None] - distances, wiring.children, learned.pose.shape[1])
-    return assignments.detach() if wiring.votes_only else assignments
+    return shared_out(peak[:, :, None] - distances, wiring.children, learned.pose.shape[1])
 
 
 def shared_out(scores: Tensor, children: Tensor, capsules: int) -> Tensor:
