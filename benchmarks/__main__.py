@@ -14,6 +14,7 @@ from benchmarks import (
     commands,
     patch_defences,
     patches,
+    pipeline,
     strength,
     tables,
     training,
@@ -43,6 +44,9 @@ WHOLE_MACHINE = {
     "towers": (["cnn"], training.towers_row),
     "capsule-speed": (list(capsule_speed.THREADS), capsule_speed.row),
     "patch-art": ([patches.RACE], patches.art_row),
+    "pipeline": (list(pipeline.CASES), pipeline.speed_row),
+    "pipeline-model": (list(pipeline.CASES), pipeline.model_row),
+    "pipeline-accuracy": (pipeline.WAYS, pipeline.accuracy_row),
 }
 TABLES = ONE_THREAD | WHOLE_MACHINE
 

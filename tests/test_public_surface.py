@@ -12,10 +12,17 @@ import pytest
 from sparring.cli.commands import COMMANDS, application
 
 LISTING = Path(__file__).with_name("public_surface.txt")
-MODULES = ("sparring", "sparring.attacks", "sparring.nets", "sparring.training")
+MODULES = (
+    "sparring",
+    "sparring.attacks",
+    "sparring.nets",
+    "sparring.parallel",
+    "sparring.training",
+)
 # Other methods of the public classes are for Sparring's own use.
 METHODS = (
-    *("__call__", "forward", "noise"),
+    *("__call__", "forward", "noise", "class_capsules", "reconstruct"),
+    *("close", "is_finished", "run", "stream"),
     *("audited", "headline", "save", "to_html", "to_json", "worst_drop"),
 )
 

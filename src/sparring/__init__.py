@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sparring.core.errors import InputError
 
 if TYPE_CHECKING:
-    from sparring import attacks, nets, training
+    from sparring import attacks, nets, parallel, training
     from sparring.report import (
         AuditReport,
         ComparisonReport,
@@ -45,6 +45,7 @@ __all__ = [
     "load_model",
     "load_report",
     "nets",
+    "parallel",
     "patch",
     "predict",
     "train",

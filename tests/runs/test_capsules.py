@@ -10,6 +10,7 @@ from torch.testing import assert_close
 import sparring
 from sparring import InputError
 from sparring.attacks.oracle import Meter
+from sparring.evaluation.search import Search
 from sparring.evaluation.survey import survey
 from sparring.loading import save_model
 from sparring.nets import CapsuleNet, spread_loss, spread_margin
@@ -61,7 +62,6 @@ def test_an_audit_breaks_what_pgd_breaks(run):
 
 def test_the_votes_break_a_network_whose_routing_misleads(run, monkeypatch):
     model, data, backward = sparring.load_model(run[0]), stripes(6, seed=2), cpu_kernels.backward
-    model(data[0])  # the kernels are checked before they are spoilt
 
     def misleading(given, plan, trace, work, d_routed, d, *rows):
         backward(given, plan, trace, work, d_routed, d, *rows)
@@ -69,7 +69,11 @@ def test_the_votes_break_a_network_whose_routing_misleads(run, monkeypatch):
             d.pose[slice(*rows)] *= -1
             d.activation[slice(*rows)] *= -1
 
-    monkeypatch.setattr(cpu_kernels, "backward", misleading)
+    def spoilt_after_the_survey(*arguments, run=Search.run):
+        monkeypatch.setattr(cpu_kernels, "backward", misleading)
+        run(*arguments)
+
+    monkeypatch.setattr(Search, "run", spoilt_after_the_survey)
     report = sparring.audit(model, data, 0.2, effort="quick")
     assert report.results[0].robust == report.results[0].inconclusive == 0
     assert "votes-beat-gradients" in {each.code for each in report.warnings}

@@ -40,10 +40,10 @@ class APGD(BoundedAttack):
     def objective(self) -> Objective:
         return objective_named(self.loss)
 
-    def _runs(self, state: State, scores: Tensor) -> Iterator[State]:
+    def runs(self, state: State, scores: Tensor) -> Iterator[State]:
         if self.rivals is not None and state.goal.targeted:
             raise InputError("APGD takes `rivals` or a `target`, not both. Drop one.")
-        for run in super()._runs(state, scores):
+        for run in super().runs(state, scores):
             if self.rivals is None:
                 yield run
                 continue

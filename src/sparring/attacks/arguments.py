@@ -1,6 +1,7 @@
 """Checking and converting what a user passes to an attack."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,16 @@ from sparring.core.errors import InputError
 from sparring.core.model import dtype_of
 from sparring.core.outputs import as_scores, last_step, sums_to_one, unwrap
 from sparring.data.pixels import OVERSHOOT
+
+
+def require_module(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model is a {type(model).__name__}. Pass a torch.nn.Module.")
+
+
+def like(x: Tensor | np.ndarray, images: Tensor) -> Any:
+    """The images as the same kind as `x`, and on its device."""
+    return images.cpu().numpy() if isinstance(x, np.ndarray) else images.to(x.device)
 
 
 def as_images(x: Tensor | np.ndarray, device: torch.device) -> Tensor:

@@ -1,5 +1,6 @@
 """The loop that runs every attack. It owns stopping and the best point so far."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -20,16 +21,25 @@ class Best(NamedTuple):
     finite: Tensor  # whether all of the row's outputs were, not only the best
 
 
-def drive(attack: Stepper, oracle: Oracle, state: State, *, stop_early: bool | Tensor) -> Best:
-    """Run the attack on every row of `state`.
+@dataclass
+class Drive:
+    """An attack under way. It holds only tensors, so it can pause and go on elsewhere."""
 
-    When a row succeeds and `stop_early` holds for it, all of its owner's rows leave the batch.
-    """
-    state = attack.init(state)
-    active = torch.arange(len(state), device=state.x.device)  # the caller's number for each row
-    may_stop = torch.as_tensor(stop_early, device=active.device).expand(len(state))
+    state: State
+    active: Tensor  # the caller's number for each row
+    may_stop: Tensor
     best: Best | None = None
-    while True:
+
+    @classmethod
+    def begin(cls, attack: Stepper, state: State, stop_early: bool | Tensor) -> "Drive":
+        state = attack.init(state)
+        active = torch.arange(len(state), device=state.x.device)
+        may_stop = torch.as_tensor(stop_early, device=active.device).expand(len(state))
+        return cls(state, active, may_stop)
+
+    def advance(self, attack: Stepper, oracle: Oracle) -> Best | None:
+        """Ask the model once, and take a step. It returns the result once the attack has ended."""
+        state = self.state
         last = state.step == attack.steps
         softness = None if last else attack.softness(state.step)
         reading = oracle.read(state.point, state.goal, attack.objective, softness)
@@ -37,29 +47,44 @@ def drive(attack: Stepper, oracle: Oracle, state: State, *, stop_early: bool | T
         seen = Best(
             state.point, reading.scores, attack.merit(state, reading), reading.success, finite
         )
-        if best is None:
-            best = Best(*(tensor.clone() for tensor in seen))
+        if self.best is None:
+            self.best = Best(*(tensor.clone() for tensor in seen))
         else:
-            _keep_better(best, seen, active)
+            _keep_better(self.best, seen, self.active)
         if last:
-            return best
+            return self.best
 
-        if (done := reading.success & may_stop).any():
+        if (done := reading.success & self.may_stop).any():
             keep = (~torch.isin(state.owner, state.owner[done])).nonzero()[:, 0]
             if not len(keep):
-                return best
-            reading = Reading(*(tensor[keep] for tensor in reading))
-            state, active, may_stop = state.select(keep), active[keep], may_stop[keep]
-        state = attack.step(state, reading)
+                return self.best
+            reading, state = Reading(*(tensor[keep] for tensor in reading)), state.select(keep)
+            self.active, self.may_stop = self.active[keep], self.may_stop[keep]
+        self.state = attack.step(state, reading)
+        return None
+
+
+def drive(attack: Stepper, oracle: Oracle, state: State, *, stop_early: bool | Tensor) -> Best:
+    """Run the attack on every row of `state`.
+
+    When a row succeeds and `stop_early` holds for it, all of its owner's rows leave the batch.
+    """
+    run = Drive.begin(attack, state, stop_early)
+    while (best := run.advance(attack, oracle)) is None:
+        pass
+    return best
 
 
 def walk(attack: Stepper, oracle: Oracle, state: State) -> Tensor:
     """The attack's last point, which the model is not asked about. Training wants no more."""
-    state = attack.init(state)
-    while state.step < attack.steps:
+    return walk_on(attack, oracle, attack.init(state), attack.steps).point
+
+
+def walk_on(attack: Stepper, oracle: Oracle, state: State, until: int) -> State:
+    while state.step < until:
         softness = attack.softness(state.step)
         state = attack.step(state, oracle.read(state.point, state.goal, attack.objective, softness))
-    return state.point
+    return state
 
 
 def _keep_better(best: Best, seen: Best, active: Tensor) -> None:

@@ -22,7 +22,7 @@ from sparring.report.prediction_page import commonest_answers
 from sparring.report.reading import AnyReport
 from sparring.report.schema import Cost, ModelFacts
 from sparring.report.text import counted, percent_of_area, short_name
-from sparring.report.training_page import changes
+from sparring.report.training_page import changes, pipeline_summary
 from sparring.report.wording import NORM_NAMES, attacked_results
 
 _CLASSES_SHOWN = 10
@@ -91,6 +91,8 @@ def _training(report: TrainReport) -> Iterator[Table | str]:
         f"Training: {counted(report.steps, 'step')} at {report.images_per_second:,.0f} images a "
         f"second, {duration(report.seconds)} in all{resumed}"
     )
+    if report.pipeline:
+        yield f"Pipeline: {pipeline_summary(report.pipeline)}"
     if report.kept_step != report.steps:
         yield f"The saved weights are those of step {report.kept_step:,}."
     if attacked_results(report.audit):

@@ -43,6 +43,10 @@ def train(
     seed: Annotated[int, WORK] = 0,
     device: Annotated[str | None, WORK] = None,
     devices: Annotated[int, WORK] = 1,
+    pipeline: Annotated[bool, WORK] = False,
+    sync_every: Annotated[int | None, WORK] = None,
+    stage_steps: Annotated[str | None, WORK] = None,
+    stage_timeout: Annotated[float | None, WORK] = None,
     accumulate: Annotated[int, WORK] = 1,
     precision: Annotated[str, WORK] = "fp32",
     compile: Annotated[bool, WORK] = False,
@@ -125,6 +129,14 @@ def train(
         cpu, cuda or cuda:N. A GPU by default, if there is one.
     devices
         Start this many ranks here: a GPU each, or a share of the cores.
+    pipeline
+        Give each rank a block of the attack's steps, in place of a share of the batch.
+    sync_every
+        For --pipeline: steps between sendings of the weights. 1 by default.
+    stage_steps
+        For --pipeline: each stage's attack steps, such as 6,4. By default by measured cost.
+    stage_timeout
+        For --pipeline: the seconds after which a stage is taken for stuck. 300 by default.
     accumulate
         Take each batch in this many parts, to save memory.
     precision

@@ -15,10 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from sparring.core.borrowing import borrowed, kept_random_state
+from sparring.core.copies import private_copy, widen
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, dtype_of
 from sparring.core.outputs import as_scores, find_tensor
-from sparring.loading.copies import private_copy, widen
 from sparring.loading.hubs import import_library
 from sparring.loading.onnx_files import PREPROCESSING_KEY, OnnxRuntime, open_session
 from sparring.loading.probing import Probe, agree

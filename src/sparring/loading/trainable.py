@@ -2,11 +2,11 @@
 
 import torch
 
+from sparring.core.copies import private_copy, widen
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.loading.batching import InGroups
 from sparring.loading.blueprints import find_blueprint
-from sparring.loading.copies import private_copy, widen
 from sparring.loading.digests import digest_of_module
 from sparring.loading.layout import Fed
 

@@ -50,6 +50,10 @@ class Ranks:
         dist.all_reduce(sums, group=self.in_step)
         return sums.tolist()
 
+    def own_group(self) -> "dist.ProcessGroup":
+        """A new group over gloo, for a user that keeps its own time."""
+        return _new_group("gloo", _PATIENCE)
+
     def group_for(self, device: torch.device) -> "dist.ProcessGroup":
         """A new group for tensors on `device`, between ranks that work in step."""
         on_gpu = device.type == "cuda"

@@ -8,7 +8,7 @@ from sparring.report.rendering import render
 from sparring.report.schema import Audit, Exhibit, Finding, Norm
 from sparring.report.text import counted, percent
 from sparring.report.training_charts import held_out_chart, loss_charts
-from sparring.report.training_schema import Training
+from sparring.report.training_schema import PipelineFacts, Training
 from sparring.report.wording import allowance, attacked_results, doubts_about, explain_eps
 
 
@@ -81,6 +81,16 @@ def training_headline(training: Training) -> str:
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
+def pipeline_summary(pipeline: PipelineFacts) -> str:
+    steps = " + ".join(str(stage.steps) for stage in pipeline.stages)
+    busy = ", ".join(f"{stage.busy:.0%}" for stage in pipeline.stages if stage.busy is not None)
+    return (
+        f"{steps} attack steps{busy and f', busy {busy} of the time'}. The attack's weights were "
+        f"at most {counted(pipeline.most_staleness, 'update')} old, "
+        f"{pipeline.mean_staleness:.1f} on average."
+    )
+
+
 def training_page(
     training: Training, warnings: Sequence[Finding], gallery: Sequence[Exhibit], *, has_onnx: bool
 ) -> str:
@@ -100,6 +110,7 @@ def training_page(
         losses=loss_charts(training),
         gallery=gallery,
         has_onnx=has_onnx,
+        pipeline=training.pipeline and pipeline_summary(training.pipeline),
     )
 
 

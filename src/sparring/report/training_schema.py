@@ -42,6 +42,21 @@ class Check(Record):
     losses: dict[str, float | None]  # each network's mean since the last check; None if not finite
 
 
+class StageFacts(Record):
+    rank: int
+    steps: int  # of the attack
+    busy: float | None  # its share of the training's time; None in a run too short to time
+
+
+class PipelineFacts(Record):
+    """Staleness counts the updates between the weights that attacked a batch and its own."""
+
+    stages: list[StageFacts]  # as a batch meets them; the last also trains
+    sync_every: int
+    mean_staleness: float
+    most_staleness: int
+
+
 class Training(Record):
     """The content of a training run's `report.json`."""
 
@@ -56,6 +71,7 @@ class Training(Record):
     training_samples: int
     validation_samples: int  # 0 where the data is too small to hold any out
     checks: list[Check]
+    pipeline: PipelineFacts | None = None
     before: Audit  # of the starting weights, on the same images as `audit`
     audit: Audit  # of the saved weights, on the test data
     warnings: list[Finding]  # of the training; each audit has its own

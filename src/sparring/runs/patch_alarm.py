@@ -23,7 +23,8 @@ def set_alarm(
     indices = torch.tensor(images.indices)
     most = max(_IMAGES, math.ceil(20 / false_alarms))
     mine = ranks.share(indices[randomness.derive(indices, "alarm").argsort()[:most]].tolist())
-    unset, errors = Alarm(victim.model, meter), []
+    unset = Alarm(victim.model, meter)
+    errors: list[float] = []
     for start in range(0, len(mine), _CHUNK):
         batch = images.batch(mine[start : start + _CHUNK])
         x = batch.x.to(device_of(victim.model))

@@ -21,6 +21,7 @@ from sparring.runs.auditing import Progress
 from sparring.runs.folders import agreed_folder, check_output, scratch_folder
 from sparring.runs.inputs import HUBS, Location, ModelLike, ModelOptions, open_data
 from sparring.runs.leaks import LEAK, fingerprint_and_leak
+from sparring.runs.pipelining import Pipelining
 from sparring.runs.preparing import (
     affordable_images,
     divided,
@@ -61,6 +62,10 @@ def train(
     clip: float | None = None,
     precision: str = "fp32",
     compile: bool = False,
+    pipeline: bool = False,
+    sync_every: int | None = None,
+    stage_steps: Numbers | None = None,
+    stage_timeout: float | None = None,
     patience: int | None = None,
     test_data: object = None,
     test_limit: int | None = None,
@@ -101,6 +106,7 @@ def train(
     settings = checked_train_settings(
         recipe, eps, norm, **{name: given[name] for name in _SETTINGS}, **listed
     )
+    pipelining = Pipelining.checked(settings, pipeline, sync_every, stage_steps, stage_timeout)
     folder = None if out is None else Path(out).expanduser()
     check_output(folder, overwrite, resume)
     _refuse_own_source(folder, model, weights)
@@ -111,6 +117,8 @@ def train(
 
     with ExitStack() as stack:
         ranks = stack.enter_context(joined(distributed))
+        if pipelining:
+            pipelining.check_ranks(ranks.size)
         if folder is not None:
             folder = agreed_folder(folder, ranks, may_exist=overwrite or resume)
         stack.enter_context(kept_random_state(seed % 2**32))
@@ -152,6 +160,7 @@ def train(
             head=head,
             recipe=recipe,
             settings=settings.model_copy(update=settled | where),
+            pipelining=pipelining,
             feed=feed,
             parts=parts,
             data=DataFacts(

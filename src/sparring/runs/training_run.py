@@ -3,7 +3,7 @@
 import copy
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from sparring.core.plans import refuse_changes
 from sparring.data import Images
 from sparring.data.source import Note
 from sparring.loading import renewed, save_model
+from sparring.parallel.ranks import Ranks
 from sparring.report import AuditReport, TrainReport, write_report
 from sparring.report.folder import PROGRESS, REPORT, holds_training, remove_model
 from sparring.report.schema import DataFacts, Finding, ModelFacts
@@ -23,6 +24,7 @@ from sparring.runs.announcing import announcing
 from sparring.runs.audit import audit
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import begin_afresh, stored_report
+from sparring.runs.pipelining import Pipelining
 from sparring.runs.preparing import Parts
 from sparring.runs.summary import model_facts
 from sparring.runs.train_settings import WITHOUT_EPS, RecipeLike, recipe_for
@@ -44,6 +46,7 @@ class TrainingRun:
     head: str | None
     recipe: RecipeLike
     settings: TrainSettings
+    pipelining: Pipelining | None
     feed: Feed
     parts: Parts
     data: DataFacts
@@ -108,10 +111,12 @@ class TrainingRun:
             if resume:
                 log("There is no checkpoint to resume, so training starts afresh.")
 
+        # A pipeline's batches are whole, and its first rank alone trains and checks.
+        feed = replace(self.feed, ranks=Ranks()) if self.pipelining else self.feed
         with announcing(log, len(self.parts.validation), board, resumed_from) as on_check:
             watcher = ClassifierWatcher(
                 model=self.model,
-                feed=self.feed,
+                feed=feed,
                 held_out=self.parts.validation,
                 ball=Ball(settings.norm, settings.eps),
                 steps=settings.steps,
@@ -122,7 +127,7 @@ class TrainingRun:
             )
             loop = Loop(
                 recipe=recipe,
-                feed=self.feed,
+                feed=feed,
                 steps=settings.steps,
                 mechanics=Mechanics(
                     settings.accumulate, settings.clip, settings.precision, settings.compile
@@ -133,7 +138,10 @@ class TrainingRun:
                 progress=lambda done, total: self.progress("Training", done, total),
                 started=self.started,
             )
-            tally = loop.run(state, on_start)
+            if self.pipelining:
+                tally, pipeline = self.pipelining.run(loop, ranks, state, on_start)
+            else:
+                tally, pipeline = loop.run(state, on_start), None
 
         self.model.network.load_state_dict(watcher.best)
         name = f"{self.model.name}, trained" if self.is_scratch else str(self.folder)
@@ -151,6 +159,7 @@ class TrainingRun:
             training_samples=len(self.parts.training),
             validation_samples=len(self.parts.validation),
             checks=watcher.checks,
+            pipeline=pipeline,
             before=before,
             audit=after,
             warnings=[Finding(code=code, message=message) for code, message in notes],

@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
@@ -14,8 +14,9 @@ from sparring.core.borrowing import kept_random_state, seed_generators
 from sparring.core.errors import RunError
 from sparring.training.checkpoints import Checkpoints
 from sparring.training.feeding import Feed
+from sparring.training.pipeline import Head
 from sparring.training.recipe import Recipe
-from sparring.training.updating import Mechanics, Updater
+from sparring.training.updating import Mechanics, Part, Updater
 
 _SAVE_EVERY = 60.0  # seconds, unless a number of steps is asked for
 _HOPELESS = 100  # steps in a row that are not finite
@@ -60,6 +61,7 @@ class Loop:
     steps: int
     mechanics: Mechanics = field(default_factory=Mechanics)
     watcher: Watcher | None = None
+    head: Head | None = None  # of a pipeline, through which the batches then come
     checkpoints: Checkpoints | None = None
     checkpoint_every: int | None = None
     progress: Callable[[int, int], None] = lambda done, total: None
@@ -69,38 +71,45 @@ class Loop:
         self, state: dict[str, Any] | None = None, on_start: Callable[[], None] = lambda: None
     ) -> Tally:
         """Train from a checkpoint's `state`, or from the start once the recipe has proved sound."""
-        self._updater = updater = Updater(self.recipe, self.mechanics, self.feed.ranks)
         self._tally = Tally(**state["tally"]) if state else Tally()
         self.started -= self._tally.seconds
+        with self.updating() as self._updater:
+            if state:
+                self._updater.load_state_dict(state["updater"])
+                if self.watcher:
+                    self.watcher.load_state_dict(state["watcher"])
+                if self.head and "pipeline" in state:
+                    self.head.load_state_dict(state["pipeline"])
+            else:
+                on_start()
+                self._tally.stopped = bool(self.watcher and not self.watcher.check(0, {}))
+                self._save()
+            with deferred_interrupts(self.checkpoints is not None) as interrupted:
+                self._train(interrupted)
+        return self._tally
+
+    @contextmanager
+    def updating(self) -> Iterator[Updater]:
+        """The recipe, tried and ready."""
+        updater = Updater(self.recipe, self.mechanics, self.feed.ranks)
         with torch.inference_mode(False), torch.enable_grad(), kept_random_state(self._seed(-1)):
             try:
-                updater.open(
-                    self.feed.parts(0, 0.5, self.mechanics.accumulate, updater.device)[0].step
-                )
-                if state:
-                    updater.load_state_dict(state["updater"])
-                    if self.watcher:
-                        self.watcher.load_state_dict(state["watcher"])
-                else:
-                    on_start()
-                    self._tally.stopped = bool(self.watcher and not self.watcher.check(0, {}))
-                    self._save()
-                with _deferred_interrupts(self.checkpoints is not None) as interrupted:
-                    self._train(interrupted)
+                parts = self.feed.parts(0, 0.5, self.mechanics.accumulate, updater.device)
+                updater.open(parts[0].step)
+                yield updater
             finally:
                 updater.close()
-        return self._tally
 
     def _train(self, interrupted: threading.Event) -> None:
         tally, first, saved_at = self._tally, self._tally.step, time.monotonic()
+        stop = save = 0.0  # either stays set while a pipeline drains
         while tally.step < self.steps and not tally.stopped:
             began = time.monotonic()
-            losses = self._take_step()
+            losses = self._take_step(draining=bool(stop or save))
             # One message settles all that the ranks must agree on.
             late = self.checkpoint_every is None and began - saved_at > _SAVE_EVERY
-            stop, save, *sums = self.feed.ranks.total(
-                [interrupted.is_set(), late, *losses.values()]
-            )
+            signalled = interrupted.is_set() or bool(self.head and self.head.interrupted)
+            stop, save, *sums = self.feed.ranks.total([signalled, late, *losses.values()])
             for name, loss in zip(losses, sums, strict=True):
                 total, count = tally.loss_sums.get(name, (0.0, 0))
                 tally.loss_sums[name] = [total + loss, count + 1]
@@ -112,19 +121,19 @@ class Loop:
             if tally.step % self.feed.steps_per_epoch == 0 or tally.step == self.steps:
                 self._check()
             due = self.checkpoint_every is not None and tally.step % self.checkpoint_every == 0
+            if self.head and self.head.pending and not tally.stopped:
+                continue
             if stop or save or due or tally.stopped or tally.step == self.steps:
                 self._save()
-                saved_at = time.monotonic()
+                save, saved_at = 0, time.monotonic()
             if stop:
                 self.feed.ranks.total([0])  # the others must not leave before the save is done
                 raise KeyboardInterrupt
 
-    def _take_step(self) -> dict[str, float]:
-        tally, updater = self._tally, self._updater
-        seed_generators(self._seed(tally.step))
-        done = (tally.step + 0.5) / self.steps
-        parts = self.feed.parts(tally.step, done, self.mechanics.accumulate, updater.device)
-        losses, finite = updater.update(parts, done)
+    def _take_step(self, draining: bool) -> dict[str, float]:
+        tally = self._tally
+        with self._arriving(tally.step, draining) as parts:
+            losses, finite = self._updater.update(parts, parts[0].step.done)
         tally.step += 1
         tally.skipped += not finite
         tally.skipped_in_a_row = 0 if finite else tally.skipped_in_a_row + 1
@@ -133,6 +142,19 @@ class Loop:
         if self.watcher:
             self.watcher.after_step(tally.step)
         return losses
+
+    def _arriving(self, step: int, draining: bool) -> AbstractContextManager[list[Part]]:
+        if self.head is None:
+            return nullcontext(self._fetched(step))
+        # No batch is begun that would be on its way at the next checkpoint.
+        every = self.checkpoint_every or self.steps
+        until = step + 1 if draining else min(self.steps, (step // every + 1) * every)
+        return self.head.parts(step, until, self._fetched, self._updater)
+
+    def _fetched(self, step: int) -> list[Part]:
+        seed_generators(self._seed(step))
+        done = (step + 0.5) / self.steps
+        return self.feed.parts(step, done, self.mechanics.accumulate, self._updater.device)
 
     def _check(self) -> None:
         tally = self._tally
@@ -147,8 +169,9 @@ class Loop:
         if self.checkpoints is not None:
             watched = self.watcher.state_dict() if self.watcher else {}
             trained = self._updater.state_dict()
+            state = {"tally": asdict(self._tally), "updater": trained, "watcher": watched}
             self.checkpoints.save(
-                {"tally": asdict(self._tally), "updater": trained, "watcher": watched}
+                state | ({"pipeline": self.head.state_dict()} if self.head else {})
             )
 
     def _seed(self, step: int) -> int:
@@ -157,7 +180,7 @@ class Loop:
 
 
 @contextmanager
-def _deferred_interrupts(wanted: bool) -> Iterator[threading.Event]:
+def deferred_interrupts(wanted: bool) -> Iterator[threading.Event]:
     """Ctrl-C, or a scheduler's SIGTERM, waits for the step's end. A later one does not."""
     interrupted = threading.Event()
     first: float | None = None

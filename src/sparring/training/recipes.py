@@ -1,7 +1,6 @@
 """The built-in recipes. Each trains one classifier, as the network named "model"."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,15 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sparring.attacks import PGD
-from sparring.attacks.driver import walk
-from sparring.attacks.oracle import Oracle
-from sparring.attacks.state import State
-from sparring.attacks.stem import with_quick_stem
-from sparring.core import randomness
 from sparring.core.model import Model, device_of
 from sparring.nets.perturber import Perturber
 from sparring.tasks.classification import Goal, Objective, cross_entropy, divergence
 from sparring.threats import Ball, Patch
+from sparring.training.attacking import Attacker, AttackingRecipe, Plan, evaluating
 from sparring.training.losses import own_loss, scores_and_loss
 from sparring.training.recipe import Recipe, Step
 
@@ -49,26 +44,28 @@ def natural(model: Model, choices: Choices) -> Recipe:
 def pgd(model: Model, choices: Choices) -> Recipe:
     """Train on each image's worst example (Madry et al., arXiv 1706.06083)."""
 
-    def loss(step: Step) -> Tensor:
-        attack = _pgd(PGD, choices.ball_at(step), choices.attack_steps)
-        examples = _attacked(attack, model, step, Goal(step.y))
-        return _mixed_loss(model, step, examples, choices.clean_share)
+    def plan(step: Step) -> Plan:
+        return Plan(_pgd(PGD, choices.ball_at(step), choices.attack_steps), step.x)
 
-    return _alone("pgd", model, choices, loss)
+    return _on_examples("pgd", Attacker(model, plan), choices)
 
 
 def trades(model: Model, choices: Choices) -> Recipe:
     """Clean loss, plus the divergence that an attack can cause (Zhang et al., 1901.08573)."""
 
+    def plan(step: Step) -> Plan:
+        attack = _pgd(_Divergence, choices.ball_at(step), choices.attack_steps)
+        return Plan(attack, step.x, relative=True)
+
+    attacker = Attacker(model, plan)
+
     def loss(step: Step) -> Tensor:
         scores, clean_loss = scores_and_loss(model, step.x, step.y, step.done)
-        goal = Goal(step.y, reference=scores.detach())
-        attack = _pgd(_Divergence, choices.ball_at(step), choices.attack_steps)
-        moved = model(_attacked(attack, model, step, goal))
-        drift = divergence(moved, replace(goal, reference=scores)).mean()
+        moved = model(attacker.examples(step, scores.detach()))
+        drift = divergence(moved, Goal(step.y, reference=scores)).mean()
         return clean_loss + TRADES_WEIGHT * drift
 
-    return _alone("trades", model, choices, loss)
+    return AttackingRecipe(**vars(_alone("trades", model, choices, loss)), attacker=attacker)
 
 
 def fast(model: Model, choices: Choices) -> Recipe:
@@ -117,16 +114,21 @@ def patch(model: Model, choices: Choices) -> Recipe:
     assert threat is not None
     attack = _pgd(PGD, Ball("linf", 0.5), choices.attack_steps)  # about grey, so any colour
 
-    def loss(step: Step) -> Tensor:
-        pasted = partial(threat.apply, step.x, placement=threat.sample(step.keys))
+    def plan(step: Step) -> Plan:
         grey = step.x.new_full((*step.x.shape[:2], *threat.mask.shape), 0.5)
-        pixels = _attacked(attack, model, replace(step, x=grey), Goal(step.y), pasted)
-        return _mixed_loss(model, step, pasted(pixels), choices.clean_share)
+        return Plan(attack, grey, partial(threat.apply, step.x, placement=threat.sample(step.keys)))
 
-    return _alone("patch", model, choices, loss)
+    return _on_examples("patch", Attacker(model, plan), choices)
 
 
 RECIPES = {recipe.__name__: recipe for recipe in (natural, pgd, trades, fast, generator, patch)}
+
+
+def _on_examples(name: str, attacker: Attacker, choices: Choices) -> Recipe:
+    def loss(step: Step) -> Tensor:
+        return _mixed_loss(attacker.model, step, attacker.examples(step), choices.clean_share)
+
+    return AttackingRecipe(**vars(_alone(name, attacker.model, choices, loss)), attacker=attacker)
 
 
 def _alone(name: str, model: Model, choices: Choices, loss: Callable[[Step], Tensor]) -> Recipe:
@@ -170,36 +172,9 @@ def _pgd(kind: type[PGD], ball: Ball, steps: int) -> PGD:
     return kind(ball.eps, norm=ball.norm, steps=steps, step_size=length or None)
 
 
-def _attacked(
-    attack: PGD,
-    model: Model,
-    step: Step,
-    goal: Goal,
-    as_images: Callable[[Tensor], Tensor] = lambda point: point,
-) -> Tensor:
-    rows = torch.arange(len(step.x), device=step.x.device)
-    keys = randomness.derive(step.keys, "attack")
-    with _oracle(model) as oracle:
-        seen = Oracle(lambda point: oracle.model(as_images(point)))
-        return walk(attack, seen, State(rows, step.x, goal, keys, step.x))
-
-
 def _gradient(model: Model, point: Tensor, step: Step) -> Tensor:
-    with _oracle(model) as oracle:
+    with evaluating(model) as oracle:
         return oracle.read(point, Goal(step.y), cross_entropy, 0).gradient
-
-
-@contextmanager
-def _oracle(model: Model) -> Iterator[Oracle]:
-    """The model as it will be used: attacks move no BatchNorm statistics and meet no dropout."""
-    training = [part for part in model.modules() if part.training]
-    try:
-        for part in training:
-            part.training = False
-        yield Oracle(model if model._compiled_call_impl else with_quick_stem(model))
-    finally:
-        for part in training:
-            part.training = True
 
 
 def _at_length_1(change: Tensor) -> Tensor:

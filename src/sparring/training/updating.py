@@ -109,6 +109,10 @@ class Updater:
         self._towers.share(self._buffers())
         return totals, finite
 
+    def autocast(self) -> torch.autocast:
+        dtype = PRECISIONS[self.mechanics.precision]
+        return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "networks": [network.state_dict() for network in self.networks],
@@ -151,8 +155,7 @@ class Updater:
         if phase:  # or it would repeat the draws of the first
             step = replace(step, keys=randomness.derive(step.keys, "phase", phase))
         self._dropout.follow(step.keys)
-        dtype = PRECISIONS[self.mechanics.precision]
-        with torch.autocast(self.device.type, dtype, enabled=dtype is not None):
+        with self.autocast():
             return checked_losses(self.recipe, self.recipe.phases[phase], step)
 
     def _step(self, names: Sequence[str]) -> bool:

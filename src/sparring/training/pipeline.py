@@ -1,0 +1,202 @@
+"""Adversarial training with the attack's steps spread over ranks.
+
+Rank 0 runs the ordinary loop. It sends each batch round the ring a few steps early, with the
+weights of that moment. Ranks 1, 2, ... each take a block of the attack, and rank 0 the last.
+"""
+
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+
+from sparring.core.nested import mapped
+from sparring.core.parcels import Parcel, prefixed
+from sparring.parallel.ring import Ring
+from sparring.training.attacking import AttackedStep, Attacker
+from sparring.training.balance import Cost, divided, guessed_costs
+from sparring.training.recipe import Step
+from sparring.training.updating import Part, Updater
+
+_SETTLING, _MEASURED = 3, 12  # batches at each start that are not timed; then, before dividing
+
+
+def stage_name(rank: int) -> str:
+    return f"Attack stage {rank} (rank {rank})" if rank else "The training stage (rank 0)"
+
+
+@dataclass
+class Timesheet:
+    """What the pipeline has done, over every stretch of a run. Lists are in the batch's order."""
+
+    shares: list[int]
+    settled: bool  # whether the shares are final
+    timed: int = 0  # batches
+    seconds: float = 0.0  # of the clock
+    busy: list[float] = field(default_factory=list)
+    batches: int = 0
+    staleness: int = 0  # summed over the batches
+    stalest: int = 0
+
+
+class Head:
+    """The training stage's end of the pipeline, which hands the loop batches that are attacked."""
+
+    def __init__(
+        self,
+        ring: Ring,
+        attacker: Attacker,
+        steps: int,
+        stages: int,
+        sync_every: int,
+        shares: Sequence[int] | None,
+    ) -> None:
+        self._ring, self._attacker, self._sync_every = ring, attacker, sync_every
+        first = list(shares or divided(steps, guessed_costs(stages)))
+        self.sheet = Timesheet(first, settled=shares is not None, busy=[0.0] * stages)
+        self.interrupted = False  # a signal reached another stage
+        self._sent: deque[list[Part]] = deque()
+        self._version = 0  # the step at which weights were last sent
+        self._seen = 0
+        self._samples: list[list[Cost]] = []
+
+    @property
+    def pending(self) -> int:
+        return len(self._sent)
+
+    @contextmanager
+    def parts(
+        self, step: int, until: int, fetch: Callable[[int], list[Part]], updater: Updater
+    ) -> Iterator[list[Part]]:
+        """This step's parts, for the update. Later steps are begun too, but none from `until`."""
+        ring, began = self._ring, time.perf_counter()
+        ring.busy, was_empty = True, not self._sent
+        stale = was_empty or step - self._version >= self._sync_every
+        for later in range(step + self.pending, min(step + len(self.sheet.shares), until)):
+            self._send(fetch(later), step if stale else None)
+            stale = False
+        sent = time.perf_counter()
+        parcel = ring.receive()
+        waited = time.perf_counter() - sent
+
+        own, facts = self._sent.popleft(), parcel.facts
+        self.interrupted |= facts["interrupted"]
+        steps = [_resumed(part.step, parcel, n) for n, part in enumerate(own)]
+        steps, attacking = _advanced(self._attacker, updater, steps, facts["ends"][-1])
+        yield [Part(each, part.share) for each, part in zip(steps, own, strict=True)]
+
+        seconds = _clock(updater.device) - began
+        ring.busy = False
+        self._note(step, facts, [*facts["times"], (seconds - waited, attacking)], seconds)
+
+    def finish(self, finished: bool) -> None:
+        """Batches that are still on their way, as after an early stop, are dropped."""
+        self._ring.busy = False
+        self._ring.send(Parcel({"finished": finished}))
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self.sheet)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        before, now = Timesheet(**state), self.sheet
+        if len(before.shares) == len(now.shares) and (
+            not now.settled or now.shares == before.shares
+        ):
+            self.sheet = before
+
+    def _send(self, parts: list[Part], version: int | None) -> None:
+        tensors = {} if version is None else prefixed("weights", self._attacker.model.state_dict())
+        self._version = self._version if version is None else version
+        for number, (step, _) in enumerate(parts):
+            tensors |= prefixed(f"batch {number}", vars(step))
+        facts = {
+            "parts": len(parts),
+            "done": parts[0].step.done,
+            "version": self._version,
+            "ends": list(itertools.accumulate(self.sheet.shares)),
+            "taken": 0,
+            "times": [],
+            "interrupted": False,
+        }
+        self._ring.send(Parcel(facts, tensors))
+        self._sent.append(parts)
+
+    def _note(
+        self, step: int, facts: dict[str, Any], times: list[tuple[float, float]], seconds: float
+    ) -> None:
+        """`times` has each stage's busy seconds, and the part of them that it spent attacking."""
+        sheet, lag = self.sheet, step - facts["version"]
+        sheet.batches, self._seen = sheet.batches + 1, self._seen + 1
+        sheet.staleness, sheet.stalest = sheet.staleness + lag, max(sheet.stalest, lag)
+        if self._seen <= _SETTLING:
+            return
+        sheet.timed, sheet.seconds = sheet.timed + 1, sheet.seconds + seconds
+        sheet.busy = [total + busy for total, (busy, _) in zip(sheet.busy, times, strict=True)]
+        if sheet.settled:
+            return
+        usual = sum(attacking for _, attacking in times) / sum(sheet.shares)
+        self._samples.append(
+            [
+                Cost(busy - attacking, attacking / share if share else usual)
+                for (busy, attacking), share in zip(times, sheet.shares, strict=True)
+            ]
+        )
+        if len(self._samples) == _MEASURED:
+            costs = map(Cost._make, torch.tensor(self._samples).median(0).values.tolist())
+            sheet.shares, sheet.settled = divided(sum(sheet.shares), list(costs)), True
+
+
+def serve(
+    ring: Ring, rank: int, attacker: Attacker, updater: Updater, interrupted: threading.Event
+) -> bool:
+    """An attack stage's whole life. It returns whether the training finished."""
+    own = attacker.model.state_dict()
+    while True:
+        parcel = ring.receive()
+        began, facts = time.perf_counter(), parcel.facts
+        if "finished" in facts:
+            ring.send(parcel)
+            return bool(facts["finished"])
+        for name, weight in parcel.under("weights").items():
+            own[name].copy_(weight)
+        steps: list[Step] = []
+        for number in range(facts["parts"]):
+            batch = mapped(lambda each: each.to(updater.device), parcel.under(f"batch {number}"))
+            step = Step(**batch, done=facts["done"])
+            steps.append(_resumed(step, parcel, number) if facts["taken"] else step)
+        until = facts["ends"][rank - 1]
+        advanced, attacking = _advanced(attacker, updater, steps, until)
+
+        is_last = rank == len(facts["ends"]) - 1
+        tensors = {} if is_last else dict(parcel.tensors)  # rank 0 has the batch and the weights
+        for number, each in enumerate(advanced):
+            tensors |= {f"point/{number}": each.point, **prefixed(f"memory {number}", each.memory)}
+        facts["times"].append((time.perf_counter() - began, attacking))
+        facts["interrupted"] |= interrupted.is_set()
+        ring.send(Parcel(facts | {"taken": until}, tensors))
+
+
+def _resumed(step: Step, parcel: Parcel, number: int) -> AttackedStep:
+    state = {"point": parcel.tensors[f"point/{number}"], "memory": parcel.under(f"memory {number}")}
+    state = mapped(lambda each: each.to(step.x.device), state)
+    return AttackedStep(**vars(step), **state, taken=parcel.facts["taken"])
+
+
+def _advanced(
+    attacker: Attacker, updater: Updater, steps: Sequence[Step], until: int
+) -> tuple[list[AttackedStep], float]:
+    began = _clock(updater.device)
+    with updater.autocast():
+        advanced = [attacker.advanced(step, until) for step in steps]
+    return advanced, _clock(updater.device) - began
+
+
+def _clock(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return time.perf_counter()
