@@ -19,7 +19,7 @@ RECIPE = {
 }
 NETWORKS = {
     "capsules": {"batch_size": 32, "epochs": 40},
-    "cnn": {"batch_size": 64, "epochs": 12},
+    "cnn": {"batch_size": 64, "epochs": 20},
     "cnn-small": {"batch_size": 64, "epochs": 12},  # the source of transferred examples
 }
 LEVELS = (1, 2, 4, 8)  # eps, of 255

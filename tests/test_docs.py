@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from sparring.cli.commands import COMMANDS, application
+from sparring.cli.commands import COMMANDS, application, command_in
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -55,8 +55,12 @@ def test_every_relative_link_resolves(page):
 @each_page
 def test_every_command_parses(page):
     for words in commands(page):
+        if words[0] == "flower":  # the rest is Flower's to parse
+            continue
         command, _, _ = application().parse_args(words, exit_on_error=False, print_error=False)
-        assert command is COMMANDS.get(words[0]) or {"--help", "--version"} & set(words), words
+        assert command is COMMANDS.get(command_in(words)) or {"--help", "--version"} & set(words), (
+            words
+        )
 
 
 def test_commands_are_found_behind_a_launcher_too():

@@ -9,12 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from sparring.cli.commands import COMMANDS, application
+from sparring.cli.commands import COMMANDS, flags_of
+from sparring.runs.federation_settings import Options
 
 LISTING = Path(__file__).with_name("public_surface.txt")
 MODULES = (
     "sparring",
     "sparring.attacks",
+    "sparring.federation",
+    "sparring.flower",
     "sparring.nets",
     "sparring.parallel",
     "sparring.training",
@@ -58,11 +61,10 @@ def surface():
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
-    app = application()
+    yield from arguments("sparring.federate_*", Options)
     for command in COMMANDS:
         yield f"sparring {command}"
-        taken = app[command].assemble_argument_collection(default_parameter=app.default_parameter)
-        for place, argument in enumerate(taken):
+        for place, argument in enumerate(flags_of(command).values()):
             flags = [name for name in argument.names if name.startswith("-")]
             for word in flags or [f"{argument.name} {place}"]:
                 yield f"sparring {command} {word}{', required' * bool(argument.required)}"

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from sparring.core.errors import InputError
 
 if TYPE_CHECKING:
-    from sparring import attacks, nets, parallel, training
+    from sparring import attacks, federation, nets, parallel, training
     from sparring.report import (
         AuditReport,
         ComparisonReport,
+        FederationReport,
         PatchReport,
         PredictionReport,
         TrainReport,
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from sparring.runs.compare import compare
     from sparring.runs.demo import demo
     from sparring.runs.export import export
+    from sparring.runs.federate_audit import federate_audit
+    from sparring.runs.federate_personalize import federate_personalize
+    from sparring.runs.federate_train import federate_train
     from sparring.runs.inputs import load_model
     from sparring.runs.patch import patch
     from sparring.runs.predict import predict
@@ -33,6 +37,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AuditReport",
     "ComparisonReport",
+    "FederationReport",
     "InputError",
     "PatchReport",
     "PredictionReport",
@@ -42,6 +47,10 @@ __all__ = [
     "compare",
     "demo",
     "export",
+    "federate_audit",
+    "federate_personalize",
+    "federate_train",
+    "federation",
     "load_model",
     "load_report",
     "nets",
@@ -56,6 +65,7 @@ __all__ = [
 _HOMES = {
     "AuditReport": "report",
     "ComparisonReport": "report",
+    "FederationReport": "report",
     "PatchReport": "report",
     "PredictionReport": "report",
     "TrainReport": "report",
@@ -64,6 +74,9 @@ _HOMES = {
     "compare": "runs.compare",
     "demo": "runs.demo",
     "export": "runs.export",
+    "federate_audit": "runs.federate_audit",
+    "federate_personalize": "runs.federate_personalize",
+    "federate_train": "runs.federate_train",
     "load_model": "runs.inputs",
     "patch": "runs.patch",
     "predict": "runs.predict",

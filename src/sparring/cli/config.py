@@ -1,12 +1,11 @@
 """`--config FILE.toml`: flags kept in a file. A flag on the command line wins."""
 
 import difflib
-import inspect
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from sparring.cli.commands import COMMANDS
+from sparring.cli.commands import COMMANDS, command_in, flags_of
 from sparring.core.errors import InputError, first_line
 from sparring.core.text import read_text
 
@@ -19,23 +18,23 @@ def with_config(words: list[str]) -> list[str]:
     parts = [
         part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])
     ]
-    if "--config" not in parts[:-1] or words[0] not in COMMANDS:
+    if "--config" not in parts[:-1] or (command := command_in(words)) is None:
         return words
     path = Path(parts[parts.index("--config") + 1]).expanduser()
     switches = {
-        name.replace("_", "-"): isinstance(parameter.default, bool)
-        for name, parameter in inspect.signature(COMMANDS[words[0]]).parameters.items()
-        if parameter.kind == parameter.KEYWORD_ONLY and name != "config"
+        name: flag.hint is bool
+        for name, flag in flags_of(command).items()
+        if flag.name.startswith("--") and name != "config"
     }
     added = []
-    for key, value in _read(path, words[0]).items():
+    for key, value in _read(path, command).items():
         flag = key.lower().replace("_", "-")
         if flag not in switches:
             close = difflib.get_close_matches(
                 "learning-rate" if flag == "lr" else flag, switches, 1
             )
             mend = f"Did you mean '{close[0]}'?" if close else "Its keys are the flags in --help."
-            raise InputError(f"{path} sets '{key}', which {words[0]} does not have. {mend}")
+            raise InputError(f"{path} sets '{key}', which {command} does not have. {mend}")
         if f"--{flag}" in parts or f"--{_IN_PLACE_OF.get(flag, flag)}" in parts:
             continue
         if switches[flag] != isinstance(value, bool):
@@ -43,11 +42,12 @@ def with_config(words: list[str]) -> list[str]:
             raise InputError(f"{path} sets '{key}' to {value!r}. Give {wanted}.")
         listed = value if isinstance(value, list) else [value]
         added.append(f"--{flag}={','.join(map(str, listed))}")
-    return [words[0], *added, *words[1:]]
+    named = command.split()
+    return [*named, *added, *words[len(named) :]]
 
 
 def _read(path: Path, command: str) -> dict[str, Any]:
-    """The file's top-level keys, then those of the command's own table."""
+    """The file's top-level keys, then those of the command's own table, as [federate.audit]."""
     if not path.is_file() or path.stat().st_size > _LARGEST:
         raise InputError(f"{path} is not a file of at most 1 MiB. Check the path after --config.")
     try:
@@ -58,6 +58,10 @@ def _read(path: Path, command: str) -> dict[str, Any]:
             f"{path} is not valid TOML: {first_line(error)}. Text and fractions need straight "
             'quotes, as in eps = "8/255"; a path with backslashes needs single ones.'
         ) from error
-    shared = {key: value for key, value in table.items() if key not in COMMANDS}
-    own = table.get(command, {})
-    return shared | (own if isinstance(own, dict) else {command: own})
+    flags: dict[str, Any] = {}
+    tables = {word for name in COMMANDS for word in name.split()}
+    for word in (*command.split(), ""):
+        flags |= {key: value for key, value in table.items() if key not in tables}
+        own = table.get(word, {})
+        table = own if isinstance(own, dict) else {f"{word} ": own}
+    return {key.strip(): value for key, value in flags.items()}

@@ -10,6 +10,7 @@ from cyclopts import CycloptsError
 from sparring.cli import launching
 from sparring.cli.commands import application
 from sparring.cli.config import with_config
+from sparring.cli.flower import flower
 from sparring.cli.folders import is_first_rank
 from sparring.core.errors import InputError, RunError, first_line
 
@@ -20,15 +21,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     app = application()
     words = list(sys.argv[1:] if arguments is None else arguments)
     try:
+        if words[:1] == ["flower"] and words[1:] not in ([], ["--help"], ["-h"]):
+            flower(*words[1:])  # every flag is Flower's own
         words = with_config(words)
         command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
         if launching.is_launched():
             launching.end_with_the_launcher()
-        elif (devices := bound.kwargs.get("devices", 1)) != 1:
+        elif (
+            devices := getattr(
+                bound.kwargs.get("shared"), "devices", bound.kwargs.get("devices", 1)
+            )
+        ) != 1:
             return launching.launch(words, devices)
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError as error:
-        if words[:1] in (["train"], ["patch"]) and "--lr" in (w.partition("=")[0] for w in words):
+        if words[:1] in (["train"], ["patch"], ["federate"]) and "--lr" in (
+            w.partition("=")[0] for w in words
+        ):
             return _fail(BAD_INPUT, "Unknown option: --lr. Did you mean --learning-rate?")
         error.verbose = False
         return _fail(BAD_INPUT, f"{' '.join(str(error).split())} See --help.")

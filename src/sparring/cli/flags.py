@@ -8,9 +8,10 @@ GATE_MISSED = 1
 
 THREAT = Parameter(group=Group("Threat", sort_key=1))
 TRAINING = Parameter(group=Group("Training", sort_key=2))
-MODEL = Parameter(group=Group("Model", sort_key=3))
-WORK = Parameter(group=Group("Data and work", sort_key=4))
-OUTPUT = Parameter(group=Group("Output", sort_key=5))
+CLIENTS = Parameter(group=Group("Clients", sort_key=3))
+MODEL = Parameter(group=Group("Model", sort_key=4))
+WORK = Parameter(group=Group("Data and work", sort_key=5))
+OUTPUT = Parameter(group=Group("Output", sort_key=6))
 
 
 def require_share(value: float | None, flag: str) -> None:

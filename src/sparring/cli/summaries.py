@@ -9,6 +9,7 @@ from rich.text import Text
 from sparring.report import (
     AuditReport,
     ComparisonReport,
+    FederationReport,
     PatchReport,
     PredictionReport,
     TrainReport,
@@ -18,14 +19,16 @@ from sparring.report import (
     percent,
     printable,
 )
+from sparring.report.federation_page import effects
 from sparring.report.prediction_page import commonest_answers
+from sparring.report.ranking import by_evidence
 from sparring.report.reading import AnyReport
-from sparring.report.schema import Cost, ModelFacts
+from sparring.report.schema import Audit, Cost, ModelFacts
 from sparring.report.text import counted, percent_of_area, short_name
 from sparring.report.training_page import changes, pipeline_summary
 from sparring.report.wording import NORM_NAMES, attacked_results
 
-_CLASSES_SHOWN = 10
+_CLASSES_SHOWN, _CLIENTS_SHOWN = 10, 5
 _UPPER_BOUND = "Attacks give an upper bound: a stronger one can only find more."
 
 
@@ -34,6 +37,8 @@ def summary(report: AnyReport) -> Iterable[Table | str]:
         return _audit(report)
     if isinstance(report, TrainReport):
         return _training(report)
+    if isinstance(report, FederationReport):
+        return _federation(report)
     if isinstance(report, PatchReport):
         return _patch(report)
     if isinstance(report, PredictionReport):
@@ -41,7 +46,7 @@ def summary(report: AnyReport) -> Iterable[Table | str]:
     return [_comparison_table(report)]
 
 
-def _audit(report: AuditReport) -> Iterator[Table | str]:
+def _audit(report: Audit) -> Iterator[Table | str]:
     total = report.samples
     table = _table("", "Right", "Share", "95% interval", "Inconclusive")
     table.add_row("No attack", *_figures(report.clean, total))
@@ -59,7 +64,8 @@ def _audit(report: AuditReport) -> Iterator[Table | str]:
         yield (f"Median smallest perturbation: {median}")
 
     yield from _input_and_cost(report.model, report.cost)
-    yield _UPPER_BOUND
+    if report.results or report.smallest or report.pose:
+        yield _UPPER_BOUND
 
 
 def _input_and_cost(model: ModelFacts, cost: Cost) -> Iterator[str]:
@@ -97,6 +103,32 @@ def _training(report: TrainReport) -> Iterator[Table | str]:
         yield f"The saved weights are those of step {report.kept_step:,}."
     if attacked_results(report.audit):
         yield _UPPER_BOUND
+
+
+def _federation(report: FederationReport) -> Iterator[Table | str]:
+    if report.strategies:
+        table = _table("Strategy", "Attack", "Right", "Change (95% interval)", "Gain", "Lose")
+        for each in (each for own in report.strategies for each in effects(report, own)):
+            low, high = map(format_points, each.bounds)
+            change = f"{format_points(each.change)} ({low} to {high})"
+            figures = percent(each.held, each.samples), change, str(each.winners), str(each.losers)
+            table.add_row(Text(short_name(each.strategy, 24)), each.attack, *figures)
+        yield table
+        yield "Gain and Lose count clients. The baseline:"
+    elif report.worst or len(report.clients) <= _CLIENTS_SHOWN:  # or it would list bad luck
+        held = "Right" if not report.pooled.results else "Robust"
+        table = _table("Weakest clients", held, "Share", "95% interval", "Clearly below")
+        ranked = sorted(by_evidence(report.clients), key=lambda each: each.id not in report.worst)
+        for own in ranked[:_CLIENTS_SHOWN]:
+            below = "yes" if own.id in report.worst else "no"
+            table.add_row(Text(short_name(own.id, 24)), *_figures(own.standing, own.samples), below)
+        yield table
+    means = {"loss": report.loss, **report.metrics}
+    shown = [
+        f"{short_name(name, 24)} {mean:.4g}" for name, mean in means.items() if mean is not None
+    ]
+    yield f"Pooled: {', '.join(shown)}" if shown else "Pooled:"
+    yield from _audit(report.pooled)
 
 
 def _patch(report: PatchReport) -> Iterator[Table | str]:

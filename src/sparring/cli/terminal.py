@@ -13,8 +13,8 @@ from rich.text import Text
 from sparring.cli.folders import is_first_rank
 from sparring.cli.summaries import duration, summary
 from sparring.report import (
-    AuditReport,
     ComparisonReport,
+    FederationReport,
     PatchReport,
     PredictionReport,
     TrainReport,
@@ -23,6 +23,7 @@ from sparring.report import (
     printable,
 )
 from sparring.report.reading import AnyReport
+from sparring.report.schema import Audit
 
 _LOG_EVERY = 20.0  # seconds between lines, where there is no terminal to redraw
 
@@ -106,8 +107,18 @@ def show(report: AnyReport, folder: Path, *, as_json: bool) -> None:
     console.print(f"Report: {printable(str(folder / 'report.html'))}", soft_wrap=True)
 
 
-def under_gate(report: AuditReport, least: float) -> bool:
+def say(text: str) -> None:
+    _console().print(printable(text), soft_wrap=True)
+
+
+def under_gate(report: Audit | FederationReport, least: float) -> bool:
     """Whether `--fail-under` is missed, saying so if it is."""
+    if isinstance(report, FederationReport):
+        return (
+            _missed("a client was not audited")
+            if report.failed
+            else under_gate(report.pooled, least)
+        )
     worst = min(report.results, key=lambda result: result.robust)
     if not report.samples or any(warning.code == "cut-short" for warning in report.warnings):
         return _missed("the run did not reach every image")

@@ -9,6 +9,10 @@ class InputError(ValueError):
     """A file, model or setting cannot be used. The message names the cause and the mend."""
 
 
+class SiteError(InputError):
+    """A fault in a site's set-up. It tells nothing of the data, so the server may see it."""
+
+
 class RunError(RuntimeError):
     """The work failed, for a cause that the message names and no traceback would add to."""
 

@@ -11,10 +11,11 @@ import inspect
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from sparring.core.errors import InputError, first_line
 
@@ -32,6 +33,23 @@ def is_factory(spec: str) -> bool:
 
 def call_factory(spec: str) -> object:
     """Import the file or module, call the factory with no arguments, and return its result."""
+    factory, source = _found(spec), spec.rpartition(":")[0]
+    if not callable(factory) or hasattr(type(factory), "forward") or _needs_arguments(factory):
+        raise InputError(
+            f"'{spec}' cannot be called with no arguments. Add a function that takes none and "
+            f"returns the object, and name that: {source}:make"
+        )
+    with _as_user_code(f"The factory '{spec}'"):
+        return factory()
+
+
+def find_function(spec: str) -> Callable[..., Any]:
+    if not callable(function := _found(spec)):
+        raise InputError(f"'{spec}' is a {type(function).__name__}. Name a function.")
+    return function
+
+
+def _found(spec: str) -> object:
     if not is_factory(spec):
         raise InputError(
             f"'{spec}' is not a factory. Write FILE.py:factory or package.module:factory."
@@ -44,14 +62,7 @@ def call_factory(spec: str) -> object:
     with _as_user_code(f"Importing '{source}'"):
         _make_importable(Path.cwd())
         module = _import_module(source) if file is None else _import_file(file)
-    factory = _attribute(module, name, source)
-    if not callable(factory) or hasattr(type(factory), "forward") or _needs_arguments(factory):
-        raise InputError(
-            f"'{spec}' cannot be called with no arguments. Add a function that takes none and "
-            f"returns the object, and name that: {source}:make"
-        )
-    with _as_user_code(f"The factory '{spec}'"):
-        return factory()
+    return _attribute(module, name, source)
 
 
 def _is_dotted_name(text: str) -> bool:

@@ -18,6 +18,7 @@ from sparring.data.tables import DELIMITERS, HEADER_ROWS, find_column, read_rows
 
 _IMAGE_COLUMNS = ("image", "imagepath", "filepath", "path", "filename", "file", "imagename", "img")
 _LABEL_COLUMNS = ("label", "labels", "class", "classname", "classid", "target", "category")
+_CLIENT_COLUMNS = ("client", "clientid")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class _Layout:
 def open_manifest(path: Path) -> Source:
     text = read_text(path)
     layout = _find_layout(text, path)
+    client = find_column(layout.header, _CLIENT_COLUMNS)
+    clients: list[str] = []
     files, cells, unlabelled_lines = [], [], []
     for line, row in itertools.islice(read_rows(text, layout.delimiter, path), 2 * MAX_ROWS):
         if line < layout.first_line or row == layout.header:  # joined files repeat their header
@@ -47,6 +50,7 @@ def open_manifest(path: Path) -> Source:
             raise InputError(f"Line {line} of {path} names no image. Fill it in or delete it.")
         files.append(row[layout.image].replace("\\", "/"))
         cells.append("" if layout.label is None else row[layout.label])
+        clients += [] if client is None else [row[client]]
         if not cells[-1]:
             unlabelled_lines.append(line)
     if unlabelled_lines and any(cells):
@@ -57,7 +61,8 @@ def open_manifest(path: Path) -> Source:
     listing = cache(_listing)
     files = [_as_on_disk(root, file, listing) for file in files]
     source = FileSource(str(path), root, files, labels_from_cells(cells) if any(cells) else None)
-    if not source.labelled and layout.width > 1:
+    source.read_clients = None if client is None else clients.copy
+    if not source.labelled and layout.width > 1 + (client is not None):
         message = f"{path} has no column 'label' with values in it, only {layout.header}."
         source.notes.append(("labels-not-used", message))
     if repeats := len(files) - len(set(files)):

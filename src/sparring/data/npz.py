@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from sparring.core.errors import InputError
 from sparring.data.arrays import ArraySource
-from sparring.data.labels import Labels, labels_from_array
+from sparring.data.labels import labels_from_array
 from sparring.data.limits import MAX_ARRAY_BYTES, MAX_LOADED_BYTES, check_bytes
 from sparring.data.source import Source
 from sparring.data.splits import SPLIT_NAMES, Split, open_split
@@ -23,6 +23,7 @@ from sparring.data.storage import StoredArray, damaged_file, reading
 
 _IMAGE_KEYS = ("x", "images", "image", "data", "arr_0")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
+_CLIENT_KEYS = ("client", "clients", "client_id")
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and of the extra field
 
 
@@ -44,13 +45,13 @@ def open_npz(path: Path, split: Split) -> Source:
         return next((members[key] for key in keys if key in members), None)
 
     if x := find(_IMAGE_KEYS):
-        source = _open_members(path, x, find(_LABEL_KEYS))
-        if not source.labelled and len(members) > 1:
+        source = _open_members(path, x, find(_LABEL_KEYS), find(_CLIENT_KEYS))
+        if not source.labelled and len(members) > 1 + bool(source.read_clients):
             message = f"{path} has no array 'y', so none of {list(members)} was read as labels."
             source.notes.append(("labels-not-used", message))
         return source
     parts = [
-        (part, partial(_open_members, path, x, find(_LABEL_KEYS, part)))
+        (part, partial(_open_members, path, x, find(_LABEL_KEYS, part), find(_CLIENT_KEYS, part)))
         for part in SPLIT_NAMES
         if (x := find(_IMAGE_KEYS, part))
     ]
@@ -73,7 +74,9 @@ def open_npy(path: Path) -> Source:
         return ArraySource(str(path), header.shape, rows.__getitem__, None)
 
 
-def _open_members(path: Path, x: zipfile.ZipInfo, y: zipfile.ZipInfo | None) -> Source:
+def _open_members(
+    path: Path, x: zipfile.ZipInfo, y: zipfile.ZipInfo | None, client: zipfile.ZipInfo | None
+) -> Source:
     with reading(path), _open_member(path, x) as stream:
         header = _read_header(stream, x.file_size, path)
         rows: StoredArray | NDArray[Any]
@@ -85,14 +88,16 @@ def _open_members(path: Path, x: zipfile.ZipInfo, y: zipfile.ZipInfo | None) -> 
         else:
             unpack = partial(_open_member, path, x)
             rows = StoredArray(path, header.length, header.shape, header.dtype, unpack)
-        labels = None if y is None else _read_labels(path, y)
-        return ArraySource(str(path), header.shape, rows.__getitem__, labels)
+        labels = None if y is None else labels_from_array(_read_whole(path, y), str(path))
+        source = ArraySource(str(path), header.shape, rows.__getitem__, labels)
+        source.read_clients = None if client is None else partial(_read_whole, path, client)
+        return source
 
 
-def _read_labels(path: Path, member: zipfile.ZipInfo) -> Labels:
-    with _open_member(path, member) as stream:
+def _read_whole(path: Path, member: zipfile.ZipInfo) -> NDArray[Any]:
+    with reading(path), _open_member(path, member) as stream:
         header = _read_header(stream, member.file_size, path)
-        return labels_from_array(_load(stream, header, path), str(path))
+        return _load(stream, header, path)
 
 
 def _open_member(path: Path, member: zipfile.ZipInfo) -> IO[bytes]:

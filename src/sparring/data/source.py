@@ -3,7 +3,7 @@
 import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from sparring.core.errors import InputError
@@ -34,6 +34,7 @@ class Source(ABC):
         self.notes: list[Note] = []
         self.labelled = labels is not None
         self.positions: Sequence[int] = range(count)  # of the images that may be used
+        self.read_clients: Callable[[], object] | None = None  # each image's, if the data says
         self._count = count
         self._labels = labels
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Literal
 
+from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.data.source import Source
 
@@ -41,3 +42,14 @@ def open_split(parts: Sequence[tuple[str, Callable[[], Source]]], split: Split) 
         message = f"The data has no {split} split, so its {found} split was used."
         source.notes.append(("other-split", message))
     return source
+
+
+def are_alike(one: Source, other: Source) -> bool:
+    def sample(source: Source) -> list[bytes]:
+        try:
+            with kept_random_state(0):  # a Dataset may draw
+                return [source.stored_bytes(place * (len(source) - 1) // 4) for place in range(5)]
+        except InputError:
+            return [source.name.encode()]
+
+    return len(one) == len(other) and sample(one) == sample(other)

@@ -5,6 +5,7 @@ offset, and compressed data is first unpacked into a temporary file that has no 
 """
 
 import math
+import os
 import tempfile
 import threading
 import weakref
@@ -55,6 +56,8 @@ class ByteStore:
         weakref.finalize(self, self._file.close)
 
     def read(self, offset: int, size: int) -> bytes:
+        if hasattr(os, "pread"):  # forked processes share the file's position
+            return os.pread(self._file.fileno(), size, offset)
         with self._lock:
             self._file.seek(offset)
             return self._file.read(size)

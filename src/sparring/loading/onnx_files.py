@@ -1,9 +1,11 @@
 """ONNX files: onnxruntime gives the verdicts, and a conversion by onnx2pytorch the gradients."""
 
 import ast
+import copy
+import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -38,18 +40,21 @@ _LABEL_KEYS = ("names", "class_names", "classes", "labels", "id2label", "categor
 class OnnxRuntime(nn.Module):
     """One output of an onnxruntime session. It has no gradient."""
 
-    def __init__(self, session: Any, output: str) -> None:
+    def __init__(self, session: Any, output: str, reopen: Callable[[], Any] | None = None) -> None:
         super().__init__()
-        self._session = session
+        # By process: a session's threads do not survive a fork, and ending it would wait for them.
+        self._sessions, self._reopen = {os.getpid(): session}, reopen or (lambda: session)
         self._input = session.get_inputs()[0].name
         self._output = output
 
     def forward(self, x: Tensor) -> Tensor:
         feed = {self._input: x.detach().cpu().contiguous().numpy()}
-        return torch.from_numpy(self._session.run([self._output], feed)[0]).to(x.device)
+        if (session := self._sessions.get(os.getpid())) is None:
+            session = self._sessions[os.getpid()] = self._reopen()
+        return torch.from_numpy(session.run([self._output], feed)[0]).to(x.device)
 
     def __deepcopy__(self, memo: dict[int, object]) -> "OnnxRuntime":
-        return OnnxRuntime(self._session, self._output)  # a session never changes
+        return copy.copy(self)  # a session never changes
 
 
 def open_onnx(path: Path, options: Options) -> Opened:
@@ -82,7 +87,7 @@ def open_onnx(path: Path, options: Options) -> Opened:
 
     metadata = session.get_modelmeta().custom_metadata_map
     return Opened(
-        Fed(OnnxRuntime(session, output), layout).eval(),
+        Fed(OnnxRuntime(session, output, lambda: open_session(runtime, path)), layout).eval(),
         digest_of_files(files),
         Configuration(_preprocessing(metadata, layout), classes=_classes(metadata), notes=notes),
         Graph(in_torch, layout, "onnx-not-converted"),

@@ -35,17 +35,9 @@ def save_model(model: Model, folder: str | Path) -> list[Note]:
         except InputError as error:
             message = f"{error} The weights are saved: load them with {_with_factory(folder)}"
             notes.append(("onnx-not-saved", message))
-    mean, std = model.normalisation()
-    description = Description(
-        format=1,
-        **blueprint.model_dump(),
-        preprocessing=model.preprocessing,
-        mean=mean,
-        std=std,
-        classes=model.classes,
-        # An exported graph returns the logarithms of capsules' activations.
-        probabilities=model.probabilities and not (graph and gives_activations(model)),
-    )
+    description = described(model, blueprint)
+    if graph and gives_activations(model):  # an exported graph returns their logarithms
+        description = description.model_copy(update={"probabilities": False})
     weights = safetensors.torch.save(own_state(model))
 
     # The description is what makes the folder a model, so it never stands beside another's files.
@@ -56,6 +48,19 @@ def save_model(model: Model, folder: str | Path) -> list[Note]:
         write_atomically(folder / GRAPH, graph)
     write_atomically(folder / DESCRIPTION, description.to_json())
     return notes
+
+
+def described(model: Model, blueprint: Blueprint) -> Description:
+    mean, std = model.normalisation()
+    return Description(
+        format=1,
+        **blueprint.model_dump(),
+        preprocessing=model.preprocessing,
+        mean=mean,
+        std=std,
+        classes=model.classes,
+        probabilities=model.probabilities,
+    )
 
 
 def open_saved(folder: Path, options: Options) -> Opened:

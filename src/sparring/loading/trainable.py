@@ -27,6 +27,14 @@ def require_trainable(model: Model) -> None:
         )
 
 
+def is_trainable(model: Model) -> bool:
+    try:
+        require_trainable(model)
+    except InputError:
+        return False
+    return True
+
+
 def trainable_copy(model: Model) -> Model:
     """A deep copy in training mode, with half-precision weights widened to float32.
 

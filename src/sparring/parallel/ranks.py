@@ -36,11 +36,11 @@ class Ranks:
         """Every rank's text, on every rank."""
         if self.size == 1:
             return [text]
-        return [self._from(rank, text.encode()).decode() for rank in range(self.size)]
+        return [self.from_rank(rank, text.encode()).decode() for rank in range(self.size)]
 
     def from_first(self, content: bytes) -> bytes:
         """The first rank's `content`, on every rank."""
-        return content if self.size == 1 else self._from(0, content)
+        return content if self.size == 1 else self.from_rank(0, content)
 
     def total(self, values: Sequence[float]) -> list[float]:
         """Each value summed over the ranks, which must be working in step."""
@@ -70,7 +70,8 @@ class Ranks:
             torch.cuda.set_device(device)
         return _new_group("nccl" if on_gpu else "gloo", _IN_STEP)
 
-    def _from(self, rank: int, content: bytes) -> bytes:
+    def from_rank(self, rank: int, content: bytes) -> bytes:
+        """That rank's `content`, on every one of several ranks."""
         length = torch.tensor(len(content))
         dist.broadcast(length, rank, self.group)
         message = torch.empty(int(length) + 1, dtype=torch.uint8)  # never empty

@@ -3,6 +3,7 @@
 from sparring.report.audit_report import AuditReport
 from sparring.report.base import write_report
 from sparring.report.comparison_report import ComparisonReport
+from sparring.report.federation_report import FederationReport
 from sparring.report.folder import claim_folder
 from sparring.report.gallery import exhibit
 from sparring.report.intervals import interval, paired_interval
@@ -16,6 +17,7 @@ from sparring.report.training_report import TrainReport
 __all__ = [
     "AuditReport",
     "ComparisonReport",
+    "FederationReport",
     "PatchReport",
     "PredictionReport",
     "TrainReport",

@@ -7,15 +7,22 @@ from abc import abstractmethod
 from os import PathLike
 from pathlib import Path
 
+from pydantic import Field
+
+from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.report.folder import (
     EXAMPLES,
     GALLERY,
+    MODEL_NAMES,
     PAGE,
     REPORT,
     SAMPLES,
     claim_folder,
     copy_between_runs,
+    has_model,
+    holds_training,
+    remove_model,
 )
 from sparring.report.schema import Record
 
@@ -87,6 +94,39 @@ class Report(Record):
 
     def __str__(self) -> str:
         return self.headline()
+
+
+class ModelReport(Report):
+    """The report of a run that may have saved a model, which then travels with it."""
+
+    model_folder: Path | None = Field(default=None, exclude=True, repr=False)
+
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write a run folder, with the model. One that holds anything needs `overwrite`."""
+        source = self.model_folder
+        if source is not None and not has_model(source):
+            raise InputError(
+                f"The model of this report is no longer in {source}. "
+                "Put it back, or load the report from a folder that has it."
+            )
+        folder, files = Path(folder).expanduser(), self._files()
+        replaces_model = (
+            self._trains()
+            and holds_training(folder)
+            and (source is None or source.resolve() != folder.resolve())
+        )
+        claim_folder(folder, overwrite=overwrite)
+        if replaces_model:  # or the earlier run's ONNX file would pass for this one's
+            remove_model(folder)
+        self._write(folder, files)
+        return folder
+
+    def _trains(self) -> bool:
+        return True
+
+    def _copy_attachments(self, folder: Path) -> None:
+        if self.model_folder is not None:
+            copy_between_runs(self.model_folder, folder, MODEL_NAMES)
 
 
 def write_report(report: Report, folder: Path) -> None:

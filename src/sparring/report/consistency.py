@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from sparring.report.federation_schema import Federation
 from sparring.report.folder import REPORT
 from sparring.report.patch_files import PATCH_FILE
 from sparring.report.patch_schema import Patching, PatchRow
@@ -61,6 +62,21 @@ def check_training(training: Training) -> None:
     for check in training.checks:
         _check_counts(training.steps, check.step)
         _check_counts(training.validation_samples, check.clean, check.robust or 0)
+
+
+def check_federation(run: Federation) -> None:
+    check_audit(pooled := run.pooled)
+    for client in run.clients:
+        _check_counts(client.samples - 1, 0)
+        _check_counts(client.samples, *client.held, *client.inconclusive, client.standing)
+    totals = [pooled.samples, pooled.clean, *(result.robust for result in pooled.results)]
+    columns = zip(*([each.samples, *each.held] for each in run.clients), strict=True)
+    if list(map(sum, columns)) != totals or not {each.id for each in run.clients} >= {*run.worst}:
+        raise ValueError("its clients do not add up to the pooled counts")
+    for strategy in run.strategies:
+        pairs = zip(strategy.clients, run.clients, strict=True)
+        if run.personalising is None or not all(own.follows(before) for own, before in pairs):
+            raise ValueError("its strategies do not line up with its clients")
 
 
 def check_prediction(prediction: Prediction) -> None:

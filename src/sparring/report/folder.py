@@ -12,6 +12,7 @@ from sparring.core.files import write_atomically
 REPORT = "report.json"
 PAGE = "report.html"
 SAMPLES = "samples.csv"
+CLIENTS = "clients.csv"
 GALLERY = "gallery.json"
 EXAMPLES = "examples"
 PROGRESS = "progress"
@@ -19,11 +20,12 @@ MODEL = "model.json"
 WEIGHTS = "model.safetensors"
 ONNX = "model.onnx"
 TENSORBOARD = "tensorboard"
+PERSONAL = "personal"
 
 # The report goes first, so that a half-cleared folder never passes for a finished run.
-OWN_NAMES = (REPORT, PAGE, SAMPLES, GALLERY, EXAMPLES, PROGRESS)
+OWN_NAMES = (REPORT, PAGE, SAMPLES, CLIENTS, GALLERY, EXAMPLES, PROGRESS)
 # Not among those: replacing a report must not cost anyone a model.
-MODEL_NAMES = (WEIGHTS, ONNX, f"{ONNX}.data", TENSORBOARD, MODEL)
+MODEL_NAMES = (WEIGHTS, ONNX, f"{ONNX}.data", TENSORBOARD, PERSONAL, MODEL)
 
 
 def refuse_occupied(folder: Path, *, overwrite: bool = False) -> None:
@@ -82,7 +84,7 @@ def kind_in(folder: Path) -> str | None:
 
 def holds_training(folder: Path) -> bool:
     """Whether the folder holds a finished training run, whose model files are then its own."""
-    return kind_in(folder) == "train"
+    return kind_in(folder) in ("train", "federate-train")
 
 
 def remove_model(folder: Path) -> None:

@@ -5,7 +5,7 @@ import math
 Z = 1.959963984540054  # the normal quantile that leaves 2.5% in each tail
 
 
-def interval(count: int, total: int) -> tuple[float, float] | None:
+def interval(count: float, total: int) -> tuple[float, float] | None:
     """The 95% Wilson interval around `count / total`, or None if there is nothing to count."""
     if total == 0:
         return None

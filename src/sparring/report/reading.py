@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -16,12 +16,15 @@ from sparring.report.consistency import (
     check_answers,
     check_audit,
     check_comparison,
+    check_federation,
     check_patch_rows,
     check_patching,
     check_prediction,
     check_rows,
     check_training,
 )
+from sparring.report.federation_report import FederationReport
+from sparring.report.federation_schema import Federation, FederationKind
 from sparring.report.folder import (
     EXAMPLES,
     GALLERY,
@@ -43,7 +46,9 @@ from sparring.report.text import printable
 from sparring.report.training_report import TrainReport
 from sparring.report.training_schema import Training
 
-AnyReport = AuditReport | ComparisonReport | PatchReport | PredictionReport | TrainReport
+AnyReport = (
+    AuditReport | ComparisonReport | FederationReport | PatchReport | PredictionReport | TrainReport
+)
 
 
 def load_report(path: str | PathLike[str]) -> AnyReport:
@@ -62,6 +67,8 @@ def load_report(path: str | PathLike[str]) -> AnyReport:
         return _load_audit(file, content)
     if content.get("kind") == "compare":
         return _load_comparison(file, content)
+    if content.get("kind") in get_args(FederationKind):
+        return _load_federation(file, content)
     if content.get("kind") == "patch":
         return _load_patching(file, content)
     if content.get("kind") == "predict":
@@ -112,6 +119,17 @@ def _load_training(file: Path, content: dict[str, Any]) -> TrainReport:
         gallery=_read_gallery(folder, TypeAdapter(list[Exhibit])) or [],
         model_folder=folder.resolve() if has_model(folder) else None,
     )
+
+
+def _load_federation(file: Path, content: dict[str, Any]) -> FederationReport:
+    folder = file.parent
+    with _blaming(file):
+        run = Federation.model_validate(content)
+        check_federation(run)
+    with _blaming(folder):
+        check_model_stays_inside(folder)
+    is_model = run.training is not None and has_model(folder)
+    return FederationReport(**dict(run), model_folder=folder.resolve() if is_model else None)
 
 
 def _read_audit_rows(folder: Path, audit: Audit) -> list[Row]:

@@ -46,7 +46,7 @@ def unguard(cell: str) -> str:
 
 
 def format_rows(rows: Iterable[Row]) -> str:
-    return _format(COLUMNS, ([getattr(row, name) for name in COLUMNS] for row in rows))
+    return format_table(COLUMNS, ([getattr(row, name) for name in COLUMNS] for row in rows))
 
 
 def format_paired_rows(rows: Iterable[PairedRow], runs: Sequence[str]) -> str:
@@ -54,16 +54,18 @@ def format_paired_rows(rows: Iterable[PairedRow], runs: Sequence[str]) -> str:
         [row.index, row.eps, row.label, row.image, row.label_name, row.digest, *row.statuses]
         for row in rows
     )
-    return _format(_paired_columns(runs), lines)
+    return format_table(_paired_columns(runs), lines)
 
 
 def format_answers(rows: Iterable[Answer]) -> str:
     lines = ([getattr(row, name) for name in ANSWER_COLUMNS] for row in rows)
-    return _format(ANSWER_COLUMNS, lines)
+    return format_table(ANSWER_COLUMNS, lines)
 
 
 def format_patch_rows(rows: Iterable[PatchRow]) -> str:
-    return _format(PATCH_COLUMNS, ([getattr(row, name) for name in PATCH_COLUMNS] for row in rows))
+    return format_table(
+        PATCH_COLUMNS, ([getattr(row, name) for name in PATCH_COLUMNS] for row in rows)
+    )
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -139,7 +141,7 @@ def _status(cell: str) -> Status:
     return _STATUSES[cell]
 
 
-def _format(columns: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
+def format_table(columns: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(guard, columns))

@@ -8,6 +8,7 @@ from sparring.core.errors import InputError
 from sparring.report import (
     AuditReport,
     ComparisonReport,
+    FederationReport,
     PatchReport,
     TrainReport,
     compare_reports,
@@ -41,6 +42,8 @@ def _opened(run: Run) -> AuditReport:
             "A patch run holds no audit to compare. To set models side by side under one patch, "
             "run `sparring patch` with --patch FILE and --also MODEL."
         )
+    if isinstance(report, FederationReport):
+        raise InputError(f"{run} is federated, so it has no images to pair. Name central audits.")
     if not isinstance(report, AuditReport):
         raise InputError(f"{run} holds no audit. Name audits or training runs.")
     return report

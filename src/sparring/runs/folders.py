@@ -11,10 +11,17 @@ from pydantic_core import to_jsonable_python
 
 from sparring.core.errors import InputError
 from sparring.parallel.ranks import Ranks
-from sparring.report import AuditReport, PatchReport, TrainReport, claim_folder, load_report
+from sparring.report import (
+    AuditReport,
+    FederationReport,
+    PatchReport,
+    TrainReport,
+    claim_folder,
+    load_report,
+)
 from sparring.report.folder import PROGRESS, TENSORBOARD, refuse_occupied
 
-Kind = TypeVar("Kind", AuditReport, PatchReport, TrainReport)
+Kind = TypeVar("Kind", AuditReport, FederationReport, PatchReport, TrainReport)
 
 
 def check_output(folder: Path | None, overwrite: bool, resume: bool = False) -> None:

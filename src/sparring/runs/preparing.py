@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from sparring.core.borrowing import borrowed, kept_random_state
+from sparring.core.borrowing import borrowed
 from sparring.core.errors import InputError, require
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Preprocessing
@@ -15,6 +17,7 @@ from sparring.data import Source, open_source
 from sparring.data.matching import match_labels
 from sparring.data.pool import Pool
 from sparring.data.source import Note
+from sparring.data.splits import are_alike
 from sparring.loading import with_new_head
 from sparring.loading.options import LARGEST_SIDE
 from sparring.nets.capsules.inspection import counting_operations
@@ -106,7 +109,7 @@ def divided(model: Model, pool: Pool, data: object, test_data: object, seed: int
     validation, training = sorted(shuffled[:size]), shuffled[size:]
     test = open_source(data if test_data is None else test_data)
     notes = []
-    alike = _are_alike(test, source)
+    alike = are_alike(test, source)
     if alike and test_data is not None:
         message = "The test data is the training data, so the audit's figures are too good."
         notes = [(LEAK, message)]
@@ -130,21 +133,7 @@ def divided(model: Model, pool: Pool, data: object, test_data: object, seed: int
     return Parts(sorted(training), validation, test, notes)
 
 
-def _are_alike(one: Source, other: Source) -> bool:
-    def sample(source: Source) -> list[bytes]:
-        try:
-            with kept_random_state(0):  # a Dataset may draw
-                return [source.stored_bytes(place * (len(source) - 1) // 4) for place in range(5)]
-        except InputError:
-            return [source.name.encode()]
-
-    return len(one) == len(other) and sample(one) == sample(other)
-
-
 def usual_learning_rate(model: Model, pool: Pool, *, pretrained: bool) -> float:
-    """Smaller for a large network, and for one that already knows something worth keeping."""
-    weights = sum(weight.numel() for weight in model.parameters())
-    rate = 8e-3 * min(1, math.sqrt(250_000 / weights))
     positions = torch.tensor(pool.positions[:: max(1, len(pool.positions) // 128)])
     right = 0
     with borrowed(model), torch.no_grad():
@@ -153,7 +142,14 @@ def usual_learning_rate(model: Model, pool: Pool, *, pretrained: bool) -> float:
             right += int((model(x.to(device_of(model))).argmax(1).cpu() == y).sum())
     chance = 1 / len(model.classes)
     knows = right / len(positions) > chance + 0.4 * (1 - chance)
-    return float(f"{rate / (5 if pretrained or knows else 1):.2g}")
+    return rate_by_size(model, knows=pretrained or knows)
+
+
+def rate_by_size(model: Model, *, knows: bool) -> float:
+    """Smaller for a large network, and for one that already `knows` something worth keeping."""
+    weights = sum(weight.numel() for weight in model.parameters())
+    rate = 8e-3 * min(1, math.sqrt(250_000 / weights))
+    return float(f"{rate / (5 if knows else 1):.2g}")
 
 
 def affordable_images(model: Model) -> int:
@@ -165,3 +161,14 @@ def affordable_images(model: Model) -> int:
         model(x)
     budget = _AUDIT_OPERATIONS.get(device.type, _GPU_AUDIT_OPERATIONS)
     return int(np.clip(budget / max(1, counter.get_total_flops() + sum(routed)), *_AUDITED))
+
+
+def refuse_own_source(folder: Path | None, *inputs: object) -> None:
+    paths = [
+        Path(each).expanduser().resolve() for each in inputs if isinstance(each, str | PathLike)
+    ]
+    if folder is not None and folder.resolve() in {
+        *paths,
+        *(p.parent for p in paths if p.name == "model.safetensors"),
+    }:
+        raise InputError(f"Training would replace its own start in {folder}. Choose another --out.")

@@ -85,7 +85,7 @@ def changed_flags(
 
 
 def spelt_out(command: str, model: object, data: object, flags: Mapping[str, object]) -> str:
-    words = ["sparring", command, str(model), str(data)]
+    words = ["sparring", *command.split(), str(model), str(data)]
     for name, value in flags.items():
         if value is True:
             words.append(flag_of(name))

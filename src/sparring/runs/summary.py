@@ -15,19 +15,16 @@ from torch import Tensor
 import sparring
 from sparring.core.model import Model
 from sparring.data import Images
-from sparring.evaluation.efforts import STAGES
+from sparring.data.source import Note
 from sparring.evaluation.findings import findings_in
+from sparring.evaluation.tallies import attacks_in, classes_in, cost_in, results_in, tallied
 from sparring.report import AuditReport, percent
 from sparring.report.schema import (
-    AttackTally,
     AuditSettings,
-    ClassTally,
     CorruptionTally,
-    Cost,
     DataFacts,
     Finding,
     ModelFacts,
-    Result,
     Row,
     SmallestPerturbations,
     WorstPose,
@@ -80,8 +77,8 @@ def summarise(
     rows = sorted((row for part in parts for row in part.rows), key=lambda r: (r.index, r.eps))
     if not settings.eps:  # no attack was withstood
         rows = [replace(row, status="correct") if row.status == "robust" else row for row in rows]
-    by_eps = [rows[place :: len(settings.eps)] for place in range(len(settings.eps))]
-    samples = by_eps[0] if by_eps else rows
+    samples = rows[:: max(1, len(settings.eps))]
+    counts.update(tallied(rows, settings.eps))
     correct = [row for row in samples if row.prediction == row.label]
 
     warnings = findings_in(counts, len(correct))
@@ -105,7 +102,6 @@ def summarise(
         warnings.append(Finding(code="smallest-not-found", message=message))
     warnings += input_warnings(model, images, skipped, len(samples), len(correct))
 
-    attacks = [_tally(name, counts) for name in STAGES if counts[f"{name}/forward"]]
     worst_pose = WorstPose(
         rotate=settings.rotate,
         shift=settings.shift,
@@ -116,17 +112,11 @@ def summarise(
     return AuditReport(
         samples=len(samples),
         clean=len(correct),
-        results=[
-            _result(settings, *pair, counts) for pair in zip(settings.eps, by_eps, strict=True)
-        ],
-        cost=Cost(
-            forward=sum(tally.forward for tally in attacks),
-            backward=sum(tally.backward for tally in attacks),
-            seconds=seconds,
-        ),
+        results=results_in(counts, settings),
+        cost=cost_in(counts, seconds),
         warnings=warnings,
-        attacks=attacks,
-        classes=_classes(samples, by_eps),
+        attacks=attacks_in(counts),
+        classes=classes_in(counts, {r.label: r.label_name for r in samples}, len(settings.eps)),
         smallest=_smallest(correct) if minimal else None,
         pose=worst_pose if poses and "poses" not in unfinished else None,
         corruptions=_corruptions(counts) if corruptions else None,
@@ -151,24 +141,9 @@ def summarise(
 def input_warnings(
     model: Model, images: Images, skipped: dict[int, str], samples: int, clean: int
 ) -> list[Finding]:
-    notes = list(model.notes)
+    notes = [*accuracy_notes(model, images.source.labelled, samples, clean), *model.notes]
     # Resizing as the model's own configuration asks is no news.
     notes += [note for note in images.notes if not (note[0] == "resized" and model.configured)]
-    chance = 1 / len(model.classes)
-    if not images.source.labelled:
-        message = (
-            "The images have no labels, so the model's own predictions stand in. The figures "
-            "say how easily its answer is changed, not how often it is right."
-        )
-        notes.append(("no-labels", message))
-    elif (
-        samples >= 10 and clean / samples <= chance + 0.1 * (1 - chance) + (chance / samples) ** 0.5
-    ):
-        message = (
-            f"With no attack the model is right on only {percent(clean, samples)} of the images, "
-            "which is near chance. Check --mean, --std, --size and the order of the classes."
-        )
-        notes.insert(0, ("near-chance", message))
     if skipped:
         first = skipped[min(skipped)]
         notes.append(
@@ -177,39 +152,21 @@ def input_warnings(
     return [Finding(code=code, message=message) for code, message in notes]
 
 
-def _tally(name: str, counts: Counter[str]) -> AttackTally:
-    figures = {key: counts[f"{name}/{key}"] for key in ("tried", "broken", "forward", "backward")}
-    return AttackTally(name=name, description=STAGES[name], **figures)
-
-
-def _result(settings: AuditSettings, eps: float, rows: list[Row], counts: Counter[str]) -> Result:
-    statuses = Counter(row.status for row in rows)
-    return Result(
-        norm=settings.norm,
-        eps=eps,
-        robust=statuses["robust"],
-        inconclusive=statuses["inconclusive"],
-        broken=statuses["broken"],
-        broken_8bit=counts[f"8bit/{eps!r}"],
-        broken_jpeg=counts[f"jpeg/{eps!r}"],
-    )
-
-
-def _classes(images: list[Row], by_eps: list[list[Row]]) -> list[ClassTally]:
-    names = {row.label: row.label_name for row in images}
-    samples = Counter(row.label for row in images)
-    clean = Counter(row.label for row in images if row.prediction == row.label)
-    robust = [Counter(row.label for row in rows if row.status == "robust") for rows in by_eps]
-    return [
-        ClassTally(
-            label=label,
-            name=names[label],
-            samples=samples[label],
-            clean=clean[label],
-            robust=[counts[label] for counts in robust],
+def accuracy_notes(model: Model, labelled: bool, samples: int, clean: int) -> list[Note]:
+    chance = 1 / len(model.classes)
+    if not labelled:
+        message = (
+            "The images have no labels, so the model's own predictions stand in. The figures "
+            "say how easily its answer is changed, not how often it is right."
         )
-        for label in sorted(names)
-    ]
+        return [("no-labels", message)]
+    if samples >= 10 and clean / samples <= chance + 0.1 * (1 - chance) + (chance / samples) ** 0.5:
+        message = (
+            f"With no attack the model is right on only {percent(clean, samples)} of the images, "
+            "which is near chance. Check --mean, --std, --size and the order of the classes."
+        )
+        return [("near-chance", message)]
+    return []
 
 
 def _smallest(correct: list[Row]) -> SmallestPerturbations:

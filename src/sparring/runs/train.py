@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 
 from sparring.core.borrowing import kept_random_state
-from sparring.core.errors import InputError
 from sparring.core.model import device_of
 from sparring.data import Images
 from sparring.data.pool import Pool
@@ -27,13 +26,15 @@ from sparring.runs.preparing import (
     divided,
     fitted_head,
     refuse_frozen_head,
+    refuse_own_source,
     usual_learning_rate,
     with_margins,
 )
 from sparring.runs.settings import spelt_out
-from sparring.runs.train_settings import RecipeLike, checked_train_settings, names
+from sparring.runs.train_settings import checked_train_settings, names
 from sparring.runs.training_run import TrainingRun
 from sparring.runs.values import Numbers, Size
+from sparring.training.choosing import RecipeLike
 from sparring.training.feeding import Feed
 from sparring.training.options import check_options, planned_steps, usual_augmentation
 from sparring.training.recipe import freeze as freeze_weights
@@ -109,7 +110,7 @@ def train(
     pipelining = Pipelining.checked(settings, pipeline, sync_every, stage_steps, stage_timeout)
     folder = None if out is None else Path(out).expanduser()
     check_output(folder, overwrite, resume)
-    _refuse_own_source(folder, model, weights)
+    refuse_own_source(folder, model, weights)
     if tensorboard:
         require_tensorboard()
     options = ModelOptions(weights, mean, std, size, channels, classes, device)
@@ -195,17 +196,6 @@ _SETTINGS = (
     *("clip", "precision", "compile", "patience", "limit", "seed", "resize", "area"),
 )
 _NOT_REPEATED = ("out", "overwrite", "resume", "images", "distributed", "progress", "log", "device")
-
-
-def _refuse_own_source(folder: Path | None, *inputs: object) -> None:
-    paths = [
-        Path(each).expanduser().resolve() for each in inputs if isinstance(each, str | PathLike)
-    ]
-    if folder is not None and folder.resolve() in {
-        *paths,
-        *(p.parent for p in paths if p.name == "model.safetensors"),
-    }:
-        raise InputError(f"Training would replace its own start in {folder}. Choose another --out.")
 
 
 def _command(given: dict[str, object]) -> str | None:

@@ -2,22 +2,17 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import ValidationError
-from torch import nn
 
 from sparring.core.errors import InputError, flag_of, require
-from sparring.core.model import Model, device_of
 from sparring.report.training_schema import TrainSettings
 from sparring.runs.settings import checked_settings
 from sparring.runs.values import Numbers
-from sparring.threats import Ball, Patch, outlines
-from sparring.training import Recipe
-from sparring.training.recipes import RECIPES, Choices
-
-RecipeLike = str | Callable[[nn.Module], Recipe]
+from sparring.training.choosing import CUSTOM, RecipeLike
+from sparring.training.recipes import RECIPES
 
 WITHOUT_EPS = ("natural", "patch")  # recipes for which an eps only sets the audit
 _ATTACK_STEPS = 5
@@ -54,7 +49,7 @@ def checked_train_settings(
     if given["attack_steps"] is None and name in _APPLIES_TO["attack_steps"]:
         given["attack_steps"] = _ATTACK_STEPS
 
-    name = name or f"{getattr(recipe, '__name__', type(recipe).__name__)} (custom)"
+    name = name or getattr(recipe, "__name__", type(recipe).__name__) + CUSTOM
     fields = {"recipe": name, "eps": threat.eps[0], "norm": threat.norm, "steps": 0}
     try:
         settings = TrainSettings.model_validate(fields | given)
@@ -67,34 +62,3 @@ def checked_train_settings(
     area = settings.area
     require(area is None or 0 < area < 1, "--area", area, "a share of the image, such as 0.1")
     return settings
-
-
-def recipe_for(
-    recipe: RecipeLike, model: Model, settings: TrainSettings, head: str | None
-) -> Recipe:
-    if isinstance(recipe, str):
-        assert settings.learning_rate is not None
-        choices = Choices(
-            Ball(settings.norm, settings.eps),
-            settings.learning_rate,
-            settings.attack_steps or 1,
-            settings.clean_share or 0.0,
-            head,
-            None if settings.area is None else _disc(model, settings.area),
-        )
-        return RECIPES[settings.recipe](model, choices)
-    made = recipe(model)
-    if not isinstance(made, Recipe):
-        raise InputError(f"The recipe function returns a {type(made).__name__}. Return a Recipe.")
-    trained = {weight for name in made.networks for weight in made.weights_of(name)}
-    if trained.isdisjoint(model.parameters()):
-        raise InputError(
-            "The recipe does not train the model that it is given. Name it in networks."
-        )
-    return made
-
-
-def _disc(model: Model, area: float) -> Patch:
-    size = model.preprocessing.size
-    mask = outlines.scaled(outlines.disc()[None], max(1.0, area * math.prod(size)))[0]
-    return Patch(mask.to(device_of(model)), size, area)

@@ -27,9 +27,10 @@ from sparring.runs.folders import begin_afresh, stored_report
 from sparring.runs.pipelining import Pipelining
 from sparring.runs.preparing import Parts
 from sparring.runs.summary import model_facts
-from sparring.runs.train_settings import WITHOUT_EPS, RecipeLike, recipe_for
+from sparring.runs.train_settings import WITHOUT_EPS
 from sparring.threats import Ball
 from sparring.training.checkpoints import CHECKPOINT, Checkpoints
+from sparring.training.choosing import RecipeLike, recipe_for
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop, Tally
 from sparring.training.recipe import outline

@@ -24,6 +24,8 @@ class Feed:
     seed: int = 0
     augment: Sequence[str] = ()
     ranks: Ranks = field(default_factory=Ranks)
+    first_epoch: int = 0  # for a client that has trained before
+    renumbered: bool = False  # draws follow an image's place in `positions`, and not in the source
 
     def __post_init__(self) -> None:
         self._epoch = lru_cache(2)(self._shuffled)
@@ -66,6 +68,7 @@ class Feed:
 
     def _shuffled(self, epoch: int) -> tuple[Tensor, Tensor]:
         positions = torch.tensor(self.positions)
-        keys = randomness.derive(positions, self.seed, epoch)
+        numbers = torch.arange(len(positions)) if self.renumbered else positions
+        keys = randomness.derive(numbers, self.seed, self.first_epoch + epoch)
         order = keys.argsort()
         return positions[order], keys[order]

@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
@@ -60,6 +60,7 @@ class Loop:
     feed: Feed
     steps: int
     mechanics: Mechanics = field(default_factory=Mechanics)
+    span: tuple[float, float] = (0.0, 1.0)  # the part of a longer run that these steps are
     watcher: Watcher | None = None
     head: Head | None = None  # of a pipeline, through which the batches then come
     checkpoints: Checkpoints | None = None
@@ -88,17 +89,32 @@ class Loop:
                 self._train(interrupted)
         return self._tally
 
-    @contextmanager
-    def updating(self) -> Iterator[Updater]:
+    def run_on(self, updater: Updater) -> Tally:
+        """Only the steps, for a caller that keeps one updater open over many short runs."""
+        self._tally, self._updater = Tally(), updater
+        with self._own_state():
+            self._train(threading.Event())
+        return self._tally
+
+    def opened(self) -> Updater:
         """The recipe, tried and ready."""
         updater = Updater(self.recipe, self.mechanics, self.feed.ranks)
+        with self._own_state(), ExitStack() as on_failure:
+            on_failure.callback(updater.close)
+            parts = self.feed.parts(0, 0.5, self.mechanics.accumulate, updater.device)
+            updater.open(parts[0].step)
+            on_failure.pop_all()
+        return updater
+
+    @contextmanager
+    def updating(self) -> Iterator[Updater]:
+        with self._own_state(), closing(self.opened()) as updater:
+            yield updater
+
+    @contextmanager
+    def _own_state(self) -> Iterator[None]:
         with torch.inference_mode(False), torch.enable_grad(), kept_random_state(self._seed(-1)):
-            try:
-                parts = self.feed.parts(0, 0.5, self.mechanics.accumulate, updater.device)
-                updater.open(parts[0].step)
-                yield updater
-            finally:
-                updater.close()
+            yield
 
     def _train(self, interrupted: threading.Event) -> None:
         tally, first, saved_at = self._tally, self._tally.step, time.monotonic()
@@ -153,7 +169,7 @@ class Loop:
 
     def _fetched(self, step: int) -> list[Part]:
         seed_generators(self._seed(step))
-        done = (step + 0.5) / self.steps
+        done = self.span[0] + (self.span[1] - self.span[0]) * (step + 0.5) / self.steps
         return self.feed.parts(step, done, self.mechanics.accumulate, self._updater.device)
 
     def _check(self) -> None:
@@ -176,7 +192,8 @@ class Loop:
 
     def _seed(self, step: int) -> int:
         """For draws that follow no image, such as those of a Dataset's own augmentation."""
-        return hash((self.feed.seed, self.feed.ranks.rank, step)) % 2**32
+        earlier = self.feed.first_epoch * self.feed.steps_per_epoch
+        return hash((self.feed.seed, self.feed.ranks.rank, earlier + step)) % 2**32
 
 
 @contextmanager

@@ -1,0 +1,68 @@
+"""An audit as named counts, which add up over batches, ranks and clients; and back to records."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from sparring.evaluation.efforts import STAGES
+from sparring.report.schema import AttackTally, AuditSettings, ClassTally, Cost, Result, Row
+
+
+def tallied(rows: Sequence[Row], eps: Sequence[float]) -> Counter[str]:
+    """`rows` has each image's row at each eps in turn, or with no eps its only one."""
+    counts: Counter[str] = Counter()
+    for number, row in enumerate(rows):
+        place = number % max(1, len(eps))
+        if not place:
+            clean = row.prediction == row.label
+            counts.update({"samples": 1, f"class {row.label}/samples": 1})
+            counts.update({"clean": 1, f"class {row.label}/clean": 1} if clean else {})
+            counts["unanswered"] += row.prediction is None
+        if eps:
+            counts[f"{row.status}/{place}"] += 1
+            counts[f"class {row.label}/robust {place}"] += row.status == "robust"
+    return counts
+
+
+def results_in(counts: Counter[str], settings: AuditSettings) -> list[Result]:
+    return [
+        Result(
+            norm=settings.norm,
+            eps=eps,
+            robust=counts[f"robust/{place}"],
+            inconclusive=counts[f"inconclusive/{place}"],
+            broken=counts[f"broken/{place}"],
+            broken_8bit=counts[f"8bit/{eps!r}"],
+            broken_jpeg=counts[f"jpeg/{eps!r}"],
+        )
+        for place, eps in enumerate(settings.eps)
+    ]
+
+
+def classes_in(counts: Counter[str], names: Mapping[int, str], levels: int) -> list[ClassTally]:
+    return [
+        ClassTally(
+            label=label,
+            name=names[label],
+            samples=counts[f"class {label}/samples"],
+            clean=counts[f"class {label}/clean"],
+            robust=[counts[f"class {label}/robust {place}"] for place in range(levels)],
+        )
+        for label in sorted(names)
+        if counts[f"class {label}/samples"]
+    ]
+
+
+def attacks_in(counts: Counter[str]) -> list[AttackTally]:
+    keys = ("tried", "broken", "forward", "backward")
+    return [
+        AttackTally(name=name, description=text, **{key: counts[f"{name}/{key}"] for key in keys})
+        for name, text in STAGES.items()
+        if counts[f"{name}/forward"]
+    ]
+
+
+def cost_in(counts: Counter[str], seconds: float) -> Cost:
+    forward, backward = (
+        sum(counts[f"{name}/{key}"] for name in STAGES) for key in ("forward", "backward")
+    )
+    return Cost(forward=forward, backward=backward, seconds=seconds)

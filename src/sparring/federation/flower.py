@@ -1,0 +1,117 @@
+"""The transport between real sites: a Parcel in each of Flower's messages."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import Field, NonNegativeInt
+
+from sparring.core.errors import InputError, RunError, first_line
+from sparring.core.parcels import Parcel
+from sparring.federation.outline import Outline
+from sparring.federation.server import Reply
+from sparring.federation.workers import too_slow
+from sparring.report.schema import Record
+
+_POLL = 0.25  # seconds
+
+
+class Greeting(Record):
+    """All that a site says of itself before any work."""
+
+    name: str = Field(min_length=1, max_length=200)
+    training: NonNegativeInt  # images
+    test: NonNegativeInt
+    outlines: list[Outline] = Field(min_length=1)
+    notes: list[str]  # only their codes, as a message may name a file
+
+
+def packed(parcel: Parcel) -> Any:
+    from flwr.app import Array, ArrayRecord, RecordDict
+
+    content = Array(np.frombuffer(parcel.to_bytes(), np.uint8))
+    return RecordDict({"sparring": ArrayRecord({"parcel": content})})
+
+
+def unpacked(message: Any) -> Parcel:
+    return Parcel.from_bytes(message.content["sparring"]["parcel"].numpy().tobytes())
+
+
+class Sites:
+    """The SuperNodes of a run. It stands in DATA's place."""
+
+    def __init__(self, grid: Any, expected: int) -> None:
+        self.expected, self.name = expected, f"sites:{expected}"
+        self.timeout = 3600.0
+        self.shared: dict[str, Any] = {}  # facts that go with every request
+        self._grid = grid
+        self._nodes: dict[str, int] = {}
+
+    def greet(self) -> tuple[list[Greeting], dict[str, str]]:
+        """The sites that answer, and why each of the others does not."""
+        deadline = time.monotonic() + self.timeout
+        while len(nodes := sorted(self._grid.get_node_ids())) < self.expected:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(_POLL)
+        absent = {
+            f"site {n + 1} of {self.expected}": f"It did not connect within {self.timeout:g} s."
+            for n in range(len(nodes), self.expected)
+        }
+        greetings = []
+        hello = Parcel(self.shared | {"task": "greet"})
+        for node, reply in self._exchange(dict.fromkeys(nodes, hello)).items():
+            try:
+                if isinstance(reply, str):
+                    raise ValueError(reply)
+                greetings.append(greeting := Greeting.model_validate(reply.facts))
+            except ValueError as error:
+                absent[f"node {node}"] = first_line(error)
+                continue
+            if self._nodes.setdefault(greeting.name, node) != node:
+                raise InputError(f"Two sites are named '{greeting.name}'. Give each its own name.")
+        if not greetings:
+            reasons = " ".join(f"{name}: {reason}" for name, reason in absent.items())
+            raise RunError(f"No site can take part. {reasons}")
+        return greetings, absent
+
+    def dispatch(self, request: Parcel, clients: Sequence[str]) -> Iterator[Reply]:
+        def own(client: str) -> Parcel:
+            facts = self.shared | request.facts
+            if accepted := facts.get("accepted"):  # no site learns of another
+                facts["accepted"] = {client: accepted.get(client)}
+            return Parcel(facts, request.tensors)
+
+        replies = self._exchange({self._nodes[client]: own(client) for client in clients})
+        return (replies.pop(self._nodes[client]) for client in clients)
+
+    def _exchange(self, requests: Mapping[int, Parcel]) -> dict[int, Reply]:
+        from flwr.app import Message
+
+        replies: dict[int, Reply] = dict.fromkeys(requests, too_slow(self.timeout))
+        waiting: dict[str, int] = {}
+        deadline = time.monotonic() + self.timeout
+        for node, request in requests.items():
+            # Its time to live keeps a site that was away from taking up a round that has passed.
+            message = Message(packed(request), node, "query", ttl=self.timeout + 1)
+            try:
+                (sent,) = filter(None, self._grid.push_messages([message]))
+                waiting[sent] = node
+            except Exception:
+                replies[node] = "It could not be reached."
+        while waiting and time.monotonic() < deadline:
+            time.sleep(_POLL)
+            for message in self._grid.pull_messages(list(waiting)):
+                replies[waiting.pop(message.metadata.reply_to_message_id)] = _read(message)
+        return replies
+
+
+def _read(message: Any) -> Reply:
+    if message.has_error():
+        return f"Flower reports: {message.error.reason}"
+    try:
+        parcel = unpacked(message)
+        return str(parcel.facts["failed"]) if "failed" in parcel.facts else parcel
+    except Exception:
+        return "Its reply cannot be read."

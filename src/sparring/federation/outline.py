@@ -1,0 +1,56 @@
+"""What the server may know of clients' data: one image's shape, and the classes that occur."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from sparring.core.errors import InputError
+from sparring.data import Source
+from sparring.data.arrays import ArraySource
+from sparring.data.labels import Labels, labels_from_text
+from sparring.data.limits import MAX_CLASSES
+from sparring.loading.options import LARGEST_SIDE
+from sparring.report.schema import Record
+
+_Side = Annotated[int, Field(ge=1, le=16 * LARGEST_SIDE)]
+_Code = Annotated[int, Field(ge=0, le=MAX_CLASSES)]
+
+
+class Outline(Record):
+    shape: tuple[_Side, _Side, _Side]
+    used: list[_Code] | None  # None with no labels; the rest is as in `Labels`
+    names: tuple[str, ...] = ()
+    numbered: bool = True
+    width: _Code = 0
+
+    @classmethod
+    def of(cls, source: Source) -> "Outline":
+        if (labels := source.labels(range(len(source)))) is None:
+            return cls(shape=source.shape, used=None)
+        own = {"names": labels.names, "numbered": labels.numbered, "width": labels.width}
+        return cls(shape=source.shape, used=np.unique(labels.codes).tolist(), **own)
+
+
+def stand_in(name: str, outlines: Sequence[Outline]) -> Source:
+    """A blank image for each class of any client, by which a model is sized and its classes met."""
+    first, labels = outlines[0], None
+    if len({each.used is None for each in outlines}) > 1:
+        raise InputError(f"Only some clients of {name} have labels. Give all of them labels.")
+    if first.used is not None and all(each.names == first.names for each in outlines):
+        used = sorted({code for each in outlines for code in each.used or ()})
+        width = max(each.width for each in outlines)
+        labels = Labels(np.array(used, np.int64), first.names, first.numbered, width)
+    elif first.used is not None:
+        texts = {
+            each.names[code] if each.names else str(code)
+            for each in outlines
+            for code in each.used or ()
+        }
+        labels = labels_from_text(sorted(texts), (name for each in outlines for name in each.names))
+    blank = np.broadcast_to(np.uint8(0), first.shape)
+    rows = 1 if labels is None else len(labels.codes)
+    source = ArraySource(name, (rows, 1, 8, 8), lambda _: blank, labels)
+    source.shape = first.shape
+    return source

@@ -1,0 +1,110 @@
+"""Clients' sums, checked and added up. Nothing is averaged before the end."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field, NonNegativeInt
+
+from sparring.core.parcels import Parcel
+from sparring.report.federation_schema import ClientResult, Outcome
+from sparring.report.schema import Record
+
+
+class _Score(Record):
+    counts: dict[str, NonNegativeInt]
+    sums: dict[str, float]
+    sha256: str = Field(max_length=64)
+
+
+class _Outcome(_Score):
+    gained: list[NonNegativeInt]
+    lost: list[NonNegativeInt]
+
+
+class _Reply(_Score):
+    outcomes: list[_Outcome] = Field(default_factory=list)
+
+
+class Pooling:
+    """It keeps a few numbers for each client, and one set of counts for them all."""
+
+    def __init__(self, levels: int, strategies: int = 0) -> None:
+        self._levels, self._strategies = levels, strategies
+        self.counts: Counter[str] = Counter()
+        self.clients: list[ClientResult] = []
+        self.outcomes: list[list[Outcome]] = []  # for each client, each strategy's
+        self.sha256 = ""
+
+    def add(self, client: str, parcel: Parcel) -> ClientResult:
+        """A reply that will not do raises `ValueError`, and leaves no trace."""
+        reply = _Reply.model_validate(parcel.facts)
+        own = ClientResult(**self._fields(client, reply))
+        outcomes = [
+            Outcome(**self._fields(client, each), gained=each.gained, lost=each.lost)
+            for each in reply.outcomes
+        ]
+        if len(outcomes) != self._strategies or not all(each.follows(own) for each in outcomes):
+            raise ValueError("Its counts contradict each other.")
+        self.clients.append(own)
+        self.outcomes.append(outcomes)
+        self.counts.update(reply.counts)
+        for each in reply.outcomes:  # their cost
+            self.counts.update({k: v for k, v in each.counts.items() if k.endswith(_PASSES)})
+        chained = f"{self.sha256},{client!a},{reply.sha256!a}"
+        self.sha256 = hashlib.sha256(chained.encode()).hexdigest()
+        return own
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "counts": dict(self.counts),
+            "clients": [each.model_dump() for each in self.clients],
+            "outcomes": [[each.model_dump() for each in own] for own in self.outcomes],
+            "sha256": self.sha256,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.counts, self.sha256 = Counter(state["counts"]), state["sha256"]
+        self.clients = [ClientResult(**each) for each in state["clients"]]
+        self.outcomes = [[Outcome(**each) for each in own] for own in state["outcomes"]]
+
+    def _fields(self, client: str, score: _Score) -> dict[str, Any]:
+        counts = Counter(score.counts)
+        samples, clean = counts["samples"], counts["clean"]
+        robust, broken, unsettled = (
+            [counts[f"{status}/{place}"] for place in range(self._levels)]
+            for status in ("robust", "broken", "inconclusive")
+        )
+        if not samples:
+            raise ValueError("None of its images can be read.")
+        settled = [held + fell for held, fell in zip(robust, broken, strict=True)]
+        if clean > samples or not all(
+            each <= min(clean, samples - rest)
+            for each, rest in zip(settled, unsettled, strict=True)
+        ):
+            raise ValueError("Its counts contradict each other.")
+        if counts["unanswered"] == samples:
+            raise ValueError("The model's outputs there are not finite.")
+        means = {k: v / samples if math.isfinite(v) else None for k, v in score.sums.items()}
+        return {
+            "id": client,
+            "samples": samples,
+            "clean": clean,
+            "robust": robust[0] if robust else None,
+            "robust_by_eps": robust,
+            "inconclusive": unsettled,
+            "loss": means.pop("loss", None),
+            "metrics": {name.removeprefix("metric/"): mean for name, mean in means.items()},
+        }
+
+
+_PASSES = ("/forward", "/backward")
+
+
+def pooled_mean(clients: Sequence[ClientResult], metric: str | None) -> float | None:
+    """Over all images, of a metric or else of the loss. None if any client's is not finite."""
+    means = [each.loss if metric is None else each.metrics.get(metric) for each in clients]
+    sums = [m * each.samples for m, each in zip(means, clients, strict=True) if m is not None]
+    return sum(sums) / sum(each.samples for each in clients) if len(sums) == len(clients) else None

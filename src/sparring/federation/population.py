@@ -1,0 +1,192 @@
+"""Which client holds which images: those to train on, and those to be scored on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sparring.core.errors import InputError
+from sparring.data import Source, open_source
+from sparring.data.folders import list_folder
+from sparring.data.source import Note
+from sparring.data.splits import SPLIT_NAMES, Split, are_alike
+from sparring.federation.splitting import FOLDERS, Positions, Simulated, by_owner
+
+_FILES = (".npz", ".csv", ".tsv", ".parquet")
+
+
+class Holding(NamedTuple):
+    source: Source
+    positions: Positions  # ascending
+
+
+Holdings = dict[str, Holding]
+Division = str | Sequence[object] | None  # `--clients`, or each image's client
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a run needs of each client's data."""
+
+    test_share: float | None = None  # held out where there is no test split; None: no training
+    limit: int | None = None  # images to train on or, with no training, to score on
+    test_limit: int | None = None
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Population:
+    name: str
+    training: Holdings
+    test: Holdings
+    sources: list[Source]  # whole, as they were opened
+    notes: list[Note]
+
+
+def open_population(
+    data: object, test_data: object, clients: Division, wanted: Wanted
+) -> Population:
+    """All the clients of a simulation."""
+
+    def holdings(data: object, split: Split) -> Holdings:
+        return _divided(data, split, clients, wanted.seed)
+
+    if wanted.test_share is None:
+        return _population(data, {}, holdings(data, "test"), wanted)
+    test = holdings(data if test_data is None else test_data, "test")
+    return _population(data, holdings(data, "train"), test, wanted)
+
+
+def open_one_client(name: str, data: object, test_data: object, wanted: Wanted) -> Population:
+    """A real site's own images."""
+    training = {} if wanted.test_share is None else {name: _whole(open_source(data, split="train"))}
+    test = {name: _whole(open_source(data if test_data is None else test_data))}
+    return _population(data, training, test, wanted)
+
+
+def sizes_of(holdings: Holdings) -> dict[str, int]:
+    return {name: len(each.positions) for name, each in holdings.items()}
+
+
+def _divided(data: object, split: Split, clients: Division, seed: int) -> Holdings:
+    if isinstance(clients, str) and clients.lower() == FOLDERS:
+        return _folder_each(data, split)
+    rule = Simulated.parsed(clients) if isinstance(clients, str) else None
+    if clients is None and _has_folder_each(data):
+        return _folder_each(data, split)
+    source = open_source(data, split=split)
+    if rule is not None:
+        owners = rule.owners(source, seed)
+    elif clients is not None:
+        owners = client_names(clients, source.name)
+    elif source.read_clients is not None:
+        owners = client_names(source.read_clients(), source.name)
+    else:
+        raise InputError(
+            f"{source.name} does not say which client holds each image. Give it a 'client' column, "
+            f"or choose --clients iid:N, dirichlet:N:ALPHA or {FOLDERS}."
+        )
+    return {name: Holding(source, own) for name, own in by_owner(owners, source).items()}
+
+
+def client_names(given: object, source: str) -> list[str]:
+    array = np.asarray(given)
+    array = array[:, 0] if array.shape[1:] == (1,) else array
+    if array.ndim != 1:
+        raise InputError(f"The clients of {source} have the shape {array.shape}. Give one each.")
+    if array.dtype.kind == "S":
+        array = np.char.decode(array, "utf-8", "replace")
+    is_number = array.dtype.kind == "f"
+    return [
+        ("" if each != each else f"{each:.0f}" if each % 1 == 0 else str(each))
+        if is_number
+        else str(each).strip()
+        for each in array.tolist()
+    ]
+
+
+def _members(folder: Path) -> dict[str, Path]:
+    folders, files = list_folder(folder)
+    members = {name: folder / name for name in folders}
+    return members or {Path(f).stem: folder / f for f in files if f.lower().endswith(_FILES)}
+
+
+def _has_folder_each(data: object) -> bool:
+    """Whether each member has labels of its own, which a class's folder has not."""
+    if not (isinstance(data, str | Path) and (folder := Path(data).expanduser()).is_dir()):
+        return False
+    members = _members(folder)
+    if len(members) < 2 or any(name.lower().split("-")[0] in SPLIT_NAMES for name in members):
+        return False
+    try:
+        return open_source(next(iter(members.values()))).labelled
+    except InputError:
+        return False
+
+
+def _folder_each(data: object, split: Split) -> Holdings:
+    folder = Path(data).expanduser() if isinstance(data, str | Path) else None
+    if folder is None or not folder.is_dir() or not (members := _members(folder)):
+        raise InputError(f"--clients {FOLDERS} needs DATA to be a folder that holds one for each.")
+    return {name: _whole(open_source(path, split=split)) for name, path in members.items()}
+
+
+def _whole(source: Source) -> Holding:
+    return Holding(source, np.array(source.positions, np.int64))
+
+
+def _population(data: object, training: Holdings, test: Holdings, wanted: Wanted) -> Population:
+    sources = _sources([*training.values(), *test.values()])
+    notes = [note for source in sources for note in source.notes]
+    pairs = {(own.source, test[name].source) for name, own in training.items() if name in test}
+    alike = {pair for pair in pairs if are_alike(*pair)}
+    for name, own in list(training.items()) if alike else ():
+        if name in test and (own.source, test[name].source) in alike:
+            assert wanted.test_share is not None
+            order = np.random.default_rng([wanted.seed % 2**64, 2]).permutation(own.positions)
+            count = min(max(1, round(wanted.test_share * len(order))), len(order) - 1)
+            test[name] = own._replace(positions=np.sort(order[:count]))
+            training[name] = own._replace(positions=np.sort(order[count:]))
+    if alike:
+        message = (
+            f"The data has no test split, so each client kept {wanted.test_share:.0%} of its "
+            "images out of training, to be scored on."
+        )
+        notes = [("test-data-held-out", message), *(n for n in notes if n[0] != "other-split")]
+    limits = (wanted.limit, wanted.test_limit) if training else (None, wanted.limit)
+    training, test = (
+        _thinned(*each, wanted.seed) for each in zip((training, test), limits, strict=True)
+    )
+    name = str(data) if isinstance(data, str | Path) else sources[0].name
+    return Population(name, training, test, sources, list(dict(reversed(notes)).items())[::-1])
+
+
+def _thinned(holdings: Holdings, limit: int | None, seed: int) -> Holdings:
+    """A seeded sample over all clients: for one source, that of a central run.
+
+    Each source is narrowed to the images in use, and a client with none is dropped.
+    """
+    parts: dict[Source, list[Positions]] = {}
+    for source, positions in holdings.values():
+        parts.setdefault(source, []).append(positions)
+    used = {source: np.sort(np.concatenate(each)) for source, each in parts.items()}
+    kept = np.ones(sum(map(len, used.values())), bool)
+    if limit is not None and limit < len(kept):
+        kept[np.random.default_rng(seed % 2**64).permutation(len(kept))[limit:]] = False
+    narrowed, start = {}, 0
+    for source, positions in used.items():
+        is_kept = np.zeros(len(source), bool)
+        is_kept[positions] = kept[start : start + len(positions)]
+        narrowed[source] = source.only(is_kept.nonzero()[0].tolist()), is_kept
+        start += len(positions)
+    own = {
+        name: Holding(narrowed[source][0], positions[narrowed[source][1][positions]])
+        for name, (source, positions) in holdings.items()
+    }
+    return {name: each for name, each in own.items() if len(each.positions)}
+
+
+def _sources(holdings: Iterable[Holding]) -> list[Source]:
+    return list(dict.fromkeys(each.source for each in holdings))

@@ -1,0 +1,120 @@
+"""A client's audit, as sums."""
+
+import hashlib
+import itertools
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sparring.attacks.oracle import Meter
+from sparring.core.batch import Batch
+from sparring.core.borrowing import borrowed, full_precision
+from sparring.core.errors import InputError
+from sparring.core.model import Model, device_of
+from sparring.data import Images
+from sparring.evaluation.auditor import Auditor
+from sparring.evaluation.tallies import tallied
+from sparring.report.schema import STANDING, AuditSettings, Row
+
+# From the model, N images and their labels, to N values under each name.
+Metrics = Callable[[nn.Module, Tensor, Tensor], Mapping[str, Tensor]]
+
+
+@dataclass
+class Score:
+    """One client's. Only `facts` leave it."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    sums: dict[str, float] = field(default_factory=dict)  # the loss, and each metric
+    held: list[list[bool]] = field(default_factory=list)  # each image: clean, then at each eps
+    hasher: Any = field(default_factory=hashlib.sha256)
+
+    def facts(self) -> dict[str, Any]:
+        return {"counts": dict(self.counts), "sums": self.sums, "sha256": self.hasher.hexdigest()}
+
+
+class Scorer:
+    def __init__(self, model: Model, settings: AuditSettings, metrics: Metrics | None) -> None:
+        self._model, self._metrics, self._eps = model, metrics, settings.eps
+        at_some_eps = settings.model_copy(update={"eps": settings.eps or [0.0]})  # to have rows
+        with borrowed(model), full_precision():
+            self._auditor = Auditor(model, model.classes, at_some_eps, Meter(settings.batch_size))
+
+    def scores(self, clients: Sequence[tuple[Images, Sequence[int]]]) -> list[Score]:
+        """No verdict depends on an image's batch, so small clients of one process share batches.
+
+        What a shared batch cost and noticed is booked to its first client.
+        """
+        scores = [Score() for _ in clients]
+        wanted = [(owner, each) for owner, (_, own) in enumerate(clients) for each in own]
+        chunks = -(-len(wanted) // self._auditor.chunk_size)
+        for number in range(chunks):
+            chunk = wanted[len(wanted) * number // chunks : len(wanted) * (number + 1) // chunks]
+            batches = {}
+            for owner, pairs in itertools.groupby(chunk, lambda pair: pair[0]):
+                positions = [position for _, position in pairs]
+                if len(batch := clients[owner][0].batch(positions)):
+                    batches[owner] = batch
+                scores[owner].counts["skipped"] += len(positions) - len(batch)
+            if batches:
+                with borrowed(self._model), full_precision():
+                    self._add([scores[owner] for owner in batches], list(batches.values()))
+        return scores
+
+    def _add(self, scores: Sequence[Score], batches: Sequence[Batch]) -> None:
+        auditor, x = self._auditor, torch.cat([batch.x for batch in batches])
+        labels = [batch.y for batch in batches if batch.y is not None]
+        blank = ("",) * len(x)
+        joined = Batch(x, torch.cat(labels) if labels else None, tuple(range(len(x))), blank, blank)
+        audited = auditor.audit(joined, auditor.effort, lambda share: None)
+        step = len(auditor.balls)
+        y = torch.tensor([row.label for row in audited.rows[::step]])
+        values = self._values(x.to(device_of(self._model)), y.to(device_of(self._model)))
+        scores[0].counts.update(audited.counts + auditor.ledger.take())
+
+        ends = list(itertools.accumulate(map(len, batches), initial=0))
+        for score, batch, start, end in zip(scores, batches, ends, ends[1:], strict=False):
+            rows = audited.rows[start * step : end * step]
+            score.counts.update(tallied(rows, self._eps))
+            score.held += [
+                _held(rows[at : at + step], self._eps) for at in range(0, len(rows), step)
+            ]
+            for name, each in values.items():
+                score.sums[name] = score.sums.get(name, 0.0) + float(each[start:end].sum())
+            for digest, label in zip(batch.digests, y[start:end].tolist(), strict=True):
+                score.hasher.update(f"{digest},{label};".encode())
+
+    def _values(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+        with self._auditor.ledger.stage("clean"):
+            logits = self._auditor.survey.judge.oracle.scores(x)
+        values = {"loss": F.cross_entropy(logits.double(), y, reduction="none")}
+        if self._metrics is not None:
+            size = self._auditor.ledger.meter.batch_size or len(x)
+            parts = [
+                measured(self._metrics, self._model, *pair)
+                for pair in zip(x.split(size), y.split(size), strict=True)
+            ]
+            values |= {f"metric/{name}": torch.cat([p[name] for p in parts]) for name in parts[0]}
+        return values
+
+
+def measured(metrics: Metrics, model: Model, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+    with torch.no_grad():
+        found = metrics(model, x.clone(), y.clone())
+    is_named = isinstance(found, Mapping) and all(isinstance(name, str) for name in found)
+    if not (is_named and all(torch.is_tensor(v) and v.shape == y.shape for v in found.values())):
+        raise InputError(
+            "The --metrics function must return a dict from names to tensors with a value for each "
+            "image, not a mean: means of batches and of clients do not add up."
+        )
+    return {name: values.detach().double() for name, values in found.items()}
+
+
+def _held(rows: Sequence[Row], eps: Sequence[float]) -> list[bool]:
+    standing = [row.status in STANDING for row in rows[: len(eps)]]
+    return [rows[0].prediction == rows[0].label, *standing]

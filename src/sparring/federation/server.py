@@ -1,0 +1,72 @@
+"""The server's side of any request: who answered, who failed, and whether that is enough."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from pydantic import ValidationError
+
+from sparring.core.errors import RunError, first_line
+from sparring.core.parcels import Parcel
+from sparring.report.federation_schema import Failure
+from sparring.report.text import counted, short_name
+
+T = TypeVar("T")
+
+Reply = Parcel | str  # or why there is none
+
+
+class Transport(Protocol):
+    def dispatch(self, request: Parcel, clients: Sequence[str]) -> Iterator[Reply]:
+        """A reply for each client, in their order, whichever answers first."""
+
+
+class BelowQuorum(RunError):
+    """Too few clients answered."""
+
+
+@dataclass
+class Server:
+    transport: Transport
+    quorum: float  # the share of the clients asked that must answer
+    on_failure: Callable[[Failure], None]
+    failed: list[Failure] = field(default_factory=list)
+
+    def ask(
+        self,
+        request: Parcel,
+        clients: Sequence[str],
+        checked: Callable[[str, Parcel], T],
+        number: int | None = None,
+    ) -> Iterator[tuple[str, T | None]]:
+        """What `checked` makes of each reply; None for a client that failed.
+
+        `checked` raises `ValueError` for a reply that will not do. `number` is the round's.
+        """
+        for client, reply in zip(clients, self.transport.dispatch(request, clients), strict=True):
+            result, reason = None, reply
+            if isinstance(reply, Parcel):
+                try:
+                    result = checked(client, reply)
+                except ValidationError as error:
+                    reason = f"Its reply is malformed: {error.errors()[0]['msg']}."
+                except ValueError as error:
+                    reason = first_line(error)
+            if isinstance(reason, str):
+                self.failed.append(Failure(id=client, round=number, reason=reason[:500]))
+                self.on_failure(self.failed[-1])
+            yield client, result
+
+    def require_quorum(self, asked: int, number: int | None = None) -> None:
+        failures = [each for each in self.failed if each.round == number]
+        needed = max(1, math.ceil(round(self.quorum * asked, 9)))
+        if asked - len(failures) >= needed:
+            return
+        named = " ".join(f"'{short_name(each.id)}': {each.reason}" for each in failures[:5])
+        more = f" And {len(failures) - 5:,} more." * (len(failures) > 5)
+        when = "" if number is None else f" in round {number:,}"
+        raise BelowQuorum(
+            f"Only {asked - len(failures):,} of {counted(asked, 'client')} answered{when}, and the "
+            f"quorum is {needed:,}. {named}{more}"
+        )

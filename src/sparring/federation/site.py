@@ -1,0 +1,131 @@
+"""Where clients' images lie: a real site with one client, or a simulator's process with many.
+
+A request and its replies are `Parcel`s, and nothing else passes. A request names functions, but can
+only choose among those that the site was given.
+"""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from sparring.core.copies import private_copy
+from sparring.core.errors import InputError
+from sparring.core.model import Model
+from sparring.core.parcels import Parcel
+from sparring.federation.local_training import MODEL, LocalTrainer
+from sparring.federation.personal import PersonalLayers
+from sparring.federation.population import Population
+from sparring.federation.scoring import Score, Scorer
+from sparring.federation.shelf import Shelf
+from sparring.federation.strategies import BUILT_IN, personalised
+from sparring.federation.weights import assign
+from sparring.loading.blueprints import own_network
+from sparring.report.federation_schema import RoundSettings, StrategySettings
+from sparring.report.schema import AuditSettings
+
+
+def shares_batches(request: Parcel) -> bool:
+    """Whether it pays to hand a site many clients at once."""
+    return request.facts["task"] == "audit" and not request.facts.get("accepted")
+
+
+@dataclass(kw_only=True)
+class Site:
+    model: Model  # never changed
+    population: Population
+    shelf: Shelf
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    context: Mapping[str, Any] = field(default_factory=dict)  # by client
+    keep: Path | None = None  # for personal layers
+
+    def __post_init__(self) -> None:
+        self._trainer: LocalTrainer | None = None
+        self._scorer: tuple[Parcel, Scorer] | None = None  # with the request that it serves
+
+    def answer(self, request: Parcel, clients: Sequence[str]) -> list[Parcel]:
+        if shares_batches(request):
+            if self._scorer is None or self._scorer[0] is not request:
+                self._scorer = request, self._new_scorer(request, self._loaded(request.tensors))
+            return [Parcel(score.facts()) for score in self._scores(self._scorer[1], clients)]
+        tasks = {"audit": self._audit, "train": self._train, "personalize": self._personalize}
+        return [tasks[request.facts["task"]](request, client) for client in clients]
+
+    def _audit(self, request: Parcel, client: str) -> Parcel:
+        """With the client's personal layers."""
+        own = PersonalLayers(self.keep, client).read(request.facts["accepted"].get(client))
+        return Parcel(self._score(request, self._loaded(request.tensors | own), client).facts())
+
+    def _train(self, request: Parcel, client: str) -> Parcel:
+        facts, holding = request.facts, self.population.training[client]
+        if self._trainer is None:
+            settings = RoundSettings.model_validate(facts["settings"])
+            self._trainer = LocalTrainer(self.model, self.functions, settings, facts["head"])
+        trainer, weights = self._trainer, request.tensors
+        if trainer.personal:
+            layers = PersonalLayers(self.keep, client)
+            weights = weights | layers.read(facts["accepted"].get(client))
+        pool = self.shelf.pool(holding.source)
+        if not (positions := self.shelf.sound(holding)):
+            raise InputError("None of its images can be read.")
+        loss, state = trainer.train(weights, pool, positions, facts["round"]), trainer.state()
+        if trainer.personal:
+            layers.write(facts["round"], {name: state[name] for name in trainer.personal})
+        shared = {
+            name: state[name].to("cpu", copy=True) for name in trainer.trained + trainer.buffers
+        }
+        return Parcel({"samples": len(positions), "loss": loss}, shared)
+
+    def _personalize(self, request: Parcel, client: str) -> Parcel:
+        facts, holding = request.facts, self.population.training[client]
+        settings = StrategySettings.model_validate(facts["strategies"])
+        model = self._loaded(request.tensors)
+        data = self.shelf.pool(holding.source), self.shelf.sound(holding)
+
+        def score(name: str | None) -> Score:
+            if name is None:
+                return self._score(request, model, client)
+            strategy = name if name in BUILT_IN else self.functions[name]
+            context = copy.deepcopy(self.context.get(client))
+            own = personalised(model, strategy, name, data, context, settings)
+            return self._score(request, own, client)
+
+        baseline, outcomes = score(settings.baseline), []
+        before = np.array(baseline.held, bool)
+        for each in map(score, settings.names):
+            after = np.array(each.held, bool)
+            changes = {"gained": after & ~before, "lost": before & ~after}
+            outcomes.append(each.facts() | {k: v.sum(0).tolist() for k, v in changes.items()})
+        return Parcel(baseline.facts() | {"outcomes": outcomes})
+
+    def _loaded(self, weights: Mapping[str, Tensor]) -> Model:
+        """A stored graph has none that could be sent."""
+        if not weights:
+            return self.model
+        model = self.model.replaced(network=private_copy(self.model.network))
+        state = own_network(model).state_dict()
+        assign({k: v for k, v in state.items() if isinstance(v, Tensor)}, of_the_model(weights))
+        return model
+
+    def _new_scorer(self, request: Parcel, model: Model) -> Scorer:
+        metrics = request.facts["metrics"] and self.functions[request.facts["metrics"]]
+        return Scorer(model, AuditSettings.model_validate(request.facts["audit"]), metrics)
+
+    def _score(self, request: Parcel, model: Model, client: str) -> Score:
+        return self._scores(self._new_scorer(request, model), [client])[0]
+
+    def _scores(self, scorer: Scorer, clients: Sequence[str]) -> list[Score]:
+        holdings = [self.population.test[client] for client in clients]
+        return scorer.scores(
+            [(self.shelf.images(h.source), h.positions.tolist()) for h in holdings]
+        )
+
+
+def of_the_model(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {
+        name.removeprefix(MODEL): each for name, each in weights.items() if name.startswith(MODEL)
+    }

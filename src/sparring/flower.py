@@ -1,0 +1,34 @@
+"""The two halves of the app that `sparring federate --app` writes. It needs the `flwr` extra."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from sparring.core.quiet_flower import QUIET
+
+os.environ.update(QUIET)  # Flower reads these as it is imported
+
+from flwr.app import Message
+from flwr.clientapp import ClientApp
+from flwr.serverapp import ServerApp
+
+from sparring.federation.flower import packed, unpacked
+from sparring.runs.flower_app import carry_out
+from sparring.runs.flower_site import answer
+
+__all__ = ["client_app", "server_app"]
+
+
+def server_app(job: Path) -> ServerApp:
+    app = ServerApp()
+    app.main()(lambda grid, context: carry_out(job, grid))
+    return app
+
+
+def client_app() -> ClientApp:
+    def reply(message: Message, context: Any) -> Message:
+        return Message(packed(answer(context.node_config, unpacked(message))), reply_to=message)
+
+    app = ClientApp()
+    app.query()(reply)
+    return app

@@ -1,0 +1,65 @@
+"""A federated run, with its model if it trained one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import Field
+
+from sparring.report.base import ModelReport
+from sparring.report.federation_page import federation_headline, federation_page
+from sparring.report.federation_schema import ClientResult, Federation, Outcome
+from sparring.report.folder import CLIENTS, SAMPLES
+from sparring.report.intervals import interval
+from sparring.report.samples import format_table
+
+
+class FederationReport(Federation, ModelReport):
+    """The fields of `report.json`. After training, `classifier` is the model, as in TrainReport."""
+
+    classifier: Any = Field(default=None, exclude=True, repr=False)
+
+    def headline(self) -> str:
+        """The finding in plain words."""
+        return federation_headline(self)
+
+    def to_html(self) -> str:
+        """The content of `report.html`: one page that needs no network and no scripts."""
+        return federation_page(self)
+
+    def _trains(self) -> bool:
+        return self.training is not None
+
+    def _files(self) -> dict[str, bytes | str | None]:
+        files = super()._files()
+        return {CLIENTS: files.pop(SAMPLES), **files}
+
+    def _samples_csv(self) -> str:
+        """A row for each client, strategy and eps."""
+        columns = ["id", "strategy", "eps", "samples", "clean", "robust", "inconclusive"]
+        columns += ["low", "high", "gained", "lost", "loss", *(f"metric:{m}" for m in self.metrics)]
+        named: list[tuple[str, Sequence[ClientResult]]] = [("", self.clients)]
+        named += [(each.name, each.clients) for each in self.strategies]
+        lines = [
+            line
+            for place in range(len(self.clients))
+            for name, clients in named
+            for line in self._lines(name, clients[place])
+        ]
+        return format_table(columns, lines)
+
+    def _lines(self, strategy: str, own: ClientResult) -> list[list[object]]:
+        lines: list[list[object]] = []
+        for place, result in enumerate(self.pooled.results or [None]):
+            level = place + (result is not None)
+            bounds = [round(end, 4) for end in interval(own.held[level], own.samples) or ()]
+            attacked = [own.held[level], own.inconclusive[place]] if result else [None, None]
+            changes = (
+                [own.gained[level], own.lost[level]] if isinstance(own, Outcome) else [None] * 2
+            )
+            means = [own.loss, *map(own.metrics.get, self.metrics)]
+            start = [own.id, strategy, result and result.eps, own.samples, own.clean]
+            lines.append([*start, *attacked, *bounds, *changes, *means])
+        return lines
+
+    def _gallery_json(self) -> str | None:
+        return None

@@ -1,0 +1,213 @@
+"""What every federated command takes, checked before any client starts."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import sparring
+from sparring.core.borrowing import borrowed
+from sparring.core.errors import InputError, require, require_counts
+from sparring.core.factories import find_function
+from sparring.core.model import Model, device_of
+from sparring.federation.population import Division, Wanted
+from sparring.federation.scoring import Metrics, measured
+from sparring.federation.splitting import FOLDERS, Simulated
+from sparring.report.federation_schema import FederationKind, FederationSettings
+from sparring.report.schema import AuditSettings
+from sparring.runs.auditing import Progress
+from sparring.runs.folders import check_output
+from sparring.runs.inputs import Location, ModelOptions
+from sparring.runs.settings import changed_flags, checked_settings, spelt_out
+from sparring.runs.values import Numbers, Size
+
+_NOT_REPEATED = ("out", "overwrite", "resume", "distributed", "progress", "log", "device")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keywords that the three commands share."""
+
+    clients: Division = None
+    norm: str = "linf"
+    effort: str = "standard"
+    metrics: str | Metrics | None = None
+    quorum: float = 0.5
+    timeout: float | None = None
+    workers: int | None = None
+    weights: Location | None = None
+    mean: Numbers | None = None
+    std: Numbers | None = None
+    size: Size | None = None
+    channels: int | None = None
+    classes: Location | Sequence[str] | None = None
+    limit: int | None = None
+    skip_damaged: bool = False
+    seed: int = 0
+    device: str | None = None
+    batch_size: int | None = None
+    out: Location | None = None
+    overwrite: bool = False
+    resume: bool = False
+    distributed: bool = False
+    progress: Progress | None = None
+    log: Callable[[str], None] | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        return None if self.out is None else Path(self.out).expanduser()
+
+    def of_the_model(self) -> ModelOptions:
+        return ModelOptions(
+            **{each.name: getattr(self, each.name) for each in fields(ModelOptions)}
+        )
+
+    def report_progress(self, title: str, done: float, total: int) -> None:
+        if self.progress is not None:
+            self.progress(title, done, total)
+
+    def say(self, line: str) -> None:
+        if self.log is not None:
+            self.log(line)
+
+
+@dataclass(kw_only=True)
+class Job:
+    kind: FederationKind
+    options: Options
+    audit: AuditSettings
+    settings: FederationSettings
+    command: str | None
+    functions: dict[str, Callable[..., Any]] = field(default_factory=dict)  # the user's own
+    own: dict[str, Any] = field(default_factory=dict)  # the command's settings, for the plan
+
+    @classmethod
+    def checked(cls, kind: FederationKind, given: Mapping[str, Any]) -> "Job":
+        """From the arguments of the command's function."""
+        options = Options(**given["options"])
+        check_output(options.folder, options.overwrite, options.resume)
+        test_limit, share = given.get("test_limit"), given.get("test_share")
+        counts = {"--workers": options.workers, "--test-limit": test_limit}
+        require_counts(**counts, **{"--limit": options.limit, "--batch-size": options.batch_size})
+        require(0 < options.quorum <= 1, "--quorum", options.quorum, "a share, such as 0.5")
+        patience = options.timeout
+        require(
+            patience is None or 0 < patience < math.inf, "--timeout", patience, "a time above 0"
+        )
+        require(share is None or 0 < share < 1, "--test-share", share, "a share, such as 0.2")
+        rule = options.clients if isinstance(options.clients, str) else None
+        if rule is not None and rule.lower() != FOLDERS:
+            Simulated.parsed(rule)
+        audit = checked_settings(
+            eps=0 if given["eps"] is None else given["eps"],
+            norm=options.norm,
+            effort=options.effort,
+            seed=options.seed,
+            batch_size=options.batch_size if kind == "federate-audit" else None,
+            no_images=True,
+        )
+        settings = FederationSettings(
+            clients=rule,
+            test_share=share,
+            limit=options.limit,
+            test_limit=test_limit,
+            quorum=options.quorum,
+            timeout=options.timeout,
+        )
+        audit = audit.model_copy(update={"eps": []} if given["eps"] is None else {})
+        job = cls(
+            kind=kind,
+            options=options,
+            audit=audit,
+            settings=settings,
+            command=_command(kind, given),
+        )
+        if options.metrics is not None:
+            name = job.add_function(options.metrics, "--metrics", ("model", "x", "y"))
+            job.settings = settings.model_copy(update={"metrics": name})
+        return job
+
+    @property
+    def trains(self) -> bool:
+        return self.kind == "federate-train"
+
+    @property
+    def wanted(self) -> Wanted:
+        own = self.settings
+        return Wanted(own.test_share, own.limit, own.test_limit, self.options.seed)
+
+    def add_function(
+        self, given: object, flag: str, takes: Sequence[str], name: str | None = None
+    ) -> str:
+        """A function, or FILE.py:function. It returns the name that requests know it by."""
+        function = find_function(given) if isinstance(given, str) else given
+        try:
+            if not callable(function):
+                raise TypeError
+            inspect.signature(function).bind(*takes)
+        except TypeError:
+            raise InputError(
+                f"{flag} has {name or given!r}, which is no function of ({', '.join(takes)})."
+            ) from None
+        except ValueError:  # it has no signature to check
+            assert callable(function)
+        if isinstance(given, str):
+            name = name or given.rpartition(":")[2]
+        name = name or str(getattr(function, "__name__", type(function).__name__))
+        if self.functions.setdefault(name, function) is not function:
+            raise InputError(f"Two of the functions are named '{name}'. Name each differently.")
+        return name
+
+    def try_metrics(self, model: Model) -> None:
+        if self.settings.metrics is not None:
+            x = torch.full((2, *model.preprocessing.shape), 0.5, device=device_of(model))
+            with borrowed(model):
+                measured(self.functions[self.settings.metrics], model, x, x.new_zeros(2).long())
+
+    def plan(self) -> dict[str, Any]:
+        return {
+            "command": self.kind,
+            **self.audit.model_dump(include={"eps", "norm", "effort", "seed"}),
+            **self.settings.model_dump(exclude={"quorum", "timeout"}),
+            **self.own,
+        }
+
+    def facts_for_sites(self, count: int) -> dict[str, Any]:
+        """Each takes an even part of any limit."""
+        limits = {name: getattr(self.wanted, name) for name in ("limit", "test_limit")}
+        even = {name: limit and math.ceil(limit / count) for name, limit in limits.items()}
+        return {
+            "version": sparring.__version__,
+            "wanted": asdict(replace(self.wanted, **even)),
+            "skip_damaged": self.options.skip_damaged,
+        }
+
+
+def _command(kind: str, given: Mapping[str, Any]) -> str | None:
+    """The command that repeats the run; None if it was given anything that only Python can."""
+    defaults, options = Options(), given["options"]
+    flags = {"eps": given["eps"]}
+    flags |= changed_flags(getattr(sparring, kind.replace("-", "_")), given, ())
+    flags |= {
+        name: value
+        for name, value in options.items()
+        if name not in _NOT_REPEATED and repr(value) != repr(getattr(defaults, name))
+    }
+    data = getattr(given["data"], "expected", None)
+    data = given["data"] if data is None else f"sites:{data}"
+    named = [given["model"], data, options.get("clients"), options.get("classes")]
+    simple = [
+        each
+        for value in flags.values()
+        for each in (value if isinstance(value, list | tuple) else [value])
+    ]
+    if not all(each is None or isinstance(each, str | PathLike) for each in named) or not all(
+        each is None or isinstance(each, str | PathLike | int | float) for each in simple
+    ):
+        return None
+    return spelt_out(kind.replace("-", " "), given["model"], data, flags)

@@ -1,0 +1,96 @@
+"""Writing a federated command as a Flower app, and carrying it out on the SuperLink."""
+
+import importlib
+import inspect
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import sparring
+from sparring.core.errors import InputError, flag_of, import_extra, require
+from sparring.core.files import write_atomically
+from sparring.federation.flower import Sites
+from sparring.report import printable
+from sparring.report.folder import refuse_occupied
+
+_FORMAT = 1
+_JOB = "job.json"
+_COMMANDS = ("audit", "train", "personalize")
+_PATHS = ("model", "out", "weights", "classes", "metrics", "recipe", "baseline", "strategies")
+_OF_THE_SIMULATOR = ("clients", "test_data", "workers", "context")
+
+_PROJECT = """\
+[project]
+name = "sparring-federate"
+version = "1.0.0"
+dependencies = []
+
+[tool.flwr.app]
+publisher = "sparring"
+
+[tool.flwr.app.components]
+serverapp = "sparring_job:server"
+clientapp = "sparring_job:client"
+"""
+_MODULE = f"""\
+from pathlib import Path
+
+from sparring.flower import client_app, server_app
+
+server = server_app(Path(__file__).with_name("{_JOB}"))
+client = client_app()
+"""
+
+
+def write_app(folder: Path, command: str, model: str, data: str, flags: Mapping[str, Any]) -> None:
+    """`flags` are the keywords of the command's function, as the command line gave them."""
+    import_extra("sparring.flower", extra="flwr", needed_for="--app")
+    count = re.fullmatch(r"sites:([1-9]\d{0,5})", data)
+    require(count, "With --app, DATA", data, "sites:N, the number of sites to wait for")
+    for name in _OF_THE_SIMULATOR:
+        if flags.get(name) is not None:
+            raise InputError(f"{flag_of(name)} is for the simulator. Each site names its own data.")
+    if flags["out"] is None:
+        raise InputError("--app needs --out, the run folder on the SuperLink's machine.")
+    given = {"model": model, **flags, "out": str(Path(flags["out"]).expanduser().absolute())}
+    given |= {name: _absolute(given[name]) for name in _PATHS if given.get(name)}
+    module = importlib.import_module(f"sparring.runs.federate_{command}")
+    bound = inspect.signature(getattr(module, f"federate_{command}")).bind(data=data, **given)
+    bound.apply_defaults()
+    module.checked(bound.arguments)
+
+    refuse_occupied(folder, overwrite=(folder / _JOB).exists())
+    job = {"format": _FORMAT, "command": command, "sites": int(data[6:]), "arguments": given}
+    write_atomically(folder / "pyproject.toml", _PROJECT)
+    write_atomically(folder / "sparring_job.py", _MODULE)
+    write_atomically(folder / _JOB, json.dumps(job, indent=2) + "\n")
+
+
+def carry_out(file: Path, grid: object) -> None:
+    job = json.loads(file.read_bytes())
+    if job["format"] > _FORMAT or job["command"] not in _COMMANDS:
+        raise InputError("This app is from a newer Sparring. Upgrade the SuperLink's machine.")
+
+    def say(line: str) -> None:
+        print(printable(line), flush=True)
+
+    function = getattr(sparring, f"federate_{job['command']}")
+    report = function(data=Sites(grid, job["sites"]), **job["arguments"], log=say)
+    say(report.headline())
+    for warning in report.warnings:
+        say(f"Warning ({warning.code}): {warning.message}")
+    say(f"Report: {Path(job['arguments']['out'], 'report.html')}")
+
+
+def _absolute(text: str) -> str:
+    """The SuperLink starts the app in a folder of its own."""
+
+    def one(part: str) -> str:
+        file = part.rpartition(":")[0] if re.search(r"\.py:[\w.]+$", part) else part
+        is_path = os.path.exists(file := os.path.expanduser(file))  # noqa: PTH110, PTH111
+        return str(Path(part).expanduser().absolute()) if is_path else part
+
+    return ",".join(map(one, text.split(","))) if ".py:" in text else one(text)

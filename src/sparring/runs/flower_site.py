@@ -1,0 +1,94 @@
+"""A real site: one request, answered from the site's own settings and images."""
+
+import json
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pydantic import ConfigDict, Field, ValidationError
+
+import sparring
+from sparring.core.errors import RunError, SiteError
+from sparring.core.factories import find_function
+from sparring.core.parcels import Parcel
+from sparring.core.text import read_text
+from sparring.federation.flower import Greeting
+from sparring.federation.outline import Outline
+from sparring.federation.population import Wanted, open_one_client, sizes_of
+from sparring.federation.shelf import Shelf
+from sparring.federation.site import Site
+from sparring.report.schema import Record
+from sparring.runs.flower_models import model_at_site
+from sparring.runs.train_settings import names
+
+
+class SiteSettings(Record):
+    """A SuperNode's `--node-config`. All paths and all code come from here."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    name: str
+    data: str
+    test_data: str | None = Field(None, alias="test-data")
+    model: str | None = None
+    code: str = ""  # FILE.py:function, with commas
+    context: str | None = None  # a JSON file
+    keep: str | None = None  # a folder for personal layers
+    device: str | None = None
+
+
+def answer(config: Mapping[str, object], request: Parcel) -> Parcel:
+    """An error's words may name a file or hold a value, so only its kind leaves the site."""
+    try:
+        return _answer(config, request)
+    except Exception as error:
+        traceback.print_exc()
+        is_safe = isinstance(error, SiteError | RunError)
+        reason = str(error) if is_safe else f"It met {type(error).__name__}. Its own log says more."
+    return Parcel({"failed": reason})
+
+
+class _Functions(dict[str, Callable[..., Any]]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise SiteError(f"It has no function '{name}'. Name its file as `code` in --node-config.")
+
+
+def _answer(config: Mapping[str, object], request: Parcel) -> Parcel:
+    facts = request.facts
+    if facts["version"] != sparring.__version__:
+        raise SiteError(
+            f"It has Sparring {sparring.__version__}, and the server {facts['version']}."
+        )
+    try:
+        own = SiteSettings.model_validate(dict(config))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise SiteError(f"Its --node-config, '{problem['loc'][0]}': {problem['msg']}.") from None
+    population = open_one_client(own.name, own.data, own.test_data, Wanted(**facts["wanted"]))
+    if facts["task"] == "greet":
+        for code, message in population.notes:
+            print(f"Warning ({code}): {message}", file=sys.stderr)
+        greeting = Greeting(
+            name=own.name,
+            training=sum(sizes_of(population.training).values()),
+            test=sum(sizes_of(population.test).values()),
+            outlines=list(map(Outline.of, population.sources)),
+            notes=[code for code, _ in population.notes],
+        )
+        return Parcel(greeting.model_dump())
+
+    model = model_at_site(facts["model"], request.tensors, own.model, own.device)
+    context = own.context and json.loads(read_text(Path(own.context).expanduser()))
+    site = Site(
+        model=model,
+        population=population,
+        shelf=Shelf(model, facts["skip_damaged"]),
+        functions=_Functions(
+            {spec.rpartition(":")[2]: find_function(spec) for spec in names(own.code)}
+        ),
+        context={own.name: context},
+        keep=None if own.keep is None else Path(own.keep).expanduser(),
+    )
+    return site.answer(request, [own.name])[0]

@@ -1,0 +1,202 @@
+"""The three commands over Flower, against the simulator."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+import sparring
+from sparring.core.parcels import Parcel
+from sparring.runs.flower_site import answer
+from tests.federation.flower_network import Network
+
+OWN_CODE = """
+import os, signal, time
+import torch
+from sparring.training import Recipe
+
+IS_SOUTH = os.environ.get("SITE") == "south"
+
+def quiet(model, x, y):
+    off = [os.environ.get(f"FLWR_{name}") for name in
+           ("TELEMETRY_ENABLED", "DISABLE_UPDATE_CHECK", "DISABLE_RUNTIME_DEPENDENCY_INSTALLATION")]
+    return {"quiet": torch.full(y.shape, float(off == ["0", "1", "1"]))}
+
+def fatal(model, x, y):
+    if IS_SOUTH:
+        os.killpg(0, signal.SIGKILL)
+    return {}
+
+def spoiling(faults):
+    def recipe(model):
+        def phase(step):
+            fault = faults[step.done > 0.5] if IS_SOUTH and step.done != 0.5 else None
+            if fault == "slow":
+                time.sleep(31)
+                os._exit(1)
+            loss = torch.nn.functional.cross_entropy(model(step.x), step.y)
+            return {"net": loss * (torch.nan if fault == "nan" else 1)}
+        optimiser = torch.optim.SGD(model.parameters(), 0.1)
+        return Recipe(networks={"net": model}, optimisers=optimiser, phases=[phase])
+    return recipe
+
+late_nan, nan_then_slow = spoiling([None, "nan"]), spoiling(["nan", "slow"])
+"""
+CODE = "own.py:quiet,own.py:fatal,own.py:late_nan,own.py:nan_then_slow"
+
+
+@pytest.fixture(scope="module")
+def flower(tmp_path_factory, clothes):
+    network = Network(folder := tmp_path_factory.mktemp("flower"))
+    (folder / "own.py").write_text(OWN_CODE)
+    (folder / "sites").mkdir()
+    try:
+        network.open()
+        for name, rows in (("north", slice(60)), ("south", slice(60, 100))):
+            np.savez(folder / f"sites/{name}.npz", x=clothes[0][rows], y=clothes[1][rows])
+            network.add_node(name, f'data="sites/{name}.npz" code="{CODE}" keep="kept"')
+        yield network
+    finally:
+        network.close()
+
+
+@pytest.fixture
+def over_flower(flower, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(flower.folder)
+
+    def run(task, model, *words):
+        app, out = tmp_path / "app", tmp_path / "real"
+        written = command("federate", task, model, "sites:2", *words, "--app", app, "--out", out)
+        assert written.status == 0, written.err
+        return out, flower.flwr("run", app, "link", "--stream")
+
+    return run
+
+
+@pytest.fixture
+def both(over_flower, command, tmp_path):
+    def run(task, model, *words):
+        out, log = over_flower(task, model, *words)
+        assert (out / "report.json").exists(), log
+        assert (
+            command("federate", task, model, "sites", *words, "--out", tmp_path / "sim").status == 0
+        )
+        real, simulated = map(sparring.load_report, (out, tmp_path / "sim"))
+        assert (real.settings.transport, real.failed) == ("flower", [])
+        assert [each.id for each in real.clients] == ["north", "south"]
+        assert counts(real.clients) == counts(simulated.clients)
+        assert (real.pooled.results, real.pooled.data.sha256) == (
+            simulated.pooled.results,
+            simulated.pooled.data.sha256,
+        )
+        assert real.loss == pytest.approx(simulated.loss, rel=1e-4)
+        return real, simulated
+
+    return run
+
+
+def counts(clients):
+    return [each.model_dump(exclude={"loss", "metrics"}) for each in clients]
+
+
+@pytest.mark.slow
+def test_audit_and_an_unknown_node_is_turned_away(both, flower, saved_model):
+    flower.add_node("stranger", 'data="sites/north.npz"', registered=False)
+    real, _ = both("audit", saved_model, "--eps", 0.1, "--metrics", "own.py:quiet")
+    assert 0 < real.pooled.results[0].robust < real.pooled.clean
+    assert real.metrics == {"quiet": 1}
+    assert flower.processes["stranger"].wait(60) != 0
+
+
+@pytest.mark.slow
+def test_train(both, flower, tmp_path):
+    both("train", "cnn-small", "--eps", 0.05, "--rounds", 2, "--personal", "9.bias")
+    assert_close(*(load_file(tmp_path / run / "model.safetensors") for run in ("real", "sim")))
+    assert (flower.folder / "kept/north/round-2.safetensors").exists()
+    assert not (tmp_path / "real/personal").exists()
+
+
+@pytest.mark.slow
+def test_personalize(both, saved_model):
+    real, simulated = both(
+        "personalize", saved_model, "--eps", 0.1, "--epochs", 1, "--effort", "quick"
+    )
+    for one, other in zip(real.strategies, simulated.strategies, strict=True):
+        assert counts(one.clients) == counts(other.clients)
+
+
+@pytest.mark.slow
+def test_below_quorum_it_keeps_the_last_good_model(over_flower):
+    words = ("--recipe", "own.py:late_nan", "--rounds", 2, "--quorum", 1)
+    out, log = over_flower("train", "cnn-small", *words)
+    assert "Only 1 of 2 clients answered in round 2" in log
+    assert "'south': Its loss was not finite" in log
+    assert not (out / "report.json").exists()
+    assert all(weight.isfinite().all() for weight in sparring.load_model(out).parameters())
+
+
+@pytest.mark.slow
+def test_a_nan_a_slow_and_a_killed_site_are_named(over_flower, flower):
+    words = ("--recipe", "own.py:nan_then_slow", "--metrics", "own.py:fatal", "--rounds", 2)
+    out, log = over_flower("train", "cnn-small", *words, "--timeout", 30)
+    assert (out / "report.json").exists(), log
+    report = sparring.load_report(out)
+    assert [(each.id, each.round) for each in report.failed] == [("south", n) for n in (1, 2, None)]
+    assert [each.reason[:17] for each in report.failed[:2]] == [
+        "Its loss was not ",
+        "It did not answer",
+    ]
+    assert [each.clients for each in report.rounds] == [1, 1]
+    assert [each.id for each in report.clients] == ["north"]
+    assert flower.processes["south"].poll() is not None
+
+
+@pytest.mark.parametrize(
+    ("config", "reason"),
+    [
+        ({"name": "a"}, "Its --node-config, 'data': Field required."),
+        ({"name": "a", "data": "Jane Doe.npz"}, "It met InputError. Its own log says more."),
+    ],
+)
+def test_a_sites_error_names_none_of_its_files(config, reason):
+    request = Parcel({"version": sparring.__version__, "task": "greet", "wanted": {}})
+    assert answer(config, request).facts == {"failed": reason}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (("sites:2", "--out", "run"), "Add --app"),
+        (("sites:2", "--app", "app"), "needs --out"),
+        (("data", "--app", "app", "--out", "run"), "sites:N"),
+        (("sites:2", "--app", "app", "--out", "run", "--clients", "iid:2"), "for the simulator"),
+        (("sites:2", "--app", "app", "--out", "run", "--rounds", 0), "--rounds is 0"),
+    ],
+)
+def test_a_bad_app_is_not_written(words, message, command):
+    assert message in command("federate", "train", "cnn-small", *words, "--eps", 0.1).err
+    assert not Path("app").exists()
+
+
+def test_an_app_holds_its_command_and_no_weights(command, saved_model):
+    assert not command(
+        "federate", "audit", saved_model, "sites:3", "--app", "app", "--out", "run"
+    ).status
+    job = json.loads(Path("app/job.json").read_text())
+    assert (job["format"], job["sites"], job["arguments"]["out"]) == (
+        1,
+        3,
+        str(Path("run").absolute()),
+    )
+    assert {path.suffix for path in Path("app").iterdir()} == {".json", ".py", ".toml"}
+
+
+@pytest.mark.slow
+def test_the_simulator_needs_no_flower():
+    code = "import sys, sparring; sparring.federate_train, sparring.federation; assert 'flwr' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
