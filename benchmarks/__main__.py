@@ -12,6 +12,7 @@ from benchmarks import (
     capsule_speed,
     capsules,
     commands,
+    federation,
     patch_defences,
     patches,
     pipeline,
@@ -47,6 +48,11 @@ WHOLE_MACHINE = {
     "pipeline": (list(pipeline.CASES), pipeline.speed_row),
     "pipeline-model": (list(pipeline.CASES), pipeline.model_row),
     "pipeline-accuracy": (pipeline.WAYS, pipeline.accuracy_row),
+    "federated-audit": (["wk17a"], federation.audit_row),
+    "federated-training": (federation.WAYS, federation.training_row),
+    "personalising": (federation.STRATEGIES, federation.strategy_row),
+    "pfl": (list(federation.RACES), federation.pfl_row),
+    "federated-memory": (["3,000 against 300"], federation.memory_row),
 }
 TABLES = ONE_THREAD | WHOLE_MACHINE
 

@@ -69,7 +69,16 @@ def test_commands_are_found_behind_a_launcher_too():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", ["audit.md", "attacks.md", "capsules.md", "patches.md", "pipeline.md", "training.md"]
+    "name",
+    [
+        "audit.md",
+        "attacks.md",
+        "capsules.md",
+        "federation.md",
+        "patches.md",
+        "pipeline.md",
+        "training.md",
+    ],
 )
 def test_the_python_examples_run_in_order(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

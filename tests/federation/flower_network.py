@@ -8,6 +8,8 @@ import sys
 import time
 from contextlib import suppress
 
+_TELLING_ITS_PID = ("sh", "-c", 'NODE=$$ exec "$@"', "sh")
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -82,7 +84,7 @@ class Network:
     def _start(self, name, *words):
         with (self.folder / f"{name}.log").open("w") as log:
             self.processes[name] = subprocess.Popen(
-                [sys.executable, "-m", "sparring", "flower", *map(str, words)],
+                [*_TELLING_ITS_PID, sys.executable, "-m", "sparring", "flower", *map(str, words)],
                 cwd=self.folder,
                 env=self.environment | {"SITE": name},
                 stdout=log,

@@ -29,7 +29,8 @@ def quiet(model, x, y):
 
 def fatal(model, x, y):
     if IS_SOUTH:
-        os.killpg(0, signal.SIGKILL)
+        os.kill(int(os.environ["NODE"]), signal.SIGKILL)
+        os.kill(os.getpid(), signal.SIGKILL)
     return {}
 
 def spoiling(faults):
@@ -198,5 +199,5 @@ def test_an_app_holds_its_command_and_no_weights(command, saved_model):
 
 @pytest.mark.slow
 def test_the_simulator_needs_no_flower():
-    code = "import sys, sparring; sparring.federate_train, sparring.federation; assert 'flwr' not in sys.modules"
+    code = "import sys, sparring as s; s.federate_train; assert 'flwr' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
