@@ -60,7 +60,7 @@ def training_row(way):
         "Training": way,
         "Clean": f"{pooled.clean / pooled.samples:.1%}",
         "Robust": f"{pooled.results[0].robust / pooled.samples:.1%}",
-        "Work": f"{len(report.rounds)} rounds of {report.training.cohort}; {minutes:.0f} min with the audit",
+        "Work": f"{len(report.rounds)} rounds of {report.training.cohort}, in {minutes:.0f} min",
     }
 
 
@@ -125,12 +125,12 @@ def pfl_row(name):
             title == "Training" and done and ticks.append(time.perf_counter())
         ),
     )
-    ours = ticks[-1] - ticks[0]
+    ours, own_accuracy = ticks[-1] - ticks[0], report.pooled.clean / report.pooled.samples
     theirs, accuracy = min(_pfl(RACES[name], processes) for processes in (1, 2))
     return {
         "Clients": name,
         "Less time": f"{theirs / ours:.2f}x ({ours:.1f} s, {theirs:.1f} s)",
-        "Accuracy: Sparring, pfl": f"{report.pooled.clean / report.pooled.samples:.1%}, {accuracy:.1%}",
+        "Accuracy: Sparring, pfl": f"{own_accuracy:.1%}, {accuracy:.1%}",
     }
 
 

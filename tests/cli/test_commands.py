@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import sparring
+from sparring.cli.config import with_config
 from sparring.loading import save_model
 from sparring.runs import demo
 
@@ -205,3 +206,8 @@ def test_help_imports_no_torch():
     printed = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "--eps" in printed
     assert not {"torch", "numpy", "matplotlib"} & set(printed)
+
+
+def test_a_table_may_set_the_flag_that_has_its_name(tmp_path):
+    (tmp_path / "own.toml").write_text('[patch]\npatch = "saved.png"')
+    assert "--patch=saved.png" in with_config(["patch", "--config", str(tmp_path / "own.toml")])

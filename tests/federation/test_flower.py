@@ -12,6 +12,8 @@ from torch.testing import assert_close
 
 import sparring
 from sparring.core.parcels import Parcel
+from sparring.federation.personal import PersonalLayers
+from sparring.runs.flower_app import carry_out
 from sparring.runs.flower_site import answer
 from tests.federation.flower_network import Network
 
@@ -201,3 +203,17 @@ def test_an_app_holds_its_command_and_no_weights(command, saved_model):
 def test_the_simulator_needs_no_flower():
     code = "import sys, sparring as s; s.federate_train; assert 'flwr' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_an_app_and_personal_layers_of_format_1_still_serve(monkeypatch):
+    stored, calls = Path(__file__).with_name("format-1"), []
+    assert PersonalLayers(stored, "north").read(2)["model.9.bias"].tolist() == [1, 2]
+
+    def checked_only(job, data, test_data):
+        calls.append((job.audit.eps, data.expected))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("sparring.runs.federate_train.session", checked_only)
+    with pytest.raises(KeyboardInterrupt):
+        carry_out(stored / "job.json", grid=None)
+    assert calls == [([0.1], 3)]

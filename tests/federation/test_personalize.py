@@ -63,7 +63,7 @@ def test_results_line_up_by_client_on_images_that_no_strategy_saw(personalize, w
 def test_a_baseline_of_ones_own_and_a_returned_model(personalize, judge):
     report = personalize(baseline=swap, strategies={"fresh": lambda model, train, context: judge})
     assert [each.robust for each in report.clients] == [0, 0, 0]
-    assert '"fresh" raises robust accuracy most' in report.headline()
+    assert 'gain in robust accuracy is that of "fresh"' in report.headline()
 
 
 def test_head_trains_the_last_layer_alone(personalize, network):

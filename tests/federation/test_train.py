@@ -4,7 +4,7 @@ import json
 import pytest
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.testing import assert_close
 
@@ -125,6 +125,40 @@ def test_personal_layers_persist_and_reach_nobody(train, network, monkeypatch, t
         assert torch.equal(load_file(kept)["model.4.weight"], ended[size, 3])
     assert torch.equal(report.classifier.network[4].weight, model.network[4].weight)
     assert not report.failed
+
+
+def test_a_layer_with_two_names_stays_personal_under_both(train):
+    model = nn.Sequential(nn.Flatten(), tied := nn.Linear(16, 16), tied, nn.Linear(16, 2))
+    after = train(model, personal="1", size=4, channels=1).classifier.network
+    assert torch.equal(after[2].weight, tied.weight)
+
+
+def test_a_later_audit_uses_personal_layers_and_knows_of_seen_images(world, tmp_path):
+    data, options = (world.data[0].repeat(1, 1, 2, 2), world.data[1]), {"clients": world.clients}
+    usual = {"recipe": "natural", "personal": "9", "rounds": 8, "workers": 1, "out": tmp_path}
+    sparring.federate_train("cnn-small", data, **usual, **options)
+    before = sparring.federate_audit(tmp_path, data, **options)
+    assert {"personal-layers", "tested-on-training-data"} <= {w.code for w in before.warnings}
+    (file,) = (tmp_path / "personal/b").iterdir()
+    save_file({name: -each for name, each in load_file(file).items()}, file)
+    after = sparring.federate_audit(tmp_path, data, **options)
+    assert [one == other for one, other in zip(before.clients, after.clients, strict=True)] == [
+        True,
+        False,
+        True,
+    ]
+
+
+def test_overwriting_spares_the_users_own_files(train, network, tmp_path):
+    (tmp_path / "personal").mkdir()
+    (tmp_path / "personal/tax.txt").write_text("mine")
+    for personal in ("3", ()):
+        report = train(network(), personal=personal, out=tmp_path, overwrite=True, test_limit=1)
+    assert [path.name for path in (tmp_path / "personal").iterdir()] == ["tax.txt"]
+    assert {"clients-not-audited", "tested-on-training-data"} <= {w.code for w in report.warnings}
+    (tmp_path / "clients.csv").write_text("image,label,client")
+    with pytest.raises(InputError, match="not written by Sparring"):
+        train(network(), out=tmp_path, overwrite=True)
 
 
 def test_a_nan_is_left_out_and_below_quorum_the_last_good_model_stays(

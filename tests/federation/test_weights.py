@@ -80,3 +80,9 @@ def test_a_mismatch_names_its_path_and_changes_nothing(source, message):
     with pytest.raises(InputError, match=message):
         assign(target, {"a": torch.ones(1), "b": source})
     assert plain(target) == plain(zeros_like(target))
+
+
+@pytest.mark.parametrize("call", [snapshot, zeros_like, lambda tree: assign(tree, tree)])
+def test_a_generator_is_not_passed_over(call):
+    with pytest.raises(InputError, match="a generator"):
+        call({"model": nn.Linear(1, 1).parameters()})

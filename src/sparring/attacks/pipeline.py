@@ -28,7 +28,7 @@ class Pipeline:
 
     def __init__(self, model: nn.Module, devices: Sequence[str | torch.device]) -> None:
         require_module(model)
-        if isinstance(devices, str | torch.device) or not devices:
+        if isinstance(devices, str) or not (isinstance(devices, Sequence) and devices):
             raise InputError(f"devices is {devices!r}. Give a list, such as ['cuda:0', 'cuda:1'].")
         self._model, self._devices = model, [usable_device(device) for device in devices]
         self._copies: list[nn.Module] = []  # for the stream that is under way
@@ -52,9 +52,7 @@ class Pipeline:
         The model is copied as the stream starts.
         """
         if not isinstance(attack, Attack):
-            raise InputError(
-                f"The attack is a {type(attack).__name__}. Pass one, such as PGD(0.1)."
-            )
+            raise InputError(f"The attack is {attack!r}. Pass one with settings, such as PGD(0.1).")
         if self._copies:
             raise InputError("This Pipeline is in the middle of a stream. Finish or close that.")
         runner = self._runner = self._runner or self._built()

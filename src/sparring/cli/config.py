@@ -60,8 +60,8 @@ def _read(path: Path, command: str) -> dict[str, Any]:
         ) from error
     flags: dict[str, Any] = {}
     tables = {word for name in COMMANDS for word in name.split()}
-    for word in (*command.split(), ""):
+    for word in command.split():
         flags |= {key: value for key, value in table.items() if key not in tables}
         own = table.get(word, {})
-        table = own if isinstance(own, dict) else {f"{word} ": own}
-    return {key.strip(): value for key, value in flags.items()}
+        table = own if isinstance(own, dict) else {word: own}
+    return flags | table

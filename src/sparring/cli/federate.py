@@ -33,8 +33,12 @@ def audit(
         Exit with 1 if pooled robust accuracy is below this share at any eps, or a client failed.
     """
     require_share(fail_under, "--fail-under")
-    if fail_under is not None and (shared.eps is None or shared.app is not None):
-        raise InputError("--fail-under needs an --eps, and a run here: it does not go with --app.")
+    if fail_under is not None and shared.eps is None:
+        raise InputError("--fail-under compares the robust accuracy at each eps. Give --eps.")
+    if fail_under is not None and shared.app is not None:
+        raise InputError(
+            "--app runs nothing here, so --fail-under has nothing to compare. Drop it."
+        )
     return _run("audit", {"model": model, "data": data, "shared": shared}, fail_under)
 
 

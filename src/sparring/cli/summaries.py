@@ -19,7 +19,7 @@ from sparring.report import (
     percent,
     printable,
 )
-from sparring.report.federation_page import effects
+from sparring.report.federation_page import attack_names, effects
 from sparring.report.prediction_page import commonest_answers
 from sparring.report.ranking import by_evidence
 from sparring.report.reading import AnyReport
@@ -114,9 +114,9 @@ def _federation(report: FederationReport) -> Iterator[Table | str]:
             figures = percent(each.held, each.samples), change, str(each.winners), str(each.losers)
             table.add_row(Text(short_name(each.strategy, 24)), each.attack, *figures)
         yield table
-        yield "Gain and Lose count clients. The baseline:"
+        yield "Gain and Lose count clients. The figures below are the baseline's."
     elif report.worst or len(report.clients) <= _CLIENTS_SHOWN:  # or it would list bad luck
-        held = "Right" if not report.pooled.results else "Robust"
+        held = attack_names(report)[:2][-1]
         table = _table("Weakest clients", held, "Share", "95% interval", "Clearly below")
         ranked = sorted(by_evidence(report.clients), key=lambda each: each.id not in report.worst)
         for own in ranked[:_CLIENTS_SHOWN]:

@@ -6,6 +6,7 @@ from typing import Annotated
 import sparring
 from sparring.cli.flags import MODEL, OUTPUT, THREAT, TRAINING, WORK
 from sparring.cli.folders import output_folder, resumable
+from sparring.runs.values import seconds
 
 
 def train(
@@ -46,7 +47,7 @@ def train(
     pipeline: Annotated[bool, WORK] = False,
     sync_every: Annotated[int | None, WORK] = None,
     stage_steps: Annotated[str | None, WORK] = None,
-    stage_timeout: Annotated[float | None, WORK] = None,
+    stage_timeout: Annotated[str | None, WORK] = None,
     accumulate: Annotated[int, WORK] = 1,
     precision: Annotated[str, WORK] = "fp32",
     compile: Annotated[bool, WORK] = False,
@@ -134,9 +135,9 @@ def train(
     sync_every
         For --pipeline: steps between sendings of the weights. 1 by default.
     stage_steps
-        For --pipeline: each stage's attack steps, such as 6,4. By default by measured cost.
+        For --pipeline: each stage's attack steps, such as 3,2. By default by measured cost.
     stage_timeout
-        For --pipeline: the seconds after which a stage is taken for stuck. 300 by default.
+        For --pipeline: the silence after which a stage is taken for stuck. 5m by default.
     accumulate
         Take each batch in this many parts, to save memory.
     precision
@@ -167,6 +168,7 @@ def train(
     check_output(out, overwrite, resume)
     for own in ("out", "devices", "config", "json", "no_average", "no_images"):
         del flags[own]
+    flags["stage_timeout"] = stage_timeout and seconds(stage_timeout, "--stage-timeout")
     with (
         output_folder(out, "runs/train") as folder,
         terminal.working() as screen,

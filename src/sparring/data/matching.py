@@ -52,8 +52,11 @@ def find_class(given: int | str, classes: Classes, flag: str) -> int:
     if found:
         options = " or ".join(f"{i} ({classes.names[i]})" for i in sorted(found)[:4])
         raise InputError(f"{flag} '{text}' could be {options}. Use the index.")
-    close = difflib.get_close_matches(text, classes.names, n=1) if classes.named else []
-    mend = f"Did you mean '{close[0]}'?" if close else f"Use an index up to {len(classes) - 1}."
+    known = {name_key(name): name for name in classes.names}
+    close = difflib.get_close_matches(name_key(text), known, n=1) if classes.named else []
+    mend = (
+        f"Did you mean '{known[close[0]]}'?" if close else f"Use an index up to {len(classes) - 1}."
+    )
     raise InputError(f"{flag} '{text}' is not one of the model's classes. {mend}")
 
 

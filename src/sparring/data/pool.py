@@ -1,5 +1,6 @@
 """Images for training, which come round again and again."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -75,11 +76,16 @@ class Pool:
         if self._reader is not None and wanted not in self._expected:
             self._expected[wanted] = self._reader.submit(self._read, wanted)
 
+    def forget(self) -> None:
+        """Drop what was expected and never taken."""
+        self._expected.clear()
+
     def _read(self, positions: Sequence[int]) -> tuple[Tensor, Tensor]:
         batch = self.images.batch(positions)
         if len(batch) < len(positions):
-            # Damage that only decoding shows. The first image stands in, so the batch stays whole.
-            sound = next((i for i in self.images.indices if i not in self.images.skipped), None)
+            # Damage that only decoding shows. A neighbour stands in, so the batch stays whole.
+            others = itertools.chain(positions, self.images.indices)
+            sound = next((i for i in others if i not in self.images.skipped), None)
             if sound is None:
                 raise InputError(f"No image of {self.images.source.name} can be read.")
             return self._read([sound if i in self.images.skipped else i for i in positions])

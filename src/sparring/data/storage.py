@@ -4,6 +4,7 @@ A memory map would count every page that was touched against the process, so par
 offset, and compressed data is first unpacked into a temporary file that has no name.
 """
 
+import errno
 import math
 import os
 import tempfile
@@ -35,6 +36,8 @@ def reading(path: Path) -> Iterator[None]:
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}. Check it.") from error
     except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        if getattr(error, "errno", None) == errno.EMFILE:
+            raise InputError(f"Too many files are open to read {path}. Raise ulimit -n.") from error
         raise damaged_file(path, first_line(error)) from error
 
 

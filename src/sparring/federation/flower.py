@@ -10,8 +10,7 @@ from pydantic import Field, NonNegativeInt
 from sparring.core.errors import InputError, RunError, first_line
 from sparring.core.parcels import Parcel
 from sparring.federation.outline import Outline
-from sparring.federation.server import Reply
-from sparring.federation.workers import too_slow
+from sparring.federation.server import Reply, too_slow
 from sparring.report.schema import Record
 
 _POLL = 0.25  # seconds

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from fnmatch import fnmatchcase
-from functools import partial
 from typing import Any
 
 import torch
@@ -22,7 +20,7 @@ from sparring.report.federation_schema import RoundSettings
 from sparring.training.choosing import CUSTOM, recipe_for
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop
-from sparring.training.recipe import freeze
+from sparring.training.recipe import freeze, names_matching
 from sparring.training.updating import Mechanics, Updater
 
 MODEL = "model."  # starts the names of the classifier's weights, among those of a whole recipe
@@ -55,15 +53,19 @@ class LocalTrainer:
             each for each in self.recipe.networks.values() if own.isdisjoint(each.parameters())
         ]
         self._networks = nn.ModuleDict({"model": network, "others": nn.ModuleList(others)})
-        self.personal = _matching(self.state(), settings.personal)
-        if settings.batch_norm == "local":
-            self.personal |= _matching(self.state(), norms, strict=False)
-        frozen = _matching(self.state(), norms * (settings.batch_norm == "frozen"), strict=False)
-        shared = {
-            name: tensor
-            for name, tensor in self._networks.state_dict(keep_vars=True).items()
-            if torch.is_tensor(tensor) and name not in self.personal | frozen
-        }
+        live = self._networks.state_dict(keep_vars=True)
+        self._frozen = [*map(network.get_submodule, norms * (settings.batch_norm == "frozen"))]
+        for pattern in settings.personal:
+            if not _matching(live, [pattern]):
+                last = [*network.state_dict()][-1].rpartition(".")[0]
+                raise InputError(
+                    f"No weight matches --personal '{pattern}'. The last layer is '{last}'."
+                )
+        self.personal = _matching(
+            live, settings.personal + norms * (settings.batch_norm == "local")
+        )
+        still = self.personal | _matching(live, norms * bool(self._frozen))
+        shared = {k: v for k, v in live.items() if torch.is_tensor(v) and k not in still}
         self.trained = [name for name, tensor in shared.items() if tensor.requires_grad]
         # A mask or an infinite bound is a constant, and has no mean.
         self.buffers = [
@@ -101,6 +103,8 @@ class LocalTrainer:
         )
         assign(self.state(), weights)
         self._updater = self._updater or loop.opened()
+        for part in self._frozen:  # also those with no weights, which the updater lets move
+            part.training = False
         for optimiser in self._optimisers:  # no memory of another client
             optimiser.state.clear()
         if settings.prox:
@@ -124,19 +128,9 @@ class LocalTrainer:
                     )
 
 
-def _matching(
-    state: Mapping[str, Tensor], patterns: Sequence[str], strict: bool = True
-) -> set[str]:
-    """The classifier's tensors that a pattern names, or whose module it names."""
-    found: set[str] = set()
-    for pattern in patterns:
-        fits = partial(_fits, MODEL + pattern)
-        if not (named := set(filter(fits, state))) and strict:
-            first = next(iter(state)).removeprefix(MODEL)
-            raise InputError(f"No weight matches --personal '{pattern}'. The first is '{first}'.")
-        found |= named
-    return found
-
-
-def _fits(pattern: str, name: str) -> bool:
-    return fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+def _matching(live: Mapping[str, Any], patterns: Sequence[str]) -> set[str]:
+    """Every name of each tensor that a pattern names: a layer may have two."""
+    named = {id(live[name]) for each in patterns for name in names_matching(live, MODEL + each)}
+    return {
+        name for name, tensor in live.items() if torch.is_tensor(tensor) and id(tensor) in named
+    }

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -35,7 +36,8 @@ class PersonalLayers:
             )
         for path in self._folder.glob("round-*.safetensors"):
             if accepted is not None and path != self._file(accepted):
-                path.unlink()
+                with suppress(OSError):
+                    path.unlink()
         return {} if accepted is None else safetensors.torch.load(self._file(accepted).read_bytes())
 
     def write(self, number: int, layers: Mapping[str, Tensor]) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from pydantic import Field, NonNegativeInt
 from sparring.core.parcels import Parcel
 from sparring.report.federation_schema import ClientResult, Outcome
 from sparring.report.schema import Record
+
+_OF_EVERY_AUDIT = re.compile(r"^finding/|/(forward|backward)$")
 
 
 class _Score(Record):
@@ -51,8 +54,8 @@ class Pooling:
         self.clients.append(own)
         self.outcomes.append(outcomes)
         self.counts.update(reply.counts)
-        for each in reply.outcomes:  # their cost
-            self.counts.update({k: v for k, v in each.counts.items() if k.endswith(_PASSES)})
+        for each in reply.outcomes:  # their cost, and what their self-checks noticed
+            self.counts.update({k: v for k, v in each.counts.items() if _OF_EVERY_AUDIT.search(k)})
         chained = f"{self.sha256},{client!a},{reply.sha256!a}"
         self.sha256 = hashlib.sha256(chained.encode()).hexdigest()
         return own
@@ -98,9 +101,6 @@ class Pooling:
             "loss": means.pop("loss", None),
             "metrics": {name.removeprefix("metric/"): mean for name, mean in means.items()},
         }
-
-
-_PASSES = ("/forward", "/backward")
 
 
 def pooled_mean(clients: Sequence[ClientResult], metric: str | None) -> float | None:

@@ -1,6 +1,7 @@
 """Which client holds which images: those to train on, and those to be scored on."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from sparring.data.folders import list_folder
 from sparring.data.source import Note
 from sparring.data.splits import SPLIT_NAMES, Split, are_alike
 from sparring.federation.splitting import FOLDERS, Positions, Simulated, by_owner
+from sparring.report.text import counted
 
 _FILES = (".npz", ".csv", ".tsv", ".parquet")
 
@@ -130,7 +132,19 @@ def _folder_each(data: object, split: Split) -> Holdings:
     folder = Path(data).expanduser() if isinstance(data, str | Path) else None
     if folder is None or not folder.is_dir() or not (members := _members(folder)):
         raise InputError(f"--clients {FOLDERS} needs DATA to be a folder that holds one for each.")
+    _allow_open_files(4 * len(members) + 256)  # an array's file stays open, for each split
     return {name: _whole(open_source(path, split=split)) for name, path in members.items()}
+
+
+def _allow_open_files(count: int) -> None:
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard)
+            )
 
 
 def _whole(source: Source) -> Holding:
@@ -155,10 +169,17 @@ def _population(data: object, training: Holdings, test: Holdings, wanted: Wanted
             "images out of training, to be scored on."
         )
         notes = [("test-data-held-out", message), *(n for n in notes if n[0] != "other-split")]
+    everyone = len(training | test)
     limits = (wanted.limit, wanted.test_limit) if training else (None, wanted.limit)
     training, test = (
         _thinned(*each, wanted.seed) for each in zip((training, test), limits, strict=True)
     )
+    if missing := everyone - len(test):
+        message = (
+            f"{missing:,} of {counted(everyone, 'client')} had no images to be scored on, or none "
+            "within the limit. The report says nothing of them."
+        )
+        notes.append(("clients-not-audited", message))
     name = str(data) if isinstance(data, str | Path) else sources[0].name
     return Population(name, training, test, sources, list(dict(reversed(notes)).items())[::-1])
 

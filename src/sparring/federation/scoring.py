@@ -109,8 +109,8 @@ def measured(metrics: Metrics, model: Model, x: Tensor, y: Tensor) -> dict[str, 
     is_named = isinstance(found, Mapping) and all(isinstance(name, str) for name in found)
     if not (is_named and all(torch.is_tensor(v) and v.shape == y.shape for v in found.values())):
         raise InputError(
-            "The --metrics function must return a dict from names to tensors with a value for each "
-            "image, not a mean: means of batches and of clients do not add up."
+            "The --metrics function must return a dict such as {'name': tensor}, with a value "
+            "for each image. A mean will not do, as means of batches and of clients do not add up."
         )
     return {name: values.detach().double() for name, values in found.items()}
 

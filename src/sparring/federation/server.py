@@ -17,13 +17,13 @@ T = TypeVar("T")
 Reply = Parcel | str  # or why there is none
 
 
+def too_slow(timeout: float | None) -> str:
+    return f"It did not answer within {timeout:g} s."
+
+
 class Transport(Protocol):
     def dispatch(self, request: Parcel, clients: Sequence[str]) -> Iterator[Reply]:
         """A reply for each client, in their order, whichever answers first."""
-
-
-class BelowQuorum(RunError):
-    """Too few clients answered."""
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Server:
         named = " ".join(f"'{short_name(each.id)}': {each.reason}" for each in failures[:5])
         more = f" And {len(failures) - 5:,} more." * (len(failures) > 5)
         when = "" if number is None else f" in round {number:,}"
-        raise BelowQuorum(
+        raise RunError(
             f"Only {asked - len(failures):,} of {counted(asked, 'client')} answered{when}, and the "
             f"quorum is {needed:,}. {named}{more}"
         )

@@ -9,6 +9,7 @@ from sparring.data import Images, Source
 from sparring.data.pool import Pool
 from sparring.data.source import Note
 from sparring.federation.population import Holding, Population
+from sparring.report.text import counted
 
 
 class Shelf:
@@ -29,11 +30,17 @@ class Shelf:
         holdings = [*population.training.values(), *population.test.values()]
         sources = list(dict.fromkeys(each.source for each in holdings))
         hasher, notes = hashlib.sha256(), dict[str, str]()
+        skipped: dict[tuple[str, int], str] = {}
         for number, source in enumerate(sources):
             progress("Reading the images", number, len(sources))
             images = self.images(source)
             hasher.update(images.fingerprint().encode())
             notes |= dict(images.notes)
+            skipped |= {(source.name, place): why for place, why in images.skipped.items()}
+        if skipped:
+            left_out, first = counted(len(skipped), "damaged image"), next(iter(skipped.values()))
+            notes["skipped-images"] = f"Left out: {left_out}. {first}."
+        hasher.update(ascii([*population.training, *population.test]).encode())
         for each in holdings:
             hasher.update(each.positions.tobytes() + b";")
         if self._model.configured:  # resizing as the model asks is no news

@@ -24,7 +24,8 @@ from sparring.federation.scoring import Score, Scorer
 from sparring.federation.shelf import Shelf
 from sparring.federation.strategies import BUILT_IN, personalised
 from sparring.federation.weights import assign
-from sparring.loading.blueprints import own_network
+from sparring.loading.blueprints import own_network, own_state
+from sparring.loading.trainable import is_trainable
 from sparring.report.federation_schema import RoundSettings, StrategySettings
 from sparring.report.schema import AuditSettings
 
@@ -56,9 +57,7 @@ class Site:
         return [tasks[request.facts["task"]](request, client) for client in clients]
 
     def _audit(self, request: Parcel, client: str) -> Parcel:
-        """With the client's personal layers."""
-        own = PersonalLayers(self.keep, client).read(request.facts["accepted"].get(client))
-        return Parcel(self._score(request, self._loaded(request.tensors | own), client).facts())
+        return Parcel(self._score(request, self._own_model(request, client), client).facts())
 
     def _train(self, request: Parcel, client: str) -> Parcel:
         facts, holding = request.facts, self.population.training[client]
@@ -83,7 +82,7 @@ class Site:
     def _personalize(self, request: Parcel, client: str) -> Parcel:
         facts, holding = request.facts, self.population.training[client]
         settings = StrategySettings.model_validate(facts["strategies"])
-        model = self._loaded(request.tensors)
+        model = self._own_model(request, client)
         data = self.shelf.pool(holding.source), self.shelf.sound(holding)
 
         def score(name: str | None) -> Score:
@@ -91,7 +90,11 @@ class Site:
                 return self._score(request, model, client)
             strategy = name if name in BUILT_IN else self.functions[name]
             context = copy.deepcopy(self.context.get(client))
-            own = personalised(model, strategy, name, data, context, settings)
+            try:
+                own = personalised(model, strategy, name, data, context, settings)
+            except Exception as error:
+                error.add_note(f"It was in the strategy '{name}'.")
+                raise
             return self._score(request, own, client)
 
         baseline, outcomes = score(settings.baseline), []
@@ -101,6 +104,12 @@ class Site:
             changes = {"gained": after & ~before, "lost": before & ~after}
             outcomes.append(each.facts() | {k: v.sum(0).tolist() for k, v in changes.items()})
         return Parcel(baseline.facts() | {"outcomes": outcomes})
+
+    def _own_model(self, request: Parcel, client: str) -> Model:
+        """With the client's personal layers, if it has any."""
+        accepted = request.facts.get("accepted", {}).get(client)
+        own = {} if accepted is None else PersonalLayers(self.keep, client).read(accepted)
+        return self._loaded(request.tensors | own)
 
     def _loaded(self, weights: Mapping[str, Tensor]) -> Model:
         """A stored graph has none that could be sent."""
@@ -129,3 +138,9 @@ def of_the_model(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {
         name.removeprefix(MODEL): each for name, each in weights.items() if name.startswith(MODEL)
     }
+
+
+def weights_of(model: Model) -> dict[str, Tensor]:
+    """None of a stored graph's, which each site must hold itself."""
+    state = own_state(model) if is_trainable(model) else {}
+    return {MODEL + name: tensor for name, tensor in state.items()}

@@ -45,7 +45,7 @@ def personalised(
     if made is None or isinstance(made, Model):
         return made or own
     if not isinstance(made, nn.Module):
-        raise InputError(f"The strategy '{name}' returns a {type(made).__name__}, and no module.")
+        raise InputError(f"It returns a {type(made).__name__}. Return a module, or None.")
     return Model(made, name=own.name, preprocessing=own.preprocessing, classes=own.classes)
 
 
@@ -63,3 +63,4 @@ def _fine_tune(model: Model, name: str, feed: Feed, settings: StrategySettings) 
     recipe = (pgd if name == "adversarial" else natural)(model, choices)
     feed.renumbered = True
     Loop(recipe=recipe, feed=feed, steps=settings.epochs * feed.steps_per_epoch).run()
+    feed.pool.forget()

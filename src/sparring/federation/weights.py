@@ -1,14 +1,17 @@
 """Weights as tensors within dicts, sequences, named tuples, dataclasses and modules."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sparring.core.errors import InputError
 from sparring.core.nested import mapped
+
+_LOOSE = (Iterator, ValuesView, np.ndarray)  # they look like weights, and would be passed over
 
 
 def assign(target: Any, source: Any) -> None:
@@ -53,6 +56,7 @@ def paired(target: Any, source: Any, path: str) -> Iterator[tuple[Tensor, Tensor
             )
         yield target, source
         return
+    _refuse_loose(target, f"{path} is")
     own, given = _children(target), _children(source)
     if own is None and given is None and not any(map(torch.is_tensor, (target, source))):
         if not (target is source or _equal(target, source)):
@@ -91,10 +95,20 @@ def _kind(tree: Any) -> str:
 
 
 def _rebuilt(function: Callable[[Tensor], Tensor], weights: Any) -> Any:
-    def leaf(each: Tensor | nn.Module) -> Any:
-        return function(each) if isinstance(each, Tensor) else mapped(function, each.state_dict())
+    def leaf(each: object) -> Any:
+        if isinstance(each, nn.Module):
+            return mapped(function, each.state_dict())
+        _refuse_loose(each, "The weights hold")
+        return function(cast(Tensor, each))
 
-    return mapped(leaf, weights, (Tensor, nn.Module))
+    return mapped(leaf, weights, (Tensor, nn.Module, *_LOOSE))
+
+
+def _refuse_loose(leaf: object, start: str) -> None:
+    if isinstance(leaf, _LOOSE):
+        raise InputError(
+            f"{start} a {type(leaf).__name__}. Give tensors, lists of them, or a module."
+        )
 
 
 def _equal(one: object, other: object) -> bool:

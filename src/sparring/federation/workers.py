@@ -21,6 +21,7 @@ import torch
 
 from sparring.core.errors import InputError, RunError, first_line
 from sparring.core.parcels import Parcel
+from sparring.federation.server import too_slow
 from sparring.federation.site import Site
 
 _AHEAD = 4  # answers that may wait for an earlier one, for each worker
@@ -37,16 +38,12 @@ def can_fork(device: torch.device) -> bool:
 def attempt(site: Site, request: Parcel, group: Sequence[str]) -> Answer:
     try:
         return site.answer(request, group)
-    except (InputError, RunError) as error:
-        return str(error)
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{Path(place.filename).name}:{place.lineno}"
-        return f"{type(error).__name__}: {first_line(error).rstrip('.')} ({where})."
-
-
-def too_slow(timeout: float | None) -> str:
-    return f"It did not answer within {timeout:g} s."
+        cause, place = str(error), traceback.extract_tb(error.__traceback__)[-1]
+        if not isinstance(error, InputError | RunError):
+            where = f"{Path(place.filename).name}:{place.lineno}"
+            cause = f"{type(error).__name__}: {first_line(error).rstrip('.')} ({where})."
+        return " ".join([cause, *getattr(error, "__notes__", [])])
 
 
 @dataclass(eq=False)

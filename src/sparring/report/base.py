@@ -14,7 +14,6 @@ from sparring.core.files import write_atomically
 from sparring.report.folder import (
     EXAMPLES,
     GALLERY,
-    MODEL_NAMES,
     PAGE,
     REPORT,
     SAMPLES,
@@ -22,6 +21,7 @@ from sparring.report.folder import (
     copy_between_runs,
     has_model,
     holds_training,
+    model_files,
     remove_model,
 )
 from sparring.report.schema import Record
@@ -126,7 +126,7 @@ class ModelReport(Report):
 
     def _copy_attachments(self, folder: Path) -> None:
         if self.model_folder is not None:
-            copy_between_runs(self.model_folder, folder, MODEL_NAMES)
+            copy_between_runs(self.model_folder, folder, model_files(self.model_folder))
 
 
 def write_report(report: Report, folder: Path) -> None:

@@ -75,7 +75,7 @@ def check_federation(run: Federation) -> None:
         raise ValueError("its clients do not add up to the pooled counts")
     for strategy in run.strategies:
         pairs = zip(strategy.clients, run.clients, strict=True)
-        if run.personalising is None or not all(own.follows(before) for own, before in pairs):
+        if run.personalize is None or not all(own.follows(before) for own, before in pairs):
             raise ValueError("its strategies do not line up with its clients")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sparring.report.drawing import INK, drawn, scale_as_shares
 from sparring.report.federation_schema import Federation, StrategyResult
@@ -74,7 +74,7 @@ def federation_headline(run: Federation) -> str:
         best = max((effects(run, each)[place] for each in run.strategies), key=lambda e: e.change)
         what, (low, high) = ("clean", "robust")[place], best.bounds
         name = f'"{short_name(best.strategy)}"'
-        finding = f"{name} raises {what} accuracy most, with"
+        finding = f"the largest gain in {what} accuracy is that of {name}, with"
         if low <= 0:
             finding = f"no strategy clearly raises {what} accuracy. The best is {name}, with"
         bounds = f"95% interval {format_points(low)} to {format_points(high)}"
@@ -85,7 +85,7 @@ def federation_headline(run: Federation) -> str:
     if run.worst:
         own = next(each for each in run.clients if each.id == run.worst[0])
         share = f"{percent(own.standing, own.samples)} of {counted(own.samples, 'image')}"
-        worst = f' The worst is "{short_name(own.id)}", with {share}.'
+        worst = f' The worst client is "{short_name(own.id)}", with {share}.'
     return f"{after} {clients}: {pooled[0].lower()}{pooled[1:]}{worst}{doubt}"
 
 
@@ -131,6 +131,11 @@ def _plot_clients(run: Federation, axes: Axes, _: bool) -> None:
             x, y = zip(*sorted(points), strict=True)
             alpha = 0.55 if len(points) > 20 and not is_worst else 1
             axes.plot(x, y, "o", color=colour, ms=5, mew=0, alpha=alpha, clip_on=False)
+    for each in run.clients:
+        if each.id in run.worst[:3] or len(run.clients) <= 6:
+            name, place = short_name(each.id, 16), (each.samples, each.standing / each.samples)
+            style: dict[str, Any] = {"ha": "center", "color": INK, "parse_math": False}
+            axes.annotate(name, place, (0, 6), textcoords="offset points", **style)
     axes.set_xlim(0, largest)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.set_xlabel("The client's test images")

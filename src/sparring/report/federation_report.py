@@ -1,6 +1,8 @@
 """A federated run, with its model if it trained one."""
 
 from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -8,7 +10,7 @@ from pydantic import Field
 from sparring.report.base import ModelReport
 from sparring.report.federation_page import federation_headline, federation_page
 from sparring.report.federation_schema import ClientResult, Federation, Outcome
-from sparring.report.folder import CLIENTS, SAMPLES
+from sparring.report.folder import CLIENTS, CLIENTS_HEADER, SAMPLES, refuse_foreign_clients
 from sparring.report.intervals import interval
 from sparring.report.samples import format_table
 
@@ -26,6 +28,11 @@ class FederationReport(Federation, ModelReport):
         """The content of `report.html`: one page that needs no network and no scripts."""
         return federation_page(self)
 
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write a run folder, with any model. One that holds anything needs `overwrite`."""
+        refuse_foreign_clients(Path(folder).expanduser())
+        return super().save(folder, overwrite=overwrite)
+
     def _trains(self) -> bool:
         return self.training is not None
 
@@ -35,7 +42,7 @@ class FederationReport(Federation, ModelReport):
 
     def _samples_csv(self) -> str:
         """A row for each client, strategy and eps."""
-        columns = ["id", "strategy", "eps", "samples", "clean", "robust", "inconclusive"]
+        columns = [*CLIENTS_HEADER]
         columns += ["low", "high", "gained", "lost", "loss", *(f"metric:{m}" for m in self.metrics)]
         named: list[tuple[str, Sequence[ClientResult]]] = [("", self.clients)]
         named += [(each.name, each.clients) for each in self.strategies]

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from sparring.report.schema import FORMAT, Audit, Finding, Norm, Record
 from sparring.report.training_schema import TrainSettings
 
@@ -118,10 +120,11 @@ class Federation(Record):
     metrics: dict[str, float | None]
     rounds: list[Round]
     resumed_from_round: int | None
+    personal_rounds: dict[str, int] = Field(default_factory=dict)  # of each client's own layers
     strategies: list[StrategyResult]
     warnings: list[Finding]  # those of `pooled` included
     settings: FederationSettings
     training: RoundSettings | None
-    personalising: StrategySettings | None
+    personalize: StrategySettings | None
     plan: str  # a hash of the model, the data and the settings, by which a resumed run is known
     command: str | None

@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from sparring.core.errors import InputError
@@ -21,11 +22,12 @@ WEIGHTS = "model.safetensors"
 ONNX = "model.onnx"
 TENSORBOARD = "tensorboard"
 PERSONAL = "personal"
+CLIENTS_HEADER = ("id", "strategy", "eps", "samples", "clean", "robust", "inconclusive")
 
 # The report goes first, so that a half-cleared folder never passes for a finished run.
-OWN_NAMES = (REPORT, PAGE, SAMPLES, CLIENTS, GALLERY, EXAMPLES, PROGRESS)
+OWN_NAMES = (REPORT, PAGE, SAMPLES, GALLERY, EXAMPLES, PROGRESS)
 # Not among those: replacing a report must not cost anyone a model.
-MODEL_NAMES = (WEIGHTS, ONNX, f"{ONNX}.data", TENSORBOARD, PERSONAL, MODEL)
+MODEL_NAMES = (WEIGHTS, ONNX, f"{ONNX}.data", TENSORBOARD, MODEL)
 
 
 def refuse_occupied(folder: Path, *, overwrite: bool = False) -> None:
@@ -54,11 +56,28 @@ def claim_folder(folder: Path, *, overwrite: bool, spare: Path | None = None) ->
             path = folder / name
             if spare is None or not spare.resolve().is_relative_to(path.resolve()):
                 _remove(path)
+        if _is_own_table(folder / CLIENTS):
+            _remove(folder / CLIENTS)
     except OSError as error:
         raise InputError(
             f"Cannot write to {folder}: {error.strerror or error}. "
             "Choose another folder with --out."
         ) from error
+
+
+def refuse_foreign_clients(folder: Path) -> None:
+    """That is also a natural name for a list of clients' images."""
+    if (folder / CLIENTS).exists() and not _is_own_table(folder / CLIENTS):
+        raise InputError(
+            f"{folder / CLIENTS} was not written by Sparring, and this run would replace it. "
+            "Choose another folder with --out."
+        )
+
+
+def model_files(folder: Path) -> list[str]:
+    """Of all in a folder with so common a name as `personal`, only the layers are a run's own."""
+    layers = folder.glob(f"{PERSONAL}/*/round-*.safetensors")
+    return [*(path.relative_to(folder).as_posix() for path in layers), *MODEL_NAMES]
 
 
 def copy_between_runs(source: Path, folder: Path, names: Iterable[str]) -> None:
@@ -89,13 +108,16 @@ def holds_training(folder: Path) -> bool:
 
 def remove_model(folder: Path) -> None:
     """Remove what a training run writes beside its report."""
-    for name in MODEL_NAMES:
+    for name in model_files(folder):
         _remove(folder / name)
+        with suppress(OSError):  # unless they hold anything else
+            for parent in Path(name).parents[:-1]:
+                (folder / parent).rmdir()
 
 
 def check_model_stays_inside(folder: Path) -> None:
     """Refuse a run whose model files link out of it, as saving the report copies them."""
-    for path in (path for name in MODEL_NAMES for path in _tree(folder / name)):
+    for path in (path for name in model_files(folder) for path in _tree(folder / name)):
         if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{path} is a link that leads out of the run. Put a copy there.")
 
@@ -125,6 +147,13 @@ def _refuse_foreign_examples(folder: Path) -> None:
                 f"{path} was not written by Sparring, and --overwrite would remove it. "
                 "Choose another folder with --out."
             )
+
+
+def _is_own_table(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(100).startswith(",".join(CLIENTS_HEADER).encode())
 
 
 def _tree(path: Path) -> list[Path]:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sparring.federation.site import weights_of
 from sparring.report import FederationReport
 from sparring.runs.federating import session
 from sparring.runs.federation_settings import Job
 from sparring.runs.federation_summary import federation_report
-from sparring.runs.flower_models import weights_of
 from sparring.runs.inputs import ModelLike
 from sparring.runs.values import Numbers
 

@@ -10,6 +10,7 @@ from typing import Any
 from sparring.core.errors import InputError, first_line, flag_of, require, require_counts
 from sparring.core.text import read_text
 from sparring.federation.rounds import sampled
+from sparring.federation.site import weights_of
 from sparring.federation.strategies import BUILT_IN, Strategy, head_of
 from sparring.loading.trainable import require_trainable
 from sparring.report import FederationReport
@@ -21,7 +22,6 @@ from sparring.runs.federate_train import LOCAL_BATCH
 from sparring.runs.federating import session
 from sparring.runs.federation_settings import Job
 from sparring.runs.federation_summary import federation_report
-from sparring.runs.flower_models import weights_of
 from sparring.runs.inputs import Location, ModelLike
 from sparring.runs.preparing import rate_by_size
 from sparring.runs.train_settings import names
@@ -63,7 +63,13 @@ def federate_personalize(
             head_of(loaded)
         rate = learning_rate or rate_by_size(loaded, knows=True)
         settings = settings.model_copy(update={"learning_rate": rate})
-        job.own = {"strategies": settings.model_dump(), "context": ascii(contexts)}
+        job.own = {
+            "strategies": settings.model_dump(),
+            "context": json.dumps(contexts, default=lambda _: None, skipkeys=True),
+        }
+        if odd := [name for name in contexts if name not in run.training | run.test]:
+            message = f"--context names '{short_name(odd[0])}', which is none of the clients."
+            run.notes.append(("unknown-context", message))
         sizes = {
             name: size + run.test[name] for name, size in run.training.items() if name in run.test
         }
@@ -85,7 +91,7 @@ def federate_personalize(
             return report
         facts = {"task": "personalize", "strategies": settings.model_dump()}
         pooling = run.audit(weights_of(loaded), chosen, run.begin(), facts, len(settings.names))
-        report = federation_report(run, loaded, pooling, personalising=settings)
+        report = federation_report(run, loaded, pooling, personalize=settings)
         return run.finish(report.model_copy(update={"warnings": _undone(report) + report.warnings}))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from sparring.core.errors import InputError, RunError, flag_of, require, require_counts
 from sparring.core.model import Model
 from sparring.federation.aggregation import SERVER_RATES, Aggregator
+from sparring.federation.flower import Sites
 from sparring.federation.local_training import LocalTrainer
 from sparring.federation.rounds import Rounds
 from sparring.federation.weights import assign
@@ -77,7 +78,8 @@ def federate_train(
             trainee, run.outline, forced=new_head, seed=job.options.seed
         )
         run.notes += notes
-        settings = _settled(settings, len(run.training), rate_by_size(trainee, knows=not is_new))
+        everyone = data.expected if isinstance(data, Sites) else len(run.training)
+        settings = _settled(settings, everyone, rate_by_size(trainee, knows=not is_new))
         job.own = settings.model_dump(exclude={"local"}) | settings.local.model_dump()
         trainee = run.connect(trainee)
         if report := run.finished():
@@ -176,21 +178,23 @@ def _carry_out(run: Session, training: Rounds, own: LocalTrainer) -> FederationR
     try:
         training.run(after_round)
     except RunError as error:
+        if all("not finite" in each.reason for each in run.server.failed[-2:]):
+            error.add_note("If the training diverges, start afresh with a lower --learning-rate.")
         if training.history and run.folder:
             saved()
             error.add_note(f"The model of round {len(training.history):,} is in {run.folder}.")
         raise
     trained = saved()
-    if own.personal:
-        message = (
-            "Each client was audited with its own personal layers, which stay with it. In the "
-            "saved model those layers are as they were at the start."
-        )
-        run.notes.append(("personal-layers", message))
+    run.accepted = training.accepted
     state |= {"rounds": training.state_dict()}
     weights = training.aggregator.weights
-    pooling = run.audit(weights, list(run.test), state, {"accepted": training.accepted})
-    fields = {"rounds": training.history, "training": training.settings, "model_folder": run.home}
+    pooling = run.audit(weights, list(run.test), state, {})
+    fields = {
+        "personal_rounds": training.accepted,
+        "rounds": training.history,
+        "training": training.settings,
+        "model_folder": run.home,
+    }
     report = federation_report(
         run, trained, pooling, **fields, resumed_from_round=resumed_from, classifier=trained
     )

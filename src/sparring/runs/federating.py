@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +16,30 @@ from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.parcels import Parcel
-from sparring.data import Source
-from sparring.data.labels import natural_key
 from sparring.data.matching import match_labels
-from sparring.data.source import Note
 from sparring.federation.flower import Sites
-from sparring.federation.outline import Outline, stand_in
 from sparring.federation.pooling import Pooling
-from sparring.federation.population import Population, open_population, sizes_of
 from sparring.federation.server import Server, Transport
 from sparring.federation.shelf import Shelf
 from sparring.federation.simulator import Simulator
 from sparring.federation.site import Site
 from sparring.parallel.ranks import Ranks, joined
 from sparring.report import FederationReport, write_report
-from sparring.report.federation_schema import Failure
-from sparring.report.folder import PERSONAL, REPORT, holds_training, remove_model
-from sparring.report.text import short_name
+from sparring.report.federation_schema import Failure, Federation
+from sparring.report.folder import (
+    PERSONAL,
+    REPORT,
+    holds_training,
+    refuse_foreign_clients,
+    remove_model,
+)
+from sparring.report.text import counted, short_name
 from sparring.runs.federation_settings import Job
 from sparring.runs.flower_models import model_for_sites
 from sparring.runs.folders import agreed_folder, begin_afresh, scratch_folder, stored_report
 from sparring.runs.inputs import ModelLike
+from sparring.runs.leaks import LEAK, run_folder_of
+from sparring.runs.roster import Roster, open_roster
 from sparring.runs.summary import model_facts
 from sparring.training.checkpoints import Checkpoints
 
@@ -43,26 +47,43 @@ _SAVE_EVERY = 30.0  # seconds, while clients are audited
 
 
 @dataclass(kw_only=True)
-class Session:
+class Session(Roster):
     job: Job
     ranks: Ranks
     folder: Path | None
     stack: ExitStack
-    clients: Population | Sites
-    outline: Source  # stands for all the data, to size a model and to meet its classes
-    training: dict[str, int]  # each client's images
-    test: dict[str, int]
-    notes: list[Note]
-    absent: dict[str, str] = field(default_factory=dict)  # sites that never joined, and why
     server: Server = field(init=False)
     plan: dict[str, Any] = field(init=False)
     started: float = field(init=False)
     checkpoints: Checkpoints | None = None
+    personal: Path | None = None  # where the simulator's clients have their personal layers
+    accepted: dict[str, int] = field(default_factory=dict)  # the round of each one's layers
 
     def open_model(self, model: ModelLike) -> Model:
         opened = self.job.options.of_the_model().open(model, self.outline, self.job.options.seed)
         self.started = time.monotonic()
+        if self.job.trains:
+            self.personal = self.home / PERSONAL
+        elif isinstance(origin := self.job.options.weights or model, str | PathLike):
+            self._recall_training(run_folder_of(origin))
         return opened
+
+    def _recall_training(self, folder: Path) -> None:
+        """What a model's own federated training means for clients of the same names."""
+        try:
+            run = Federation.model_validate_json((folder / REPORT).read_bytes())
+        except (OSError, ValueError):  # it had none
+            return
+        if run.training is None:
+            return
+        held_out = any(each.code == "test-data-held-out" for each in run.warnings)
+        if held_out and any(each.id in self.test for each in run.clients):
+            message = (
+                "The model was trained over clients of these names, on data with no test split. If "
+                "these are the same images, it has seen many of them, and the figures are too good."
+            )
+            self.notes.insert(0, (LEAK, message))
+        self.personal, self.accepted = folder / PERSONAL, run.personal_rounds
 
     def connect(self, model: Model, context: Mapping[str, Any] | None = None) -> Model:
         """Check the clients' images against the model. It returns that with the data's classes."""
@@ -74,7 +95,7 @@ class Session:
         transport: Transport
         if isinstance(clients, Sites):
             clients.shared |= {"model": model_for_sites(model)}
-            transport, digest = clients, ""
+            transport, digest = clients, clients.name  # a resumed run may meet other sites
         else:
             shelf = Shelf(model, options.skip_damaged)
             digest, notes = shelf.check(clients, options.report_progress)
@@ -85,15 +106,14 @@ class Session:
                 shelf=shelf,
                 functions=self.job.functions,
                 context=context or {},
-                keep=self.home / PERSONAL if self.job.trains else None,
+                keep=self.personal,
             )
             transport = Simulator(site, self.ranks, options.workers, options.timeout)
             self.stack.callback(transport.close)
         self.server = Server(transport, options.quorum, self._say_failed)
-        sizes = hashlib.sha256(ascii([self.training, self.test]).encode()).hexdigest()
         self.plan = {
             "model": model_facts(model).model_dump(exclude={"name"}),
-            "data": [digest, sizes],
+            "data": digest,
             **self.job.plan(),
         }
         self.job.audit = self.job.audit.model_copy(
@@ -165,8 +185,18 @@ class Session:
             pooling.load_state_dict(state["pooling"])
         done = {each.id for each in pooling.clients}
         left = [client for client in clients if client not in done]
-        asked = {"audit": self.job.audit.model_dump(), "metrics": self.job.settings.metrics}
-        self.server.failed += [Failure(id=k, round=None, reason=v) for k, v in self.absent.items()]
+        asked: dict[str, Any] = {
+            "audit": self.job.audit.model_dump(),
+            "metrics": self.job.settings.metrics,
+        }
+        if self.accepted:
+            asked["accepted"] = self.accepted
+            own = sum(client in self.accepted for client in clients)
+            message = (
+                f"{own:,} of {counted(len(clients), 'client')} had personal layers of their own. "
+                "The saved model, and any other client, has them as they were at the start."
+            )
+            self.notes.append(("personal-layers", message))
         title, progress = (
             "Personalising" if strategies else "Auditing",
             self.job.options.report_progress,
@@ -181,11 +211,12 @@ class Session:
                 if time.monotonic() - saved_at > _SAVE_EVERY:
                     self.save(state | {"pooling": pooling.state_dict()})
                     saved_at = time.monotonic()
-            self.server.require_quorum(len(clients) + len(self.absent))
+            self.server.require_quorum(len(clients))
         except BaseException:
             if pooling.clients:
                 self.save(state | {"pooling": pooling.state_dict()})
             raise
+        self.server.failed += self.absent
         return pooling
 
     def finish(self, report: FederationReport) -> FederationReport:
@@ -209,45 +240,7 @@ def session(job: Job, data: object, test_data: object = None) -> Iterator[Sessio
         folder = options.folder
         if folder is not None:
             folder = agreed_folder(folder, ranks, may_exist=options.overwrite or options.resume)
+            ranks.on_first(partial(refuse_foreign_clients, folder))
         stack.enter_context(kept_random_state(options.seed % 2**32))  # a Dataset may draw
-        own = _of_sites(job, data) if isinstance(data, Sites) else _simulated(job, data, test_data)
-        yield Session(job=job, ranks=ranks, folder=folder, stack=stack, **own)
-
-
-def _simulated(job: Job, data: object, test_data: object) -> dict[str, Any]:
-    if isinstance(data, str) and data.startswith("sites:"):
-        raise InputError(
-            f"{data} stands for real sites. Add --app FOLDER to write their Flower app."
-        )
-    population = open_population(data, test_data, job.options.clients, job.wanted)
-    sources = population.sources
-    outline = sources[0]
-    if len(sources) > 1:
-        outline = stand_in(population.name, [Outline.of(source) for source in sources])
-    return {
-        "clients": population,
-        "outline": outline,
-        "training": sizes_of(population.training),
-        "test": sizes_of(population.test),
-        "notes": list(population.notes),
-    }
-
-
-def _of_sites(job: Job, sites: Sites) -> dict[str, Any]:
-    job.settings = job.settings.model_copy(update={"transport": "flower"})
-    sites.timeout = job.options.timeout or sites.timeout
-    sites.shared = job.facts_for_sites(sites.expected)
-    greetings, absent = sites.greet()
-    greetings.sort(key=lambda each: natural_key(each.name))
-    server = Server(sites, job.options.quorum, lambda _: None)
-    server.failed = [Failure(id=name, round=None, reason=why) for name, why in absent.items()]
-    server.require_quorum(len(greetings) + len(absent))
-    noted = dict.fromkeys(code for each in greetings for code in each.notes)
-    return {
-        "clients": sites,
-        "outline": stand_in(sites.name, [o for each in greetings for o in each.outlines]),
-        "training": {each.name: each.training for each in greetings if each.training},
-        "test": {each.name: each.test for each in greetings if each.test},
-        "notes": [(code, "A site's data gave this warning. Its own log has it.") for code in noted],
-        "absent": absent,
-    }
+        roster = open_roster(job, data, test_data)
+        yield Session(job=job, ranks=ranks, folder=folder, stack=stack, **vars(roster))

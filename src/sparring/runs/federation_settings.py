@@ -13,8 +13,9 @@ import torch
 import sparring
 from sparring.core.borrowing import borrowed
 from sparring.core.errors import InputError, require, require_counts
-from sparring.core.factories import find_function
+from sparring.core.factories import find_function, is_factory
 from sparring.core.model import Model, device_of
+from sparring.federation.flower import Sites
 from sparring.federation.population import Division, Wanted
 from sparring.federation.scoring import Metrics, measured
 from sparring.federation.splitting import FOLDERS, Simulated
@@ -89,9 +90,14 @@ class Job:
     @classmethod
     def checked(cls, kind: FederationKind, given: Mapping[str, Any]) -> "Job":
         """From the arguments of the command's function."""
+        for name in given["options"].keys() - {each.name for each in fields(Options)}:
+            raise TypeError(f"{kind.replace('-', '_')}() got an unexpected keyword {name!r}")
         options = Options(**given["options"])
         check_output(options.folder, options.overwrite, options.resume)
-        test_limit, share = given.get("test_limit"), given.get("test_share")
+        test_limit, share = (
+            given.get("test_limit", options.limit if "test_share" in given else None),
+            given.get("test_share"),
+        )
         counts = {"--workers": options.workers, "--test-limit": test_limit}
         require_counts(**counts, **{"--limit": options.limit, "--batch-size": options.batch_size})
         require(0 < options.quorum <= 1, "--quorum", options.quorum, "a share, such as 0.5")
@@ -109,7 +115,6 @@ class Job:
             effort=options.effort,
             seed=options.seed,
             batch_size=options.batch_size if kind == "federate-audit" else None,
-            no_images=True,
         )
         settings = FederationSettings(
             clients=rule,
@@ -145,6 +150,7 @@ class Job:
         self, given: object, flag: str, takes: Sequence[str], name: str | None = None
     ) -> str:
         """A function, or FILE.py:function. It returns the name that requests know it by."""
+        require(not isinstance(given, str) or is_factory(given), flag, given, "FILE.py:function")
         function = find_function(given) if isinstance(given, str) else given
         try:
             if not callable(function):
@@ -198,8 +204,10 @@ def _command(kind: str, given: Mapping[str, Any]) -> str | None:
         for name, value in options.items()
         if name not in _NOT_REPEATED and repr(value) != repr(getattr(defaults, name))
     }
-    data = getattr(given["data"], "expected", None)
-    data = given["data"] if data is None else f"sites:{data}"
+    flags = {
+        name: value for name, value in flags.items() if not (isinstance(value, str) and not value)
+    }
+    data = given["data"].name if isinstance(given["data"], Sites) else given["data"]
     named = [given["model"], data, options.get("clients"), options.get("classes")]
     simple = [
         each

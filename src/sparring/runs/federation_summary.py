@@ -22,7 +22,7 @@ def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) 
     pooled, place = _pooled(run, model, pooling), {name: n for n, name in enumerate(run.test)}
     order = sorted(range(len(pooling.clients)), key=lambda at: place[pooling.clients[at].id])
     clients = [pooling.clients[at] for at in order]
-    names = own["personalising"].names if "personalising" in own else []
+    names = own["personalize"].names if "personalize" in own else []
     warnings = list(pooled.warnings)
     if failed := list(dict.fromkeys(each.id for each in run.server.failed)):
         some = ", ".join(f"'{short_name(name)}'" for name in failed[:5]) + ", ..." * (
@@ -37,7 +37,7 @@ def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) 
         "rounds": [],
         "resumed_from_round": None,
         "training": None,
-        "personalising": None,
+        "personalize": None,
     }
     return FederationReport(
         kind=run.job.kind,
@@ -65,7 +65,7 @@ def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
     counts["self-checks/forward"] += model.probe_passes
     samples, clean = counts["samples"], counts["clean"]
     notes = [*accuracy_notes(model, labelled, samples, clean), *model.notes, *run.notes]
-    if counts["skipped"]:
+    if counts["skipped"] and "skipped-images" not in dict(notes):
         notes.append(
             ("skipped-images", f"Left out: {counted(counts['skipped'], 'damaged image')}.")
         )

@@ -14,7 +14,6 @@ from sparring.core.errors import InputError, flag_of, import_extra, require
 from sparring.core.files import write_atomically
 from sparring.federation.flower import Sites
 from sparring.report import printable
-from sparring.report.folder import refuse_occupied
 
 _FORMAT = 1
 _JOB = "job.json"
@@ -62,7 +61,9 @@ def write_app(folder: Path, command: str, model: str, data: str, flags: Mapping[
     bound.apply_defaults()
     module.checked(bound.arguments)
 
-    refuse_occupied(folder, overwrite=(folder / _JOB).exists())
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    if not (is_free or (folder / "sparring_job.py").exists()):
+        raise InputError(f"{folder} holds something else. Name a new folder with --app.")
     job = {"format": _FORMAT, "command": command, "sites": int(data[6:]), "arguments": given}
     write_atomically(folder / "pyproject.toml", _PROJECT)
     write_atomically(folder / "sparring_job.py", _MODULE)

@@ -10,19 +10,12 @@ from torch import Tensor
 
 from sparring.core.errors import SiteError
 from sparring.core.model import Model
-from sparring.federation.local_training import MODEL
 from sparring.federation.site import of_the_model
-from sparring.loading.blueprints import Blueprint, find_blueprint, own_state
+from sparring.loading.blueprints import Blueprint, find_blueprint
 from sparring.loading.description import DESCRIPTION, WEIGHTS, Description
 from sparring.loading.saved import described
 from sparring.loading.trainable import is_trainable
 from sparring.runs.inputs import ModelOptions
-
-
-def weights_of(model: Model) -> dict[str, Tensor]:
-    """None of a stored graph's, which each site must hold itself."""
-    state = own_state(model) if is_trainable(model) else {}
-    return {MODEL + name: tensor for name, tensor in state.items()}
 
 
 def model_for_sites(model: Model) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from sparring.federation.shelf import Shelf
 from sparring.federation.site import Site
 from sparring.report.schema import Record
 from sparring.runs.flower_models import model_at_site
+from sparring.runs.leaks import copies_among
 from sparring.runs.train_settings import names
 
 
@@ -68,14 +69,15 @@ def _answer(config: Mapping[str, object], request: Parcel) -> Parcel:
         raise SiteError(f"Its --node-config, '{problem['loc'][0]}': {problem['msg']}.") from None
     population = open_one_client(own.name, own.data, own.test_data, Wanted(**facts["wanted"]))
     if facts["task"] == "greet":
-        for code, message in population.notes:
+        notes = [*copies_among(population), *population.notes]
+        for code, message in notes:
             print(f"Warning ({code}): {message}", file=sys.stderr)
         greeting = Greeting(
             name=own.name,
             training=sum(sizes_of(population.training).values()),
             test=sum(sizes_of(population.test).values()),
             outlines=list(map(Outline.of, population.sources)),
-            notes=[code for code, _ in population.notes],
+            notes=[code for code, _ in notes],
         )
         return Parcel(greeting.model_dump())
 

@@ -1,13 +1,16 @@
 """Noticing that a model is tested on images that it was trained on."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.data import Images
-from sparring.data.source import Note
+from sparring.data.source import DamagedImageError, Note
+from sparring.federation.population import Holdings, Population
 from sparring.report.folder import REPORT, WEIGHTS
 from sparring.report.schema import Finding
 from sparring.report.text import counted
@@ -33,11 +36,7 @@ def fingerprint_and_leak(
 
     fingerprint = images.fingerprint(on_read)
     count = sum(digest not in unseen for digest in tested)
-    message = (
-        f"{count:,} of {counted(len(tested), 'test image')} {'is' if count == 1 else 'are'} also "
-        "among the training images, so the figures are too good."
-    )
-    return fingerprint, (LEAK, message) if count else None
+    return fingerprint, _copies(count, len(tested)) if count else None
 
 
 def own_training_data(origin: object, model: Model, images: Images, sha256: str) -> list[Finding]:
@@ -45,9 +44,7 @@ def own_training_data(origin: object, model: Model, images: Images, sha256: str)
     if not isinstance(origin, str | PathLike):
         return []
     try:
-        path = Path(origin).expanduser()
-        folder = path.parent if path.name == WEIGHTS else path
-        run = Training.model_validate_json((folder / REPORT).read_bytes())
+        run = Training.model_validate_json((run_folder_of(origin) / REPORT).read_bytes())
     except (OSError, ValueError, RuntimeError):  # not a training run
         return []
     if run.data.available != len(images.source):
@@ -70,3 +67,30 @@ def own_training_data(origin: object, model: Model, images: Images, sha256: str)
         f"{counted(run.data.available, 'image')}, so the figures are too good. Audit it on others."
     )
     return [Finding(code=LEAK, message=message)] if sha256 == run.data.sha256 else []
+
+
+def copies_among(population: Population) -> list[Note]:
+    """A note if some of the clients' test images are copies of training images."""
+
+    def digests(holdings: Holdings) -> Iterator[int]:
+        for source, positions in holdings.values():
+            for position in positions.tolist():
+                with suppress(DamagedImageError):
+                    yield hash(source.stored_bytes(position))
+
+    tested = Counter(digests(population.test)) if population.training else Counter()
+    total, count = tested.total(), sum(tested.pop(each, 0) for each in digests(population.training))
+    return [_copies(count, total)] if count else []
+
+
+def _copies(count: int, total: int) -> Note:
+    message = (
+        f"{count:,} of {counted(total, 'test image')} {'is' if count == 1 else 'are'} also "
+        "among the training images, so the figures are too good."
+    )
+    return LEAK, message
+
+
+def run_folder_of(origin: str | PathLike[str]) -> Path:
+    path = Path(origin).expanduser()
+    return path.parent if path.name == WEIGHTS else path

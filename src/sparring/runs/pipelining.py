@@ -54,7 +54,9 @@ class Pipelining:
         if stage_steps is not None:
             given = numbers(stage_steps, "--stage-steps")
             sound = sum(given) == settings.attack_steps and all(each % 1 == 0 for each in given)
-            wanted_steps = f"a count for each stage, which add up to {settings.attack_steps}"
+            wanted_steps = (
+                f"a count for each stage, which add up to {settings.attack_steps} (--attack-steps)"
+            )
             sound = sound and all(each > 0 for each in given[:-1]) and given[-1] >= 0
             require(sound, "--stage-steps", stage_steps, f"{wanted_steps}; only the last may be 0")
             shares = [int(each) for each in given]

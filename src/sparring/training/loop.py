@@ -94,6 +94,7 @@ class Loop:
         self._tally, self._updater = Tally(), updater
         with self._own_state():
             self._train(threading.Event())
+        self.feed.pool.forget()
         return self._tally
 
     def opened(self) -> Updater:

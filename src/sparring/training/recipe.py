@@ -1,6 +1,6 @@
 """What a recipe is, and what makes one malformed."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -131,12 +131,15 @@ def _named_weights(networks: Mapping[str, nn.Module]) -> dict[str, nn.Parameter]
     }
 
 
+def names_matching(names: Iterable[str], pattern: str) -> list[str]:
+    return [n for n in names if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")]
+
+
 def freeze(networks: Mapping[str, nn.Module], patterns: Sequence[str]) -> None:
     """Stop training each weight that a pattern names, or whose module it names."""
     weights = _named_weights(networks)
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        named = [n for n in weights if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")]
-        if not named:
+        if not (named := names_matching(weights, pattern)):
             raise InputError(
                 f"No weight matches '{pattern}', so it would freeze nothing. "
                 f"Their names run from '{next(iter(weights), '')}' to '{[*weights, ''][-2]}'."

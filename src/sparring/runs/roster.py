@@ -1,0 +1,68 @@
+"""Who the clients are, whether simulated or real."""
+
+from dataclasses import dataclass, field
+
+from sparring.core.errors import InputError
+from sparring.data import Source
+from sparring.data.labels import natural_key
+from sparring.data.source import Note
+from sparring.federation.flower import Sites
+from sparring.federation.outline import Outline, stand_in
+from sparring.federation.population import Population, open_population, sizes_of
+from sparring.federation.server import Server
+from sparring.report.federation_schema import Failure
+from sparring.runs.federation_settings import Job
+from sparring.runs.leaks import copies_among
+
+
+@dataclass(kw_only=True)
+class Roster:
+    clients: Population | Sites
+    outline: Source  # stands for all the data, to size a model and to meet its classes
+    training: dict[str, int]  # each client's images
+    test: dict[str, int]
+    notes: list[Note]
+    absent: list[Failure] = field(default_factory=list)  # sites that never joined
+
+
+def open_roster(job: Job, data: object, test_data: object) -> Roster:
+    return _of_sites(job, data) if isinstance(data, Sites) else _simulated(job, data, test_data)
+
+
+def _simulated(job: Job, data: object, test_data: object) -> Roster:
+    if isinstance(data, str) and data.startswith("sites:"):
+        raise InputError(
+            f"{data} stands for real sites. Add --app FOLDER to write their Flower app."
+        )
+    population = open_population(data, test_data, job.options.clients, job.wanted)
+    sources = population.sources
+    outline = sources[0]
+    if len(sources) > 1:
+        outline = stand_in(population.name, [Outline.of(source) for source in sources])
+    return Roster(
+        clients=population,
+        outline=outline,
+        training=sizes_of(population.training),
+        test=sizes_of(population.test),
+        notes=[*copies_among(population), *population.notes],
+    )
+
+
+def _of_sites(job: Job, sites: Sites) -> Roster:
+    job.settings = job.settings.model_copy(update={"transport": "flower"})
+    sites.timeout = job.options.timeout or sites.timeout
+    sites.shared = job.facts_for_sites(sites.expected)
+    greetings, absent = sites.greet()
+    greetings.sort(key=lambda each: natural_key(each.name))
+    server = Server(sites, job.options.quorum, lambda _: None)
+    server.failed = [Failure(id=name, round=None, reason=why) for name, why in absent.items()]
+    server.require_quorum(len(greetings) + len(absent))
+    noted = dict.fromkeys(code for each in greetings for code in each.notes)
+    return Roster(
+        clients=sites,
+        outline=stand_in(sites.name, [o for each in greetings for o in each.outlines]),
+        training={each.name: each.training for each in greetings if each.training},
+        test={each.name: each.test for each in greetings if each.test},
+        notes=[(code, "A site's data gave this warning. Its own log has it.") for code in noted],
+        absent=server.failed,
+    )
