@@ -9,6 +9,7 @@ from functools import partial
 
 from benchmarks import (
     awkward,
+    boxes,
     capsule_speed,
     capsules,
     commands,
@@ -34,6 +35,7 @@ ONE_THREAD = {
     "loop": (list(training.LOOPS), training.loop_row),
     "smallnorb": (list(capsules.NETWORKS), capsules.accuracy_row),
     "capsule-attacks": (list(capsules.CASES), capsules.attack_row),
+    "boxes": (boxes.CASES, boxes.row),
     "patches": (list(patches.CASES), patches.success_row),
     "patch-networks": (list(patch_defences.NETWORKS), patch_defences.network_row),
     "patch-detector": (list(patch_defences.AREAS), patch_defences.detector_row),

@@ -73,6 +73,7 @@ def test_commands_are_found_behind_a_launcher_too():
     [
         "audit.md",
         "attacks.md",
+        "boxes.md",
         "capsules.md",
         "federation.md",
         "patches.md",

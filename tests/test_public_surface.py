@@ -16,6 +16,7 @@ LISTING = Path(__file__).with_name("public_surface.txt")
 MODULES = (
     "sparring",
     "sparring.attacks",
+    "sparring.boxes",
     "sparring.federation",
     "sparring.flower",
     "sparring.nets",

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from sparring.core.errors import InputError
 
 if TYPE_CHECKING:
-    from sparring import attacks, federation, nets, parallel, training
+    from sparring import attacks, boxes, federation, nets, parallel, training
     from sparring.report import (
         AuditReport,
         ComparisonReport,
@@ -44,6 +44,7 @@ __all__ = [
     "TrainReport",
     "attacks",
     "audit",
+    "boxes",
     "compare",
     "demo",
     "export",

@@ -32,7 +32,7 @@ def train(world):
     def run(model, eps=None, **options):
         test = tuple(each.flip(0) for each in world.data)  # so that none is held out
         usual = {"clients": world.clients, "test_data": test, "test_limit": 12, "workers": 1}
-        usual |= {"rounds": 3, "recipe": "pgd" if eps else "natural"}
+        usual |= {"rounds": 3, "effort": "quick", "recipe": "pgd" if eps else "natural"}
         return sparring.federate_train(model, world.data, eps, **usual | options)
 
     return run

@@ -1,15 +1,10 @@
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from tests.nets.capsules.problems import largest_error, problem
-
-pytest.importorskip("triton")
+from tests.nets.capsules.problems import largest_error, problem, results
+from tests.without_gpu import compiling_for_sm_90, in_a_new_process
 
 CASES = [
     {"images": 2, "grid": (5, 4), "types": (1, 3), "stride": 2, "iterations": 1},
@@ -18,33 +13,38 @@ CASES = [
 ]
 
 
-def without_gpu(action, cases, **environment):
-    done = subprocess.run(
-        [sys.executable, "-m", "tests.nets.capsules.without_gpu", action, json.dumps(cases)],
-        cwd=Path(__file__).parents[3],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+def interpreted(cases):
+    from sparring.nets.capsules import gpu
+
+    return [largest_error(gpu.route, *problem(**case)) for case in cases]
+
+
+def compiled(cases):
+    from sparring.nets.capsules import gpu, gpu_kernels
+
+    names, sizes = ("moments", "quadratic", "pull_back"), {}
+    kernels = compiling_for_sm_90([getattr(gpu_kernels, name) for name in names], sizes)
+    gpu.gpu_kernels = SimpleNamespace(**dict(zip(names, kernels, strict=True)))
+    for case in cases:
+        results(gpu.route, *problem(**case))
+    return sizes
 
 
 def test_the_interpreter_matches_the_reference():
-    errors = without_gpu("interpret", CASES, TRITON_INTERPRET="1")
+    errors = in_a_new_process(interpreted, CASES, TRITON_INTERPRET="1")
     assert [error < 2e-4 for error in errors] == [True] * 3
 
 
 @pytest.mark.slow
 def test_the_interpreter_matches_over_more_iterations():
     cases = [CASES[1] | {"types": (1, 2), "iterations": count} for count in (4, 5)]
-    errors = without_gpu("interpret", cases, TRITON_INTERPRET="1")
+    errors = in_a_new_process(interpreted, cases, TRITON_INTERPRET="1")
     assert [error < 2e-4 for error in errors] == [True] * 2
 
 
 def test_the_kernels_compile_for_sm_90(tmp_path):
     cases = [{"types": (16, 16)}, {"window": None, "images": 1}]  # Triton folds sizes of 1
-    sizes = without_gpu("compile_for_sm_90", cases, TRITON_CACHE_DIR=str(tmp_path))
+    sizes = in_a_new_process(compiled, cases, TRITON_CACHE_DIR=str(tmp_path))
     assert {name for name in sizes if sizes[name]} == {"moments", "quadratic", "pull_back"}
 
 

@@ -9,9 +9,9 @@ from tests.nets.capsules.problems import problem
 
 @pytest.fixture(autouse=True)
 def _first_use():
-    routing._checked_kernels.cache_clear()
+    routing.KERNELS.checked.clear()
     yield
-    routing._checked_kernels.cache_clear()
+    routing.KERNELS.checked.clear()
 
 
 def wrong_gradient(learned, wiring):

@@ -10,10 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sparring.core.kernels import refuse_second_derivatives
 from sparring.nets.capsules import cpu_kernels
 from sparring.nets.capsules.cpu_kernels import Array, Arrays, Plan, Scratch, Trace
 from sparring.nets.capsules.lanes import WIDTH
-from sparring.nets.capsules.problem import Learned, Routed, Wiring, refuse_second_derivatives
+from sparring.nets.capsules.problem import Learned, Routed, Wiring
 
 T = TypeVar("T")
 

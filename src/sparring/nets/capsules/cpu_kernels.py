@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numba
 
+from sparring.core.kernels import compiled_for_cpu
 from sparring.nets.capsules import lanes
 from sparring.nets.capsules.lanes import (
     exp,
@@ -79,12 +80,7 @@ class Scratch(NamedTuple):
 def _compiled(function: Callable[..., Any]) -> Any:
     # Numba's cache watches this file alone, and is named after the function.
     function.__qualname__ += f"_{zlib.crc32(inspect.getsource(lanes).encode()):x}"
-    # The kernels allocate nothing, and counting references to shared arrays would stall threads.
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
-    try:
-        return numba.njit(function, cache=True, **options)
-    except RuntimeError:  # no folder can be written to
-        return numba.njit(function, **options)
+    return compiled_for_cpu(function)
 
 
 _inlined: Any = numba.njit(inline="always")

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sparring.core.kernels import refuse_second_derivatives
 from sparring.nets.capsules import gpu_kernels, reference
-from sparring.nets.capsules.problem import TINY, Learned, Routed, Wiring, refuse_second_derivatives
+from sparring.nets.capsules.problem import TINY, Learned, Routed, Wiring
 
 TILE = {"BLOCK": 8, "PARENTS": 16}
 _PROGRAMS = 2048  # that `pull_back` aims for: enough to fill a large GPU

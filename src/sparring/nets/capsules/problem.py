@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 TINY = 1e-9  # keeps a parent with no children, or no activation, finite
@@ -34,9 +33,3 @@ class Wiring:
 class Routed(NamedTuple):
     pose: Tensor  # N x P x J x 4 x 4
     logit: Tensor  # N x P x J: the activation before its sigmoid
-
-
-def refuse_second_derivatives() -> None:
-    """For a kernel's backward pass. `once_differentiable` lets `autograd.grad` give wrong ones."""
-    if torch.is_grad_enabled():
-        raise RuntimeError("Fused routing has no second derivatives. Build it with fused=False.")
