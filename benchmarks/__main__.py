@@ -51,7 +51,7 @@ WHOLE_MACHINE = {
     "pipeline-model": (list(pipeline.CASES), pipeline.model_row),
     "pipeline-accuracy": (pipeline.WAYS, pipeline.accuracy_row),
     "federated-audit": (["wk17a"], federation.audit_row),
-    "federated-training": (federation.WAYS, federation.training_row),
+    "federated-training": (list(federation.WAYS), federation.training_row),
     "personalising": (federation.STRATEGIES, federation.strategy_row),
     "pfl": (list(federation.RACES), federation.pfl_row),
     "federated-memory": (["3,000 against 300"], federation.memory_row),

@@ -19,7 +19,8 @@ from sparring.report.federation_page import effects
 from sparring.training import Recipe
 
 EPS = 0.1
-WAYS = ("central", "federated")
+TUNED = "federated, `--rounds 240 --server-rate 1.5`"
+WAYS = {"central": None, "federated": (), TUNED: ("--rounds", 240, "--server-rate", 1.5)}
 STRATEGIES = ("baseline", "all", "head", "adversarial")
 # Clients, the cohort, and rounds.
 RACES = {
@@ -27,7 +28,6 @@ RACES = {
     "3,000 of 20 images, 100 a round": (3000, 100, 11),
 }
 RATE, BATCH = 0.05, 32
-_FOLDER = CACHE / "cnn-small, federated"
 
 
 def audit_row(name):
@@ -44,17 +44,18 @@ def audit_row(name):
 
 
 @functools.cache
-def _trained():
-    if not (_FOLDER / "report.json").exists():
+def _trained(way):
+    folder = CACHE / " ".join(map(str, ["cnn-small, federated", *WAYS[way]]))
+    if not (folder / "report.json").exists():
         words = ("federate", "train", "cnn-small", FASHION, "--clients", "dirichlet:100:0.5")
-        run(*words, "--eps", EPS, "--test-limit", 10_000, keep=_FOLDER)
-    return sparring.load_report(_FOLDER)
+        run(*words, *WAYS[way], "--eps", EPS, "--test-limit", 10_000, keep=folder)
+    return folder
 
 
 def training_row(way):
     if way == "central":
         return pipeline.accuracy_row("serial") | {"Training": way, "Work": "12 epochs"}
-    report = _trained()
+    report = sparring.load_report(_trained(way))
     pooled, minutes = report.pooled, report.pooled.cost.seconds / 60
     return {
         "Training": way,
@@ -66,12 +67,11 @@ def training_row(way):
 
 @functools.cache
 def _personalised():
-    _trained()
     (test,) = FASHION.glob("t10k-images*")
     words = (
         "federate",
         "personalize",
-        _FOLDER,
+        _trained(TUNED),
         test,
         "--clients",
         "dirichlet:20:0.5",

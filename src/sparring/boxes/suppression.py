@@ -39,8 +39,8 @@ def nms(
 
     Boxes meet only within the same of the N `labels` and `images`. Those that overlap a kept one by
     more than `iou` are dropped ("hard") or scaled by 1 - IoU ("linear"); "gaussian" scales each by
-    exp(-IoU^2 / softness). With an N x 4 `log_variance`, each edge of a kept box becomes the mean of
-    its neighbours, weighted by exp(-(1 - IoU)^2 / voting) / variance. `limit` is per image.
+    exp(-IoU^2 / softness). With an N x 4 `log_variance`, each edge of a kept box becomes the mean
+    of its neighbours', weighted by exp(-(1 - IoU)^2 / voting) / variance. `limit` is per image.
     """
     from sparring.boxes.suppression_kernel import suppress
 

@@ -15,19 +15,24 @@ class Parcel:
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
-        """The length of the facts, the facts, and then a safetensors file."""
+        """The length of the facts, the facts, and then any tensors as a safetensors file."""
         facts = json.dumps(self.facts).encode()
         # Copies, as safetensors refuses tensors that share memory.
         dense = {
             name: tensor.detach().to("cpu", copy=True).contiguous()
             for name, tensor in self.tensors.items()
         }
-        return len(facts).to_bytes(8, "little") + facts + safetensors.torch.save(dense)
+        return (
+            len(facts).to_bytes(8, "little")
+            + facts
+            + (safetensors.torch.save(dense) if dense else b"")
+        )
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Parcel":
         end = 8 + int.from_bytes(content[:8], "little")
-        return cls(json.loads(content[8:end]), safetensors.torch.load(content[end:]))
+        tensors = safetensors.torch.load(content[end:]) if end < len(content) else {}
+        return cls(json.loads(content[8:end]), tensors)
 
     def under(self, prefix: str) -> dict[str, Tensor]:
         """The tensors that `prefixed` gave this prefix, by their own names."""
