@@ -15,24 +15,19 @@ class Parcel:
     tensors: dict[str, Tensor] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
-        """The length of the facts, the facts, and then any tensors as a safetensors file."""
+        """The length of the facts, the facts, and then a safetensors file."""
         facts = json.dumps(self.facts).encode()
         # Copies, as safetensors refuses tensors that share memory.
         dense = {
             name: tensor.detach().to("cpu", copy=True).contiguous()
             for name, tensor in self.tensors.items()
         }
-        return (
-            len(facts).to_bytes(8, "little")
-            + facts
-            + (safetensors.torch.save(dense) if dense else b"")
-        )
+        return len(facts).to_bytes(8, "little") + facts + safetensors.torch.save(dense)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Parcel":
         end = 8 + int.from_bytes(content[:8], "little")
-        tensors = safetensors.torch.load(content[end:]) if end < len(content) else {}
-        return cls(json.loads(content[8:end]), tensors)
+        return cls(json.loads(content[8:end]), safetensors.torch.load(content[end:]))
 
     def under(self, prefix: str) -> dict[str, Tensor]:
         """The tensors that `prefixed` gave this prefix, by their own names."""

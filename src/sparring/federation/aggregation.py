@@ -1,6 +1,5 @@
 """From clients' weights to the server's next: a mean or a robust one, then an optimiser."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -50,12 +49,12 @@ class Aggregator:
         own = {name: self.weights[name] for name in self._floats + self._counters}
         list(paired(own, reply, "weights"))
         flat = self._flat(reply, self._floats)
-        if not all(map(math.isfinite, flat.aminmax())):
+        if not flat.isfinite().all():
             raise ValueError("Its weights are not finite.")
         if self._rule != "mean":
             self._rows.append(flat)
         elif self._rows:
-            self._rows[0].add_(flat.double(), alpha=samples)
+            self._rows[0].add_(flat, alpha=samples)
         else:
             self._rows.append(flat.double() * samples)
         self._total += samples

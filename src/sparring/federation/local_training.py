@@ -101,12 +101,8 @@ class LocalTrainer:
             mechanics=Mechanics(clip=local.clip),
             span=((number - 1) / settings.rounds, number / settings.rounds),
         )
-        if self._updater is None:
-            assign(self.state(), weights)
-            self._updater = loop.opened()
-        with torch.no_grad():  # the first `assign` has checked them
-            for name, tensor in self.state().items():
-                tensor.copy_(weights[name])
+        assign(self.state(), weights)
+        self._updater = self._updater or loop.opened()
         for part in self._frozen:  # also those with no weights, which the updater lets move
             part.training = False
         for optimiser in self._optimisers:  # no memory of another client

@@ -23,7 +23,6 @@ from sparring.core.errors import InputError, RunError, first_line
 from sparring.core.parcels import Parcel
 from sparring.federation.server import too_slow
 from sparring.federation.site import Site
-from sparring.federation.tray import Tray
 
 _AHEAD = 4  # answers that may wait for an earlier one, for each worker
 
@@ -51,7 +50,6 @@ def attempt(site: Site, request: Parcel, group: Sequence[str]) -> Answer:
 class _Worker:
     process: BaseProcess
     pipe: Connection
-    tray: Tray
     knows: Parcel | None = None  # the request that it was last sent
     job: "_Job | None" = None
     deadline: float = math.inf
@@ -75,7 +73,7 @@ class Workers:
         for place in range(len(groups)):
             while True:
                 last = min(len(groups), place + _AHEAD * self._count)
-                while begun < last and (worker := self._idle(len(content))):
+                while begun < last and (worker := self._idle()):
                     self._start(worker, jobs[begun], request, content)
                     begun += 1
                 if (answer := jobs[place].answer) is not None:
@@ -88,17 +86,17 @@ class Workers:
         for worker in list(self._workers):
             self._end(worker)
 
-    def _idle(self, room: int) -> _Worker | None:
+    def _idle(self) -> _Worker | None:
         idle = next((worker for worker in self._workers if worker.job is None), None)
         if idle is None and len(self._workers) < self._count:
             context = multiprocessing.get_context("fork")
-            (ours, theirs), tray = context.Pipe(), Tray(room)
+            ours, theirs = context.Pipe()
             inherited = [ours, *(worker.pipe for worker in self._workers)]
-            process = context.Process(target=_serve, args=(self._site, theirs, tray, inherited))
+            process = context.Process(target=_serve, args=(self._site, theirs, inherited))
             with warnings.catch_warnings(action="ignore"):  # of threads, none of which it needs
                 process.start()
             theirs.close()
-            self._workers.append(idle := _Worker(process, ours, tray))
+            self._workers.append(idle := _Worker(process, ours))
         return idle
 
     def _start(self, worker: _Worker, job: _Job, request: Parcel, content: bytes) -> None:
@@ -119,7 +117,7 @@ class Workers:
                 try:
                     failure = worker.pipe.recv_bytes().decode("utf-8", "replace")
                     job.answer = failure or [
-                        worker.tray.take(worker.pipe.recv_bytes()) for _ in job.group
+                        Parcel.from_bytes(worker.pipe.recv_bytes()) for _ in job.group
                     ]
                     worker.job = None
                 except (EOFError, OSError):
@@ -136,7 +134,7 @@ class Workers:
         self._workers.remove(worker)
 
 
-def _serve(site: Site, pipe: Connection, tray: Tray, inherited: Sequence[Connection]) -> None:
+def _serve(site: Site, pipe: Connection, inherited: Sequence[Connection]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the server takes it, and ends the workers
     torch.set_num_threads(1)  # OpenMP's other threads did not survive the fork
     for each in inherited:  # or this one would outlive a server that was killed
@@ -150,4 +148,4 @@ def _serve(site: Site, pipe: Connection, tray: Tray, inherited: Sequence[Connect
             failed = isinstance(answer, str)
             pipe.send_bytes(str(answer).encode("utf-8", "backslashreplace") if failed else b"")
             for reply in () if isinstance(answer, str) else answer:
-                pipe.send_bytes(tray.put(reply) if len(answer) == 1 else reply.to_bytes())
+                pipe.send_bytes(reply.to_bytes())
