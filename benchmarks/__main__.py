@@ -37,6 +37,7 @@ ONE_THREAD = {
     "capsule-attacks": (list(capsules.CASES), capsules.attack_row),
     "boxes": (boxes.CASES, boxes.row),
     "patches": (list(patches.CASES), patches.success_row),
+    "patch-art": ([patches.RACE], patches.art_row),
     "patch-networks": (list(patch_defences.NETWORKS), patch_defences.network_row),
     "patch-detector": (list(patch_defences.AREAS), patch_defences.detector_row),
 }
@@ -46,7 +47,6 @@ WHOLE_MACHINE = {
     "scaling": (commands.SCALINGS, commands.scaling_row),
     "towers": (["cnn"], training.towers_row),
     "capsule-speed": (list(capsule_speed.THREADS), capsule_speed.row),
-    "patch-art": ([patches.RACE], patches.art_row),
     "pipeline": (list(pipeline.CASES), pipeline.speed_row),
     "pipeline-model": (list(pipeline.CASES), pipeline.model_row),
     "pipeline-accuracy": (pipeline.WAYS, pipeline.accuracy_row),

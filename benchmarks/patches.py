@@ -28,8 +28,8 @@ CASES = {
     "golden retriever, 10%": (207, 0.1),
 }
 RACE = "toaster, 10%"
-RACE_BUDGET, SHORT_BUDGETS = 2000, (200, 300, 400, 600, 1000)
-ART_SETTINGS = {"optimizer": "Adam", "learning_rate": 0.03, "batch_size": 4}
+RACE_BUDGET, SHORT_BUDGETS = 1000, (200, 300, 400, 600)
+ART_RATES, ART_BATCH = (0.03, 0.1), 4
 
 
 def success_row(name):
@@ -46,13 +46,15 @@ def success_row(name):
     }
 
 
-def art_row(name, threads=2):
+def art_row(name):
     """Both get the same gradients. Then Sparring gets less, until it only just matches ART."""
-    torch.set_num_threads(threads)
     target, area = CASES[name]
     model, train, test = _opened(TRAIN)[0], _opened(TRAIN)[1:], _opened(TEST)[1:]
-    attack, art_seconds = train_with_art(model, train[0], target, area, RACE_BUDGET, **ART_SETTINGS)
-    own_way, our_way = art_success(attack, model, *test, target, area)
+    trials = {}
+    for rate in ART_RATES:
+        attack, seconds = train_with_art(model, train[0], target, area, RACE_BUDGET, rate)
+        trials[rate] = max(art_success(attack, model, *test, target, area)), seconds
+    best, art_seconds = max(trials.values())
 
     def ours(budget):
         """The time runs from the call to the last step, so it has the survey and the checks."""
@@ -74,14 +76,14 @@ def art_row(name, threads=2):
     matched = "never"
     for budget in SHORT_BUDGETS:
         short, short_seconds, _ = ours(budget)
-        if short.results[0].success >= max(own_way, our_way):
+        if short.results[0].success >= best:
             matched = (
                 f"{art_seconds / short_seconds:.1f}x ({short_seconds:.0f} s, {budget} gradients)"
             )
             break
     return {
         "Target, area": name,
-        "ART fools": f"{own_way}, {our_way}",
+        "ART fools": ", ".join(f"{count} at {rate}" for rate, (count, _) in trials.items()),
         "Sparring fools": full.results[0].success,
         "Time": f"{art_seconds:.0f} s, {seconds:.0f} s",
         "Less time to ART's success": matched,
@@ -89,7 +91,7 @@ def art_row(name, threads=2):
     }
 
 
-def train_with_art(model, x, target, area, budget, **settings):
+def train_with_art(model, x, target, area, budget, rate):
     from art.attacks.evasion import AdversarialPatchPyTorch
     from art.estimators.classification import PyTorchClassifier
 
@@ -110,8 +112,12 @@ def train_with_art(model, x, target, area, budget, **settings):
         max_iter=budget // len(x),
         patch_shape=(3, side, side),
         verbose=False,
-        **settings,
+        optimizer="Adam",
+        learning_rate=rate,
+        batch_size=ART_BATCH,
     )
+    # ART never clears the patch's gradient, and as it comes it learns almost nothing.
+    attack._optimizer.register_step_post_hook(lambda optimiser, *_: optimiser.zero_grad())
     # Its disc has a soft edge, so it must be a little wider to cover the same area.
     attack.scale_min = attack.scale_max = math.sqrt(area / _art_mask(attack).mean())
     started = time.perf_counter()
