@@ -125,9 +125,9 @@ def test_the_form_of_the_scores_does_not_matter(model, options):
 
 def test_a_confidence_that_is_reached_stops_the_patch():
     faint = (TRAIN[0] - 0.4) / 10 + 0.4, TRAIN[1]
-    modest = sparring.patch(
-        Colours(), faint, 0.3, target=0, confidence=0, budget=60, test_data=TEST
-    )
+    usual = {"target": 0, "budget": 60, "learning_rate": 0.06, "test_data": TEST}
+    modest = sparring.patch(Colours(), faint, 0.3, confidence=0, **usual)
+    assert pixels_of(sparring.patch(Colours(), faint, 0.3, **usual))[:, 0].mean() > 250
     assert modest.settings.objective == "margin"
     assert pixels_of(modest)[:, 0].mean() < 240
 
