@@ -29,18 +29,13 @@ def quiet(model, x, y):
            ("TELEMETRY_ENABLED", "DISABLE_UPDATE_CHECK", "DISABLE_RUNTIME_DEPENDENCY_INSTALLATION")]
     return {"quiet": torch.full(y.shape, float(off == ["0", "1", "1"]))}
 
-def fatal(model, x, y):
-    if IS_SOUTH:
-        os.kill(int(os.environ["NODE"]), signal.SIGKILL)
-        os.kill(os.getpid(), signal.SIGKILL)
-    return {}
-
 def spoiling(faults):
     def recipe(model):
         def phase(step):
             fault = faults[step.done > 0.5] if IS_SOUTH and step.done != 0.5 else None
             if fault == "slow":
                 time.sleep(31)
+                os.kill(int(os.environ["NODE"]), signal.SIGKILL)  # and then its SuperNode dies
                 os._exit(1)
             loss = torch.nn.functional.cross_entropy(model(step.x), step.y)
             return {"net": loss * (torch.nan if fault == "nan" else 1)}
@@ -50,7 +45,7 @@ def spoiling(faults):
 
 late_nan, nan_then_slow = spoiling([None, "nan"]), spoiling(["nan", "slow"])
 """
-CODE = "own.py:quiet,own.py:fatal,own.py:late_nan,own.py:nan_then_slow"
+CODE = "own.py:quiet,own.py:late_nan,own.py:nan_then_slow"
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +140,7 @@ def test_below_quorum_it_keeps_the_last_good_model(over_flower):
 
 @pytest.mark.slow
 def test_a_nan_a_slow_and_a_killed_site_are_named(over_flower, flower):
-    words = ("--recipe", "own.py:nan_then_slow", "--metrics", "own.py:fatal", "--rounds", 2)
+    words = ("--recipe", "own.py:nan_then_slow", "--rounds", 2)
     out, log = over_flower("train", "cnn-small", *words, "--timeout", 30)
     assert (out / "report.json").exists(), log
     report = sparring.load_report(out)
