@@ -77,7 +77,7 @@ def test_random_transforms_are_noted():
         (Items(lambda i: (torch.zeros(4, 4 + i), 0)), "image 1 .* is 1 x 4 x 5"),
         (Items(lambda i: ("a.png", 0)), "has a str for its image"),
         (Items(lambda i: {"photo": 0}), r"keys \['photo'\]"),
-        (Items(lambda i: (torch.zeros(4, 4), {"boxes": []})), "one class for each image"),
+        (Items(lambda i: (torch.zeros(4, 4), {"annotation": []})), "one class for each image"),
         (Items(lambda i: (torch.zeros(4, 4), "a" if i else 0)), "unlike the first"),
         (DataLoader([0]), "loader.dataset"),
         (iter([]), "__len__ and __getitem__"),

@@ -8,7 +8,9 @@ from torch import Tensor
 @dataclass(frozen=True)
 class Batch:
     x: Tensor  # N x C x H x W, float32 in [0, 1]
-    y: Tensor | None  # N, int64 indices of the model's classes; None where the data has no labels
+    # N, int64 indices of the model's classes; None where the data has no labels. With boxes,
+    # N x B x 6 float32: left, top, right, bottom in the pixels of x, class (-1 pads), ignored.
+    y: Tensor | None
     index: tuple[int, ...]  # each image's position in its source
     names: tuple[str, ...]  # each image's file, relative to its source; "" where it has none
     digests: tuple[str, ...]  # of each image before resizing, so that runs can be paired

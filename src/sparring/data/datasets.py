@@ -10,14 +10,17 @@ from torch.utils.data import Subset
 
 from sparring.core.errors import InputError, first_line
 from sparring.core.preprocessing import Classes
+from sparring.data.boxes import Boxes, Faults
 from sparring.data.labels import Labels, labels_from_array
-from sparring.data.limits import check_rows
+from sparring.data.limits import MAX_BOXES, check_rows
 from sparring.data.pictures import as_viewed
 from sparring.data.pixels import Pixels, as_array, channels_first
 from sparring.data.source import DamagedImageError, Source
+from sparring.data.targets import is_target, read_target
 
 _IMAGE_KEYS = ("image", "img", "x", "pixel_values", "images", "input")
 _LABEL_KEYS = ("label", "labels", "y", "target", "fine_label", "class")
+_REREAD = 16  # items that are read again to tell whether their boxes are drawn at random
 
 
 class DatasetSource(Source):
@@ -29,9 +32,11 @@ class DatasetSource(Source):
         self._dataset = dataset
         self._names = _class_names(dataset)
         self._seen: dict[int, int | str | None] = {}  # each item's label
+        self._drawn: dict[int, Boxes] = {}  # each item's boxes, as last read
+        self._faults = Faults()
         _ = self.shape  # reads the first sound item
         position, label = next(iter(self._seen.items()))
-        self.labelled = labels is not None or label is not None
+        self.labelled = labels is not None or label is not None or self.has_boxes
         if labels is None and isinstance(label, str):  # their order depends on all of them
             self._labels = self._read_text_labels(label)
         if self.stored_bytes(position) != self.stored_bytes(position):
@@ -57,14 +62,22 @@ class DatasetSource(Source):
                 "Return (image, label), with the image as a tensor, an array or a PIL image."
             )
         pixels = channels_first(as_array(image), self.name)
-        if position not in self._seen:
+        if not self._seen and self._labels is None:
+            self.has_boxes = is_target(label)
+        if self.has_boxes and self._boxes is None:
+            self._keep_boxes(label, (pixels.shape[1], pixels.shape[2]), position)
+        elif position not in self._seen:
             self._seen[position] = None if label is None else self._as_label(label, position)
         return pixels
 
     def labels(self, positions: Sequence[int]) -> Labels | None:
         if self._labels is not None or not self.labelled:
             return self._labels
-        codes = [self.label_code(position) for position in positions if self._readable(position)]
+        readable = [position for position in positions if self._readable(position)]
+        if self.has_boxes:
+            codes = [int(code) for position in readable for code in self._drawn[position][:, 4]]
+        else:
+            codes = [self.label_code(position) for position in readable]
         names = self._names if max(codes, default=0) < len(self._names) else ()
         return labels_from_array(codes, self.name, names)
 
@@ -76,10 +89,34 @@ class DatasetSource(Source):
             raise self._unlike_the_first(position)
         return label
 
+    def boxes(self, position: int) -> Boxes:
+        if self._boxes is not None:
+            return super().boxes(position)
+        if position not in self._drawn:
+            self.read(position)
+        return self._drawn[position].copy()
+
+    def most_boxes(self, positions: Sequence[int]) -> int:
+        if self._boxes is not None:
+            return super().most_boxes(positions)
+        most = max(len(self.boxes(position)) for position in positions)
+        for position in positions[:_REREAD]:
+            before = self._drawn[position]
+            self.read(position)
+            if not np.array_equal(before, self._drawn[position]):  # a later crop may keep more
+                return min(4 * most + 16, MAX_BOXES)
+        return most
+
     def own_classes(self) -> Classes | None:
         if self._names and self.labelled and self._labels is None:
             return Classes(self._names)
         return super().own_classes()
+
+    def _keep_boxes(self, target: object, size: tuple[int, int], position: int) -> None:
+        faults = Faults() if position in self._seen else self._faults  # each is counted once
+        self._drawn[position] = read_target(target, size, self.describe(position), faults)
+        self._seen[position] = None
+        self.notes = list((dict(self.notes) | dict(self._faults.notes())).items())
 
     def _readable(self, position: int) -> bool:
         try:
@@ -112,11 +149,19 @@ class DatasetSource(Source):
             raise InputError(
                 f"The items of {self.name} have the keys {list(item)}. Use 'image' and 'label'."
             )
+        if "boxes" in item:
+            return image, item
         return image, next((item[key] for key in _LABEL_KEYS if key in item), None)
 
     def _as_label(self, label: object, position: int) -> int | str | None:
         if isinstance(label, str):
             return label
+        if isinstance(label, Mapping) or (isinstance(label, list) and any(map(is_target, label))):
+            raise InputError(
+                f"Item {position} of {self.name} has annotations for its label. Give one class for "
+                "each image, or a dict with 'boxes' and 'labels', as torchvision's "
+                "wrap_dataset_for_transforms_v2 makes it."
+            )
         value = as_array(label)
         if value.size == 1 and value.item() == -1:  # the usual mark of a withheld label
             return None

@@ -28,6 +28,14 @@ def fit(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
     return pixels if pixels.shape == shape else np.broadcast_to(pixels, shape)
 
 
+def placement(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[float, float, int, int]:
+    """What `fit` does to an image of `size`: its scale across and down, then the crop's corner."""
+    if size == preprocessing.size:
+        return 1, 1, 0, 0
+    height, width, top, left = _plan(*size, preprocessing)
+    return width / size[1], height / size[0], left, top
+
+
 def _grey(pixels: Pixels) -> Pixels:
     if pixels.dtype == np.uint8:
         return np.asarray(Image.fromarray(pixels.transpose(1, 2, 0)).convert("L"))[None]
@@ -37,10 +45,8 @@ def _grey(pixels: Pixels) -> Pixels:
 def _resize_and_crop(plane: Pixels, preprocessing: Preprocessing) -> Pixels:
     picture = Image.fromarray(plane)
     method = Image.Resampling[preprocessing.interpolation.upper()]
-    height, width = _resized_size(picture.height, picture.width, preprocessing)
+    height, width, top, left = _plan(picture.height, picture.width, preprocessing)
     crop_height, crop_width = preprocessing.size
-    top = _crop_start(height, crop_height, preprocessing.floors_crop)
-    left = _crop_start(width, crop_width, preprocessing.floors_crop)
     bottom, right = top + crop_height, left + crop_width
     if height * width > _MAX_WASTE * crop_height * crop_width and min(top, left) >= 0:
         # A long strip could take gigabytes once enlarged, so only the part that is kept is resized.
@@ -55,6 +61,14 @@ def _resize_and_crop(plane: Pixels, preprocessing: Preprocessing) -> Pixels:
         picture = picture.resize((width, height), method).crop((left, top, right, bottom))
     result = np.asarray(picture)
     return result if result.dtype == np.uint8 else result.clip(0, 1)
+
+
+def _plan(height: int, width: int, preprocessing: Preprocessing) -> tuple[int, int, int, int]:
+    """The height and width after the resize, and the crop's top and left."""
+    height, width = _resized_size(height, width, preprocessing)
+    top = _crop_start(height, preprocessing.size[0], preprocessing.floors_crop)
+    left = _crop_start(width, preprocessing.size[1], preprocessing.floors_crop)
+    return height, width, top, left
 
 
 def _resized_size(height: int, width: int, preprocessing: Preprocessing) -> tuple[int, int]:

@@ -36,7 +36,7 @@ class FileSource(PictureSource):
         by_size: dict[tuple[int, int], list[int]] = {}
         for position in range(0, len(self), max(1, len(self) // _SIZE_SAMPLE)):
             with suppress(DamagedImageError):
-                by_size.setdefault(self.stored_size(position), []).append(position)
+                by_size.setdefault(self.size(position), []).append(position)
         return max(by_size.values(), key=len, default=[])
 
 

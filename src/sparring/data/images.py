@@ -9,7 +9,8 @@ import torch
 from sparring.core.batch import Batch
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
-from sparring.data.fitting import can_fit_channels, fit
+from sparring.data.boxes import PADDING, Boxes, cropped
+from sparring.data.fitting import can_fit_channels, fit, placement
 from sparring.data.matching import Match, match_labels
 from sparring.data.pixels import Pixels, check_range, digest, in_range
 from sparring.data.source import DamagedImageError, Note, Source
@@ -44,7 +45,7 @@ class Images:
         self.source = source
         self.preprocessing = preprocessing
         self.skipped: dict[int, str] = {}
-        self.notes: list[Note] = list(source.notes)
+        self.notes: list[Note] = []
         self._shape = (preprocessing.channels, *preprocessing.size)
         self._skip_damaged = skip_damaged
         self._fits = fit_arrays or source.encoded
@@ -54,7 +55,10 @@ class Images:
         match = self._match(self.indices, classes)
         self.classes = match.classes
         self._outputs = match.outputs
-        self.notes += match.notes
+        # A Dataset's faulty boxes show only as its items are read.
+        self.notes = [*source.notes, *self.notes, *match.notes]
+        # The shape of one image's part of `Batch.y`.
+        self.label_shape = (max(source.most_boxes(self.indices), 1), 6) if source.has_boxes else ()
         if limit is not None and limit > len(self.indices):
             message = f"{limit:,} images were asked for, but the data has {len(self.indices):,}."
             self.notes.append(("limit-exceeds-data", message))
@@ -66,7 +70,7 @@ class Images:
         """The images at these positions of the source, less any that are damaged and skipped."""
         x = np.empty((len(indices), *self._shape), np.float32)
         kept: list[int] = []
-        digests = []
+        digests, boxes = [], []
         for position in map(int, indices):
             if not 0 <= position < len(self.source):
                 raise IndexError(f"{self.source.name} has no image {position}")
@@ -82,14 +86,23 @@ class Images:
             x[len(kept)] = fitted / np.float32(255) if fitted.dtype == np.uint8 else fitted
             kept.append(position)
             digests.append(digest(pixels))
+            if self.source.has_boxes:  # now, as a Dataset may draw others on the next read
+                boxes.append(self._fitted_boxes(position, (pixels.shape[1], pixels.shape[2])))
         y = None
-        if self.source.labelled:
+        if self.source.has_boxes:
+            y = torch.cat(boxes) if boxes else torch.empty(0, *self.label_shape)
+        elif self.source.labelled:
             y = torch.tensor([self._label(position) for position in kept], dtype=torch.int64)
         names = tuple(self.source.image_name(position) for position in kept)
         return Batch(torch.from_numpy(x[: len(kept)]), y, tuple(kept), names, tuple(digests))
 
+    def to_stored(self, position: int) -> tuple[float, float, float, float]:
+        """Scale and shift, each as x and y: stored pixels = the model's pixels * scale + shift."""
+        across, down, left, top = placement(self.source.size(position), self.preprocessing)
+        return 1 / across, 1 / down, left / across, top / down
+
     def fingerprint(self, on_read: Callable[[int, bytes], None] | None = None) -> str:
-        """SHA-256, in hex, of the position, label and stored bytes of each of `indices`.
+        """SHA-256, in hex, of the position, label or boxes, and stored bytes of each of `indices`.
 
         `on_read` is given each position and its bytes, which saves reading them again.
         """
@@ -100,7 +113,11 @@ class Images:
             except DamagedImageError as error:
                 self._skip(position, error)
                 continue
-            label = self._label(position) if self.source.labelled else None
+            label: object = None
+            if self.source.has_boxes:
+                label = self._boxes(position).tobytes().hex()
+            elif self.source.labelled:
+                label = self._label(position)
             hasher.update(f"{position},{label},{len(content)},".encode())
             hasher.update(content)
             if on_read is not None:
@@ -117,7 +134,26 @@ class Images:
             raise ForeignLabelsError(str(error)) from None
 
     def _label(self, position: int) -> int:
-        code = self.source.label_code(position)
+        return self._output(self.source.label_code(position), position)
+
+    def _boxes(self, position: int) -> Boxes:
+        boxes = self.source.boxes(position)
+        boxes[:, 4] = [self._output(int(code), position) for code in boxes[:, 4]]
+        return boxes
+
+    def _fitted_boxes(self, position: int, size: tuple[int, int]) -> torch.Tensor:
+        """1 x B x 6."""
+        boxes, padded = self._boxes(position), torch.tensor(PADDING).repeat(self.label_shape[0], 1)
+        if len(boxes) > len(padded):
+            raise InputError(
+                f"There are now {len(boxes)} boxes on {self.source.describe(position)}, but room "
+                f"was made for {len(padded)}. Let the Dataset's transforms add fewer."
+            )
+        across, down, left, top = placement(size, self.preprocessing)
+        padded[: len(boxes)] = torch.from_numpy(boxes * np.array([across, down] * 2 + [1, 1]))
+        return cropped(padded[None], torch.tensor([[left, top]]), self.preprocessing.size)
+
+    def _output(self, code: int, position: int) -> int:
         if code not in self._outputs:  # a Dataset's item from outside `indices`
             self._outputs |= self._match([position], self.classes).outputs
         return self._outputs[code]

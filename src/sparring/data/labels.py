@@ -16,18 +16,19 @@ from sparring.data.pixels import as_array
 
 @dataclass(frozen=True)
 class Labels:
-    codes: NDArray[np.int64]  # for each image, a position in `names`, or else a class index
+    codes: NDArray[np.int64]  # for each image or box, a position in `names`, or else a class index
     names: tuple[str, ...] = ()  # may hold classes that no image has
     # Whether the data itself numbers its classes, as opposed to only naming them.
     numbered: bool = True
     width: int = 0  # of one-hot rows
+    ids: tuple[int, ...] = ()  # the data's number for each name, where those have gaps, as in COCO
 
-    def classes(self) -> Classes:
+    def classes(self, fewest: int = 2) -> Classes:
         if not self.names:
-            return Classes.numbered(max(int(self.codes.max()) + 1, self.width, 2))
+            return Classes.numbered(max(int(self.codes.max(initial=0)) + 1, self.width, fewest))
         numbers = [number for name in self.names if (number := as_index(name)) is not None]
         if not self.numbered and len(numbers) == len(self.names) and max(numbers) < MAX_CLASSES:
-            return Classes.numbered(max(max(numbers) + 1, 2))
+            return Classes.numbered(max(max(numbers) + 1, fewest))
         return Classes(self.names)
 
 

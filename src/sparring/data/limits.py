@@ -8,6 +8,8 @@ from sparring.core.errors import InputError
 MAX_IMAGE_PIXELS = 150_000_000
 MAX_ROWS = 20_000_000
 MAX_CLASSES = 1_000_000
+MAX_BOXES = 2_000  # on one image
+MAX_BOX_FILE_BYTES = 16 * 2**20  # of one image's boxes, or a list of images
 MAX_ARRAY_BYTES = 256 * 2**30
 MAX_LOADED_BYTES = 4 * 2**30  # of an array that must be read whole: labels, or Fortran order
 
@@ -17,6 +19,14 @@ def check_rows(count: int, name: str) -> None:
         raise InputError(f"{name} holds no images. Give data with at least one.")
     if count > MAX_ROWS:
         raise InputError(f"{name} has more than {MAX_ROWS:,} rows, the limit. Give a part of it.")
+
+
+def check_boxes(count: int, place: str) -> None:
+    if count > MAX_BOXES:
+        raise InputError(
+            f"There are {count:,} boxes in {place}, and the limit for an image is {MAX_BOXES:,}. "
+            "Cut the image into tiles."
+        )
 
 
 def check_bytes(size: int, limit: int, name: str) -> None:

@@ -1,10 +1,7 @@
 """CSV and TSV files that list pictures and their labels."""
 
 import itertools
-import unicodedata
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from sparring.core.errors import InputError
@@ -12,6 +9,7 @@ from sparring.core.text import read_text
 from sparring.data.folders import FileSource
 from sparring.data.labels import labels_from_cells
 from sparring.data.limits import MAX_ROWS
+from sparring.data.paths import as_on_disk, find_root
 from sparring.data.pictures import is_picture
 from sparring.data.source import Source
 from sparring.data.tables import DELIMITERS, HEADER_ROWS, find_column, read_rows
@@ -57,9 +55,9 @@ def open_manifest(path: Path) -> Source:
         raise InputError(
             f"Line {unlabelled_lines[0]} of {path} has no label. Fill it in or delete the line."
         )
-    root = _find_root(path, files)
-    listing = cache(_listing)
-    files = [_as_on_disk(root, file, listing) for file in files]
+    roots = (path.parent, path.with_suffix(""), path.parent / "images", Path())
+    root = find_root(roots, files) or path.parent
+    files = as_on_disk(root, files)
     source = FileSource(str(path), root, files, labels_from_cells(cells) if any(cells) else None)
     source.read_clients = None if client is None else clients.copy
     if not source.labelled and layout.width > 1 + (client is not None):
@@ -92,39 +90,3 @@ def _find_layout(text: str, path: Path) -> _Layout:
             "give a picture's path and its class on each line."
         )
     return max(headed or bare, key=lambda it: (it.label is not None, it.width, it.first_line))
-
-
-def _find_root(path: Path, files: Sequence[str]) -> Path:
-    """The folder that paths start from: the manifest's own, unless its images lie elsewhere."""
-    roots = (path.parent, path.with_suffix(""), path.parent / "images", Path())
-    found = (root for root in roots if any(_exists(root / file) for file in files[:20]))
-    return next(found, path.parent)
-
-
-def _as_on_disk(root: Path, file: str, listing: Callable[[Path], dict[str, str]]) -> str:
-    """A path typed where file names ignore case, spelled as this disk has it."""
-    if _exists(root / file):
-        return file
-    found = Path()
-    for part in Path(file).parts:
-        exact = _exists(root / found / part)
-        found /= part if exact else listing(root / found).get(_folded(part), part)
-    return found.as_posix() if _exists(root / found) else file
-
-
-def _listing(folder: Path) -> dict[str, str]:
-    try:
-        return {_folded(path.name): path.name for path in sorted(folder.iterdir())}
-    except OSError:
-        return {}
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:  # too long for a name, or in a closed folder; reading it will say which
-        return False

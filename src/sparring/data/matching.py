@@ -14,6 +14,16 @@ from sparring.data.labels import Labels, as_index, name_key
 from sparring.data.source import Note
 
 _GIVE_NAMES = "list the model's classes in order, one a line, with --classes FILE"
+# Where Pascal VOC and COCO name the same thing differently.
+_VOC_TO_COCO = {
+    "aeroplane": "airplane",
+    "diningtable": "dining table",
+    "motorbike": "motorcycle",
+    "pottedplant": "potted plant",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+_OTHER_NAME = _VOC_TO_COCO | {coco: voc for voc, coco in _VOC_TO_COCO.items()}
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,8 @@ class Match:
 
 def match_labels(labels: Labels, classes: Classes, source: str) -> Match:
     used: list[int] = np.unique(labels.codes).tolist()
+    if not used:  # images with no boxes
+        return Match({}, classes)
     if not labels.names:
         return _by_index({code: code for code in used}, classes, source)
     numbers = {code: n for code in used if (n := as_index(labels.names[code])) is not None}
@@ -75,7 +87,10 @@ def _by_index(outputs: dict[int, int], classes: Classes, source: str) -> Match:
 
 def _in_own_order(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:
     """The data numbers its classes and the model names none, so the numbers stand."""
-    outputs = _by_index({code: code for code in used}, classes, source).outputs
+    # COCO's ids have gaps. A model with room for them has outputs there too; any other has none.
+    by_id = len(labels.names) != len(classes) and 0 <= max(labels.ids, default=-1) < len(classes)
+    numbers = {code: labels.ids[code] if by_id else code for code in used}
+    outputs = _by_index(numbers, classes, source).outputs
     if len(labels.names) == len(classes):
         return Match(outputs, Classes(labels.names))
     message = (
@@ -155,6 +170,8 @@ class _NameLookup:
     def find(self, label: str) -> set[int]:
         key = _key(label)
         if found := self._exact.get(label) or self._names.get(key) or self._synonyms.get(key):
+            return set(found)
+        if found := self._names.get(_OTHER_NAME.get(key, key)):
             return set(found)
         if wordnet_id := re.match(r"n[0-9]{8}\b", key):  # as in 'n02085620-Chihuahua'
             return set(self._synonyms.get(wordnet_id[0], ()))

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from sparring.core.errors import InputError
 from sparring.core.factories import call_factory, is_factory
+from sparring.data.annotations.voc import open_voc
 from sparring.data.arrays import open_arrays
 from sparring.data.cifar import is_cifar, open_cifar, open_cifar_folder, refuse_pickled_cifar
 from sparring.data.class_names import read_class_names
@@ -29,6 +30,7 @@ from sparring.data.smallnorb import (
 )
 from sparring.data.source import Source
 from sparring.data.splits import SPLIT_NAMES, TEST_NAMES, TRAIN_NAMES, Split, open_split, split_in
+from sparring.data.targets import are_targets, with_targets
 
 _SAMPLE = "fashion-mnist"
 _FORMS = (
@@ -79,6 +81,9 @@ def _open_sample(split: Split) -> Source:
 
 def _open_object(data: object, split: Split, name: str | None) -> Source:
     x, y = data if isinstance(data, tuple | list) and _is_pair(data) else (data, None)
+    if are_targets(y):
+        images = list(x) if isinstance(x, tuple) else x  # as torchvision's collate_fn gives them
+        return with_targets(_open_object((images, None), split, name), y)
     if isinstance(x, Tensor | np.ndarray) and x.dtype != object:
         return open_arrays(x, y, name or "the given array")
     if isinstance(x, Mapping):  # such as Hugging Face's DatasetDict, or an open .npz
@@ -107,6 +112,8 @@ def _is_pair(data: Sequence[object]) -> bool:
     if len(data) != 2:
         return False
     x, y = data
+    if are_targets(y):
+        return True
     if isinstance(data, tuple):
         return not isinstance(x, tuple)
     # A DataLoader's batch is a list.
@@ -148,6 +155,8 @@ def _open_folder(folder: Path, split: Split, classes: Sequence[str]) -> Source:
     if any(is_smallnorb_images(file) and split_in(file) for file in files):
         return open_smallnorb_folder(folder, split)
     refuse_pickled_cifar(folder, files)
+    if (source := open_voc(folder, split)) is not None:
+        return source
     if parts := _split_parts(folder, folders, files, split):
         return open_split(parts, split)
     everything = all_files(folder)

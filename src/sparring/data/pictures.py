@@ -5,10 +5,12 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from sparring.core.errors import first_line
 from sparring.data.limits import MAX_IMAGE_PIXELS
@@ -42,10 +44,16 @@ class PictureSource(Source):
         with _opened(self.locate(position)):
             pass
 
-    def stored_size(self, position: int) -> tuple[int, int]:
-        """Width and height, from the header alone."""
+    def size(self, position: int) -> tuple[int, int]:
+        return self.view(position)[0]
+
+    def view(self, position: int) -> tuple[tuple[int, int], int]:
+        """The upright height and width, and the EXIF orientation, without decoding."""
         with _opened(self.locate(position)) as picture:
-            return picture.size
+            orientation = _orientation(picture)
+            # Pillow gives a TIFF's size upright, and any other's as it is stored.
+            turned = orientation >= 5 and picture.format != "TIFF"
+            return picture.size if turned else picture.size[::-1], orientation
 
     def read(self, position: int) -> Pixels:
         with _opened(self.locate(position)) as picture:
@@ -75,6 +83,25 @@ def as_viewed(picture: Image.Image) -> Pixels:
     if grey:
         return np.asarray(picture.convert("L"))[None]
     return np.asarray(picture.convert("RGB")).transpose(2, 0, 1)
+
+
+def _orientation(picture: Image.Image) -> int:
+    exif = picture.getexif
+    if picture.format == "PNG" and not _has_late_metadata(picture):
+        exif = partial(Image.Image.getexif, picture)  # a PNG's own method decodes it to look
+    orientation = exif().get(ExifTags.Base.Orientation, 1)
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _has_late_metadata(png: Any) -> bool:
+    """Whether the pixels are followed by anything but the file's end."""
+    offset = png.tile[0].offset - 8
+    while True:  # a chunk is 4 bytes of length, 4 of kind, its content and 4 of checksum
+        png.fp.seek(offset)
+        head = png.fp.read(8)
+        if head[4:] != b"IDAT":
+            return head[4:] not in (b"IEND", b"")
+        offset += int.from_bytes(head[:4]) + 12
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sparring.core import randomness
 from sparring.core.errors import InputError
+from sparring.data.boxes import cropped
 from sparring.data.datasets import DatasetSource
 from sparring.data.images import Images
 
@@ -44,11 +45,12 @@ class Pool:
         return self._reader is not None
 
     def take(self, positions: Tensor, keys: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The images at these positions of the source, and their labels (-1 for none).
+        """The images at these positions of the source, and their labels (-1 for none) or boxes.
 
         `keys` place each image's window. Without them it is in the centre.
         """
         x, y = self._whole(positions)
+        corners = torch.zeros(len(x), 2)  # each window's left and top
         for axis, length in enumerate(self._window or (), 2):
             spare = x.shape[axis] - length
             starts = torch.full((len(x),), round(spare / 2))
@@ -57,6 +59,9 @@ class Pool:
                 starts = (draws * (spare + 1)).long().clamp_max_(spare)
             x = x.unfold(axis, length, 1).movedim(axis, 1)[torch.arange(len(x)), starts]
             x = x.movedim(-1, axis).contiguous()
+            corners[:, 3 - axis] = starts
+        if self._window and self.images.source.has_boxes:
+            y = cropped(y, corners, self._window)
         return x, y
 
     def _whole(self, positions: Tensor) -> tuple[Tensor, Tensor]:
@@ -96,10 +101,11 @@ class Pool:
     ) -> tuple[Tensor, Tensor, Tensor] | None:
         indices, shape = self.images.indices, self.images.preprocessing
         values = shape.channels * math.prod(shape.size)
-        if len(indices) * values > _MOST_BYTES:
+        label_shape = self.images.label_shape
+        if len(indices) * max(values, 4 * math.prod(label_shape)) > _MOST_BYTES:
             return None
         x = torch.empty(len(indices), shape.channels, *shape.size, dtype=torch.uint8)
-        y = torch.full((len(indices),), -1)
+        y = torch.full((len(indices), *label_shape), -1.0 if label_shape else -1)
         rows = torch.zeros(indices[-1] + 1, dtype=torch.int64)
         size = max(1, _CHUNK_VALUES // values)
         for start in range(0, len(indices), size):

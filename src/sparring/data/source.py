@@ -6,8 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes
+from sparring.data.boxes import Boxes, BoxTable
 from sparring.data.labels import Labels
 from sparring.data.pixels import Pixels
 
@@ -23,6 +26,7 @@ class Source(ABC):
 
     # Whether the images are picture files, as opposed to arrays prepared for a model.
     encoded = False
+    has_boxes = False  # as its labels, in place of a class for each image
 
     def __init__(self, name: str, count: int, labels: Labels | None) -> None:
         if labels is not None and len(labels.codes) != count:
@@ -37,6 +41,7 @@ class Source(ABC):
         self.read_clients: Callable[[], object] | None = None  # each image's, if the data says
         self._count = count
         self._labels = labels
+        self._boxes: BoxTable | None = None
 
     def __len__(self) -> int:
         return self._count
@@ -49,9 +54,13 @@ class Source(ABC):
 
     def without_labels(self, why: str) -> "Source":
         bare = copy.copy(self)
-        bare.labelled, bare._labels = False, None
+        bare.labelled, bare._labels, bare.has_boxes, bare._boxes = False, None, False, None
         bare.notes = [*self.notes, ("labels-not-used", why)]
         return bare
+
+    def set_boxes(self, boxes: BoxTable, notes: Sequence[Note]) -> None:
+        self.labelled, self._labels, self.has_boxes, self._boxes = True, boxes.labels, True, boxes
+        self.notes += notes
 
     @abstractmethod
     def read(self, position: int) -> Pixels:
@@ -66,22 +75,41 @@ class Source(ABC):
         pixels = self.read(position)
         return f"{pixels.shape}{pixels.dtype}".encode() + pixels.tobytes()
 
+    def size(self, position: int) -> tuple[int, int]:
+        """The height and width that `read` gives, as cheaply as they can be had."""
+        _, height, width = self.read(position).shape
+        return height, width
+
     def image_name(self, position: int) -> str:
         """The image's file, relative to the source; empty where it has none."""
         return ""
 
     def labels(self, positions: Sequence[int]) -> Labels | None:
-        """The labels of at least `positions`, and of all images where those cost nothing more."""
+        """The labels of at least `positions`, and of all images where those cost nothing more.
+
+        With boxes, there is a code for each box.
+        """
         return self._labels
 
     def label_code(self, position: int) -> int:
         assert self._labels is not None
         return int(self._labels.codes[position])
 
+    def boxes(self, position: int) -> Boxes:
+        """K x 6: left, top, right, bottom in the pixels of `read`, class code, and ignored."""
+        assert self._boxes is not None
+        start, end = self._boxes.starts[position : position + 2]
+        return self._boxes.rows[start:end].copy()
+
+    def most_boxes(self, positions: Sequence[int]) -> int:
+        """A number of boxes that no image at `positions` exceeds."""
+        assert self._boxes is not None
+        return int(np.diff(self._boxes.starts).max())
+
     def own_classes(self) -> Classes | None:
         """The classes that the data itself implies; None if it has no labels."""
         labels = self.labels(range(len(self)))
-        return None if labels is None else labels.classes()
+        return None if labels is None else labels.classes(fewest=1 if self.has_boxes else 2)
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:

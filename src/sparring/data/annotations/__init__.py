@@ -1,0 +1,1 @@
+"""Pictures with boxes, in the forms of Pascal VOC, COCO and YOLO."""
