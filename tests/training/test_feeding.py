@@ -51,7 +51,7 @@ def test_data_too_large_for_memory_trains_alike(data, dense, descent, monkeypatc
 def test_augmentations_reach_every_shift_and_both_sides():
     x = torch.zeros(400, 1, 24, 12)
     x[:, 0, 10, 3] = 1
-    moved = augmented(x, torch.arange(400), ["shift", "flip"])
+    moved = augmented(x, torch.arange(400), torch.arange(400), ["shift", "flip"])[0]
     places = {tuple(place) for place in moved[:, 0].nonzero()[:, 1:].tolist()}
     assert places == {(row, column) for row in range(8, 13) for column in (2, 3, 4, 7, 8, 9)}
 
@@ -59,8 +59,8 @@ def test_augmentations_reach_every_shift_and_both_sides():
 def test_a_warp_keeps_the_centre_and_stretches_by_at_most_its_limit():
     x = torch.zeros(200, 1, 41, 61)
     x[:, :, 16:25, 26:35] = 1
-    warped = augmented(x, torch.arange(200), ["warp"])
+    warped = augmented(x, torch.arange(200), torch.arange(200), ["warp"])[0]
     growth = warped.sum((1, 2, 3)) / 81
     assert warped[:, 0, 20, 30].min() > 0.999
     assert 0.72 < growth.min() < 0.85 < 1.2 < growth.max() < 1.45
-    assert torch.equal(augmented(x[:3], torch.arange(3), ["warp"]), warped[:3])
+    assert torch.equal(augmented(x[:3], torch.arange(3), torch.arange(3), ["warp"])[0], warped[:3])

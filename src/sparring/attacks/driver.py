@@ -43,7 +43,7 @@ class Drive:
         last = state.step == attack.steps
         softness = None if last else attack.softness(state.step)
         reading = oracle.read(state.point, state.goal, attack.objective, softness)
-        finite = reading.scores.amax(1).isfinite()
+        finite = reading.scores.flatten(1).amax(1).isfinite()
         seen = Best(
             state.point, reading.scores, attack.merit(state, reading), reading.success, finite
         )

@@ -111,7 +111,9 @@ class Oracle:
         for count in range(2, self.draws + 1):
             totals = [mean.lerp(new, 1 / count) for mean, new in zip(totals, draw(), strict=True)]
         scores, value, gradient = totals
-        success = goal.lead(scores) > scores.amax(1).abs_().mul_(_ROUNDING)  # false for NaN
+        success = goal.lead(scores) > scores.flatten(1).amax(1).abs_().mul_(
+            _ROUNDING
+        )  # false for NaN
         return Reading(scores, value.nan_to_num(-math.inf, neginf=-math.inf), success, gradient)
 
     def _read(

@@ -7,17 +7,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sparring.core.dense import Dense, fields_of, packed
 from sparring.core.outputs import as_scores, unwrap
 from sparring.core.preprocessing import Classes, Preprocessing
 
 _FIELDS = (
     *("network", "name", "preprocessing", "classes", "probabilities", "original"),
-    *("digest", "configured", "probe_passes", "notes", "untrainable"),
+    *("digest", "configured", "probe_passes", "notes", "untrainable", "dense"),
 )
 
 
 class Model(nn.Module):
     """Maps float32 N x C x H x W images in [0, 1] to N x classes scores on the scale of logits.
+
+    A detector, which has `dense`, gives its candidates instead, as `core.dense` lays them out.
 
     `network` is what gradients flow through. Where that is a conversion of the user's file,
     `original` runs the file itself, and `judge` asks it instead.
@@ -42,6 +45,7 @@ class Model(nn.Module):
         probe_passes: int = 0,
         notes: tuple[tuple[str, str], ...] = (),
         untrainable: str | None = None,
+        dense: Dense | None = None,
     ) -> None:
         super().__init__()
         self.network = network
@@ -57,6 +61,7 @@ class Model(nn.Module):
         self.probe_passes = probe_passes  # images sent through the network while loading
         self.notes = notes  # (code, message) warnings for the report
         self.untrainable = untrainable  # the refusal, where its source knows a better mend
+        self.dense = dense
         self.register_buffer("mean", _per_channel(mean, device_of(network)), persistent=False)
         self.register_buffer("std", _per_channel(std, device_of(network)), persistent=False)
 
@@ -87,8 +92,10 @@ class Model(nn.Module):
         return model
 
     def _scores(self, network: nn.Module, x: Tensor) -> Tensor:
-        output = unwrap(network(self.normalised(x).to(dtype_of(network))), len(x))
-        return as_scores(output, probabilities=self.probabilities).to(x.device)
+        output = network(self.normalised(x).to(dtype_of(network)))
+        if self.dense is not None:
+            return packed(fields_of(output) or {}).to(x.device)
+        return as_scores(unwrap(output, len(x)), probabilities=self.probabilities).to(x.device)
 
 
 def device_of(module: nn.Module) -> torch.device:

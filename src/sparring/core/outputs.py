@@ -28,7 +28,7 @@ def unwrap(output: object, rows: int) -> Tensor:
     kind = "a segmentation map" if tensor.ndim == 4 else "not one score per class"
     raise InputError(
         f"For {rows} images the model returns a tensor of shape {tuple(tensor.shape)}, which is "
-        f"{kind}. Only classifiers can be audited: return N x classes scores."
+        f"{kind}. A classifier returns N x classes scores, and a detector a dict with 'boxes'."
     )
 
 

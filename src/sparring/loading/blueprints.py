@@ -23,7 +23,6 @@ from sparring.loading.hubs import fetching
 from sparring.loading.hugging_face import BlueFirst, is_transformer
 from sparring.loading.probing import Probe, agree
 from sparring.loading.weights import State, load_weights
-from sparring.nets.capsules.network import CapsuleNet, options_of
 
 _LIBRARIES = ("torch", "timm", "torchvision", "transformers", "sparring")
 
@@ -35,7 +34,7 @@ class Blueprint(BaseModel):
     architecture: str | None
     outputs: int | None = Field(None, ge=1)  # by default, one for each class
     image_size: tuple[int, int] | None = None  # for a network that is built for one size
-    config: dict[str, JsonValue] | None = None  # of capsules, or a transformers model
+    config: dict[str, JsonValue] | None = None  # of a built-in network, or a transformers model
     blue_first: bool = False
 
 
@@ -90,7 +89,8 @@ def find_blueprint(model: Model) -> tuple[Blueprint, str] | None:
     probe = Probe.of(model)
     x = probe.images(3, model.preprocessing.shape)
     expected, state = probe.run(model.network, x), own_state(model)
-    shared = {"outputs": expected.shape[1], "blue_first": network is not model.network}
+    outputs = None if model.dense else expected.shape[1]
+    shared = {"outputs": outputs, "blue_first": network is not model.network}
     with (
         redirect_stdout(sys.stderr),
         warnings.catch_warnings(action="ignore"),
@@ -111,8 +111,7 @@ def find_blueprint(model: Model) -> tuple[Blueprint, str] | None:
 def _guesses(network: nn.Module, preprocessing: Preprocessing) -> Iterator[Blueprint]:
     for name, kind in built_in.BUILT_IN.items():
         if type(network) is kind:
-            config = options_of(network) if isinstance(network, CapsuleNet) else None
-            yield Blueprint(architecture=name, config=config)
+            yield Blueprint(architecture=name, config=built_in.config_of(network))
     if is_transformer(network):
         model_type, config = transformer_configs.describe(network)
         yield Blueprint(architecture=f"hf:{model_type}", config=config)

@@ -1,43 +1,73 @@
 """The built-in networks by name, sized from the data."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from torch import nn
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
-from sparring.loading.capsule_options import checked_options, options_in
+from sparring.loading import timm_models
 from sparring.loading.digests import digest_of_module
+from sparring.loading.net_options import OPTIONS, checked_options, options_in
 from sparring.loading.opened import Configuration, Note, Opened
 from sparring.loading.options import Options
 from sparring.loading.weights import built_for, read_weights
-from sparring.nets import CNN, CapsuleNet, ResNet, SmallCNN
+from sparring.nets import CNN, CapsuleNet, Detector, ResNet, SmallCNN
+from sparring.nets.capsules.network import options_of
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "cnn-small": SmallCNN,
     "cnn": CNN,
     "resnet": ResNet,
     "capsules": CapsuleNet,
+    "detector": Detector,
 }
 
 _SMALLEST_SIDE = 4  # the plain networks halve the image twice
+_LONGEST_SIDE = 320  # for a detector, whose photographs are far larger than it needs
 
 
 def is_built_in(spec: str) -> bool:
-    """`capsules` alone takes options, as in `capsules:iterations=3,decoder=true`."""
+    """Some take options, as in `capsules:iterations=3,decoder=true`."""
     name, _, options = spec.partition(":")
-    return spec in BUILT_IN or (name == "capsules" and "=" in options)
+    return spec in BUILT_IN or (name in OPTIONS and "=" in options)
 
 
 def build(
-    name: str, preprocessing: Preprocessing, classes: int, config: Mapping[str, object]
+    name: str,
+    preprocessing: Preprocessing,
+    classes: int,
+    config: Mapping[str, object],
+    *,
+    pretrained: bool = False,
 ) -> nn.Module:
     if min(preprocessing.size) < _SMALLEST_SIDE:
         raise InputError(
             f"'{name}' needs at least {_SMALLEST_SIDE} pixels a side. Use a larger --size."
         )
     sizes = {"channels": preprocessing.channels, "classes": classes, "size": preprocessing.size}
-    return BUILT_IN[name](**sizes, **(checked_options(config) if name == "capsules" else {}))
+    chosen = checked_options(name, config)
+    if "backbone" in chosen:
+        chosen["backbone"] = timm_models.backbone(
+            chosen["backbone"], preprocessing.channels, pretrained=pretrained
+        )
+    return BUILT_IN[name](**sizes, **chosen)
+
+
+def config_of(network: nn.Module) -> dict[str, Any] | None:
+    """The options that build it again."""
+    if isinstance(network, Detector):
+        return {
+            "backbone": timm_models.name_of(network.backbone),
+            "variance": network.spread is not None,
+        }
+    return options_of(network) if isinstance(network, CapsuleNet) else None
+
+
+def _reduced(size: tuple[int, int]) -> tuple[int, int]:
+    height, width = (max(round(side * min(1, _LONGEST_SIDE / max(size))), 1) for side in size)
+    return height, width
 
 
 def open_built_in(spec: str, options: Options) -> Opened:
@@ -48,7 +78,10 @@ def open_built_in(spec: str, options: Options) -> Opened:
     size = options.size or (shape[1:] if shape else None)
     if channels is None or size is None:
         raise InputError(f"'{name}' is sized from the data. Give data, or --size and --channels.")
-    preprocessing = Preprocessing(channels, size)
+    detects = BUILT_IN[name] is Detector
+    preprocessing = Preprocessing(
+        channels, _reduced(size) if detects and not options.size else size
+    )
     classes = options.classes or options.data_classes
     notes: tuple[Note, ...] = ()
 
@@ -61,20 +94,26 @@ def open_built_in(spec: str, options: Options) -> Opened:
         )
         if classes is not None and len(classes) != count:
             classes = None  # the data has only some of the classes
-    elif classes is None or len(classes) < 2:
+    elif classes is None or len(classes) < 2 - detects:
         raise InputError(
-            f"'{name}' needs two or more classes. Give labelled data, or name them with --classes."
+            f"'{name}' needs {'classes' if detects else 'two or more classes'}. Give labelled data, or name them with --classes."
         )
     else:
-        network = build(name, preprocessing, len(classes), config)
+        network = build(name, preprocessing, len(classes), config, pretrained=True)
         message = (
             f"'{name}' has random weights, so its results say nothing about a trained model. "
             "Give it weights with --weights."
         )
         notes = (("untrained-model", message),)
 
+    mean, std = timm_models.normalisation_of(getattr(network, "backbone", None), channels)
     configuration = Configuration(
-        preprocessing, classes=classes, probabilities=isinstance(network, CapsuleNet), notes=notes
+        preprocessing,
+        mean,
+        std,
+        classes,
+        probabilities=isinstance(network, CapsuleNet),
+        notes=notes,
     )
     digest = digest_of_module(network)
     return Opened(network.eval().to(options.device), digest, configuration, sized_from_data=True)

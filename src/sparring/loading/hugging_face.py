@@ -1,4 +1,4 @@
-"""`hf:REPO` or `hf:FOLDER`: a classifier of the transformers library. No remote code runs."""
+"""`hf:REPO` or `hf:FOLDER`: a model of the transformers library. No remote code runs."""
 
 import sys
 from collections.abc import Iterator
@@ -18,9 +18,14 @@ from sparring.loading.image_processors import read_processor
 from sparring.loading.opened import Configuration, Opened
 from sparring.loading.options import Options
 from sparring.loading.reading import multi_label_error
+from sparring.loading.transformer_detectors import Queries, is_detector, whole_image
 from sparring.loading.weights import read_weights, refuse_misfit
 
-_OTHER_TASKS = {"Detection": "an object detector", "Segmentation": "a segmentation model"}
+_OTHER_TASKS = {
+    "Segmentation": "a segmentation model",
+    "Owl": "a detector that needs text",
+    "Grounding": "a detector that needs text",
+}
 
 
 class BlueFirst(nn.Module):
@@ -51,8 +56,11 @@ def open_hugging_face(name: str, options: Options) -> Opened:
                 "If you trust it, load it in a factory of your own: FILE.py:factory."
             )
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-        network = _network(transformers.AutoModelForImageClassification, source, config, options)
-        module, configuration = _configured(transformers, network, source, offline=False)
+        auto = transformers.AutoModelForImageClassification
+        if is_detector(config.architectures or []):
+            auto = transformers.AutoModelForObjectDetection
+        network = _network(auto, source, config, options)
+        module, configuration = _configured(transformers, network, source, options, offline=False)
     return Opened(module.eval().to(options.device), digest_of_module(module), configuration)
 
 
@@ -61,18 +69,20 @@ def is_transformer(module: nn.Module) -> bool:
     return base is not None and isinstance(module, base)
 
 
-def configuration_of_transformer(network: Any) -> tuple[nn.Module, Configuration]:
+def configuration_of_transformer(network: Any, options: Options) -> tuple[nn.Module, Configuration]:
     """For a model that the user has loaded: its labels, and its processor if that is on disk."""
     _refuse_other_tasks([type(network).__name__], network.config.problem_type)
     with quiet_transformers() as transformers:
-        return _configured(transformers, network, network.config.name_or_path, offline=True)
+        return _configured(
+            transformers, network, network.config.name_or_path, options, offline=True
+        )
 
 
 def _refuse_other_tasks(architectures: list[str], problem_type: str | None) -> None:
     for architecture in architectures:
         for word, kind in _OTHER_TASKS.items():
             if word in architecture:
-                raise InputError(f"{architecture} is {kind}. Only classifiers can be audited.")
+                raise InputError(f"{architecture} is {kind}. Give a classifier or a detector.")
     if problem_type == "multi_label_classification":
         raise multi_label_error(f"its configuration says problem_type '{problem_type}'")
     if problem_type == "regression":
@@ -104,12 +114,14 @@ def _network(auto: Any, source: str, config: Any, options: Options) -> Any:
 
 
 def _configured(
-    transformers: ModuleType, network: Any, source: str, *, offline: bool
+    transformers: ModuleType, network: Any, source: str, options: Options, *, offline: bool
 ) -> tuple[nn.Module, Configuration]:
     labels = network.config.id2label or {}
     classes = classes_from([str(labels[key]) for key in sorted(labels)]) if labels else None
     if classes is not None and not classes.named:
         classes = None
+    detects = is_detector([type(network).__name__])
+    module = Queries(network, network.config.num_labels) if detects else network
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(
             source, trust_remote_code=False, local_files_only=offline
@@ -119,11 +131,14 @@ def _configured(
             "The model's image processor was not found, so its size and normalisation are "
             "unknown. Make sure that --size, --mean and --std say what it was trained with."
         )
-        return network, Configuration(classes=classes, notes=(("no-preprocessing", message),))
+        return module, Configuration(classes=classes, notes=(("no-preprocessing", message),))
     configuration, blue_first = read_processor(
         processor, getattr(network.config, "num_channels", 3)
     )
-    return BlueFirst(network) if blue_first else network, replace(configuration, classes=classes)
+    if detects and configuration.preprocessing:
+        whole = whole_image(processor, configuration.preprocessing, options.data_shape)
+        configuration = replace(configuration, preprocessing=whole, notes=())
+    return BlueFirst(module) if blue_first else module, replace(configuration, classes=classes)
 
 
 @contextmanager

@@ -104,6 +104,6 @@ def refuse_boxes(output_names: Sequence[str]) -> None:
     for name in output_names:
         if "boxes" in name.lower() or "bbox" in name.lower():
             raise InputError(
-                f"The model returns '{name}', so it is an object detector. "
-                "Only classifiers can be audited."
+                f"The model returns '{name}', so it is a detector, which cannot be opened as a "
+                "stored graph. Name the module that it was made from: FILE.py:factory."
             )

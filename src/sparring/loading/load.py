@@ -11,12 +11,14 @@ import torch
 from torch import nn
 
 from sparring.core.borrowing import kept_random_state
+from sparring.core.dense import ODDS
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.conversion import convert
 from sparring.loading.devices import choose_device
 from sparring.loading.forms import open_named
+from sparring.loading.layout import refuse_boxes
 from sparring.loading.modules import open_object
 from sparring.loading.opened import Configuration, Note, Opened
 from sparring.loading.options import Options, Shape
@@ -93,13 +95,15 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
     probe = Probe(mean, std)
     fit = find_shape(opened, options, probe)
     notes = list(stated.notes)
+    if probe.dense and opened.graph:
+        refuse_boxes(["boxes"])
     converted = opened.converted
     if opened.graph is not None:
         device = options.device or device_of(opened.module)
         converted, conversion_notes = convert(opened.graph, fit, probe, device)
         notes += conversion_notes
     network = fit.module if converted is None else converted
-    probabilities = stated.probabilities
+    probabilities = False if probe.dense else stated.probabilities
     if probabilities is None:
         probabilities, reading_notes = returns_probabilities(network, fit, probe)
         notes += reading_notes
@@ -107,12 +111,16 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         message = "The model takes a flat input. It is given each channel in turn, row by row."
         notes.append(("flat-input-order", message))
 
-    classes, class_notes = _classes(options.classes, stated.classes, max(fit.output.shape[1], 2))
+    preprocessing, count = _preprocessing(stated.preprocessing, fit.shape), fit.output.shape[-1]
+    if probe.dense:  # a crop would cut objects off
+        preprocessing = replace(preprocessing, resize=preprocessing.size)
+    count = count - ODDS.start if probe.dense else max(count, 2)
+    classes, class_notes = _classes(options.classes, stated.classes, count)
     has_shape_option = options.size is not None or options.channels is not None
     model = Model(
         network,
         name=name,
-        preprocessing=_preprocessing(stated.preprocessing, fit.shape),
+        preprocessing=preprocessing,
         classes=classes,
         mean=_per_channel("--mean", mean, fit.shape[0]),
         std=_per_channel("--std", std, fit.shape[0]),
@@ -123,6 +131,7 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         probe_passes=probe.passes,
         notes=(*notes, *class_notes),
         untrainable=stated.untrainable,
+        dense=probe.dense,
     )
     model.training = False  # `eval()` would reach into the caller's module
     return model

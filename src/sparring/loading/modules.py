@@ -35,7 +35,7 @@ def open_object(module: object, options: Options, *, factory: str | None = None)
         return _open_script(module, digest_of_module(module))
     configuration = Configuration()
     if is_transformer(module):
-        module, configuration = configuration_of_transformer(module)
+        module, configuration = configuration_of_transformer(module, options)
     elif isinstance(getattr(module, "pretrained_cfg", None), dict):
         configuration = configuration_of_timm(module)
     return Opened(module, digest_of_module(module), configuration)

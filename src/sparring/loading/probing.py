@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
+from sparring.core.dense import Dense, fields_of, packed, reading_of
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of, dtype_of
 from sparring.loading.batching import InGroups
@@ -25,6 +26,7 @@ class Probe:
     mean: Sequence[float] | None
     std: Sequence[float] | None
     passes: int = 0
+    dense: Dense | None = None  # once a module has answered as a detector
 
     @classmethod
     def of(cls, model: Model) -> "Probe":
@@ -44,7 +46,7 @@ class Probe:
         return x
 
     def run(self, module: nn.Module, x: Tensor, *, gradient: bool = False) -> Tensor:
-        """The module's raw scores. A random module draws the same numbers every time."""
+        """The module's raw scores, or its candidates. A random module draws the same numbers every time."""
         with (
             borrowed(module),
             kept_random_state(0),
@@ -54,7 +56,10 @@ class Probe:
             x = x.to(device_of(module), dtype_of(module))
             output = module(x.detach().requires_grad_(gradient).clone())
             self.passes += len(x)
-            return scores_in(output, len(x))
+            if (fields := fields_of(output)) is None:
+                return scores_in(output, len(x))
+            self.dense = reading_of(fields)
+            return packed(fields)
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class Fit:
 
 
 def find_shape(opened: Opened, options: Options, probe: Probe) -> Fit:
-    """The first likely shape for which the model returns one score per class."""
+    """The first likely shape for which the model returns scores or candidates."""
     layout = opened.graph.layout if opened.graph else None
     attempts = [layout.rows if layout else None]
     if opened.graph and attempts == [None]:

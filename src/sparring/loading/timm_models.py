@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from statistics import fmean
 from types import ModuleType
 from typing import Any
 
@@ -64,6 +65,28 @@ def build(name: str, channels: int, outputs: int, size: tuple[int, int] | None) 
         name, pretrained=False, num_classes=outputs, in_chans=channels, img_size=size
     )
     return network
+
+
+def backbone(name: str, channels: int, *, pretrained: bool) -> nn.Module:
+    """A network that returns its features at each scale."""
+    name = name.removeprefix("timm:")
+    require_registered(name)
+    with fetching(f"timm:{name}", "Check the connection, and choose a convolutional network."):
+        network: nn.Module = _timm().create_model(
+            name, pretrained=pretrained, features_only=True, in_chans=channels
+        )
+    return network
+
+
+def normalisation_of(
+    network: object, channels: int
+) -> tuple[list[float] | None, list[float] | None]:
+    """The mean and std that a timm network was trained with; None for any other."""
+    pretrained = getattr(network, "pretrained_cfg", None)
+    if pretrained is None:
+        return None, None
+    mean, std = (list(pretrained[key]) for key in ("mean", "std"))
+    return (mean, std) if len(mean) == channels else ([fmean(mean)], [fmean(std)])
 
 
 def configuration_of_timm(network: Any) -> Configuration:

@@ -4,6 +4,7 @@ from sparring.nets.capsules.layers import Capsules, ClassCapsules, ConvCapsules,
 from sparring.nets.capsules.loss import spread_loss, spread_margin
 from sparring.nets.capsules.network import CapsuleNet
 from sparring.nets.cnn import CNN, SmallCNN
+from sparring.nets.detection.network import Detector
 from sparring.nets.resnet import ResNet
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Capsules",
     "ClassCapsules",
     "ConvCapsules",
+    "Detector",
     "PrimaryCapsules",
     "ResNet",
     "SmallCNN",

@@ -48,7 +48,7 @@ class Feed:
                 rows = (rows if len(rows) else rows.new_zeros(1)).expand(2)
             x, y = (each.to(device) for each in self.pool.take(positions[rows], keys[rows]))
             own = keys[rows].to(device)
-            x = augmented(x, own, self.augment)
+            x, y = augmented(x, y, own, self.augment)
             parts.append(Part(Step(x=x, y=y, keys=own, done=done), share))
         if self.pool.reads_ahead:
             positions, _ = self._batch(step + 1)

@@ -1,13 +1,14 @@
-"""The loss that a classifier is meant to be trained with."""
+"""The loss that a model is meant to be trained with."""
 
 import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.core.model import Model
 from sparring.core.outputs import as_scores
-from sparring.nets import CapsuleNet, spread_loss, spread_margin
+from sparring.nets import CapsuleNet, Detector, spread_loss, spread_margin
 from sparring.nets.capsules.inspection import gives_activations
 from sparring.nets.capsules.loss import reconstruction_error
+from sparring.nets.detection.loss import detection_loss
 
 
 def own_loss(model: Model, x: Tensor, y: Tensor, done: float) -> Tensor:
@@ -16,8 +17,11 @@ def own_loss(model: Model, x: Tensor, y: Tensor, done: float) -> Tensor:
 
 
 def scores_and_loss(model: Model, x: Tensor, y: Tensor, done: float) -> tuple[Tensor, Tensor]:
-    """Cross-entropy; for capsules the spread loss, and in training their decoder's error too."""
+    """Cross-entropy, unless the network is a built-in one with a loss of its own."""
     network = model.network
+    if isinstance(network, Detector):
+        dense, variances = model(x), network.spread is not None
+        return dense, detection_loss(dense, network.centres(x), y, variances=variances).mean()
     if isinstance(network, CapsuleNet) and network.decoder is not None and network.training:
         capsules = network.class_capsules(model.normalised(x))
         error = reconstruction_error(network.reconstruct(capsules, y), x).mean()

@@ -1,0 +1,62 @@
+"""From whatever a detector returns to one N x candidates x (8 + classes) tensor.
+
+Its columns are a box's left, top, right and bottom in the input's pixels, the log-variance of each
+of those edges, and the log-odds of each class.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sparring.core.errors import InputError
+
+EDGES, LOG_VARIANCE, ODDS = slice(0, 4), slice(4, 8), slice(8, None)
+_CONTRACT = (
+    "Return the predictions from before NMS, as a dict of 'boxes' (N x candidates x 4: left, top, "
+    "right and bottom in pixels), 'logits' or 'scores' (N x candidates x classes), and perhaps "
+    "'log_variance'."
+)
+
+
+@dataclass(frozen=True)
+class Dense:
+    """How a detector's candidates are to be read."""
+
+    variances: bool = False  # without them, the log-variances are all 0
+    distinct: bool = False  # one candidate for each object, as in DETR, so no NMS
+
+
+def fields_of(output: object) -> Mapping[str, Any] | None:
+    """A detector's named outputs; None for any other model's."""
+    if isinstance(output, tuple) and hasattr(output, "_asdict"):
+        output = output._asdict()
+    listed = isinstance(output, list | tuple) and len(output) > 0
+    first = output[0] if isinstance(output, list | tuple) and listed else output
+    if not (isinstance(first, Mapping) and any("box" in str(key).lower() for key in first)):
+        return None
+    if listed:
+        raise InputError(f"The detector returns its final boxes, which hide the rest. {_CONTRACT}")
+    return first
+
+
+def reading_of(fields: Mapping[str, Any]) -> Dense:
+    return Dense(fields.get("log_variance") is not None, bool(fields.get("distinct", False)))
+
+
+def packed(fields: Mapping[str, Any]) -> Tensor:
+    boxes, odds = fields.get("boxes"), fields.get("logits")
+    if odds is None and isinstance(scores := fields.get("scores"), Tensor):
+        # Not `logit(eps=...)`, whose clamp would stop the gradient at confident scores.
+        odds = (scores.float() + 1e-30).log() - (1 - scores.float() + 1e-7).log()
+    if not (isinstance(boxes, Tensor) and isinstance(odds, Tensor)):
+        raise InputError(f"The detector returns {list(fields)}. {_CONTRACT}")
+    spread = fields.get("log_variance")
+    spread = torch.zeros_like(boxes) if spread is None else spread
+    rows = tuple(odds.shape[:2])
+    if odds.ndim != 3 or 0 in odds.shape[1:] or {boxes.shape, spread.shape} != {(*rows, 4)}:
+        shapes = ", ".join(str(tuple(each.shape)) for each in (boxes, odds))
+        raise InputError(f"The detector's boxes and classes have the shapes {shapes}. {_CONTRACT}")
+    return torch.cat([boxes.float(), spread.float(), odds.float()], 2)

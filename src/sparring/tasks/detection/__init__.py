@@ -1,0 +1,1 @@
+"""What it means to fool a detector, and how to measure one."""

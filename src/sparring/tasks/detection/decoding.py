@@ -1,0 +1,72 @@
+"""From a detector's candidates to the boxes that it reports."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sparring.boxes import nms
+from sparring.boxes.geometry import area, clipped
+from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense
+
+MOST_BOXES = 100  # for an image, as in COCO
+_CANDIDATES, _LEAST_SCORE = 1000, 0.01  # of those that enter NMS
+_OVERLAP = 0.5
+
+
+class Detections(NamedTuple):
+    """One image's K boxes, by falling score."""
+
+    boxes: Tensor  # K x 4
+    sigmas: Tensor  # K x 4, in pixels; NaN from a detector without variances
+    scores: Tensor
+    labels: Tensor
+    candidates: Tensor  # the one that each came from
+
+    def above(self, min_score: float) -> "Detections":
+        count = int((self.scores >= min_score).sum())
+        return Detections(*(each[:count] for each in self))
+
+    def as_truth(self) -> Tensor:
+        """K x 6, as in a `Batch`."""
+        classes = self.labels[:, None].to(self.boxes)
+        return torch.cat([self.boxes, classes, torch.zeros_like(classes)], 1)
+
+
+def decoded(
+    dense: Tensor, reading: Dense, size: tuple[int, int], *, method: str = "hard", vote: bool = True
+) -> list[Detections | None]:
+    """Each image's boxes, on the CPU; None where the output is not finite."""
+    return [
+        _decoded(each, reading, size, method, vote) if _is_finite(each) else None
+        for each in dense.detach().cpu()
+    ]
+
+
+def _is_finite(dense: Tensor) -> bool:
+    # Odds of -inf rule a class out, and are fine.
+    return bool(dense[:, : ODDS.start].isfinite().all() and (dense[:, ODDS] < math.inf).all())
+
+
+def _decoded(
+    dense: Tensor, reading: Dense, size: tuple[int, int], method: str, vote: bool
+) -> Detections:
+    boxes, odds = clipped(dense[:, EDGES], size), dense[:, ODDS]
+    chances = (odds.sigmoid() * (area(boxes) > 0)[:, None]).flatten()
+    scores, pairs = chances.topk(min(_CANDIDATES, int((chances >= _LEAST_SCORE).sum())))
+    candidates, labels = pairs // odds.shape[1], pairs % odds.shape[1]
+    boxes, spread = boxes[candidates], dense[candidates, LOG_VARIANCE]
+    kept = nms(
+        boxes,
+        scores,
+        spread if vote and reading.variances and not reading.distinct else None,
+        labels=labels,
+        method=method,
+        iou=1.0 if reading.distinct else _OVERLAP,
+        min_score=_LEAST_SCORE,
+        limit=MOST_BOXES,
+    )
+    own = kept.indices
+    sigmas = (spread[own] / 2).exp() if reading.variances else torch.full_like(kept.boxes, math.nan)
+    return Detections(kept.boxes, sigmas, kept.scores, labels[own], candidates[own])
