@@ -4,7 +4,7 @@ import ast
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from sparring.core.errors import InputError, first_line
@@ -16,11 +16,12 @@ from sparring.data.tables import COMMENTS, DELIMITERS, HEADER_ROWS, find_column,
 _NAME_COLUMNS = ("name", "classname", "labelname", "displayname", "class", "label", "category")
 _INDEX_COLUMNS = ("index", "idx", "classindex", "id", "classid", "labelid", "label", "class", "")
 _LIST_KEYS = ("id2label", "classes", "class_names", "names", "labels", "label2id", "class_to_idx")
+_LONGEST_NAME = 500
 
 _Entry = tuple[int | None, str]  # a class's index, where the file gives one, and its text
 
 
-def read_class_names(path: Path) -> Classes:
+def read_class_names(path: Path, *, fewest: int = 2) -> Classes:
     """Classes in the order of the model's outputs. docs/data.md lists the forms."""
     text = read_text(path).replace("\xa0", " ").strip()
     structured = path.suffix.lower() == ".json" or re.match(r"\{|\[\s*[\"'\[{]", text)
@@ -28,10 +29,23 @@ def read_class_names(path: Path) -> Classes:
     if entries is None:
         entries = _from_lines(text)
     texts = _in_order(entries, path)
-    if len(texts) < 2 or not all(texts):
-        raise InputError(f"{path} must name two or more classes, none blank. Give a name a line.")
+    if len(texts) < fewest or not all(texts):
+        many = "two" if fewest > 1 else "one"
+        raise InputError(
+            f"{path} must name {many} or more classes, none blank. Give a name a line."
+        )
     names, aliases = zip(*map(_name_and_aliases, texts), strict=True)
     return Classes(names, aliases if any(aliases) else ())
+
+
+def listed_names(value: object, path: Path) -> tuple[str, ...]:
+    """The names in a flat list, or in a dict by index, that was read from `path`."""
+    items = value.values() if isinstance(value, dict) else value
+    if not isinstance(items, Iterable) or not all(isinstance(it, str) and it for it in items):
+        raise _not_names(path)
+    if any(len(item) > _LONGEST_NAME for item in items):  # YAML can repeat one at no cost
+        raise InputError(f"{path} has a name of over {_LONGEST_NAME} characters. Shorten it.")
+    return tuple(_in_order(_from_structure(value, path), path))
 
 
 def _parse(text: str, path: Path) -> object:

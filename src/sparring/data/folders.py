@@ -40,14 +40,15 @@ class FileSource(PictureSource):
         return max(by_size.values(), key=len, default=[])
 
 
-def list_folder(folder: Path) -> tuple[list[str], list[str]]:
-    """The names of the folders and of the files in `folder`, less hidden and system ones."""
+def list_folder(folder: Path, endings: str | tuple[str, ...] = "") -> tuple[list[str], list[str]]:
+    """The names of its folders, and of its files that end so, less hidden and system ones."""
     folders: list[str] = []
     files: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
             if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES:
                 (folders if entry.is_dir() else files).append(entry.name)
+    files = [name for name in files if name.lower().endswith(endings)]
     return sorted(folders, key=natural_key), sorted(files, key=natural_key)
 
 

@@ -10,6 +10,7 @@ MAX_ROWS = 20_000_000
 MAX_CLASSES = 1_000_000
 MAX_BOXES = 2_000  # on one image
 MAX_BOX_FILE_BYTES = 16 * 2**20  # of one image's boxes, or a list of images
+MAX_YAML_BYTES = 2**18
 MAX_ARRAY_BYTES = 256 * 2**30
 MAX_LOADED_BYTES = 4 * 2**30  # of an array that must be read whole: labels, or Fortran order
 
@@ -24,7 +25,7 @@ def check_rows(count: int, name: str) -> None:
 def check_boxes(count: int, place: str) -> None:
     if count > MAX_BOXES:
         raise InputError(
-            f"There are {count:,} boxes in {place}, and the limit for an image is {MAX_BOXES:,}. "
+            f"There are more than {MAX_BOXES:,} boxes in {place}, the limit for an image. "
             "Cut the image into tiles."
         )
 

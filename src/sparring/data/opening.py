@@ -10,7 +10,10 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from sparring.core.errors import InputError
 from sparring.core.factories import call_factory, is_factory
-from sparring.data.annotations.voc import open_voc
+from sparring.data.annotations.coco import open_coco
+from sparring.data.annotations.finding import open_boxes
+from sparring.data.annotations.yolo import open_yolo
+from sparring.data.annotations.yolo_config import YAML_SUFFIXES
 from sparring.data.arrays import open_arrays
 from sparring.data.cifar import is_cifar, open_cifar, open_cifar_folder, refuse_pickled_cifar
 from sparring.data.class_names import read_class_names
@@ -35,12 +38,13 @@ from sparring.data.targets import are_targets, with_targets
 _SAMPLE = "fashion-mnist"
 _FORMS = (
     "Give a folder of images or of class folders, a .csv, .npz or .parquet file, a folder of IDX, "
-    f"CIFAR or smallNORB binary files, FILE.py:factory, or {_SAMPLE}."
+    f"CIFAR or smallNORB binary files, VOC, COCO or YOLO data, FILE.py:factory, or {_SAMPLE}."
 )
 _MENDS = {
     (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"): "Unpack it first.",
     (".xlsx", ".xls", ".ods", ".numbers"): "Save the sheet as CSV.",
     (".pt", ".pth", ".pkl", ".pickle"): "Save it with numpy.savez(file, x=images, y=labels).",
+    (".xml",): "Give the folder that holds the images and their XML files.",
     (".py",): "Name the function that returns the Dataset, as FILE.py:factory.",
 }
 
@@ -126,6 +130,10 @@ def _open_path(path: Path, split: Split, classes: Sequence[str] = ()) -> Source:
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv", ".txt"):
         return open_manifest(path)
+    if suffix == ".json":
+        return open_coco(path)
+    if suffix in YAML_SUFFIXES:
+        return open_yolo(path, split)
     if suffix == ".npz":
         return open_npz(path, split)
     if suffix == ".npy":
@@ -155,7 +163,7 @@ def _open_folder(folder: Path, split: Split, classes: Sequence[str]) -> Source:
     if any(is_smallnorb_images(file) and split_in(file) for file in files):
         return open_smallnorb_folder(folder, split)
     refuse_pickled_cifar(folder, files)
-    if (source := open_voc(folder, split)) is not None:
+    if (source := open_boxes(folder, split)) is not None:
         return source
     if parts := _split_parts(folder, folders, files, split):
         return open_split(parts, split)

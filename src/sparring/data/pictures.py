@@ -20,7 +20,7 @@ from sparring.data.source import DamagedImageError, Source
 # Pillow reads more, but some of the others start outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 # HEIC cannot be decoded. It is listed so that such photos are named, not passed over in silence.
-_SUFFIXES = (
+SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm"),
     *(".tif", ".tiff", ".webp", ".jp2", ".avif", ".heic", ".heif"),
 )
@@ -28,7 +28,7 @@ _TOO_LARGE = f"has more than {MAX_IMAGE_PIXELS:,} pixels, the limit"
 
 
 def is_picture(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    return name.lower().endswith(SUFFIXES)
 
 
 class PictureSource(Source):

@@ -1,21 +1,21 @@
 """Where pictures lie, and the file of boxes that goes with each, in VOC's and YOLO's folders."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from sparring.data.boxes import Faults
 from sparring.data.folders import all_files, class_folders, list_folder
 from sparring.data.paths import folded
-from sparring.data.pictures import is_picture
+from sparring.data.pictures import SUFFIXES
 from sparring.data.source import Source
 from sparring.data.splits import SPLIT_NAMES, TRAIN_NAMES, Split, open_split, split_in
 
 PICTURE_FOLDERS = ("images", "jpegimages", "pngimages", "image", "imgs", "img")
 BOX_FOLDERS = ("annotations", "labels", "annotation", "annots", "xmls", "xml", "label")
-_SAMPLE = 20  # files that are looked at to tell a form
+_SAMPLE = 200  # files that are looked at to tell a form
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,14 @@ def open_parts(parts: Sequence[Part], opener: Callable[[Part], Source], split: S
 
 def subfolder(folder: Path, names: Sequence[str]) -> Path | None:
     """The first of `names` that is in `folder`, in any letter case."""
-    present = {name.lower(): name for name in list_folder(folder)[0]}
+    present = {name.lower(): name for name in list_folder(folder, ())[0]}
     return next((folder / present[name] for name in names if name in present), None)
 
 
 def split_folders(folder: Path) -> dict[str, Path]:
     return {
         split: folder / name
-        for name in list_folder(folder)[0]
+        for name in list_folder(folder, ())[0]
         if (split := name.lower().rstrip("_-0123456789")) in SPLIT_NAMES
     }
 
@@ -66,57 +66,61 @@ def split_folders(folder: Path) -> dict[str, Path]:
 def has_class_folders(root: Path) -> bool:
     """Whether pictures lie in a folder that no form with boxes has."""
     splits = split_folders(root)
-    if set(splits) & set(TRAIN_NAMES) and set(splits) - set(TRAIN_NAMES):
-        return False
     usual = {*PICTURE_FOLDERS, "data", *(path.name.lower() for path in splits.values())}
-    return any(name.lower() not in usual for name in class_folders(root))
+    divided = set(splits) & set(TRAIN_NAMES) and set(splits) - set(TRAIN_NAMES)
+    return any(
+        name.lower() not in usual
+        for folder in (splits.values() if divided else [root])
+        for name in class_folders(folder)
+    )
 
 
 def find_parts(root: Path, suffix: str, is_form: Callable[[Path], bool]) -> list[Part]:
     """None at all, unless some picture has a file with `suffix` that passes `is_form`."""
-    pictures, boxes = subfolder(root, PICTURE_FOLDERS), subfolder(root, BOX_FOLDERS)
-    places: dict[str | None, tuple[Path, Path]] = {}
-    if pictures is not None:  # images/train
-        for split, folder in split_folders(pictures).items():
-            places[split] = folder, split_folders(boxes).get(split, boxes) if boxes else folder
-    if not places:  # train/images
-        for split, folder in split_folders(root).items():
-            inner = subfolder(folder, PICTURE_FOLDERS) or folder
-            shared = boxes and split_folders(boxes).get(split, boxes)
-            places[split] = inner, subfolder(folder, BOX_FOLDERS) or shared or inner
-    whole = pictures or root, boxes or pictures or root
-    for layout in (places, {None: whole}):
-        parts = [Part(split, *pair_up(root, *folders, suffix)) for split, folders in layout.items()]
-        for part in parts:
-            files = [file for file in part.pairs.values() if file and (root / file).stat().st_size]
-            if any(is_form(root / file) for file in files[:_SAMPLE]):
-                beside = any(one == other for one, other in layout.values())
-                stray = beside and (len(files) < 2 or part.split) and has_class_folders(root)
-                return [] if stray else [part for part in parts if part.pairs]
+    for layout in _layouts(root):
+        if not any(_listed(root, boxes, pictures, suffix) for pictures, boxes in layout.values()):
+            continue
+        parts = [Part(split, *pair_up(root, *pair, suffix)) for split, pair in layout.items()]
+        files = [root / file for part in parts for file in part.pairs.values() if file]
+        if any(map(is_form, files[:: max(1, len(files) // _SAMPLE)])):
+            beside = any(pictures == boxes for pictures, boxes in layout.values())
+            if beside and (len(files) < 2 or None not in layout) and has_class_folders(root):
+                return []
+            # Splits that share one folder of boxes do not leave each other's over.
+            used = {file for part in parts for file in part.pairs.values()}
+            return [
+                replace(part, orphans=[file for file in part.orphans if file not in used])
+                for part in parts
+                if part.pairs
+            ]
     return []
+
+
+def _layouts(root: Path) -> Iterator[dict[str | None, tuple[Path, Path]]]:
+    """The ways in which `root` may be laid out: for each split, its pictures and its boxes."""
+    pictures, boxes = subfolder(root, PICTURE_FOLDERS), subfolder(root, BOX_FOLDERS)
+    by_split = split_folders(boxes) if boxes else {}
+    if pictures is not None:  # images/train
+        folders = split_folders(pictures).items()
+        yield {split: (each, by_split.get(split, boxes or each)) for split, each in folders}
+    nested: dict[str | None, tuple[Path, Path]] = {}  # train/images
+    for split, folder in split_folders(root).items():
+        inner = subfolder(folder, PICTURE_FOLDERS) or folder
+        nested[split] = inner, subfolder(folder, BOX_FOLDERS) or by_split.get(split, boxes or inner)
+    yield nested
+    for folder in dict.fromkeys((boxes or pictures or root, pictures or root)):
+        yield {None: (pictures or root, folder)}
 
 
 def pair_up(
     root: Path, pictures: Path, boxes: Path, suffix: str
 ) -> tuple[dict[str, str | None], list[str]]:
     """Each picture's file of boxes, by its name in any letter case, and the files left over."""
-
-    def listed(folder: Path) -> dict[str, str]:
-        # Only a folder made for the purpose is searched in depth: any other may be a class's.
-        deep = folder != root and (pictures != boxes or folder.name.lower() in PICTURE_FOLDERS)
-        start = from_root(folder, root)
-        files = all_files(folder) if deep else list_folder(folder)[1]
-        return {file: (start / file).as_posix() for file in files}
-
-    found = {
-        folded(file[: -len(suffix)]): path
-        for file, path in (listed(boxes) if boxes.is_dir() else {}).items()
-        if file.lower().endswith(suffix)
-    }
+    listed = _listed(root, boxes, pictures, suffix)
+    found = {folded(file[: -len(suffix)]): path for file, path in listed.items()}
     pairs = {
         path: found.get(folded(file.rpartition(".")[0])) or found.get(folded(file))
-        for file, path in listed(pictures).items()
-        if is_picture(file)
+        for file, path in _listed(root, pictures, boxes, SUFFIXES).items()
     }
     used = set(pairs.values())
     return pairs, [path for path in found.values() if path not in used]
@@ -124,3 +128,14 @@ def pair_up(
 
 def from_root(path: Path, root: Path) -> Path:
     return path.relative_to(root) if path.is_relative_to(root) else path.absolute()
+
+
+def _listed(
+    root: Path, folder: Path, other: Path, endings: str | tuple[str, ...]
+) -> dict[str, str]:
+    """The files of `folder`, by their path from it, and with their path from `root`."""
+    # Only folders made for the purpose are searched in depth: any other may hold classes.
+    deep = folder != root and (folder != other or folder.name.lower() in PICTURE_FOLDERS)
+    files = all_files(folder) if deep else list_folder(folder, endings)[1]
+    start = from_root(folder, root)
+    return {file: (start / file).as_posix() for file in files if file.lower().endswith(endings)}

@@ -1,6 +1,8 @@
 """Reading the many small files that hold boxes, and looking into large ones."""
 
 import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sparring.core.errors import InputError
@@ -17,10 +19,35 @@ def read_box_text(file: Path, limit: int = MAX_BOX_FILE_BYTES) -> str:
     return read_text(file)
 
 
+def read_lines(file: Path) -> Iterator[tuple[int, str]]:
+    """Each line that is neither blank nor a comment, with its number."""
+    for number, line in enumerate(read_box_text(file).splitlines(), 1):
+        line = line.strip("\ufeff\u200b\x1a").strip()
+        if line and not line.startswith(("#", "```")):
+            yield number, line
+
+
 def contains(file: Path, *words: str) -> bool:
     """Whether a file has all of `words`, without reading it into memory."""
     if not file.is_file() or file.stat().st_size == 0:
         return False
+    try:
+        with _mapped(file) as view:
+            encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(view[:2], "utf-8")
+            return all(view.find(word.encode(encoding)) >= 0 for word in words)
+    except PermissionError:  # a stray file need not be ours to read
+        return False
+
+
+def text_after(file: Path, word: str) -> str:
+    """Some of what follows the last `word` in a UTF-8 file. Any other raises ValueError."""
+    with _mapped(file) as view:
+        if (start := view.rfind(word.encode())) < 0:
+            raise ValueError(word)
+        return view[start + len(word) : start + MAX_BOX_FILE_BYTES].decode()
+
+
+@contextmanager
+def _mapped(file: Path) -> Iterator[mmap.mmap]:
     with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as view:
-        encoding = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}.get(view[:2], "utf-8")
-        return all(view.find(word.encode(encoding)) >= 0 for word in words)
+        yield view

@@ -15,7 +15,7 @@ from sparring.data.annotations.drawings import (
     stated_size,
 )
 from sparring.data.annotations.layouts import Part, find_parts, open_parts, subfolder
-from sparring.data.annotations.text import contains, read_box_text
+from sparring.data.annotations.text import contains, read_box_text, read_lines
 from sparring.data.folders import list_folder
 from sparring.data.labels import labels_from_cells
 from sparring.data.limits import check_boxes
@@ -73,8 +73,7 @@ def _listed_parts(root: Path, whole: Part) -> list[Part]:
     parts = {}
     for split in (*SPLIT_NAMES, "trainval"):
         if (file := lists.get(f"{split}.txt")) is not None:
-            lines = (line.strip(" \t\ufeff\x1a") for line in read_box_text(file).splitlines())
-            listed = [_find(line, by_id, start) for line in lines if line and line[0] != "#"]
+            listed = [_find(line, by_id, start) for _, line in read_lines(file)]
             if listed:
                 parts[split] = {picture: whole.pairs.get(picture) for picture in listed}
     # Without a labelled test list, val is what a model is tested on, so it is not trained on.
