@@ -77,3 +77,11 @@ def test_the_public_photos(load, public_data):
     source = open_source(public_data / "photos" / "test.csv")
     assert (len(source), source.shape) == (100, (3, 299, 299))
     assert load(public_data / "photos", 1000).y[:2].tolist() == [685, 705]
+
+
+def test_clients_read_as_they_were_meant(pictures):
+    typed = ["17.0", "1.7E+01", "007", "2.000", "Zu\u0308rich\xa0West", "NA", "NaN", "#DIV/0!"]
+    manifest = pictures("a.png") / "list.csv"
+    manifest.write_text("image,client\n" + "".join(f"a.png,{cell}\n" for cell in typed), "utf-8")
+    clients = open_source(manifest).read_clients()
+    assert clients == ["17", "17", "007", "2.000", "Z\xfcrich West", "NA", "", ""]

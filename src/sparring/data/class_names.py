@@ -10,7 +10,7 @@ from pathlib import Path
 from sparring.core.errors import InputError, first_line
 from sparring.core.preprocessing import Classes
 from sparring.core.text import read_text
-from sparring.data.labels import as_index
+from sparring.data.labels import as_index, tidied
 from sparring.data.tables import COMMENTS, DELIMITERS, HEADER_ROWS, find_column, read_rows
 
 _NAME_COLUMNS = ("name", "classname", "labelname", "displayname", "class", "label", "category")
@@ -45,7 +45,7 @@ def listed_names(value: object, path: Path) -> tuple[str, ...]:
         raise _not_names(path)
     if any(len(item) > _LONGEST_NAME for item in items):  # YAML can repeat one at no cost
         raise InputError(f"{path} has a name of over {_LONGEST_NAME} characters. Shorten it.")
-    return tuple(_in_order(_from_structure(value, path), path))
+    return tuple(map(tidied, _in_order(_from_structure(value, path), path)))
 
 
 def _parse(text: str, path: Path) -> object:

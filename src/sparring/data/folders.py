@@ -85,7 +85,7 @@ def open_pictures(folder: Path, files: Sequence[str], other_classes: Iterable[st
                 f"and the {len(in_classes):,} in its subfolders were left out."
             )
             source.notes.append(("images-left-out", message))
-        if tables := [file for file in files if file.lower().endswith((".csv", ".tsv"))]:
+        if tables := [file for file in files if file.lower().endswith((".csv", ".tsv", ".json"))]:
             message = f"If {folder / tables[0]} holds the labels, give that file as the data."
             source.notes.append(("labels-not-used", message))
         return source

@@ -58,7 +58,9 @@ class Images:
         # A Dataset's faulty boxes show only as its items are read.
         self.notes = [*source.notes, *self.notes, *match.notes]
         # The shape of one image's part of `Batch.y`.
-        self.label_shape = (max(source.most_boxes(self.indices), 1), 6) if source.has_boxes else ()
+        self.label_shape: tuple[int, ...] = ()
+        if source.has_boxes:
+            self.label_shape = max(source.most_boxes(self.indices), 1), len(PADDING)
         if limit is not None and limit > len(self.indices):
             message = f"{limit:,} images were asked for, but the data has {len(self.indices):,}."
             self.notes.append(("limit-exceeds-data", message))

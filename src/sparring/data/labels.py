@@ -45,7 +45,7 @@ def labels_from_cells(cells: Sequence[str]) -> Labels:
     merged = {}
     for cell in sorted(set(cells)):
         index = as_index(cell)
-        text = cell.strip() if index is None else str(index)
+        text = tidied(cell) if index is None else str(index)
         merged[cell] = spellings.setdefault(name_key(text) if len(text) > 1 else (text,), text)
     return labels_from_text([merged[cell] for cell in cells])
 
@@ -108,6 +108,11 @@ def as_index(text: str) -> int | None:
         number = float(text.replace(",", "."))
         return int(number) if number.is_integer() else None
     return None
+
+
+def tidied(name: str) -> str:
+    """A name without what does not show: odd spaces, and accents stored apart from letters."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 def name_key(name: str) -> str:

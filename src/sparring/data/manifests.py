@@ -1,13 +1,14 @@
 """CSV and TSV files that list pictures and their labels."""
 
 import itertools
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from sparring.core.errors import InputError
 from sparring.core.text import read_text
 from sparring.data.folders import FileSource
-from sparring.data.labels import labels_from_cells
+from sparring.data.labels import as_index, labels_from_cells, tidied
 from sparring.data.limits import MAX_ROWS
 from sparring.data.paths import as_on_disk, find_root
 from sparring.data.pictures import is_picture
@@ -17,6 +18,9 @@ from sparring.data.tables import DELIMITERS, HEADER_ROWS, find_column, read_rows
 _IMAGE_COLUMNS = ("image", "imagepath", "filepath", "path", "filename", "file", "imagename", "img")
 _LABEL_COLUMNS = ("label", "labels", "class", "classname", "classid", "target", "category")
 _CLIENT_COLUMNS = ("client", "clientid")
+_NO_VALUE = re.compile(
+    r"nan|null|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE
+)  # as pandas or Excel writes it
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def open_manifest(path: Path) -> Source:
             raise InputError(f"Line {line} of {path} names no image. Fill it in or delete it.")
         files.append(row[layout.image].replace("\\", "/"))
         cells.append("" if layout.label is None else row[layout.label])
-        clients += [] if client is None else [row[client]]
+        clients += [] if client is None else [_client_name(row[client])]
         if not cells[-1]:
             unlabelled_lines.append(line)
     if unlabelled_lines and any(cells):
@@ -67,6 +71,12 @@ def open_manifest(path: Path) -> Source:
         message = f"Rows of {path} that repeat an earlier image: {repeats:,}. Each row counts."
         source.notes.append(("repeated-images", message))
     return source
+
+
+def _client_name(cell: str) -> str:
+    """Empty where there is none. 7.0 is 7, but 007 is a name, and 7.000 may be thousands."""
+    index = None if re.fullmatch(r"[0-9]+([.,]000)?", cell) else as_index(cell)
+    return "" if _NO_VALUE.fullmatch(cell) else tidied(cell) if index is None else str(index)
 
 
 def _find_layout(text: str, path: Path) -> _Layout:

@@ -18,7 +18,7 @@ def as_on_disk(root: Path, files: Iterable[str]) -> list[str]:
 
 
 def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def exists(path: Path) -> bool:

@@ -116,3 +116,9 @@ def test_two_years_are_not_chosen_between(files):
     write_devkit(files, "VOC2012/")
     with pytest.raises(InputError, match="VOC2007 and VOC2012"):
         files.open()
+
+
+def test_an_empty_list_does_not_mean_every_image(files):
+    write_devkit(files, test="")
+    with pytest.raises(InputError, match=r"test\.txt lists no images"):
+        files.open()

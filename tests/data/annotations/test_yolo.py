@@ -120,3 +120,9 @@ def test_faults_are_named(files, file, text, message):
     files.text(file, text)
     with pytest.raises(InputError, match=message):
         files.open()
+
+
+def test_a_config_copied_from_a_web_page(files):
+    write_splits(files)
+    files.text("data.yaml", "```yaml\nnames:\xa0\n\t0: se\u0301a\xa0lion\n\t1: b\n```\n")
+    assert files.open().own_classes().names == ("s\xe9a lion", "b")

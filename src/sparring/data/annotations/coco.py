@@ -28,7 +28,7 @@ from sparring.data.annotations.layouts import (
 from sparring.data.annotations.text import contains, text_after
 from sparring.data.boxes import Faults
 from sparring.data.folders import list_folder
-from sparring.data.labels import as_index
+from sparring.data.labels import as_index, tidied
 from sparring.data.limits import check_rows
 from sparring.data.paths import as_on_disk, find_root
 from sparring.data.source import Source
@@ -128,7 +128,7 @@ def _categories(entries: Sequence[dict[str, Any]], file: Path) -> set[_Category]
     names: dict[int, str] = {}
     for number, entry in enumerate(entries, 1):
         key, given = _id(entry.get("id")), entry.get("name")
-        name = " ".join(str(given).split()) if isinstance(given, str | int) else ""
+        name = tidied(str(given)) if isinstance(given, str | int) else ""
         if not isinstance(key, int) or not name or names.setdefault(key, name) != name:
             raise InputError(
                 f"Category {number} of {file} lacks a name, or a whole number of its own as its "

@@ -102,7 +102,8 @@ def _fits(rows: Rows, size: tuple[float, float]) -> bool:
 
 def _scaled(rows: Rows, old: tuple[float, float], new: tuple[int, int]) -> Rows:
     across, down = new[1] / old[1], new[0] / old[0]
-    return rows * np.array([across, down, across, down, 1, 1])
+    scaled: Rows = rows * np.array([across, down, across, down, 1, 1])
+    return scaled
 
 
 def _turned(rows: Rows, size: tuple[int, int], orientation: int) -> Rows:

@@ -76,6 +76,8 @@ def _listed_parts(root: Path, whole: Part) -> list[Part]:
             listed = [_find(line, by_id, start) for _, line in read_lines(file)]
             if listed:
                 parts[split] = {picture: whole.pairs.get(picture) for picture in listed}
+    if not parts and (empty := lists.get("test.txt") or lists.get("train.txt")):
+        raise InputError(f"{empty} lists no images. Write an image's name on each line.")
     # Without a labelled test list, val is what a model is tested on, so it is not trained on.
     both = parts.pop("trainval", None)
     if both and ("train" not in parts or any(parts.get("test", {}).values())):
@@ -118,7 +120,7 @@ def _read(file: Path) -> _Annotation:
 
 
 def _object(element: ElementTree.Element, number: int, file: Path) -> tuple[str, list[float], bool]:
-    name = " ".join(element.findtext("name", "").split())
+    name = element.findtext("name", "").strip()
     if not name:
         raise InputError(f"Object {number} of {file} has no <name>. Give it its class.")
     corners = []

@@ -1,8 +1,10 @@
 """YOLO's data.yaml: the classes' names, and where each split's pictures lie."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -48,7 +50,8 @@ def read_config(file: Path) -> Config:
     given, home = settings.get("names"), settings.get("path", "")
     names = listed_names(given, file) if given else ()
     count = as_index(nc) if isinstance(nc := settings.get("nc"), str) and not names else 0
-    parts, missing = [], {}
+    parts = []
+    missing: dict[str, str] = {}
     for split in SPLIT_NAMES:
         entries = listed if isinstance(listed := settings.get(split, []), list) else [listed]
         if not isinstance(home, str) or not all(isinstance(entry, str) for entry in entries):
@@ -65,8 +68,10 @@ def read_config(file: Path) -> Config:
     return Config(names, min(count or 0, MAX_CLASSES), "kpt_shape" in settings, parts, missing)
 
 
-def _parse(file: Path) -> dict[str, object]:
-    text = read_box_text(file, MAX_YAML_BYTES).rstrip("\x1a").replace("\t", "  ")
+def _parse(file: Path) -> dict[str, Any]:
+    text = read_box_text(file, MAX_YAML_BYTES).rstrip("\x1a")
+    # What an editor or a copy from a web page leaves, and YAML does not allow.
+    text = re.sub(r"(?m)^```", "#", text.replace("\t", "  ").replace("\xa0", " "))
     try:
         # This loader builds only text, lists and dicts, so a class called 'no' stays one. It
         # shares an alias's value without copying or merging it, and nothing here unfolds one.
