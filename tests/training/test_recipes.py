@@ -22,7 +22,9 @@ def tempting():
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 0.1), ("l2", 0.6)])
-@pytest.mark.parametrize("recipe", [name for name in recipes.RECIPES if name != "patch"])
+@pytest.mark.parametrize(
+    "recipe", [name for name in recipes.RECIPES if name not in ("patch", "noise")]
+)
 def test_hardening_trades_weak_features_for_the_robust_one(recipe, norm, eps, tempting):
     network = nn.Sequential(nn.Flatten(), nn.Linear(64, 2))
     given = {"recipe": recipe, "norm": norm, "steps": 150, "learning_rate": 0.05, "mean": 0.5}

@@ -17,6 +17,10 @@ def audit(
     eps: Annotated[str | None, THREAT] = None,
     norm: Annotated[str, THREAT] = "linf",
     effort: Annotated[str, THREAT] = "standard",
+    certify: Annotated[bool, THREAT] = False,
+    smooth: Annotated[float | None, THREAT] = None,
+    smooth_draws: Annotated[int | None, THREAT] = None,
+    smooth_risk: Annotated[float | None, THREAT] = None,
     target: Annotated[str | None, THREAT] = None,
     minimal: Annotated[bool, THREAT] = False,
     rotate: Annotated[float, THREAT] = 0.0,
@@ -61,6 +65,14 @@ def audit(
         linf (the default), l2, l1 or l0.
     effort
         quick, standard (the default) or thorough.
+    certify
+        Also prove images robust, under linf or l2. It suits small networks.
+    smooth
+        Also certify the smoothed classifier in L2, with noise of this sigma, such as 0.25.
+    smooth_draws
+        For --smooth: noisy copies of each image. 1,000 by default.
+    smooth_risk
+        For --smooth: the chance that an image's certificate is wrong. 0.001 by default.
     target
         Count only this class, by name or index, as success.
     minimal

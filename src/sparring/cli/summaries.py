@@ -21,6 +21,7 @@ from sparring.report import (
 )
 from sparring.report.federation_page import attack_names, effects
 from sparring.report.prediction_page import commonest_answers
+from sparring.report.proof_wording import bracket_lines, smoothing_statement
 from sparring.report.ranking import by_evidence
 from sparring.report.reading import AnyReport
 from sparring.report.schema import Audit, Cost, ModelFacts
@@ -54,6 +55,8 @@ def _audit(report: Audit) -> Iterator[Table | str]:
         if result.eps:
             name = f"{NORM_NAMES[result.norm]} {format_eps(result.eps, result.norm)}"
             table.add_row(name, *_figures(result.robust, total), f"{result.inconclusive:,}")
+            if result.certified is not None:
+                table.add_row("  of which proved", *_figures(result.certified, total))
     if report.pose:
         table.add_row("Worst pose", *_figures(report.pose.robust, total))
     for tally in report.corruptions or ():
@@ -62,10 +65,23 @@ def _audit(report: Audit) -> Iterator[Table | str]:
     if report.smallest and report.smallest.median is not None:
         median = format_eps(report.smallest.median, report.settings.norm)
         yield (f"Median smallest perturbation: {median}")
+    yield from _smoothed(report)
 
     yield from _input_and_cost(report.model, report.cost)
     if report.results or report.smallest or report.pose:
-        yield _UPPER_BOUND
+        yield from bracket_lines(report) or [_UPPER_BOUND]
+
+
+def _smoothed(report: Audit) -> Iterator[Table | str]:
+    if smoothed := report.smoothed:
+        table = _table("Smoothed classifier", "Images", "Share", "95% interval")
+        table.add_row("Abstains", *_figures(smoothed.abstained, report.samples))
+        table.add_row("Right", *_figures(smoothed.correct, report.samples))
+        for radius, count in zip(smoothed.radii, smoothed.certified, strict=True):
+            name = f"Certified at L2 {format_eps(radius, 'l2')}"
+            table.add_row(name, *_figures(count, report.samples))
+        yield table
+        yield smoothing_statement(report)
 
 
 def _input_and_cost(model: ModelFacts, cost: Cost) -> Iterator[str]:
@@ -101,8 +117,9 @@ def _training(report: TrainReport) -> Iterator[Table | str]:
         yield f"Pipeline: {pipeline_summary(report.pipeline)}"
     if report.kept_step != report.steps:
         yield f"The saved weights are those of step {report.kept_step:,}."
+    yield from _smoothed(report.audit)
     if attacked_results(report.audit):
-        yield _UPPER_BOUND
+        yield from bracket_lines(report.audit) or [_UPPER_BOUND]
 
 
 def _federation(report: FederationReport) -> Iterator[Table | str]:

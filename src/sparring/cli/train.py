@@ -17,6 +17,8 @@ def train(
     eps: Annotated[str | None, THREAT] = None,
     norm: Annotated[str, THREAT] = "linf",
     area: Annotated[float | None, THREAT] = None,
+    smooth: Annotated[float | None, THREAT] = None,
+    certify: Annotated[bool, THREAT] = False,
     recipe: Annotated[str, TRAINING] = "pgd",
     epochs: Annotated[int | None, TRAINING] = None,
     steps: Annotated[int | None, TRAINING] = None,
@@ -75,8 +77,12 @@ def train(
         linf (the default) or l2.
     area
         For the patch recipe: the share of the image that a patch covers, such as 0.1.
+    smooth
+        For the noise recipe: the noise's sigma, such as 0.25. By default, the L2 eps.
+    certify
+        Also try proofs in the audits, as the certified recipe always does.
     recipe
-        natural, pgd (the default), trades, fast, generator or patch.
+        natural, pgd (the default), trades, fast, generator, patch, certified or noise.
     epochs
         Passes over the data. 12 by default, and more for a small set.
     steps

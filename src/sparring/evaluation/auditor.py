@@ -22,6 +22,7 @@ from sparring.evaluation.evidence import try_saving
 from sparring.evaluation.ledger import Ledger
 from sparring.evaluation.race import Entrants
 from sparring.evaluation.smallest import Smallest
+from sparring.evaluation.smoothed import smoothed_columns
 from sparring.evaluation.survey import survey
 from sparring.evaluation.sweep import Found, sweep
 from sparring.report.schema import AuditSettings, Row
@@ -107,6 +108,7 @@ class Auditor:
         ledger.add("finding", "non-finite-outputs", int((kept & (prediction < 0)).sum()))
         if self.settings.corruptions and kept.any():
             self._corrupt(x[kept], label[kept], keys[kept])
+        smoothed = smoothed_columns(x, keys, self.survey.judge.oracle, self.settings, ledger)
 
         correct = (kept & (prediction == label)).nonzero()[:, 0]
         entrants = self._entrants(Entrants(x, goal, keys, scores).select(correct))
@@ -125,6 +127,7 @@ class Auditor:
                 label_name=self.classes.names[labels[image]],
                 prediction=predictions[image] if predictions[image] >= 0 else None,
                 digest=batch.digests[image],
+                **smoothed[image],
             )
             for ball, verdicts in zip(self.balls, judged, strict=True):
                 if (place := places.get(image)) is None:

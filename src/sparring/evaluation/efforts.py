@@ -60,6 +60,7 @@ STAGES = {
     "smallest": "Looks for the smallest change that fools the model.",
     "verdict": "Checks each example on the model itself.",
     "saving": "Rounds each example to 8 bits and to JPEG, and checks it again.",
+    "smoothing": "Classifies noisy copies of each image, to certify the smoothed classifier.",
     "poses": "Tries rotations and shifts.",
     "corruptions": "Tries noise, blur, brightness, contrast and JPEG.",
 }

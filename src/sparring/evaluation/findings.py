@@ -3,13 +3,19 @@
 from collections.abc import Mapping
 
 from sparring.report.schema import Finding
-from sparring.report.text import counted
+from sparring.report.text import counted, printable
+
+NO_PROOFS = "finding/no-proofs/"  # the name of this count ends with the reason
 
 # {images} is the number concerned. A finding about the model as a whole leaves it out.
 _MESSAGES = {
     "time-limit": (
         "The time limit ended the search on {images}, counted as inconclusive. "
         "--resume goes on from here."
+    ),
+    "proofs-cut-short": (
+        "The time limit ended the proofs on {images} that no attack broke, so more may be "
+        "provable. --resume goes on from here."
     ),
     "no-gradients": (
         "No gradient reaches the image, so only queries could be used. They find much less than "
@@ -68,6 +74,11 @@ _MESSAGES = {
         "The model's answer for an image depends on the others in its batch, as with BatchNorm "
         "that keeps no statistics. Images were sent through it one at a time."
     ),
+    "trace-differs": (
+        "On {images} the traced network and the model that gives the verdicts disagree by more "
+        "than rounding, so no proof was tried there. If the model is an exported file, audit the "
+        "PyTorch module that it came from."
+    ),
     "already-the-target": "Left out: {images} of the target class.",
 }
 
@@ -81,4 +92,11 @@ def findings_in(counts: Mapping[str, int], clean: int) -> list[Finding]:
         if count > (clean / 2 if code == "saturated-outputs" else 0):
             text = message.format(images=counted(count, "image"))
             findings.append(Finding(code=code, message=text))
+    for name in sorted(name for name in counts if name.startswith(NO_PROOFS))[:1]:
+        text = (
+            f"Nothing could be proved, as {printable(name.removeprefix(NO_PROOFS)[:200])}. The "
+            "figures rest on attacks alone. `sparring audit --smooth` certifies a smoothed version "
+            "of any model."
+        )
+        findings.append(Finding(code="no-proofs", message=text))
     return findings

@@ -4,7 +4,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from sparring.evaluation.efforts import STAGES
-from sparring.report.schema import AttackTally, AuditSettings, ClassTally, Cost, Result, Row
+from sparring.evaluation.findings import NO_PROOFS
+from sparring.report.schema import (
+    STANDING,
+    AttackTally,
+    AuditSettings,
+    ClassTally,
+    Cost,
+    Result,
+    Row,
+)
 
 
 def tallied(rows: Sequence[Row], eps: Sequence[float]) -> Counter[str]:
@@ -19,8 +28,14 @@ def tallied(rows: Sequence[Row], eps: Sequence[float]) -> Counter[str]:
             counts["unanswered"] += row.prediction is None
         if eps:
             counts[f"{row.status}/{place}"] += 1
-            counts[f"class {row.label}/robust {place}"] += row.status == "robust"
+            counts[f"robust/{place}"] += row.status == "certified"  # which it includes
+            counts[f"class {row.label}/robust {place}"] += row.status in STANDING
     return counts
+
+
+def tried_proofs(counts: Counter[str], settings: AuditSettings) -> bool:
+    """A model that cannot be bounded has no count of proofs, rather than one of 0."""
+    return settings.certify and not any(name.startswith(NO_PROOFS) for name in counts)
 
 
 def results_in(counts: Counter[str], settings: AuditSettings) -> list[Result]:
@@ -30,6 +45,7 @@ def results_in(counts: Counter[str], settings: AuditSettings) -> list[Result]:
             eps=eps,
             robust=counts[f"robust/{place}"],
             inconclusive=counts[f"inconclusive/{place}"],
+            certified=counts[f"certified/{place}"] if tried_proofs(counts, settings) else None,
             broken=counts[f"broken/{place}"],
             broken_8bit=counts[f"8bit/{eps!r}"],
             broken_jpeg=counts[f"jpeg/{eps!r}"],

@@ -22,19 +22,28 @@ def check_audit(audit: Audit) -> None:
         # An image with no finite output is inconclusive without being clean.
         _check_counts(audit.samples - settled, result.inconclusive)
         _check_counts(result.broken, result.broken_8bit, result.broken_jpeg)
+        _check_counts(result.robust, result.certified or 0)
     for tally in audit.classes:
         _check_counts(tally.samples, tally.clean, *tally.robust)
     for corruption in audit.corruptions or []:
         _check_counts(audit.samples, *corruption.correct)
+    if smoothed := audit.smoothed:
+        asked = (audit.settings.smooth, audit.settings.smooth_draws, audit.settings.smooth_risk)
+        if None in asked or len(smoothed.radii) != len(smoothed.certified):
+            raise ValueError("it has only a part of its smoothing's figures")
+        _check_counts(audit.samples - smoothed.correct, smoothed.abstained)
+        _check_counts(smoothed.correct, *smoothed.certified)
 
 
 def check_rows(audit: Audit, rows: list[Row]) -> None:
     at_eps = Counter(row.eps for row in rows)
     standing = Counter(row.eps for row in rows if row.status in STANDING)
     unsettled = Counter(row.eps for row in rows if row.status == "inconclusive")
+    proved = Counter(row.eps for row in rows if row.status == "certified")
     if len(rows) != audit.samples * (len(audit.results) or 1) or any(
         (at_eps[result.eps], standing[result.eps], unsettled[result.eps])
         != (audit.samples, result.robust, result.inconclusive)
+        or result.certified not in (None, proved[result.eps])
         for result in audit.results
     ):
         raise ValueError(f"its rows do not add up to the counts in {REPORT}")
@@ -61,7 +70,8 @@ def check_training(training: Training) -> None:
     _check_counts(training.steps, training.skipped_steps, training.kept_step)
     for check in training.checks:
         _check_counts(training.steps, check.step)
-        _check_counts(training.validation_samples, check.clean, check.robust or 0)
+        held = (check.clean, check.robust, check.certified, check.under_noise)
+        _check_counts(training.validation_samples, *(count or 0 for count in held))
 
 
 def check_federation(run: Federation) -> None:
@@ -69,6 +79,10 @@ def check_federation(run: Federation) -> None:
     for client in run.clients:
         _check_counts(client.samples - 1, 0)
         _check_counts(client.samples, *client.held, *client.inconclusive, client.standing)
+        for robust, proved in zip(client.robust_by_eps, client.certified or (), strict=False):
+            _check_counts(robust, proved)
+        if client.certified is not None and len(client.certified) != len(pooled.results):
+            raise ValueError("a client does not have a count for each eps")
     totals = [pooled.samples, pooled.clean, *(result.robust for result in pooled.results)]
     columns = zip(*([each.samples, *each.held] for each in run.clients), strict=True)
     if list(map(sum, columns)) != totals or not {each.id for each in run.clients} >= {*run.worst}:

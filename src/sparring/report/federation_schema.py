@@ -54,6 +54,7 @@ class ClientResult(Record):
     robust: int | None  # at the first eps; None with no eps
     robust_by_eps: list[int]
     inconclusive: list[int]  # at each eps
+    certified: list[int] | None = None  # of `robust_by_eps`; None where no proof was tried
     loss: float | None  # the mean cross-entropy with no attack; None if not finite
     metrics: dict[str, float | None]  # the user's own, as means
 

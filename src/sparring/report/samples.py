@@ -21,7 +21,8 @@ from sparring.report.prediction_schema import Answer
 from sparring.report.schema import PairedRow, Row, Status
 from sparring.report.text import UNPRINTABLE
 
-COLUMNS = [field.name for field in fields(Row)]
+_OF_SMOOTHING = ["smoothed", "radius"]  # only an audit with `--smooth` has them
+COLUMNS = [field.name for field in fields(Row) if field.name not in _OF_SMOOTHING]
 ANSWER_COLUMNS = [field.name for field in fields(Answer)]
 PATCH_COLUMNS = [field.name for field in fields(PatchRow)]
 
@@ -45,8 +46,9 @@ def unguard(cell: str) -> str:
     return sys.intern(cell)  # names and digests recur, once for each eps or more
 
 
-def format_rows(rows: Iterable[Row]) -> str:
-    return format_table(COLUMNS, ([getattr(row, name) for name in COLUMNS] for row in rows))
+def format_rows(rows: Sequence[Row]) -> str:
+    columns = COLUMNS + _OF_SMOOTHING * any(row.smoothed is not None for row in rows)
+    return format_table(columns, ([getattr(row, name) for name in columns] for row in rows))
 
 
 def format_paired_rows(rows: Iterable[PairedRow], runs: Sequence[str]) -> str:
@@ -69,7 +71,8 @@ def format_patch_rows(rows: Iterable[PatchRow]) -> str:
 
 
 def read_rows(path: Path) -> list[Row]:
-    return [_row(dict(zip(COLUMNS, cells, strict=True))) for cells in _read(path, COLUMNS)]
+    lines = _read(path, COLUMNS, optional=_OF_SMOOTHING)
+    return [_row(dict(zip(COLUMNS + _OF_SMOOTHING, cells, strict=False))) for cells in lines]
 
 
 def read_paired_rows(path: Path, runs: Sequence[str]) -> list[PairedRow]:
@@ -132,6 +135,8 @@ def _row(cells: dict[str, str]) -> Row:
         smallest=float(cells["smallest"]) if cells["smallest"] else None,
         pose=cells["pose"],
         digest=cells["digest"],
+        smoothed=int(cells["smoothed"]) if cells.get("smoothed") else None,
+        radius=float(cells["radius"]) if cells.get("radius") else None,
     )
 
 
@@ -150,14 +155,15 @@ def format_table(columns: Sequence[str], lines: Iterable[Sequence[object]]) -> s
     return text.getvalue()
 
 
-def _read(path: Path, columns: list[str]) -> Iterator[list[str]]:
+def _read(path: Path, columns: list[str], optional: Sequence[str] = ()) -> Iterator[list[str]]:
     with path.open(encoding="utf-8-sig", newline="") as file:
         reader = csv.reader(map(_whole_line, file), strict=True)
         try:
-            if [unguard(cell) for cell in next(reader, [])] != columns:
+            header = [unguard(cell) for cell in next(reader, [])]
+            if header not in (columns, [*columns, *optional]):
                 raise ValueError("its columns are not those that Sparring writes")
             for cells in reader:
-                if len(cells) != len(columns):
+                if len(cells) != len(header):
                     raise ValueError(f"line {reader.line_num} has {len(cells)} cells")
                 yield [unguard(cell) for cell in cells]
         except csv.Error as error:

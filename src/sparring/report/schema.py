@@ -33,7 +33,7 @@ class Result(Record):
     eps: float
     robust: int
     inconclusive: int = 0
-    certified: int | None = None
+    certified: int | None = None  # of `robust`; None where no proof was tried
     broken: int = 0
     broken_8bit: int = 0  # of `broken`, those with an 8-bit example in the ball
     broken_jpeg: int = 0  # of `broken`, those whose example still fools the model as a JPEG
@@ -95,6 +95,17 @@ class CorruptionTally(Record):
     correct: list[int]  # images classified correctly at strengths 1 to 5
 
 
+class Smoothed(Record):
+    """Randomised smoothing. It is about the smoothed classifier, and not about the model."""
+
+    correct: int
+    abstained: int
+    radii: list[float]  # in L2, ascending
+    certified: list[int]  # images that are right, and stay so within each radius
+    mean_radius: float | None  # over all images, with 0 for those that are not right
+    largest_radius: float  # that the draws could have shown
+
+
 class ModelFacts(Record):
     name: str
     sha256: str
@@ -130,6 +141,10 @@ class AuditSettings(Record):
     rotate: float = 0.0
     shift: float = 0.0
     corruptions: bool = False
+    certify: bool = False
+    smooth: float | None = None  # the standard deviation of the noise
+    smooth_draws: int | None = None
+    smooth_risk: float | None = None  # the chance that an image's certificate is wrong
     save_examples: bool = False
     no_images: bool = False
     time_limit: float | None = None
@@ -153,6 +168,7 @@ class Audit(Record):
     smallest: SmallestPerturbations | None = None
     pose: WorstPose | None = None
     corruptions: list[CorruptionTally] | None = None
+    smoothed: Smoothed | None = None
     model: ModelFacts
     data: DataFacts
     settings: AuditSettings
@@ -179,6 +195,8 @@ class Row:
     smallest: float | None = None  # with `minimal`: the smallest perturbation found
     pose: str = ""  # with `rotate` or `shift`: a pose that fools the model
     digest: str = ""  # of the image, by which `compare` pairs runs
+    smoothed: int | None = None  # with `smooth`: that classifier's answer; -1 if it abstains
+    radius: float | None = None  # in L2, within which that answer is certified
 
 
 class Exhibit(Record):

@@ -15,6 +15,8 @@ class TrainSettings(Record):
     batch_size: int  # over all ranks
     learning_rate: float | None  # the peak; None for a recipe that brings its own optimisers
     area: float | None = None  # of the patch, for the recipe of that name
+    smooth: float | None = None  # the noise of the recipe of that name, and of the audits
+    certify: bool = False  # whether the audits try proofs
     attack_steps: int | None = None
     clean_share: float | None = None
     augment: list[str]
@@ -40,6 +42,8 @@ class Check(Record):
     clean: int  # of `Training.validation_samples`
     robust: int | None  # under multi-step PGD, which is weaker than the audit; None with no eps
     losses: dict[str, float | None]  # each network's mean since the last check; None if not finite
+    certified: int | None = None  # by intervals, for the certified recipe
+    under_noise: int | None = None  # right under one draw, for the noise recipe
 
 
 class StageFacts(Record):

@@ -52,6 +52,10 @@ def audit(
     rotate: float = 0.0,
     shift: float = 0.0,
     corruptions: bool = False,
+    certify: bool = False,
+    smooth: float | None = None,
+    smooth_draws: int | None = None,
+    smooth_risk: float | None = None,
     weights: Location | None = None,
     mean: Numbers | None = None,
     std: Numbers | None = None,
@@ -91,6 +95,10 @@ def audit(
         rotate=rotate,
         shift=shift,
         corruptions=corruptions,
+        certify=certify,
+        smooth=smooth,
+        smooth_draws=smooth_draws,
+        smooth_risk=smooth_risk,
         limit=limit,
         seed=seed,
         batch_size=batch_size,
@@ -102,6 +110,8 @@ def audit(
     check_output(folder, overwrite, resume)
     if save_examples and not images:
         raise InputError("--save-examples writes images and --no-images forbids them. Choose one.")
+    if smooth is not None and target is not None:
+        raise InputError("--smooth certifies against every class at once. Drop it, or --target.")
     options = ModelOptions(weights, mean, std, size, channels, classes, device)
 
     with ExitStack() as stack:

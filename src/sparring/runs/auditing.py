@@ -23,6 +23,7 @@ from sparring.threats.saving import as_picture
 GALLERY_SIZE = 8
 # Of a part's counts, its cost and what its search found out about the model as a whole.
 _LASTING = ("/forward", "/backward", "/masked-gradients", "/non-finite-gradients")
+_CUT_SHORT = {"finding/time-limit", "finding/proofs-cut-short"}
 
 Progress = Callable[[str, float, int], None]  # what is going on, how much is done, out of how much
 
@@ -48,9 +49,9 @@ class Auditing:
 
     def run(self, chunks: Sequence[list[int]]) -> None:
         settings, meter = self.auditor.settings, self.auditor.ledger.meter
-        only_eps = not (settings.minimal or settings.corruptions or self.auditor.poses)
+        measures = (settings.minimal, settings.corruptions, settings.smooth, self.auditor.poses)
         glances: dict[int, Part] = {}
-        if settings.time_limit is not None and only_eps and len(chunks) > 1:
+        if settings.time_limit is not None and not any(measures) and len(chunks) > 1:
             glances = dict(enumerate(self._pass(chunks, GLANCE, "First look")))
         chunks = [chunk for at, chunk in enumerate(chunks) if not _is_final(glances.get(at))]
         self.parts = [part for part in glances.values() if _is_final(part)]
@@ -149,11 +150,11 @@ class Auditing:
 
 
 def _is_final(part: Part | None) -> bool:
-    return part is not None and "finding/time-limit" not in part.counts and _is_measured(part)
+    return part is not None and _CUT_SHORT.isdisjoint(part.counts) and _is_measured(part)
 
 
 def _is_measured(part: Part) -> bool:
-    """Whether there was time for its smallest perturbations, poses and corruptions."""
+    """Whether there was time for its smallest perturbations, poses, corruptions and smoothing."""
     return not any(name.startswith("unfinished/") for name in part.counts)
 
 

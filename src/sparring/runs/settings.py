@@ -8,6 +8,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 
 from sparring.core.errors import InputError, flag_of, require
+from sparring.evaluation.smoothed import with_smoothing_checked
 from sparring.report import format_eps
 from sparring.report.schema import AuditSettings, Effort, Norm, Record
 from sparring.runs.values import Numbers, numbers
@@ -33,9 +34,13 @@ def checked_settings(*, eps: Numbers | None, norm: str, effort: str, **given: An
     sizes = [] if eps is None else sorted(set(numbers(eps, "--eps")))
     settings = validated(AuditSettings, {"eps": sizes, "norm": norm, "effort": effort} | given)
 
-    if eps is None and not (
-        settings.minimal or settings.rotate or settings.shift or settings.corruptions
-    ):
+    settings = with_smoothing_checked(settings)
+    if settings.certify and norm not in ("linf", "l2"):
+        raise InputError(f"--certify has no proofs for {norm}. Use --norm linf or l2, or drop it.")
+    if settings.certify and not any(sizes):
+        raise InputError("--certify needs the size of the change to rule out, such as --eps 2/255.")
+    measures = (settings.minimal, settings.rotate, settings.shift, settings.corruptions)
+    if eps is None and not (any(measures) or settings.smooth):
         raise InputError("Say how far an attacker may change an image, such as --eps 8/255.")
     if len(sizes) > _MOST_EPS:
         raise InputError(f"--eps has over {_MOST_EPS} values. For a whole curve, use --minimal.")

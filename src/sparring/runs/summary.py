@@ -17,6 +17,7 @@ from sparring.core.model import Model
 from sparring.data import Images
 from sparring.data.source import Note
 from sparring.evaluation.findings import findings_in
+from sparring.evaluation.smoothed import smoothed_in, smoothing_warnings
 from sparring.evaluation.tallies import attacks_in, classes_in, cost_in, results_in, tallied
 from sparring.report import AuditReport, percent
 from sparring.report.schema import (
@@ -35,7 +36,12 @@ from sparring.runs.journal import Part
 from sparring.threats.corruptions import CORRUPTIONS
 
 _CURVE_POINTS = 200
-_MEASURES = {"smallest": "--minimal", "poses": "the worst pose", "corruptions": "--corruptions"}
+_MEASURES = {
+    "smallest": "--minimal",
+    "poses": "the worst pose",
+    "corruptions": "--corruptions",
+    "smoothing": "--smooth",
+}
 _PACKAGES = ("torch", "numpy", "timm", "transformers", "torchvision", "onnxruntime", "onnx2pytorch")
 
 
@@ -100,6 +106,8 @@ def summarise(
             "failure of the attack: the curve of smallest perturbations is too high by as many."
         )
         warnings.append(Finding(code="smallest-not-found", message=message))
+    smoothed = None if "smoothing" in unfinished else smoothed_in(samples, settings)
+    warnings += smoothing_warnings(smoothed, len(correct))
     warnings += input_warnings(model, images, skipped, len(samples), len(correct))
 
     worst_pose = WorstPose(
@@ -120,6 +128,7 @@ def summarise(
         smallest=_smallest(correct) if minimal else None,
         pose=worst_pose if poses and "poses" not in unfinished else None,
         corruptions=_corruptions(counts) if corruptions else None,
+        smoothed=smoothed,
         model=model_facts(model),
         data=DataFacts(
             name=images.source.name,

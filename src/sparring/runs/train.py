@@ -49,6 +49,8 @@ def train(
     eps: Numbers | None = None,
     norm: str = "linf",
     area: float | None = None,
+    smooth: float | None = None,
+    certify: bool = False,
     epochs: int | None = None,
     steps: int | None = None,
     attack_steps: int | None = None,
@@ -194,6 +196,7 @@ _COUNTS = (
 _SETTINGS = (
     *("attack_steps", "clean_share", "learning_rate", "batch_size", "average", "accumulate"),
     *("clip", "precision", "compile", "patience", "limit", "seed", "resize", "area"),
+    *("smooth", "certify"),
 )
 _NOT_REPEATED = ("out", "overwrite", "resume", "images", "distributed", "progress", "log", "device")
 

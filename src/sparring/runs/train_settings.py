@@ -19,8 +19,9 @@ _ATTACK_STEPS = 5
 # The recipes that each option means something to.
 _APPLIES_TO = {
     "area": ("patch",),
+    "smooth": ("noise",),
     "attack_steps": ("pgd", "trades", "patch"),
-    "clean_share": ("pgd", "fast", "generator", "patch"),
+    "clean_share": ("pgd", "fast", "generator", "patch", "certified", "noise"),
     "learning_rate": tuple(RECIPES),
 }
 
@@ -36,12 +37,23 @@ def checked_train_settings(
     """`steps`, and whatever else follows from the data, are filled in later."""
     name = recipe.lower() if isinstance(recipe, str) else None
     require(name in RECIPES or callable(recipe), "--recipe", recipe, ", ".join(RECIPES))
-    threat = checked_settings(eps=0 if eps is None else eps, norm=norm, effort="standard")
+    sigma, certify = given.setdefault("smooth", None), given.get("certify", False)
+    threat = checked_settings(
+        eps=0 if eps is None else eps, norm=norm, effort="standard", certify=certify
+    )
     require(len(threat.eps) == 1, "--eps", eps, "one number")
     require(threat.norm in ("linf", "l2"), "--norm", norm, "linf or l2")
     if name == "patch" and given["area"] is None:
         raise InputError("The patch recipe needs the patch's size, such as --area 0.1.")
-    if name not in (*WITHOUT_EPS, None) and not threat.eps[0]:
+    if name == "noise":
+        if not (sigma is not None or threat.eps[0]):
+            raise InputError("The noise recipe needs the size of the noise, such as --smooth 0.25.")
+        if threat.eps[0] and threat.norm != "l2":
+            raise InputError("The noise recipe is for L2 distances. Add --norm l2, or drop --eps.")
+        sigma = threat.eps[0] if sigma is None else sigma
+        threat = checked_settings(eps=threat.eps, norm="l2", effort="standard", smooth=sigma)
+        given["smooth"] = threat.smooth
+    elif name not in (*WITHOUT_EPS, None) and not threat.eps[0]:
         raise InputError(f"The {name} recipe needs the size of the attack, such as --eps 8/255.")
     for option, recipes in _APPLIES_TO.items():
         if given[option] is not None and name not in recipes:
@@ -49,6 +61,7 @@ def checked_train_settings(
     if given["attack_steps"] is None and name in _APPLIES_TO["attack_steps"]:
         given["attack_steps"] = _ATTACK_STEPS
 
+    given["certify"] = certify or name == "certified"
     name = name or getattr(recipe, "__name__", type(recipe).__name__) + CUSTOM
     fields = {"recipe": name, "eps": threat.eps[0], "norm": threat.norm, "steps": 0}
     try:

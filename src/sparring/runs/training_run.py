@@ -33,6 +33,7 @@ from sparring.training.checkpoints import CHECKPOINT, Checkpoints
 from sparring.training.choosing import RecipeLike, recipe_for
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop, Tally
+from sparring.training.provable import proofs_to_audit, yardstick_for
 from sparring.training.recipe import outline
 from sparring.training.updating import Mechanics
 from sparring.training.watching import ClassifierWatcher
@@ -125,6 +126,7 @@ class TrainingRun:
                 average=settings.average,
                 patience=settings.patience,
                 on_check=on_check,
+                yardstick=yardstick_for(settings),
             )
             loop = Loop(
                 recipe=recipe,
@@ -194,6 +196,7 @@ class TrainingRun:
             seed=self.settings.seed,
             distributed=self.feed.ranks.size > 1,
             progress=lambda title, done, total: self.progress(f"Auditing {when}", done, total),
+            **proofs_to_audit(self.settings),
             **self.auditing,
         )
 
@@ -234,6 +237,9 @@ def _findings(watcher: ClassifierWatcher, tally: Tally, settings: TrainSettings)
     notes = []
     if watcher.collapsed_at is not None:
         mend = "--recipe pgd with more --attack-steps, a smaller --eps or a lower --learning-rate"
+        if watcher.yardstick:
+            smaller = "--smooth" if settings.smooth else "--eps"
+            mend = f"more --epochs, a smaller {smaller} or a lower --learning-rate"
         message = (
             f"Training collapsed by step {watcher.collapsed_at:,}. The best weights, of step "
             f"{watcher.kept_step:,}, were kept. Try {mend}."

@@ -28,6 +28,7 @@ def recipe_for(
             settings.clean_share or 0.0,
             head,
             None if settings.area is None else _disc(model, settings.area),
+            settings.smooth or 0.0,
         )
         return RECIPES[settings.recipe](model, choices)
     made = recipe(model)

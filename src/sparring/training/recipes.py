@@ -15,6 +15,7 @@ from sparring.tasks.classification import Goal, Objective, cross_entropy, diverg
 from sparring.threats import Ball, Patch
 from sparring.training.attacking import Attacker, AttackingRecipe, Plan, evaluating
 from sparring.training.losses import own_loss, scores_and_loss
+from sparring.training.provable import certified_loss, noise_loss
 from sparring.training.recipe import Recipe, Step
 
 WARM_UP = 0.2  # the share of the run over which eps grows from 0
@@ -32,6 +33,7 @@ class Choices:
     clean_share: float = 0.0
     head: str | None = None  # a new one, which must learn faster than the rest
     patch: Patch | None = None  # for the recipe of that name
+    sigma: float = 0.0  # for `noise`
 
     def ball_at(self, step: Step) -> Ball:
         return replace(self.ball, eps=self.ball.eps * min(1, step.done / WARM_UP))
@@ -121,7 +123,21 @@ def patch(model: Model, choices: Choices) -> Recipe:
     return _on_examples("patch", Attacker(model, plan), choices)
 
 
-RECIPES = {recipe.__name__: recipe for recipe in (natural, pgd, trades, fast, generator, patch)}
+def certified(model: Model, choices: Choices) -> Recipe:
+    """Train on the worst scores that interval bounds allow (Gowal et al., arXiv 1810.12715)."""
+    loss = certified_loss(model, choices.ball, choices.clean_share)
+    return _alone("certified", model, choices, loss)
+
+
+def noise(model: Model, choices: Choices) -> Recipe:
+    """Train under Gaussian noise, for randomised smoothing."""
+    return _alone("noise", model, choices, noise_loss(model, choices.sigma, choices.clean_share))
+
+
+RECIPES = {
+    recipe.__name__: recipe
+    for recipe in (natural, pgd, trades, fast, generator, patch, certified, noise)
+}
 
 
 def _on_examples(name: str, attacker: Attacker, choices: Choices) -> Recipe:

@@ -21,6 +21,7 @@ from sparring.tasks.classification import Goal, predict
 from sparring.threats import Ball
 from sparring.training.feeding import Feed
 from sparring.training.loop import Losses
+from sparring.training.provable import Yardstick
 from sparring.training.recipes import WARM_UP
 
 _PACE = Pace(10, softness=0.3)
@@ -48,8 +49,10 @@ class ClassifierWatcher:
     average: bool
     patience: int | None
     on_check: Callable[[Check, str | None], None]  # with the alarm, if it raised one
+    yardstick: Yardstick | None = None  # the recipe's own, by which the best weights are chosen
 
     def __post_init__(self) -> None:
+        self._warm = self.steps * (self.yardstick.warm_up if self.yardstick else WARM_UP)
         self.checks: list[Check] = []
         self.collapsed_at: int | None = None
         self.best: dict[str, Tensor] = {}  # the weights at `kept_step`
@@ -71,10 +74,12 @@ class ClassifierWatcher:
         latest, means = self.model.state_dict(), self._shadow.state_dict()
         latest.update({name: means[name] for name in self._averaged})
         self._shadow.load_state_dict(latest)
-        clean, robust, varied = self._validate()
-        merit = _Merit(varied, robust if self.hardens else 0, clean)
+        clean, robust, passed, varied = self._validate()
+        merit = _Merit(varied, passed if self.yardstick else robust * self.hardens, clean)
         measured = bool(self.ball.eps and self.held_out)
         check = Check(step=step, clean=clean, robust=robust if measured else None, losses=losses)
+        if self.yardstick and self.held_out:
+            check = check.model_copy(update={self.yardstick.field: passed})
         alarm = None if self.collapsed_at is not None else self._alarm(step, merit)
         self.collapsed_at = step if alarm else self.collapsed_at
         self.checks.append(check)
@@ -85,8 +90,7 @@ class ClassifierWatcher:
             self.kept_step = step
             self.best = copy.deepcopy(self._shadow.network.state_dict())
         self.on_check(check, alarm)
-        warm = WARM_UP * self.steps
-        since = sum(each.step > max(self._improved_at, warm) for each in self.checks)
+        since = sum(each.step > max(self._improved_at, self._warm) for each in self.checks)
         return self.patience is None or since < self.patience
 
     def state_dict(self) -> dict[str, Any]:
@@ -108,21 +112,22 @@ class ClassifierWatcher:
         self._shadow.load_state_dict(state["average"])
 
     def _alarm(self, step: int, merit: _Merit) -> str | None:
-        if step <= WARM_UP * self.steps:
+        if step <= self._warm:
             return None
         best = self._merit.robust if self._merit.varied else 0
         if best >= _FEWEST_FOR_ALARM and merit.robust < best / 2:
-            return f"held-out images that resist PGD fell from {best:,} to {merit.robust:,}"
+            words = self.yardstick.words if self.yardstick else "resist PGD"
+            return f"held-out images that {words} fell from {best:,} to {merit.robust:,}"
         return None if merit.varied else "the model gives every held-out image the same class"
 
-    def _validate(self) -> tuple[int, int, bool]:
-        """Held-out images that are right, and right under attack; and whether the answers vary.
+    def _validate(self) -> tuple[int, int, int, bool]:
+        """Held-out images that are right, right under attack, and pass the yardstick.
 
-        They need not vary where the labels do not.
+        Last comes whether the answers vary, which they need not where the labels do not.
         """
         ranks, device = self.feed.ranks, device_of(self.model)
         oracle = Oracle(with_quick_stem(self._shadow), Meter())
-        clean = robust = 0
+        clean = robust = passed = 0
         seen = torch.zeros(2, len(self.model.classes) + 1)  # among the answers, and the labels
         mine = torch.tensor(ranks.share(self.held_out), dtype=torch.int64)
         for positions in (
@@ -133,16 +138,19 @@ class ClassifierWatcher:
             seen[0, prediction.cpu()] = seen[1, y.cpu()] = 1
             right = (prediction == y).nonzero()[:, 0]
             clean += len(right)
+            keys = randomness.derive(positions.to(device), "validation")
+            if self.yardstick:
+                with torch.no_grad():
+                    passed += int(self.yardstick.passes(self._shadow, x, y, keys).sum())
             if len(right) and self.ball.eps:
-                keys = randomness.derive(positions.to(device), "validation")
                 state = State(torch.arange(len(x), device=device), x, Goal(y), keys, x).select(
                     right
                 )
                 best = drive(climb_for(self.ball, _PACE), oracle, state, stop_early=True)
                 robust += int((best.finite & ~best.success).sum())
-        totals = ranks.total([clean, robust, *seen.flatten().tolist()])
-        answers, labels = torch.tensor(totals[2:]).view_as(seen).count_nonzero(1).tolist()
-        return int(totals[0]), int(totals[1]), answers > 1 or labels < 2
+        totals = ranks.total([clean, robust, passed, *seen.flatten().tolist()])
+        answers, labels = torch.tensor(totals[3:]).view_as(seen).count_nonzero(1).tolist()
+        return int(totals[0]), int(totals[1]), int(totals[2]), answers > 1 or labels < 2
 
     def _lined_up(self) -> tuple[list[Tensor], list[Tensor]]:
         own, trained = (
