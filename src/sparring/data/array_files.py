@@ -13,14 +13,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparring.core.errors import InputError
-from sparring.data.limits import MAX_ARRAY_BYTES, MAX_LOADED_BYTES, check_bytes, check_rows
+from sparring.data.limits import (
+    MAX_ARRAY_BYTES,
+    MAX_LOADED_BYTES,
+    check_axes,
+    check_bytes,
+    check_rows,
+)
 from sparring.data.source import Source
 from sparring.data.splits import SPLIT_NAMES, Split, open_split, split_in
-from sparring.data.storage import StoredArray, damaged_file, reading
+from sparring.data.storage import BEST_COMPRESSION, StoredArray, damaged_file, reading
 
 Header = tuple[tuple[int, ...], np.dtype[Any]]  # the array's shape and type
-
-_BEST_COMPRESSION = 1032  # the most that deflate can shrink anything by
 
 
 class ArrayFile:
@@ -37,9 +41,10 @@ class ArrayFile:
             stored = path.stat().st_size
         self._size = math.prod(self.shape) * self._dtype.itemsize
         check_rows(self.shape[0], str(path))
+        check_axes(self.shape, str(path))
         check_bytes(self._size, MAX_ARRAY_BYTES, str(path))
         end = self._offset + self._size
-        if end > stored * (_BEST_COMPRESSION if self._gzipped else 1):
+        if end > stored * (BEST_COMPRESSION if self._gzipped else 1):
             raise damaged_file(path, f"it is too short for an array of shape {self.shape}")
         if end < stored and not self._gzipped:
             raise damaged_file(path, f"it is too long for an array of shape {self.shape}")

@@ -121,7 +121,9 @@ def _from_table(text: str, path: Path) -> list[_Entry] | None:
     rows = [row + [""] * (len(header) - len(row)) for row in rows if row != header]
     if index is not None and rows and as_index(rows[0][index]) is not None:
         if unnumbered := [row for row in rows if as_index(row[index]) is None]:
-            raise InputError(f"The row {unnumbered[0]} of {path} has no index. Mend or delete it.")
+            raise InputError(
+                f"The row {unnumbered[0]!s:.200} of {path} has no index. Mend or delete it."
+            )
         return [(as_index(row[index]), row[name]) for row in rows]
     # With no indices to tell them apart, a header looks like a class that is called 'label'.
     only_titles_above = all(re.search(r"[ :=]", row[0]) for row in above)
@@ -131,6 +133,8 @@ def _from_table(text: str, path: Path) -> list[_Entry] | None:
 
 
 def _from_lines(text: str) -> list[_Entry]:
+    # Long runs of blanks would make the patterns below take quadratic time.
+    text = re.sub(r"[^\S\r\n]{40,}", lambda run: "\t" if "\t" in run[0] else " ", text)
     lines = [line.strip(" \t,;\ufeff\u200b\x1a") for line in text.splitlines()]
     lines = [line for line in lines if line and not line.startswith(COMMENTS)]
     if len(lines) == 1:

@@ -123,5 +123,5 @@ def name_key(name: str) -> str:
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts '2' before '10', whatever the case."""
-    parts = re.split(r"([0-9]+)", name.casefold())
+    parts = re.split(r"([0-9]{1,600})", name.casefold())  # Python converts no longer number
     return [int(part) if place % 2 else part for place, part in enumerate(parts)], name

@@ -8,6 +8,7 @@ from sparring.core.errors import InputError
 MAX_IMAGE_PIXELS = 150_000_000
 MAX_ROWS = 20_000_000
 MAX_CLASSES = 1_000_000
+MAX_AXES = 8
 MAX_BOXES = 2_000  # on one image
 MAX_BOX_FILE_BYTES = 16 * 2**20  # of one image's boxes, or a list of images
 MAX_YAML_BYTES = 2**18
@@ -28,6 +29,12 @@ def check_boxes(count: int, place: str) -> None:
             f"There are more than {MAX_BOXES:,} boxes in {place}, the limit for an image. "
             "Cut the image into tiles."
         )
+
+
+def check_axes(shape: Sequence[int], name: str) -> None:
+    """Of a stored array. Where one length is 0, the array's size does not bound the others."""
+    if len(shape) > MAX_AXES or math.prod(filter(None, shape)) >= 2**60:
+        raise InputError(f"{name} declares an array of a shape that none can have. Write it again.")
 
 
 def check_bytes(size: int, limit: int, name: str) -> None:

@@ -1,7 +1,9 @@
 """NumPy's .npz and .npy files, read a row at a time and without pickle."""
 
+import io
 import math
 import struct
+import sys
 import tokenize
 import zipfile
 from dataclasses import dataclass
@@ -16,14 +18,15 @@ from numpy.typing import NDArray
 from sparring.core.errors import InputError
 from sparring.data.arrays import ArraySource
 from sparring.data.labels import labels_from_array
-from sparring.data.limits import MAX_ARRAY_BYTES, MAX_LOADED_BYTES, check_bytes
+from sparring.data.limits import MAX_ARRAY_BYTES, MAX_LOADED_BYTES, check_axes, check_bytes
 from sparring.data.source import Source
 from sparring.data.splits import SPLIT_NAMES, Split, open_split
-from sparring.data.storage import StoredArray, damaged_file, reading
+from sparring.data.storage import BEST_COMPRESSION, StoredArray, damaged_file, reading
 
 _IMAGE_KEYS = ("x", "images", "image", "data", "arr_0")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
 _CLIENT_KEYS = ("client", "clients", "client_id")
+_LONGEST_HEADER = 2**14  # NumPy reads none above 10,000 bytes
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and of the extra field
 
 
@@ -101,6 +104,11 @@ def _read_whole(path: Path, member: zipfile.ZipInfo) -> NDArray[Any]:
 
 
 def _open_member(path: Path, member: zipfile.ZipInfo) -> IO[bytes]:
+    # NumPy writes only these, and zipfile unpacks the others with no bound on memory.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise InputError(f"{path} is not packed as NumPy packs. Write it with numpy.savez.")
+    if max(member.compress_size, member.file_size // BEST_COMPRESSION) > path.stat().st_size:
+        raise damaged_file(path, f"it is too short to hold {member.filename}")
     with zipfile.ZipFile(path) as archive:
         return archive.open(member.filename)  # keeps the file open until it is closed itself
 
@@ -113,17 +121,22 @@ def _data_offset(path: Path, member: zipfile.ZipInfo) -> int:
 
 
 def _read_header(stream: IO[bytes], file_size: int, path: Path) -> _Header:
-    old = npy.read_magic(stream) == (1, 0)
+    start = io.BytesIO(stream.read(_LONGEST_HEADER))  # a damaged header may claim gigabytes
+    old = npy.read_magic(start) == (1, 0)
     read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
     try:
-        header = _Header(*read(stream), stream.tell())
-    except (SyntaxError, TypeError, tokenize.TokenError) as error:
+        header = _Header(*read(start), start.tell())
+    except (SyntaxError, TypeError, LookupError, MemoryError, tokenize.TokenError) as error:
         raise damaged_file(path, "an array's header does not parse") from error
+    stream.seek(header.length)
     if header.dtype.hasobject:
         raise InputError(
             f"{path} holds pickled Python objects, which could run code as they load. Save plain "
             "arrays: numbers, or text by astype(str). Images of unequal sizes go in a folder."
         )
+    if header.dtype.kind == "V":
+        raise InputError(f"{path} holds records. Save plain arrays of numbers or text.")
+    check_axes([abs(length) for length in header.shape], str(path))
     size = math.prod(header.shape) * header.dtype.itemsize
     check_bytes(size, MAX_ARRAY_BYTES, str(path))
     if min(header.shape, default=0) < 0 or header.length + size > file_size:
@@ -135,4 +148,9 @@ def _load(stream: IO[bytes], header: _Header, path: Path) -> NDArray[Any]:
     size = math.prod(header.shape) * header.dtype.itemsize
     check_bytes(size, MAX_LOADED_BYTES, f"An array of labels or in Fortran order in {path}")
     values = np.frombuffer(stream.read(size), header.dtype)
+    if (
+        values.dtype.kind == "U"
+        and values.view(f"{values.dtype.byteorder}u4").max(initial=0) > sys.maxunicode
+    ):
+        raise damaged_file(path, "its text is not Unicode")
     return values.reshape(header.shape, order="F" if header.fortran_order else "C")

@@ -133,4 +133,4 @@ class Source(ABC):
     def describe(self, position: int) -> str:
         """How a message refers to an image."""
         name = self.image_name(position)
-        return f"'{name}' in {self.name}" if name else f"image {position} of {self.name}"
+        return f"'{name[-300:]}' in {self.name}" if name else f"image {position} of {self.name}"

@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 
 from sparring.core.errors import InputError, first_line
 
+BEST_COMPRESSION = 1032  # the most that deflate can shrink anything by
 _CHUNK = 2**20
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ from sparring.data.pictures import is_picture
 from sparring.data.splits import SPLIT_NAMES
 
 YAML_SUFFIXES = (".yaml", ".yml")
+_DEEPEST = 20
 _NOTHING = ("", "~", "null", "None")
 
 
@@ -72,6 +74,9 @@ def _parse(file: Path) -> dict[str, Any]:
     text = read_box_text(file, MAX_YAML_BYTES).rstrip("\x1a")
     # What an editor or a copy from a web page leaves, and YAML does not allow.
     text = re.sub(r"(?m)^```", "#", text.replace("\t", "  ").replace("\xa0", " "))
+    steps = (1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", text))
+    if max(accumulate(steps), default=0) > _DEEPEST:  # PyYAML's time grows with the depth
+        raise InputError(f"{file} has brackets more than {_DEEPEST} deep. Close them.")
     try:
         # This loader builds only text, lists and dicts, so a class called 'no' stays one. It
         # shares an alias's value without copying or merging it, and nothing here unfolds one.
