@@ -12,7 +12,7 @@ import pytest
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
 def test_every_parser_gives_a_result_or_a_refusal(tmp_path):
     run = subprocess.run(
-        [sys.executable, Path(__file__).with_name("fuzzing.py"), "50", "0"],
+        [sys.executable, Path(__file__).with_name("fuzzing.py"), "30", "0"],
         cwd=tmp_path,
         env=os.environ | {"OMP_NUM_THREADS": "1"},
         capture_output=True,

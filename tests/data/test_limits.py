@@ -34,11 +34,12 @@ def idx(*shape):
         ("images-idx3-ubyte", idx(1, 0, *[2**32 - 1] * 3), "shape that none can have"),
         ("a.npy", npy("u1", (10**400,)), "shape that none can have"),
         ("a.npy", npy("(2,)u1", (2, 4, 4)), "holds records"),
+        ("a.npy", npy("<U0", (2, 4, 4)), "empty values"),
         ("a.npz", npz(npy("<U1", (1,), b"\xff" * 4)), "not Unicode"),
         ("a.npz", npz(npy("u1", (1,)), zipfile.ZIP_LZMA), "not packed as NumPy packs"),
         ("data.yaml", b"names: " + b"[" * 21, "more than 20 deep"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_impossible_headers_are_refused(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)

@@ -134,8 +134,10 @@ def _read_header(stream: IO[bytes], file_size: int, path: Path) -> _Header:
             f"{path} holds pickled Python objects, which could run code as they load. Save plain "
             "arrays: numbers, or text by astype(str). Images of unequal sizes go in a folder."
         )
-    if header.dtype.kind == "V":
-        raise InputError(f"{path} holds records. Save plain arrays of numbers or text.")
+    if header.dtype.kind == "V" or header.dtype.itemsize == 0:
+        raise InputError(
+            f"{path} holds records or empty values. Save plain arrays of numbers or text."
+        )
     check_axes([abs(length) for length in header.shape], str(path))
     size = math.prod(header.shape) * header.dtype.itemsize
     check_bytes(size, MAX_ARRAY_BYTES, str(path))
