@@ -13,6 +13,7 @@ from benchmarks import (
     capsule_speed,
     capsules,
     commands,
+    detectors,
     federation,
     patch_defences,
     patches,
@@ -22,7 +23,6 @@ from benchmarks import (
     training,
 )
 from benchmarks.subjects import CLASSIFIERS
-from sparring.training.recipes import RECIPES
 
 # Each table's rows, and the function that measures one.
 ONE_THREAD = {
@@ -36,13 +36,17 @@ ONE_THREAD = {
     "smallnorb": (list(capsules.NETWORKS), capsules.accuracy_row),
     "capsule-attacks": (list(capsules.CASES), capsules.attack_row),
     "boxes": (boxes.CASES, boxes.row),
+    "bccd": (detectors.RUNS, detectors.run_row),
+    "voting": (list(detectors.VARIANTS), detectors.variant_row),
+    "detector-audits": (list(detectors.AUDITS), detectors.audit_row),
+    "locator": (detectors.LOCATOR, detectors.locator_row),
     "patches": (list(patches.CASES), patches.success_row),
     "patch-art": ([patches.RACE], patches.art_row),
     "patch-networks": (list(patch_defences.NETWORKS), patch_defences.network_row),
     "patch-detector": (list(patch_defences.AREAS), patch_defences.detector_row),
 }
 WHOLE_MACHINE = {
-    "recipes": ([name for name in RECIPES if name != "patch"], training.recipe_row),
+    "recipes": (["natural", "pgd", "trades", "fast", "generator"], training.recipe_row),
     "commands": (list(commands.COMMANDS), commands.command_row),
     "scaling": (commands.SCALINGS, commands.scaling_row),
     "towers": (["cnn"], training.towers_row),

@@ -76,6 +76,7 @@ def test_commands_are_found_behind_a_launcher_too():
         "boxes.md",
         "capsules.md",
         "federation.md",
+        "migrating.md",
         "patches.md",
         "pipeline.md",
         "training.md",

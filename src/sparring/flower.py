@@ -6,7 +6,7 @@ from typing import Any
 
 from sparring.core.quiet_flower import QUIET
 
-os.environ.update(QUIET)  # Flower reads these as it is imported
+os.environ.update(QUIET)  # read only at Flower's first import; see `sparring flower`
 
 from flwr.app import Message
 from flwr.clientapp import ClientApp

@@ -97,7 +97,7 @@ def test_weights_replace_the_repositorys(folder, images):
     ("changes", "message"),
     [
         ({"problem_type": "multi_label_classification"}, "multi-label"),
-        ({"architectures": ["DetrForObjectDetection"]}, "object detector"),
+        ({"architectures": ["OwlViTForObjectDetection"]}, "needs text"),
         ({"architectures": ["SegformerForSemanticSegmentation"]}, "segmentation"),
         ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}, "never runs"),
         ({"hidden_sizes": [8]}, "do not fit|no trained"),

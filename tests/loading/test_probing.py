@@ -48,6 +48,6 @@ def test_segmentation_is_refused_by_name():
         lambda n, x: {"logits": n(x), "pred_boxes": n(x)},
     ],
 )
-def test_detectors_are_refused_by_name(wrap, form):
-    with pytest.raises(InputError, match="object detector"):
+def test_a_detector_is_told_what_to_return(wrap, form):
+    with pytest.raises(InputError, match="from before NMS"):
         load_model(wrap(form), size=(8, 12))

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sparring.core.dense import fields_of
 from sparring.core.errors import InputError
-from sparring.core.model import dtype_of
+from sparring.core.model import Model, dtype_of
 from sparring.core.outputs import as_scores, last_step, sums_to_one, unwrap
 from sparring.data.pixels import OVERSHOOT
 
@@ -61,7 +62,12 @@ def as_scorer(module: nn.Module, images: Tensor) -> Callable[[Tensor], Tensor]:
     dtype = dtype_of(module)
 
     def output(x: Tensor) -> Tensor:
-        return unwrap(module(x.to(dtype)), len(x))
+        answer = module(x.to(dtype))
+        if (isinstance(module, Model) and module.dense) or fields_of(answer):
+            raise InputError(
+                "These attacks are for classifiers. Give a detector to sparring.audit."
+            )
+        return unwrap(answer, len(x))
 
     trial = output(images[:2].clone())
     if trial.shape[1] > 1:

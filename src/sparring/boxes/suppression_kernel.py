@@ -16,7 +16,7 @@ _NEIGHBOUR = 0.01  # the IoU above which a box votes
 def _overlap(boxes: Array, a: int, b: int) -> float:
     width = min(boxes[a, 2], boxes[b, 2]) - max(boxes[a, 0], boxes[b, 0])
     height = min(boxes[a, 3], boxes[b, 3]) - max(boxes[a, 1], boxes[b, 1])
-    if width <= 0 or height <= 0:  # also where either has no area, or swapped corners
+    if min(width, height) <= 0:  # also where either has no area, or swapped corners
         return 0.0
     one = (boxes[a, 2] - boxes[a, 0]) * (boxes[a, 3] - boxes[a, 1])
     other = (boxes[b, 2] - boxes[b, 0]) * (boxes[b, 3] - boxes[b, 1])
@@ -31,7 +31,7 @@ def _softened(score: float, overlap: float, rule: Rule) -> float:
         return math.nan if overlap > iou else score
     if method == _LINEAR:
         score *= 1 - overlap if overlap > iou else 1.0
-    elif overlap:
+    else:
         score *= math.exp(-(overlap**2) / softness)
     return score if score >= min_score else math.nan
 
@@ -53,12 +53,11 @@ def suppress(
     boxes, scores, precision = given
     for group in range(len(ends)):
         start, end = ends[group - 1] if group else 0, ends[group]
+        following = start + scores[start:end].argmax() if end > start else 0
         for _ in range(min(limit, end - start)):
             if end == start:
                 break
-            best = alive[start]
-            for place in range(start, end):
-                best = alive[place] if scores[alive[place]] > scores[best] else best
+            best, highest = following, -math.inf  # the next is found on the way
             final[best], left = scores[best], start
             votes, total = len(precision) > 0, (1.0, 1.0, 1.0, 1.0)
             if votes:
@@ -86,8 +85,12 @@ def suppress(
                         total[2] + near * own[2],
                         total[3] + near * own[3],
                     )
-                scores[box] = _softened(scores[box], overlap, rule)
-                if not math.isnan(scores[box]):
+                score = scores[box]
+                if overlap:
+                    scores[box] = score = _softened(score, overlap, rule)
+                if score > highest:
+                    following, highest = box, score
+                if not math.isnan(score):
                     alive[left], left = box, left + 1
             for edge in range(4):
                 voted[best, edge] = boxes[best, edge] + voted[best, edge] / total[edge]

@@ -22,6 +22,8 @@ def audit(
     smooth_draws: Annotated[int | None, THREAT] = None,
     smooth_risk: Annotated[float | None, THREAT] = None,
     target: Annotated[str | None, THREAT] = None,
+    goal: Annotated[str | None, THREAT] = None,
+    min_score: Annotated[float | None, THREAT] = None,
     minimal: Annotated[bool, THREAT] = False,
     rotate: Annotated[float, THREAT] = 0.0,
     shift: Annotated[float, THREAT] = 0.0,
@@ -49,7 +51,7 @@ def audit(
     fail_under: Annotated[float | None, OUTPUT] = None,
     json: Annotated[bool, OUTPUT] = False,
 ) -> int:
-    """Measure a classifier's accuracy under attack.
+    """Measure a classifier or a detector under attack.
 
     Parameters
     ----------
@@ -75,6 +77,10 @@ def audit(
         For --smooth: the chance that an image's certificate is wrong. 0.001 by default.
     target
         Count only this class, by name or index, as success.
+    goal
+        Against a detector: any (the default), vanish, relabel, move or appear.
+    min_score
+        The score from which a detector's box counts. 0.3 by default.
     minimal
         Also find each image's smallest perturbation, which gives the whole curve.
     rotate

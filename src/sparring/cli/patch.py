@@ -24,6 +24,9 @@ def patch(
     region: Annotated[str | None, THREAT] = None,
     physical: Annotated[bool, THREAT] = False,
     false_alarms: Annotated[float | None, THREAT] = None,
+    locator: Annotated[str | None, THREAT] = None,
+    goal: Annotated[str | None, THREAT] = None,
+    min_score: Annotated[float | None, THREAT] = None,
     budget: Annotated[int | None, TRAINING] = None,
     objective: Annotated[str | None, TRAINING] = None,
     confidence: Annotated[float | None, TRAINING] = None,
@@ -52,12 +55,12 @@ def patch(
     no_images: Annotated[bool, OUTPUT] = False,
     json: Annotated[bool, OUTPUT] = False,
 ) -> int:
-    """Make a sticker that fools a classifier, and measure how often it does.
+    """Make a sticker that fools a model, and measure how often it does.
 
     Parameters
     ----------
     model
-        A classifier, in any form that audit takes.
+        A classifier or a detector, in any form that audit takes.
     data
         Images, in any form that audit takes. Of splits, the training one; with --patch, the test.
     area
@@ -81,8 +84,14 @@ def patch(
     physical
         Add light, blur and noise, and keep the patch smooth and printable.
     false_alarms
-        Turn on a capsule network's patch detector, at this share of false alarms, such as 0.05.
+        Turn on a capsule network's patch alarm, at this share of false alarms, such as 0.05.
         The patch is then trained to evade it too.
+    locator
+        Put the model behind this patch locator: the folder of train --recipe locator.
+    goal
+        Against a detector: any (the default), vanish, relabel, move or appear.
+    min_score
+        The score from which a detector's box counts. 0.3 by default.
     budget
         Image gradients for each area. 4,000 by default.
     objective

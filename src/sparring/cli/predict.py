@@ -13,6 +13,7 @@ def predict(
     data: str,
     /,
     *,
+    min_score: Annotated[float | None, MODEL] = None,
     weights: Annotated[str | None, MODEL] = None,
     mean: Annotated[str | None, MODEL] = None,
     std: Annotated[str | None, MODEL] = None,
@@ -27,9 +28,11 @@ def predict(
     config: Annotated[str | None, WORK] = None,
     out: Annotated[Path | None, OUTPUT] = None,
     overwrite: Annotated[bool, OUTPUT] = False,
+    save_pictures: Annotated[bool, OUTPUT] = False,
+    no_images: Annotated[bool, OUTPUT] = False,
     json: Annotated[bool, OUTPUT] = False,
 ) -> int:
-    """Write a classifier's answer for each image to a CSV file.
+    """Write a model's classes or boxes for each image to a CSV file.
 
     Parameters
     ----------
@@ -39,6 +42,8 @@ def predict(
     data
         A folder of images or of class folders, a CSV, .npz or Parquet file, IDX, smallNORB or CIFAR
         files, FILE.py:factory, or fashion-mnist.
+    min_score
+        The score from which a detector's box counts. 0.3 by default.
     weights
         A safetensors or PyTorch file to load into the model.
     mean
@@ -67,6 +72,10 @@ def predict(
         The run folder. A new one under runs/ by default.
     overwrite
         Replace the run in --out.
+    save_pictures
+        Draw a detector's boxes on every image, under examples/.
+    no_images
+        Put no image into any file.
     json
         Print report.json, and nothing else, on standard output.
     """
@@ -78,6 +87,9 @@ def predict(
         report = sparring.predict(
             model,
             data,
+            min_score=min_score,
+            save_pictures=save_pictures,
+            images=not no_images,
             weights=weights,
             mean=mean,
             std=std,

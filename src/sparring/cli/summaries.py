@@ -1,6 +1,6 @@
 """The tables and lines that the terminal shows under each kind of report's headline."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rich import box
 from rich.table import Table
@@ -19,13 +19,16 @@ from sparring.report import (
     percent,
     printable,
 )
+from sparring.report.detection_page import attacked_scores
+from sparring.report.detection_schema import BoxScores, Detection
 from sparring.report.federation_page import attack_names, effects
+from sparring.report.patch_page import patched_scores
 from sparring.report.prediction_page import commonest_answers
 from sparring.report.proof_wording import bracket_lines, smoothing_statement
 from sparring.report.ranking import by_evidence
 from sparring.report.reading import AnyReport
 from sparring.report.schema import Audit, Cost, ModelFacts
-from sparring.report.text import counted, percent_of_area, short_name
+from sparring.report.text import counted, format_precision, percent_of_area, short_name
 from sparring.report.training_page import changes, pipeline_summary
 from sparring.report.wording import NORM_NAMES, attacked_results
 
@@ -49,7 +52,11 @@ def summary(report: AnyReport) -> Iterable[Table | str]:
 
 def _audit(report: Audit) -> Iterator[Table | str]:
     total = report.samples
-    table = _table("", "Right", "Share", "95% interval", "Inconclusive")
+    if report.detection:
+        yield from _boxes(report.detection, attacked_scores(report))
+    table = _table(
+        "Images" if report.detection else "", "Right", "Share", "95% interval", "Inconclusive"
+    )
     table.add_row("No attack", *_figures(report.clean, total))
     for result in report.results:
         if result.eps:
@@ -70,6 +77,16 @@ def _audit(report: Audit) -> Iterator[Table | str]:
     yield from _input_and_cost(report.model, report.cost)
     if report.results or report.smallest or report.pose:
         yield from bracket_lines(report) or [_UPPER_BOUND]
+
+
+def _boxes(detection: Detection, views: Sequence[tuple[str, BoxScores]]) -> Iterator[Table | str]:
+    table = _table("", "AP50", "AP75", "AP", "Objects found", "False boxes", "Sigma")
+    for name, scores in (("No attack", detection.clean), *views):
+        precisions = map(format_precision, (scores.ap50, scores.ap75, scores.ap))
+        sigma = "" if scores.sigma_ratio is None else f"x{scores.sigma_ratio:.2f}"
+        found = f"{scores.found:,} of {detection.objects:,}"
+        table.add_row(name, *precisions, found, f"{scores.false_boxes:,}", sigma)
+    yield table
 
 
 def _smoothed(report: Audit) -> Iterator[Table | str]:
@@ -106,7 +123,8 @@ def _training(report: TrainReport) -> Iterator[Table | str]:
             for cell in _figures(side.count, side.total)[1:]
         ]
         table.add_row(name if change.eps else "No attack", *cells)
-    yield table
+    detection = report.audit.detection
+    yield from _boxes(detection, attacked_scores(report.audit)) if detection else [table]
     start = report.resumed_from_step
     resumed = f", resumed from step {start:,}" if start else ""
     yield (
@@ -160,6 +178,8 @@ def _patch(report: PatchReport) -> Iterator[Table | str]:
             control = percent(score.control, score.samples)
             table.add_row(Text(name), *_figures(score.success, score.samples), control)
     yield table
+    if report.detection:
+        yield from _boxes(report.detection, patched_scores(report))
     if report.alarm:
         table = _table("Area", "Detected", "Fooled but undetected", "Share", "95% interval")
         for result in report.results:
@@ -172,6 +192,8 @@ def _patch(report: PatchReport) -> Iterator[Table | str]:
 
 
 def _prediction(report: PredictionReport) -> Iterator[Table | str]:
+    if report.detection and report.data.labelled:
+        yield from _boxes(report.detection, [])
     shown = [tally for tally in commonest_answers(report, _CLASSES_SHOWN) if tally.predicted]
     table = _table("Answer", "Images", "Share")
     for tally in shown:

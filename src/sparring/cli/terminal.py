@@ -101,7 +101,8 @@ def show(report: AnyReport, folder: Path, *, as_json: bool) -> None:
         label = Text(f"Warning ({warning.code}): ", "yellow")
         console.print(label + printable(warning.message))
     if isinstance(report, PredictionReport):
-        console.print(f"Answers: {printable(str(folder / 'samples.csv'))}", soft_wrap=True)
+        table = "boxes.csv" if report.detection else "samples.csv"
+        console.print(f"Answers: {printable(str(folder / table))}", soft_wrap=True)
     for name in report.patches if isinstance(report, PatchReport) else ():
         console.print(f"Patch: {printable(str(folder / name))}", soft_wrap=True)
     console.print(f"Report: {printable(str(folder / 'report.html'))}", soft_wrap=True)

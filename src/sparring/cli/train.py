@@ -25,7 +25,7 @@ def train(
     attack_steps: Annotated[int | None, TRAINING] = None,
     clean_share: Annotated[float | None, TRAINING] = None,
     learning_rate: Annotated[float | None, TRAINING] = None,
-    batch_size: Annotated[int, TRAINING] = 128,
+    batch_size: Annotated[int | None, TRAINING] = None,
     augment: Annotated[str | None, TRAINING] = None,
     no_average: Annotated[bool, TRAINING] = False,
     freeze: Annotated[str | None, TRAINING] = None,

@@ -56,7 +56,7 @@ def packed(fields: Mapping[str, Any]) -> Tensor:
     spread = fields.get("log_variance")
     spread = torch.zeros_like(boxes) if spread is None else spread
     rows = tuple(odds.shape[:2])
-    if odds.ndim != 3 or 0 in odds.shape[1:] or {boxes.shape, spread.shape} != {(*rows, 4)}:
+    if odds.ndim != 3 or 0 in odds.shape[1:] or not boxes.shape == spread.shape == (*rows, 4):
         shapes = ", ".join(str(tuple(each.shape)) for each in (boxes, odds))
         raise InputError(f"The detector's boxes and classes have the shapes {shapes}. {_CONTRACT}")
     return torch.cat([boxes.float(), spread.float(), odds.float()], 2)

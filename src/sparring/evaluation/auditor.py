@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -25,7 +26,8 @@ from sparring.evaluation.smallest import Smallest
 from sparring.evaluation.smoothed import smoothed_columns
 from sparring.evaluation.survey import survey
 from sparring.evaluation.sweep import Found, sweep
-from sparring.report.schema import AuditSettings, Row
+from sparring.report import exhibit
+from sparring.report.schema import AuditSettings, Exhibit, Row
 from sparring.tasks.classification import Goal
 from sparring.threats import Ball
 from sparring.threats.corruptions import CORRUPTIONS
@@ -34,12 +36,15 @@ from sparring.threats.poses import pose_grid
 _SATURATED = 40  # a lead at which cross-entropy's gradient has long rounded to 0
 _CHUNK_VALUES = 2**21  # of the images in the search at once, unless that is fewer than 16
 
+# An image's columns at one eps and, if it is broken, its example as found and at 8 bits.
+_Verdict = tuple[dict[str, Any], tuple[Tensor, Tensor | None] | None]
+
 
 class Example(NamedTuple):
     row: int  # within `Audited.rows`
-    image: Tensor
     point: Tensor
     rounded: Tensor | None  # an 8-bit version that the judge has upheld too
+    exhibit: Callable[[], Exhibit]  # draws it, as few are shown
 
 
 @dataclass
@@ -47,6 +52,7 @@ class Audited:
     rows: list[Row] = field(default_factory=list)
     examples: list[Example] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+    boxes: dict[str, str] = field(default_factory=dict)  # a detector's; see `Census.tables`
 
 
 class Auditor:
@@ -88,6 +94,9 @@ class Auditor:
             self.ledger.add("finding", code, 1)
         audited.counts = self.ledger.take()
         return audited
+
+    def detection(self, counts: Counter[str], boxes: dict[str, str]) -> None:
+        """A classifier's report has no such section."""
 
     def _audit(
         self,
@@ -133,11 +142,23 @@ class Auditor:
                 if (place := places.get(image)) is None:
                     audited.rows.append(replace(row, eps=ball.eps))
                     continue
-                fields, example = verdicts[place]
-                if example:
-                    audited.examples.append(example._replace(row=len(audited.rows)))
-                audited.rows.append(replace(row, eps=ball.eps, **fields, **notes[place]))
+                fields, points = verdicts[place]
+                attacked = replace(row, eps=ball.eps, **fields, **notes[place])
+                if points:
+                    shown = partial(self._exhibit, attacked, x[image], points[0])
+                    audited.examples.append(Example(len(audited.rows), *points, shown))
+                audited.rows.append(attacked)
         return audited
+
+    def _exhibit(self, row: Row, image: Tensor, point: Tensor) -> Exhibit:
+        return exhibit(
+            image.cpu().numpy(),
+            point.cpu().numpy(),
+            index=row.index,
+            eps=row.eps,
+            label_name=row.label_name,
+            fooled_as_name=self.classes.names[row.fooled_as or 0],
+        )
 
     def _entrants(self, entrants: Entrants) -> Entrants:
         lead = -Goal(entrants.goal.label).lead(entrants.scores)
@@ -168,11 +189,8 @@ class Auditor:
             notes[image]["pose"] = pose
         return found, notes
 
-    def _judged(
-        self, entrants: Entrants, ball: Ball, found: Found
-    ) -> list[tuple[dict[str, Any], Example | None]]:
-        """Each image's columns at one eps, and its example if it is broken."""
-        judged: list[tuple[dict[str, Any], Example | None]] = [
+    def _judged(self, entrants: Entrants, ball: Ball, found: Found) -> list[_Verdict]:
+        judged: list[_Verdict] = [
             ({"status": "inconclusive" if doubt else "robust"}, None) for doubt in found.doubts
         ]
         if not len(broken := (found.fooled_as >= 0).nonzero()[:, 0]):
@@ -192,7 +210,7 @@ class Auditor:
                 "distance": distances[place],
             }
             rounded = saved.rounded[place] if saved.holds_8bit[place] else None
-            judged[image] = fields, Example(-1, victims.x[place], points[place], rounded)
+            judged[image] = fields, (points[place], rounded)
         return judged
 
     def _fooling_poses(self, entrants: Entrants) -> dict[int, str]:

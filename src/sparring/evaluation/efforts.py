@@ -56,6 +56,8 @@ STAGES = {
     "finals": "Longer climbs from random starts for the closest pairs.",
     "polish": "Small steps around the best point of a near miss.",
     "breeding": "Redraws a part of a near miss and climbs again, many times over.",
+    "all objects": "A climb against all of an image's objects at once.",
+    "one object": "A climb against each of the weakest objects of an image that still stands.",
     "queries": "Square, which needs no gradients, where those look doubtful.",
     "smallest": "Looks for the smallest change that fools the model.",
     "verdict": "Checks each example on the model itself.",

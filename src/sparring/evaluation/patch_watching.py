@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sparring.attacks.oracle import Meter
 from sparring.core import randomness
-from sparring.evaluation.victims import Victim
+from sparring.evaluation.victims import AnyVictim
 from sparring.report.patch_schema import PatchCheck
 from sparring.threats import Patch
 from sparring.training.feeding import Feed
@@ -52,10 +52,9 @@ def doubt_about(checks: Sequence[PatchCheck], steps: int, success: float) -> str
 class PatchWatcher:
     """Its state also carries what a run of several areas has finished and spent so far."""
 
-    victims: Sequence[Victim]
+    victims: Sequence[AnyVictim]
     threat: Patch
     sticker: Sticker
-    target: int | None
     feed: Feed
     steps: int
     meter: Meter
@@ -109,7 +108,7 @@ class PatchWatcher:
         """For each model and each image that is not of the target class."""
         pixels = self.sticker()
         x, y = (each.to(pixels.device) for each in self.feed.pool.take(positions))
-        goal = self.victims[0].goal(x, y, self.target)
+        goal = self.victims[0].goal(x, y)
         patched = self.threat.apply(x, pixels, self.threat.sample(keys.to(x.device)))
-        counted = slice(None) if self.target is None else y != self.target
+        counted = slice(None) if (aim := self.victims[0].aim) is None else y != aim
         return torch.cat([victim.leads(patched, goal)[counted] for victim in self.victims])

@@ -96,7 +96,8 @@ def open_built_in(spec: str, options: Options) -> Opened:
             classes = None  # the data has only some of the classes
     elif classes is None or len(classes) < 2 - detects:
         raise InputError(
-            f"'{name}' needs {'classes' if detects else 'two or more classes'}. Give labelled data, or name them with --classes."
+            f"'{name}' needs {'boxes' if detects else 'two or more classes'}. "
+            "Give labelled data, or name the classes with --classes."
         )
     else:
         network = build(name, preprocessing, len(classes), config, pretrained=True)

@@ -15,6 +15,7 @@ from sparring.loading.hugging_face import is_transformer
 from sparring.loading.probing import Probe
 from sparring.loading.weights import State
 from sparring.nets.capsules.layers import ClassCapsules, redraw_classes
+from sparring.nets.detection.network import Detector, class_layer
 
 Layer = nn.Linear | nn.Conv2d
 
@@ -28,6 +29,10 @@ def with_new_head(model: Model, classes: Classes, seed: int) -> tuple[Model, str
     network, probe = model.network, Probe.of(model)
     notes = tuple(note for note in model.notes if note[0] != "class-names-unused")
     for name, part in network.named_modules():
+        if isinstance(part, Detector):
+            with kept_random_state(seed % 2**32):
+                part.classes = class_layer(len(classes)).to(part.edges.weight)
+            return model.replaced(classes=classes, notes=notes), f"{name}.classes".lstrip(".")
         if isinstance(part, ClassCapsules) and len(part.weight) == len(model.classes):
             with kept_random_state(seed % 2**32):
                 redraw_classes(part, len(classes))

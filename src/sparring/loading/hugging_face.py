@@ -18,11 +18,12 @@ from sparring.loading.image_processors import read_processor
 from sparring.loading.opened import Configuration, Opened
 from sparring.loading.options import Options
 from sparring.loading.reading import multi_label_error
-from sparring.loading.transformer_detectors import Queries, is_detector, whole_image
+from sparring.loading.transformer_detectors import Queries, aspect_notes, is_detector, whole_image
 from sparring.loading.weights import read_weights, refuse_misfit
 
 _OTHER_TASKS = {
     "Segmentation": "a segmentation model",
+    "PPOCR": "a detector of text",
     "Owl": "a detector that needs text",
     "Grounding": "a detector that needs text",
 }
@@ -137,7 +138,7 @@ def _configured(
     )
     if detects and configuration.preprocessing:
         whole = whole_image(processor, configuration.preprocessing, options.data_shape)
-        configuration = replace(configuration, preprocessing=whole, notes=())
+        configuration = replace(configuration, preprocessing=whole, notes=aspect_notes(processor))
     return BlueFirst(module) if blue_first else module, replace(configuration, classes=classes)
 
 

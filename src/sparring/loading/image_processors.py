@@ -6,6 +6,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from sparring.core.errors import InputError
 from sparring.core.preprocessing import Interpolation, Preprocessing
 from sparring.loading.opened import Configuration, Note
 from sparring.loading.timm_models import timm_preprocessing
@@ -20,6 +21,7 @@ _FILTERS: tuple[Interpolation, ...] = (
     "hamming",
 )
 _CONVNEXT_WARPS_FROM = 384
+_APPROXIMATED = ("Donut", "Perceiver", "TextNet")  # they pad, crop first, or do not crop
 
 
 def read_processor(processor: Any, channels: int) -> tuple[Configuration, bool]:
@@ -42,6 +44,11 @@ def read_processor(processor: Any, channels: int) -> tuple[Configuration, bool]:
         return pixels[:, pixels.shape[1] // 2, pixels.shape[2] // 2]
 
     blank = processed("black")
+    if blank.ndim != 3:
+        raise InputError(
+            f"{type(processor).__name__} does not make whole images of its input. Wrap the model "
+            "in a module that takes N x C x H x W images, and name that: FILE.py:factory."
+        )
     black, white, red = middle(blank), middle(processed("white")), middle(processed("red"))
     std = 1 / (white - black)
     mean = -black * std
@@ -57,7 +64,7 @@ def read_processor(processor: Any, channels: int) -> tuple[Configuration, bool]:
         size = (blank.shape[1], blank.shape[2])
         resize = _resize(processor) if processor.do_resize else None
         preprocessing = Preprocessing(len(blank), size, resize, interpolation, resize != size)
-        if resize is None:
+        if resize is None or type(processor).__name__.startswith(_APPROXIMATED):
             message = "The model's way of resizing is approximated by a resize and a centre crop."
             warnings = (("preprocessing-approximated", message),)
     mean, std = _tidied(mean), _tidied(std)
@@ -74,6 +81,10 @@ def _resize(processor: Any) -> int | tuple[int, int] | None:
     """The size before the centre crop."""
     family, size = type(processor).__name__, processor.size
     shortest, height, width = (size.get(key) for key in ("shortest_edge", "height", "width"))
+    if before_crop := getattr(processor, "resize_short", None):
+        return int(before_crop)
+    if family.startswith("Perceiver"):
+        return int(processor.crop_size["height"])
     if family.startswith("ConvNext") and shortest >= _CONVNEXT_WARPS_FROM:
         return (shortest, shortest)
     if family.startswith("Levit") and shortest:

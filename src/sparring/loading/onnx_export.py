@@ -16,15 +16,17 @@ from torch import Tensor, nn
 
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.copies import private_copy, widen
+from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, packed
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, dtype_of
 from sparring.core.outputs import as_scores, find_tensor
 from sparring.loading.hubs import import_library
-from sparring.loading.onnx_files import PREPROCESSING_KEY, OnnxRuntime, open_session
+from sparring.loading.onnx_files import PREPROCESSING_KEY, open_session
 from sparring.loading.probing import Probe, agree
 from sparring.nets.capsules.inspection import gives_activations
 
 _CHECKED_ROWS = (1, 5)  # not the size that is exported
+_COLUMNS = {"boxes": EDGES, "logits": ODDS, "log_variance": LOG_VARIANCE}
 
 
 class _Deployed(nn.Module):
@@ -35,7 +37,10 @@ class _Deployed(nn.Module):
         self.model = model
         self.logged = gives_activations(model)  # in a file they would pass for multi-label scores
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor | dict[str, Tensor]:
+        if self.model.dense:
+            dense = self.model(images)
+            return {name: dense[..., _COLUMNS[name]] for name in _output_names(self.model)}
         x = self.model.normalised(images).to(dtype_of(self.model.network))
         # Not `unwrap`, whose len() would fix the batch size. The model has passed its checks.
         scores = find_tensor(self.model.network(x)).reshape(images.shape[0], -1).float()
@@ -53,18 +58,22 @@ def to_onnx(model: Model) -> bytes:
         network = widen(network) if model.original is None else network
         deployed = _Deployed(model.replaced(network=network, original=None))
     probe, shape = Probe(None, None), model.preprocessing.shape
-    output = "probabilities" if model.probabilities and not deployed.logged else "logits"
+    names = _output_names(model)
     try:
         with _quiet(), kept_random_state(0):
             batches = [probe.images(rows, shape) for rows in _CHECKED_ROWS]
             expected = [probe.run(deployed, x) for x in batches]
-            graph = _exported(deployed, probe.images(2, shape), output)
+            graph = _exported(deployed, probe.images(2, shape), names)
             _annotate(graph, model)
             content: bytes = graph.SerializeToString()
             with tempfile.TemporaryDirectory() as folder:
                 (path := Path(folder, "model.onnx")).write_bytes(content)
-                exported = OnnxRuntime(open_session(runtime, path), output)
-            scores = [exported(x) for x in batches]
+                session = open_session(runtime, path)
+            answers = (
+                map(torch.tensor, session.run(names, {"images": x.numpy()})) for x in batches
+            )
+            outputs = [dict(zip(names, each, strict=True)) for each in answers]
+            scores = [packed(each) if model.dense else each[names[0]] for each in outputs]
     except Exception as error:
         raise InputError(
             f"'{model.name}' cannot be exported to ONNX ({_root_cause(error)}). Its forward pass "
@@ -78,13 +87,19 @@ def to_onnx(model: Model) -> bytes:
     return content
 
 
-def _exported(deployed: nn.Module, x: Tensor, output: str) -> Any:
+def _output_names(model: Model) -> list[str]:
+    if model.dense:
+        return list(_COLUMNS)[: 2 + model.dense.variances]
+    return ["probabilities" if model.probabilities and not gives_activations(model) else "logits"]
+
+
+def _exported(deployed: nn.Module, x: Tensor, names: list[str]) -> Any:
     with borrowed(deployed), torch.no_grad():
         program = torch.onnx.export(
             deployed,
             (x,),
             input_names=["images"],
-            output_names=[output],
+            output_names=names,
             dynamic_shapes=({0: "batch"},),
             dynamo=True,
             verbose=False,

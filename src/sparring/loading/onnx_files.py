@@ -5,7 +5,7 @@ import copy
 import os
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -94,15 +94,23 @@ def open_onnx(path: Path, options: Options) -> Opened:
     )
 
 
+def _tensors_in(graph: Any) -> Iterator[Any]:
+    """Those in the branches of If and the bodies of Loop too."""
+    yield from graph.initializer
+    for attribute in (each for node in graph.node for each in node.attribute):
+        yield from (attribute.t, *attribute.tensors)
+        for inner in (attribute.g, *attribute.graphs):
+            yield from _tensors_in(inner)
+
+
 def _external_files(onnx: ModuleType, path: Path) -> list[Path]:
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)
     except Exception as error:
         raise damaged(path, "it does not parse as ONNX") from error
-    stored = (t for node in model.graph.node for a in node.attribute for t in (a.t, *a.tensors))
     locations = {
         entry.value
-        for tensor in (*model.graph.initializer, *stored)
+        for tensor in _tensors_in(model.graph)
         for entry in tensor.external_data
         if entry.key == "location"
     }

@@ -46,7 +46,7 @@ class Probe:
         return x
 
     def run(self, module: nn.Module, x: Tensor, *, gradient: bool = False) -> Tensor:
-        """The module's raw scores, or its candidates. A random module draws the same numbers every time."""
+        """The raw scores or candidates. A random module draws the same numbers every time."""
         with (
             borrowed(module),
             kept_random_state(0),

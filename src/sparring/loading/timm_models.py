@@ -75,6 +75,8 @@ def backbone(name: str, channels: int, *, pretrained: bool) -> nn.Module:
         network: nn.Module = _timm().create_model(
             name, pretrained=pretrained, features_only=True, in_chans=channels
         )
+    if "NHWC" in str(getattr(network, "output_fmt", "")):
+        raise InputError(f"timm:{name} has its channels last. Choose a convolutional backbone.")
     return network
 
 

@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sparring.core.preprocessing import Preprocessing
+from sparring.loading.opened import Note
 from sparring.loading.options import Shape
 
 
@@ -45,3 +46,11 @@ def whole_image(processor: Any, stated: Preprocessing, data: Shape | None) -> Pr
     blank = Image.new("RGB", data[:0:-1] if data else (256, 256))
     height, width = processor(images=blank, return_tensors="pt")["pixel_values"].shape[2:]
     return replace(stated, size=(height, width), resize=(height, width), floors_crop=False)
+
+
+def aspect_notes(processor: Any) -> tuple[Note, ...]:
+    message = (
+        "This detector's own processor keeps each image's proportions. Here all images are "
+        "brought to one size, so any of other proportions are stretched."
+    )
+    return (("preprocessing-approximated", message),) if processor.size.get("shortest_edge") else ()

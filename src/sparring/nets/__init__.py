@@ -5,6 +5,7 @@ from sparring.nets.capsules.loss import spread_loss, spread_margin
 from sparring.nets.capsules.network import CapsuleNet
 from sparring.nets.cnn import CNN, SmallCNN
 from sparring.nets.detection.network import Detector
+from sparring.nets.detection.shield import Shielded
 from sparring.nets.resnet import ResNet
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Detector",
     "PrimaryCapsules",
     "ResNet",
+    "Shielded",
     "SmallCNN",
     "spread_loss",
     "spread_margin",

@@ -8,6 +8,7 @@ from pydantic import Field
 from sparring.core.errors import InputError
 from sparring.report.audit_page import audit_page
 from sparring.report.base import Report
+from sparring.report.detection_page import detection_headline, detection_page
 from sparring.report.folder import EXAMPLES
 from sparring.report.samples import format_rows
 from sparring.report.schema import Audit, Exhibit, Row
@@ -26,11 +27,11 @@ class AuditReport(Audit, Report):
 
     def headline(self) -> str:
         """The finding in one plain sentence."""
-        return audit_headline(self)
+        return (detection_headline if self.detection else audit_headline)(self)
 
     def to_html(self) -> str:
         """The content of `report.html`: one page that needs no network and no scripts."""
-        return audit_page(self, self.gallery)
+        return (detection_page if self.detection else audit_page)(self, self.gallery)
 
     def _samples_csv(self) -> str:
         return format_rows(self.rows)

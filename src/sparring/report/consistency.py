@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from sparring.report.detection_schema import Detection
 from sparring.report.federation_schema import Federation
 from sparring.report.folder import REPORT
 from sparring.report.patch_files import PATCH_FILE
@@ -25,6 +26,7 @@ def check_audit(audit: Audit) -> None:
         _check_counts(result.robust, result.certified or 0)
     for tally in audit.classes:
         _check_counts(tally.samples, tally.clean, *tally.robust)
+    _check_detection(audit.detection, len(audit.results))
     for corruption in audit.corruptions or []:
         _check_counts(audit.samples, *corruption.correct)
     if smoothed := audit.smoothed:
@@ -94,6 +96,7 @@ def check_federation(run: Federation) -> None:
 
 
 def check_prediction(prediction: Prediction) -> None:
+    _check_detection(prediction.detection, 0)
     answered = sum(tally.predicted for tally in prediction.classes)
     _check_counts(answered, prediction.clean or 0, *(each.predicted for each in prediction.classes))
     _check_counts(prediction.samples - answered, prediction.unanswered)
@@ -118,6 +121,7 @@ def check_patching(run: Patching) -> None:
     if not 0 < run.settings.print_cm < 1e4:
         raise ValueError("its patch has no size")
     _check_counts(run.tested, run.clean)
+    _check_detection(run.detection, len(run.results), controls=len(run.results))
     for result in run.results:
         if not (PATCH_FILE.fullmatch(result.file) and result.file.endswith(".png")):
             raise ValueError("it names a patch that is not the run's own")
@@ -129,7 +133,7 @@ def check_patching(run: Patching) -> None:
             _check_counts(score.samples - score.got_through, score.detected or 0)
             _check_counts(score.success, score.got_through)
         if (run.alarm is None) != (result.undetected is None):
-            raise ValueError("it has only a part of its detector's counts")
+            raise ValueError("it has only a part of its alarm's counts")
         _check_counts(result.places.samples, *(n for line in result.places.success for n in line))
         for check in result.checks:
             _check_counts(check.samples, check.success)
@@ -147,6 +151,19 @@ def check_patch_rows(run: Patching, rows: list[PatchRow]) -> None:
     counted = Counter((row.area, row.model, row.status) for row in rows)
     if stated != counted or seen != Counter(row.area for row in rows if row.detected):
         raise ValueError(f"its rows do not add up to the counts in {REPORT}")
+
+
+def _check_detection(detection: Detection | None, attacks: int, controls: int = 0) -> None:
+    if detection is None:
+        return
+    lengths = {len(detection.attacked), *(len(each.ap50) - 1 for each in detection.classes)}
+    if lengths != {attacks} or len(detection.control) != controls:
+        raise ValueError("it does not have a detector's scores for each attack")
+    for scores in (detection.clean, *detection.attacked, *detection.control):
+        _check_counts(detection.objects, scores.found)
+        _check_counts(4 * scores.found, scores.covered or 0)
+        lost = scores.vanished + scores.relabelled + scores.moved
+        _check_counts(detection.clean.found, lost, scores.sigma_rose or 0)
 
 
 def _check_counts(total: int, *counts: int) -> None:

@@ -14,6 +14,7 @@ REPORT = "report.json"
 PAGE = "report.html"
 SAMPLES = "samples.csv"
 CLIENTS = "clients.csv"
+BOXES = "boxes.csv"
 GALLERY = "gallery.json"
 EXAMPLES = "examples"
 PROGRESS = "progress"
@@ -23,6 +24,8 @@ ONNX = "model.onnx"
 TENSORBOARD = "tensorboard"
 PERSONAL = "personal"
 CLIENTS_HEADER = ("id", "strategy", "eps", "samples", "clean", "robust", "inconclusive")
+# Tables with names so natural that a user's own may have them, and how Sparring's begin.
+_TABLES = {CLIENTS: ",".join(CLIENTS_HEADER), BOXES: "index,image,label,name,score,left,top,"}
 
 # The report goes first, so that a half-cleared folder never passes for a finished run.
 OWN_NAMES = (REPORT, PAGE, SAMPLES, GALLERY, EXAMPLES, PROGRESS)
@@ -56,8 +59,9 @@ def claim_folder(folder: Path, *, overwrite: bool, spare: Path | None = None) ->
             path = folder / name
             if spare is None or not spare.resolve().is_relative_to(path.resolve()):
                 _remove(path)
-        if _is_own_table(folder / CLIENTS):
-            _remove(folder / CLIENTS)
+        for name in _TABLES:
+            if _is_own_table(folder / name):
+                _remove(folder / name)
     except OSError as error:
         raise InputError(
             f"Cannot write to {folder}: {error.strerror or error}. "
@@ -65,13 +69,16 @@ def claim_folder(folder: Path, *, overwrite: bool, spare: Path | None = None) ->
         ) from error
 
 
-def refuse_foreign_clients(folder: Path) -> None:
-    """That is also a natural name for a list of clients' images."""
-    if (folder / CLIENTS).exists() and not _is_own_table(folder / CLIENTS):
+def refuse_foreign_table(path: Path) -> None:
+    if path.exists() and not _is_own_table(path):
         raise InputError(
-            f"{folder / CLIENTS} was not written by Sparring, and this run would replace it. "
+            f"{path} was not written by Sparring, and this run would replace it. "
             "Choose another folder with --out."
         )
+
+
+def refuse_foreign_clients(folder: Path) -> None:
+    refuse_foreign_table(folder / CLIENTS)
 
 
 def model_files(folder: Path) -> list[str]:
@@ -153,7 +160,7 @@ def _is_own_table(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(100).startswith(",".join(CLIENTS_HEADER).encode())
+        return file.read(100).startswith(_TABLES[path.name].encode())
 
 
 def _tree(path: Path) -> list[Path]:

@@ -86,6 +86,10 @@ def _magnification(peak: float) -> float:
 def _png(pixels: Pixels, height: int, width: int) -> str:
     plane = pixels.transpose(1, 2, 0) if len(pixels) == 3 else pixels.mean(0)
     picture = Image.fromarray(np.rint(plane.clip(0, 1) * 255).astype(np.uint8))
+    return as_base64(picture.resize((width, height), Image.Resampling.LANCZOS))
+
+
+def as_base64(picture: Image.Image) -> str:
     file = io.BytesIO()
-    picture.resize((width, height), Image.Resampling.LANCZOS).save(file, "PNG")
+    picture.save(file, "PNG")
     return base64.b64encode(file.getvalue()).decode("ascii")

@@ -3,6 +3,8 @@
 import base64
 from collections.abc import Mapping, Sequence
 
+from sparring.report.detection_page import aim_in_words
+from sparring.report.detection_schema import BoxScores
 from sparring.report.patch_charts import CONTROL, PATCH, area_chart, colours, training_charts
 from sparring.report.patch_schema import PatchExample, Patching
 from sparring.report.rendering import render
@@ -15,13 +17,16 @@ def patch_headline(run: Patching) -> str:
         return "No test image could be counted, so nothing was measured."
     share = f"{percent(result.success, result.samples)} of"
     effect = f"fools the model on {share} {counted(result.samples, 'image')} that it gets right"
-    if run.target_name is not None:
+    if run.detection:
+        aim = aim_in_words(run.detection, run.target_name)
+        effect = f"can {aim} in {share} {counted(result.samples, 'image')}"
+    elif run.target_name is not None:
         images = counted(result.samples, "image")
         effect = f'makes the model say "{short_name(run.target_name)}" for {share} {images}'
     doubt = " It has not converged, so a better one may exist." * (result.converged is False)
     if result.undetected is not None:
         unseen = percent(result.undetected, result.samples)
-        doubt = f" It also gets past the detector on {unseen} of the images.{doubt}"
+        doubt = f" It also gets past the alarm on {unseen} of the images.{doubt}"
     return (
         f"A patch over {percent_of_area(result.area)} of the image {effect}, against "
         f"{percent(result.control, result.samples)} for a random patch.{doubt}"
@@ -40,4 +45,18 @@ def patch_page(run: Patching, patches: Mapping[str, bytes], gallery: Sequence[Pa
         training_charts=training_charts(run.results),
         colours=colours(run.results),
         area=percent_of_area,
+        aim=run.detection and aim_in_words(run.detection, run.target_name),
+        views=patched_scores(run),
     )
+
+
+def patched_scores(run: Patching) -> list[tuple[str, BoxScores]]:
+    """A detector's scores under each patch, and under random pixels in its place."""
+    if run.detection is None:
+        return []
+    pairs = zip(run.results, run.detection.attacked, run.detection.control, strict=True)
+    return [
+        (f"{kind}, {percent_of_area(result.area)}", scores)
+        for result, *both in pairs
+        for kind, scores in zip(("Patch", "Random patch"), both, strict=True)
+    ]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from sparring.report.detection_schema import BoxGoalName, Detection
 from sparring.report.schema import FORMAT, Cost, DataFacts, Finding, ModelFacts, Record
 
 PatchObjective = Literal["ce", "margin", "own"]
@@ -22,6 +23,10 @@ class PatchSettings(Record):
     region: tuple[float, float, float, float] | None = None
     physical: bool = False
     false_alarms: float | None = None
+    locator: str | None = None
+    locator_sha256: str | None = None
+    goal: BoxGoalName | None = None  # against a detector
+    min_score: float | None = None
     objective: PatchObjective | None = None
     confidence: float | None = None
     budget: int | None = None
@@ -53,7 +58,7 @@ class PatchScore(Record):
 
 
 class AlarmFacts(Record):
-    """The first model's reconstruction-error detector, as it was set on clean test images."""
+    """The first model's reconstruction-error alarm, as it was set on clean test images."""
 
     threshold: float  # a mean squared error
     samples: int  # that the model gets right
@@ -99,6 +104,7 @@ class Patching(Record):
     clean: int  # of those, the ones that the first model gets right with no patch
     training_samples: int
     alarm: AlarmFacts | None = None
+    detection: Detection | None = None
     resumed_from_step: int | None  # counted over all areas
     cost: Cost
     warnings: list[Finding]

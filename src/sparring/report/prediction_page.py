@@ -3,16 +3,17 @@
 import heapq
 from collections.abc import Sequence
 
-from sparring.report.prediction_schema import Answer, AnswerTally, Prediction
+from sparring.report.prediction_schema import Answer, AnswerTally, Drawn, Prediction
 from sparring.report.rendering import render
-from sparring.report.text import counted, percent, short_name
+from sparring.report.text import counted, format_precision, percent, short_name
 
 CLASSES_SHOWN = 20
 IMAGES_SHOWN = 10
 
 
 def commonest_answers(prediction: Prediction, most: int) -> list[AnswerTally]:
-    return heapq.nlargest(most, prediction.classes, key=lambda tally: tally.predicted)
+    tallies = [] if prediction.detection else prediction.classes
+    return heapq.nlargest(most, tallies, key=lambda tally: tally.predicted)
 
 
 def prediction_headline(prediction: Prediction) -> str:
@@ -20,6 +21,15 @@ def prediction_headline(prediction: Prediction) -> str:
     if unanswered == total:
         return f"The model gave no answer for any of {counted(total, 'image')}."
     silent = f", and gives no answer for {unanswered:,}" if unanswered else ""
+    if detection := prediction.detection:
+        images, found = counted(total, "image"), detection.clean.found
+        if not prediction.data.labelled:
+            return f"The detector finds {counted(found, 'object')} in {images}{silent}."
+        return (
+            f"With no attack, the detector's AP50 is {format_precision(detection.clean.ap50)} on "
+            f"{images}, in which it finds {found:,} of {counted(detection.objects, 'object')}"
+            f"{silent}."
+        )
     if prediction.clean is not None:
         share = percent(prediction.clean, total)
         return f"With no attack, the model gets {share} of {counted(total, 'image')} right{silent}."
@@ -30,8 +40,10 @@ def prediction_headline(prediction: Prediction) -> str:
     )
 
 
-def prediction_page(prediction: Prediction, rows: Sequence[Answer]) -> str:
-    answered = [row for row in rows if row.prediction is not None]
+def prediction_page(
+    prediction: Prediction, rows: Sequence[Answer], gallery: Sequence[Drawn]
+) -> str:
+    answered = [row for row in rows if row.prediction is not None and not prediction.detection]
     if prediction.clean is None:
         notable = heapq.nsmallest(IMAGES_SHOWN, answered, key=_confidence)
     else:
@@ -43,6 +55,7 @@ def prediction_page(prediction: Prediction, rows: Sequence[Answer]) -> str:
         headline=prediction_headline(prediction),
         tallies=commonest_answers(prediction, CLASSES_SHOWN),
         notable=notable,
+        gallery=gallery,
     )
 
 

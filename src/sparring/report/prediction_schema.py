@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from sparring.report.detection_schema import Detection
 from sparring.report.schema import FORMAT, DataFacts, Finding, ModelFacts, Record
 
 
@@ -10,6 +11,9 @@ class PredictSettings(Record):
     seed: int = 0
     limit: int | None = None
     batch_size: int | None = None
+    min_score: float | None = None  # of a detector's boxes
+    save_pictures: bool = False
+    no_images: bool = False
     device: str = "cpu"
     ranks: int = 1
 
@@ -33,6 +37,7 @@ class Prediction(Record):
     clean: int | None  # images classified correctly; None without labels
     unanswered: int  # images whose output was not finite
     classes: list[AnswerTally]  # by ascending label
+    detection: Detection | None = None  # without labels, the detector's own boxes stand in
     seconds: float
     warnings: list[Finding]
     model: ModelFacts
@@ -58,3 +63,11 @@ class Answer:
     @property
     def is_right(self) -> bool:
         return self.label is not None and self.prediction == self.label
+
+
+class Drawn(Record):
+    """An image with a detector's boxes on it, as base64 PNG."""
+
+    index: int
+    image: str
+    picture: str

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from sparring.core.errors import InputError, first_line
 from sparring.report.audit_report import AuditReport
+from sparring.report.box_rows import read_boxes
 from sparring.report.comparison_report import ComparisonReport
 from sparring.report.consistency import (
     check_answers,
@@ -26,6 +27,7 @@ from sparring.report.consistency import (
 from sparring.report.federation_report import FederationReport
 from sparring.report.federation_schema import Federation, FederationKind
 from sparring.report.folder import (
+    BOXES,
     EXAMPLES,
     GALLERY,
     PROGRESS,
@@ -39,7 +41,7 @@ from sparring.report.patch_files import from_png
 from sparring.report.patch_report import PatchReport
 from sparring.report.patch_schema import PatchExample, Patching
 from sparring.report.prediction_report import PredictionReport
-from sparring.report.prediction_schema import Prediction
+from sparring.report.prediction_schema import Drawn, Prediction
 from sparring.report.samples import read_answers, read_paired_rows, read_patch_rows, read_rows
 from sparring.report.schema import FORMAT, Audit, Comparison, Exhibit, Row
 from sparring.report.text import printable
@@ -154,13 +156,23 @@ def _load_comparison(file: Path, content: dict[str, Any]) -> ComparisonReport:
 
 
 def _load_prediction(file: Path, content: dict[str, Any]) -> PredictionReport:
+    folder = file.parent
     with _blaming(file):
         prediction = Prediction.model_validate(content)
         check_prediction(prediction)
-    with _blaming(file.parent / SAMPLES):
-        rows = read_answers(file.parent / SAMPLES)
+    with _blaming(folder / SAMPLES):
+        rows = read_answers(folder / SAMPLES)
         check_answers(prediction, rows)
-    return PredictionReport(**dict(prediction), rows=rows)
+    with _blaming(folder / BOXES):
+        boxes = read_boxes(folder / BOXES) if prediction.detection else []
+    check_examples_stay_inside(folder, ())
+    return PredictionReport(
+        **dict(prediction),
+        rows=rows,
+        boxes=boxes,
+        gallery=_read_gallery(folder, TypeAdapter(list[Drawn])) or [],
+        examples_folder=folder.resolve() if (folder / EXAMPLES).is_dir() else None,
+    )
 
 
 def _load_patching(file: Path, content: dict[str, Any]) -> PatchReport:

@@ -44,6 +44,7 @@ def _environment() -> Environment:
     environment.filters.update(
         duration=_duration,
         points=lambda share: text.format_points(share).replace("-", "\N{MINUS SIGN}"),
+        precision=text.format_precision,
         short=text.short_name,
         thousands="{:,}".format,
     )

@@ -22,7 +22,8 @@ from sparring.report.schema import PairedRow, Row, Status
 from sparring.report.text import UNPRINTABLE
 
 _OF_SMOOTHING = ["smoothed", "radius"]  # only an audit with `--smooth` has them
-COLUMNS = [field.name for field in fields(Row) if field.name not in _OF_SMOOTHING]
+_OF_DETECTORS = ["objects", "found", "lost"]
+COLUMNS = [each.name for each in fields(Row) if each.name not in _OF_SMOOTHING + _OF_DETECTORS]
 ANSWER_COLUMNS = [field.name for field in fields(Answer)]
 PATCH_COLUMNS = [field.name for field in fields(PatchRow)]
 
@@ -48,6 +49,7 @@ def unguard(cell: str) -> str:
 
 def format_rows(rows: Sequence[Row]) -> str:
     columns = COLUMNS + _OF_SMOOTHING * any(row.smoothed is not None for row in rows)
+    columns += _OF_DETECTORS * any(row.objects is not None for row in rows)
     return format_table(columns, ([getattr(row, name) for name in columns] for row in rows))
 
 
@@ -71,12 +73,11 @@ def format_patch_rows(rows: Iterable[PatchRow]) -> str:
 
 
 def read_rows(path: Path) -> list[Row]:
-    lines = _read(path, COLUMNS, optional=_OF_SMOOTHING)
-    return [_row(dict(zip(COLUMNS + _OF_SMOOTHING, cells, strict=False))) for cells in lines]
+    return [_row(line) for line in read_table(path, COLUMNS, _OF_SMOOTHING, _OF_DETECTORS)]
 
 
 def read_paired_rows(path: Path, runs: Sequence[str]) -> list[PairedRow]:
-    lines = _read(path, _paired_columns(runs))
+    lines = (line.values() for line in read_table(path, _paired_columns(runs)))
     return [
         PairedRow(
             index=int(index),
@@ -92,7 +93,7 @@ def read_paired_rows(path: Path, runs: Sequence[str]) -> list[PairedRow]:
 
 
 def read_answers(path: Path) -> list[Answer]:
-    lines = _read(path, ANSWER_COLUMNS)
+    lines = (line.values() for line in read_table(path, ANSWER_COLUMNS))
     return [
         Answer(
             index=int(index),
@@ -110,7 +111,7 @@ def read_answers(path: Path) -> list[Answer]:
 def read_patch_rows(path: Path) -> list[PatchRow]:
     shape = TypeAdapter(PatchRow)
     answers = ("prediction", "patched", "control", "detected")
-    lines = (dict(zip(PATCH_COLUMNS, cells, strict=True)) for cells in _read(path, PATCH_COLUMNS))
+    lines = read_table(path, PATCH_COLUMNS)
     return [shape.validate_python(line | {n: line[n] or None for n in answers}) for line in lines]
 
 
@@ -137,6 +138,9 @@ def _row(cells: dict[str, str]) -> Row:
         digest=cells["digest"],
         smoothed=int(cells["smoothed"]) if cells.get("smoothed") else None,
         radius=float(cells["radius"]) if cells.get("radius") else None,
+        objects=int(cells["objects"]) if "objects" in cells else None,
+        found=int(cells["found"]) if "found" in cells else None,
+        lost=int(cells["lost"]) if "lost" in cells else None,
     )
 
 
@@ -155,17 +159,18 @@ def format_table(columns: Sequence[str], lines: Iterable[Sequence[object]]) -> s
     return text.getvalue()
 
 
-def _read(path: Path, columns: list[str], optional: Sequence[str] = ()) -> Iterator[list[str]]:
+def read_table(path: Path, columns: list[str], *extras: list[str]) -> Iterator[dict[str, str]]:
+    """Each line by its columns, which any one of the `extras` may follow."""
     with path.open(encoding="utf-8-sig", newline="") as file:
         reader = csv.reader(map(_whole_line, file), strict=True)
         try:
             header = [unguard(cell) for cell in next(reader, [])]
-            if header not in (columns, [*columns, *optional]):
+            if header not in (columns, *(columns + extra for extra in extras)):
                 raise ValueError("its columns are not those that Sparring writes")
             for cells in reader:
                 if len(cells) != len(header):
                     raise ValueError(f"line {reader.line_num} has {len(cells)} cells")
-                yield [unguard(cell) for cell in cells]
+                yield dict(zip(header, map(unguard, cells), strict=True))
         except csv.Error as error:
             raise ValueError(f"line {reader.line_num}: {error}") from error
 

@@ -6,7 +6,8 @@ Counts are stored; rates and intervals are derived from them when shown.
 from dataclasses import dataclass
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from sparring.report.detection_schema import BoxGoalName, Detection
+from sparring.report.record import Record as Record
 
 FORMAT = 1
 
@@ -16,10 +17,6 @@ Effort = Literal["quick", "standard", "thorough"]
 Status = Literal["misclassified", "correct", "broken", "robust", "certified", "inconclusive"]
 
 STANDING: frozenset[Status] = frozenset({"robust", "certified"})  # what `robust` counts
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, protected_namespaces=())
 
 
 class Result(Record):
@@ -145,6 +142,8 @@ class AuditSettings(Record):
     smooth: float | None = None  # the standard deviation of the noise
     smooth_draws: int | None = None
     smooth_risk: float | None = None  # the chance that an image's certificate is wrong
+    goal: BoxGoalName | None = None  # against a detector
+    min_score: float | None = None
     save_examples: bool = False
     no_images: bool = False
     time_limit: float | None = None
@@ -168,6 +167,7 @@ class Audit(Record):
     smallest: SmallestPerturbations | None = None
     pose: WorstPose | None = None
     corruptions: list[CorruptionTally] | None = None
+    detection: Detection | None = None
     smoothed: Smoothed | None = None
     model: ModelFacts
     data: DataFacts
@@ -197,10 +197,14 @@ class Row:
     digest: str = ""  # of the image, by which `compare` pairs runs
     smoothed: int | None = None  # with `smooth`: that classifier's answer; -1 if it abstains
     radius: float | None = None  # in L2, within which that answer is certified
+    # For a detector, whose label and prediction say only whether the image has objects:
+    objects: int | None = None
+    found: int | None = None  # with no attack
+    lost: int | None = None  # of those, on the example or the strongest attempt at one
 
 
 class Exhibit(Record):
-    """One broken image in the gallery. The pictures are base64 PNG, at most 160 pixels a side."""
+    """One broken image in the gallery. The pictures are small, as base64 PNG."""
 
     index: int
     eps: float

@@ -45,6 +45,10 @@ def percent_of_area(area: float) -> str:
     return f"{100 * area:.4g}%"
 
 
+def format_precision(precision: float | None) -> str:
+    return "n/a" if precision is None else f"{precision:.3f}"
+
+
 def format_points(difference: float) -> str:
     """A difference of shares in percentage points, with its sign: 0.125 is "+12.5"."""
     if difference == 0:

@@ -48,6 +48,14 @@ def _drawable(loss: float | None) -> float:
 
 
 def _plot_held_out(training: Training, axes: Axes, is_wide: bool) -> None:
+    scale_as_shares(axes)
+    _scale_as_steps(axes, training, most=7 if is_wide else 5)
+    if training.audit.detection:
+        for field, colour, marker in (("ap50", CLEAN, "s"), ("ap50_attacked", ATTACKED, "o")):
+            checks = [check for check in training.checks if getattr(check, field) is not None]
+            scores = [getattr(check, field) for check in checks]
+            _draw_line(axes, [check.step for check in checks], scores, colour, marker)
+        return
     total = training.validation_samples
     clean = {check.step: check.clean for check in training.checks}
     robust = {check.step: check.robust for check in training.checks if check.robust is not None}
@@ -64,8 +72,6 @@ def _plot_held_out(training: Training, axes: Axes, is_wide: bool) -> None:
             axes.plot(
                 training.kept_step, kept, "o", ms=13, mfc="none", mec=INK, mew=1.6, clip_on=False
             )[0].set_gid("kept")
-    scale_as_shares(axes)
-    _scale_as_steps(axes, training, most=7 if is_wide else 5)
 
 
 def _plot_loss(training: Training, losses: Sequence[float], axes: Axes, _: bool) -> None:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sparring.report.detection_page import attacked_scores, under_attack, with_doubts
 from sparring.report.intervals import interval
 from sparring.report.rendering import render
 from sparring.report.schema import Audit, Exhibit, Finding, Norm
-from sparring.report.text import counted, percent
+from sparring.report.text import counted, format_precision, percent
 from sparring.report.training_charts import held_out_chart, loss_charts
 from sparring.report.training_schema import PipelineFacts, Training
 from sparring.report.wording import allowance, attacked_results, doubts_about, explain_eps
@@ -59,6 +60,12 @@ def training_headline(training: Training) -> str:
     if not clean.after.total:
         return "The model was trained, but no images were audited."
     images = counted(clean.after.total, "test image")
+    if (now := training.audit.detection) and (old := training.before.detection):
+        after, before = (format_precision(each.clean.ap50) for each in (now, old))
+        sentence = f"after training, the detector's AP50 on {images} is {after} ({before} before)"
+        return with_doubts(
+            training.audit, sentence + under_attack(training.audit), "The final audit"
+        )
     share = percent(clean.after.count, clean.after.total)
     does = f"gets {share} of {images} right"
     if not training.audit.data.labelled:
@@ -106,6 +113,11 @@ def training_page(
         norm=norm,
         warnings=warnings,
         changes=shown,
+        views=[
+            [(f"Eps {name}", scores) for name, scores in attacked_scores(each)]
+            for each in (training.before, audit)
+            if each.detection
+        ],
         held_out=held_out_chart(training),
         losses=loss_charts(training),
         gallery=gallery,

@@ -44,6 +44,9 @@ class Check(Record):
     losses: dict[str, float | None]  # each network's mean since the last check; None if not finite
     certified: int | None = None  # by intervals, for the certified recipe
     under_noise: int | None = None  # right under one draw, for the noise recipe
+    # A detector has these, and its `clean` is 0.
+    ap50: float | None = None
+    ap50_attacked: float | None = None  # by a few steps; None with no eps
 
 
 class StageFacts(Record):

@@ -15,7 +15,6 @@ from sparring.core.model import device_of
 from sparring.core.plans import refuse_changes
 from sparring.data import Images
 from sparring.data.matching import find_class
-from sparring.evaluation.auditor import Auditor
 from sparring.parallel.ranks import Ranks, joined
 from sparring.report import AuditReport, write_report
 from sparring.report.folder import REPORT
@@ -28,12 +27,15 @@ from sparring.runs.folders import (
     scratch_folder,
     stored_report,
 )
-from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside, open_data
+from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside, open_data, suited
 from sparring.runs.journal import Journal, Part, from_text, to_text
 from sparring.runs.leaks import own_training_data
 from sparring.runs.settings import checked_settings, command_line
+from sparring.runs.specialists import specialists_for
 from sparring.runs.summary import model_facts, summarise
 from sparring.runs.values import Numbers, Size
+from sparring.tasks.detection.goals import check_goal
+from sparring.tasks.task import task_of
 
 # Settings that change how a run goes, but not what it asks.
 _FREE_ON_RESUME = {"time_limit", "batch_size", "device", "ranks"}
@@ -47,6 +49,8 @@ def audit(
     norm: str = "linf",
     effort: str = "standard",
     target: int | str | None = None,
+    goal: str | None = None,
+    min_score: float | None = None,
     surrogate: ModelLike | None = None,
     minimal: bool = False,
     rotate: float = 0.0,
@@ -87,10 +91,13 @@ def audit(
     The model, the data and the global random state are left as they were. Raises `InputError`
     for anything that the caller can mend.
     """
+    check_goal(goal, target, min_score)
     settings = checked_settings(
         eps=eps,
         norm=norm,
         effort=effort,
+        goal=goal,
+        min_score=min_score,
         minimal=minimal,
         rotate=rotate,
         shift=shift,
@@ -121,6 +128,8 @@ def audit(
         stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
         source = open_data(data)
         loaded = options.open(model, source, settings.seed)
+        task_of(loaded).refuse_foreign(**dict(settings) | {"surrogate": surrogate})
+        source = suited(source, loaded)
         helper = (
             None if surrogate is None else open_beside(loaded, surrogate, source, "--surrogate")
         )
@@ -157,7 +166,8 @@ def audit(
         stack.enter_context(full_precision())
         meter = Meter(settings.batch_size)
         at_some_eps = settings.model_copy(update={"eps": settings.eps or [0.0]})  # to have rows
-        auditor = Auditor(loaded, pictures.classes, at_some_eps, meter, helper)
+        kind = specialists_for(loaded).auditor
+        auditor = kind(loaded, pictures.classes, at_some_eps, meter, helper)
         meter.deadline = started + (settings.time_limit or math.inf)
 
         earlier = [] if folder is None else _begin(folder, plan, overwrite, resume, ranks)
@@ -183,7 +193,7 @@ def audit(
             images=pictures,
             fingerprint=fingerprint,
             settings=settings,
-            poses=len(auditor.poses),
+            auditor=auditor,
             seconds=time.monotonic() - started + sum(part.seconds for part in earlier),
             command=command_line(model, data, surrogate, settings, options.flags(), skip_damaged),
             examples_folder=examples_folder,

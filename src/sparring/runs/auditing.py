@@ -12,12 +12,12 @@ import numpy as np
 
 from sparring.core.files import write_atomically
 from sparring.data import Images
-from sparring.evaluation.auditor import Audited, Auditor
+from sparring.evaluation.auditor import Audited
 from sparring.evaluation.efforts import GLANCE, Effort
-from sparring.report import exhibit
 from sparring.report.folder import EXAMPLES
 from sparring.report.schema import Exhibit
 from sparring.runs.journal import Journal, Part
+from sparring.runs.specialists import AnyAuditor
 from sparring.threats.saving import as_picture
 
 GALLERY_SIZE = 8
@@ -37,7 +37,7 @@ def chunks_of(indices: Sequence[int], size: int, ranks: int, seed: int) -> list[
 
 @dataclass
 class Auditing:
-    auditor: Auditor
+    auditor: AnyAuditor
     images: Images
     journal: Journal | None
     examples_folder: Path | None
@@ -96,6 +96,7 @@ class Auditing:
             rows=audited.rows,
             counts=audited.counts,
             gallery=gallery,
+            boxes=audited.boxes,
             skipped={index: self.images.skipped[index] for index in set(chunk) - set(batch.index)},
             seconds=(self.clock - started) / self.auditor.settings.ranks,
         )
@@ -130,21 +131,11 @@ class Auditing:
         for example in sorted(audited.examples, key=lambda each: audited.rows[each.row].eps):
             row = audited.rows[example.row]
             if row.index not in seen:
-                ranked.append((repeats[row.label], row, example))
+                ranked.append((repeats[row.label], example))
                 seen.add(row.index)
                 repeats[row.label] += 1
         ranked.sort(key=lambda entry: entry[0])
-        gallery = [
-            exhibit(
-                example.image.cpu().numpy(),
-                example.point.cpu().numpy(),
-                index=row.index,
-                eps=row.eps,
-                label_name=row.label_name,
-                fooled_as_name=self.images.classes.names[row.fooled_as or 0],
-            )
-            for _, row, example in ranked[: self.gallery_room]
-        ]
+        gallery = [example.exhibit() for _, example in ranked[: self.gallery_room]]
         self.gallery_room -= len(gallery)
         return gallery
 

@@ -18,6 +18,7 @@ from sparring.data.splits import Split
 from sparring.loading.built_in import is_built_in
 from sparring.report.folder import MODEL
 from sparring.runs.values import Numbers, Size, height_and_width, numbers
+from sparring.tasks.task import task_of
 
 Location = str | PathLike[str]
 ModelLike = Location | nn.Module
@@ -83,9 +84,27 @@ class ModelOptions:
         return Classes(tuple(map(str, self.classes)))
 
 
+def suited(source: Source, model: Model, *, needs_labels: bool = False) -> Source:
+    """The source, without its labels if they are not of the kind that the model's task has."""
+    task = task_of(model)
+    task.prepare()
+    if not source.labelled or source.has_boxes == task.boxes:
+        return source
+    kind = "boxes" if source.has_boxes else "one class for each image"
+    why = f"{source.name} has {kind}, and the model is a {task.noun}."
+    if needs_labels:
+        mend = "Train `detector`." if source.has_boxes else "Give Pascal VOC, COCO or YOLO data."
+        raise InputError(f"{why} {mend}")
+    return source.without_labels(f"The labels were not used: {why}")
+
+
 def open_beside(model: Model, other: ModelLike, source: Source, flag: str) -> Model:
     """A second model, by its own configuration, which must answer with the first one's classes."""
     opened = ModelOptions(device=str(device_of(model))).open(other, source)
+    if task_of(opened) is not task_of(model):
+        raise InputError(
+            f"{opened.name} is no {task_of(model).noun}, as {flag} needs. Name another."
+        )
     if len(opened.classes) != len(model.classes):
         raise InputError(
             f"{opened.name} has {len(opened.classes)} classes and the model {len(model.classes)}. "
@@ -105,5 +124,5 @@ def load_model(
     classes: Location | Sequence[str] | None = None,
     device: str | None = None,
 ) -> nn.Module:
-    """A MODEL as a module from images in [0, 1] to scores, ready for `sparring.attacks`."""
+    """A MODEL as a module from images in [0, 1] to scores, or to a detector's candidates."""
     return ModelOptions(weights, mean, std, size, channels, classes, device).open(model)

@@ -25,6 +25,7 @@ class Part(Record):
     counts: dict[str, int] = Field(default_factory=dict)
     gallery: list[Exhibit] = Field(default_factory=list)
     skipped: dict[int, str] = Field(default_factory=dict)
+    boxes: dict[str, str] = Field(default_factory=dict)  # a detector's, as a `Census` keeps them
     seconds: float = 0.0  # of the wall time of the whole run
 
 

@@ -8,15 +8,16 @@ from pathlib import Path
 
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
-from sparring.core.model import device_of
+from sparring.core.model import Model, device_of
 from sparring.data.matching import find_class
 from sparring.evaluation.alarm import require_decoder
+from sparring.nets import Shielded
 from sparring.parallel.ranks import joined
 from sparring.report import PatchReport
 from sparring.report.patch_files import PATCH_FILE
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import agreed_folder, check_output
-from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside, open_data
+from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside, open_data, suited
 from sparring.runs.patch_data import for_scoring, for_training
 from sparring.runs.patch_run import PatchRun
 from sparring.runs.patch_settings import checked_patch_settings
@@ -24,8 +25,10 @@ from sparring.runs.settings import changed_flags, spelt_out
 from sparring.runs.stickers import new_threat, read_drawing, saved_threat
 from sparring.runs.train_settings import names
 from sparring.runs.values import Numbers, Size
+from sparring.tasks.task import task_of
 
 _NOT_REPEATED = ("out", "overwrite", "resume", "images", "distributed", "progress", "log", "device")
+_BY_TASK = ("goal", "min_score", "objective", "confidence", "false_alarms", "locator")
 
 
 def patch(
@@ -44,6 +47,9 @@ def patch(
     region: Numbers | None = None,
     physical: bool = False,
     false_alarms: float | None = None,
+    locator: ModelLike | None = None,
+    goal: str | None = None,
+    min_score: float | None = None,
     budget: int | None = None,
     objective: str | None = None,
     confidence: float | None = None,
@@ -102,6 +108,11 @@ def patch(
         if saved and test_data is not None:
             source = open_data(test_data)
         first = options.open(model, source, settings.seed)
+        task_of(first).refuse_foreign(also=others, **{name: given[name] for name in _BY_TASK})
+        source = suited(source, first)
+        if locator is not None:
+            first, facts = _shielded(first, locator)
+            settings = settings.model_copy(update=facts)
         if false_alarms is not None:
             require_decoder(first)
         models = [first, *(open_beside(first, other, source, "--also") for other in others)]
@@ -141,6 +152,25 @@ def patch(
         return run.finished(resume) or run.carry_out(overwrite, resume, checkpoint_every, say)
 
 
+def _shielded(model: Model, locator: ModelLike) -> tuple[Model, dict[str, str]]:
+    """The model behind the locator, and the settings that say so."""
+    finder = ModelOptions(device=str(device_of(model))).open(locator)
+    if not task_of(finder).boxes:
+        raise InputError(
+            f"--locator {finder.name} finds no boxes. Make one with "
+            "`sparring train detector DATA --recipe locator --area 0.1`."
+        )
+    own = model.original and model.replaced(network=model.original, original=None)
+    whole = model.replaced(
+        network=Shielded(model.replaced(original=None), finder),
+        original=own and Shielded(own, finder),
+        mean=None,
+        std=None,
+        probabilities=False,
+    )
+    return whole, {"locator": finder.name, "locator_sha256": finder.digest}
+
+
 def _refuse_own_source(folder: Path | None, file: Location | None) -> None:
     if folder is not None and file is not None:
         path = Path(file).expanduser().resolve()
@@ -150,7 +180,10 @@ def _refuse_own_source(folder: Path | None, file: Location | None) -> None:
 
 def _command(given: dict[str, object], others: Sequence[object]) -> str | None:
     """The command that repeats the run; None if it was given anything that only Python can."""
-    named = [*(given[name] for name in ("model", "data", "test_data", "classes")), *others]
+    named = [
+        *(given[name] for name in ("model", "data", "test_data", "classes", "locator")),
+        *others,
+    ]
     if not all(each is None or isinstance(each, str | PathLike) for each in named):
         return None
     flags = {"area": given["area"], **changed_flags(patch, given, _NOT_REPEATED)}

@@ -12,7 +12,7 @@ from sparring.report.patch_schema import PatchSettings
 from sparring.report.schema import DataFacts
 from sparring.report.text import counted
 from sparring.runs.auditing import Progress
-from sparring.runs.inputs import open_data
+from sparring.runs.inputs import open_data, suited
 from sparring.runs.leaks import fingerprint_and_leak
 from sparring.runs.preparing import divided
 from sparring.training.feeding import Feed
@@ -57,7 +57,7 @@ def for_training(
     parts = divided(model, pool, *given, settings.seed)
     notes = [note for note in images.notes if note[0] not in ("resized", "other-split")]
     # No weights are chosen here, so the part that would choose them is free.
-    training, others = sorted(parts.training + parts.validation), parts.test
+    training, others = sorted(parts.training + parts.validation), suited(parts.test, model)
     if any(code == _HELD_OUT for code, _ in parts.notes):
         training, others = parts.training, source.only([*others.positions, *parts.validation])
         message = (

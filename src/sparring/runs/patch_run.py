@@ -14,7 +14,7 @@ from sparring.core.model import Model
 from sparring.core.plans import refuse_changes
 from sparring.data.source import Note
 from sparring.evaluation.patch_watching import doubt_about
-from sparring.evaluation.victims import Victim
+from sparring.evaluation.victims import AnyVictim
 from sparring.parallel.ranks import Ranks
 from sparring.report import PatchReport, write_report
 from sparring.report.folder import REPORT
@@ -30,13 +30,14 @@ from sparring.runs.patch_alarm import set_alarm
 from sparring.runs.patch_data import PatchData
 from sparring.runs.patch_testing import PatchTesting
 from sparring.runs.patch_training import Made, PatchTraining
+from sparring.runs.specialists import specialists_for
 from sparring.runs.stickers import Drawing, saved_threat
 from sparring.runs.summary import input_warnings, model_facts, package_versions
 from sparring.threats import Patch
 from sparring.training.checkpoints import Checkpoints
 
 # Settings that change how a run goes, but not what it asks.
-_FREE_ON_RESUME = {"device", "ranks"}
+_FREE_ON_RESUME = {"device", "ranks", "locator"}
 _SURVEYED = {
     "masked-gradients": (
         "The model's own gradient is zero, missing or misleading, so training passed it around "
@@ -92,14 +93,14 @@ class PatchRun:
         state = checkpoints.load() if checkpoints and resume else None
         meter = Meter(settings.batch_size if self.saved else None)
         meter.forward = sum(model.probe_passes for model in self.models)
-        victims = [Victim(model, meter) for model in self.models]
+        kind, names = specialists_for(self.models[0]).victim, self.data.test.classes.names
+        victims = [kind(model, meter, settings, self.target, names) for model in self.models]
         if settings.false_alarms is not None:
             self.alarm = set_alarm(victims[0], meter, self.data.test, settings.false_alarms, ranks)
         training = None
         if self.data.feed and self.data.facts:
             training = PatchTraining(
                 victims=victims,
-                target=self.target,
                 settings=settings,
                 feed=self.data.feed,
                 meter=meter,
@@ -127,7 +128,7 @@ class PatchRun:
     def _scored(
         self,
         made: Sequence[Made],
-        victims: Sequence[Victim],
+        victims: Sequence[AnyVictim],
         meter: Meter,
         training: PatchTraining | None,
     ) -> PatchReport:
@@ -140,7 +141,6 @@ class PatchRun:
                 for each, area in zip(made, areas, strict=True)
             ],
             images=images,
-            target=self.target,
             seed=settings.seed,
             ranks=self.ranks,
             progress=self.progress,
@@ -185,6 +185,7 @@ class PatchRun:
             clean=clean,
             training_samples=len(training.feed.positions) if training else 0,
             alarm=self.alarm,
+            detection=victims[0].detection(areas, self.ranks),
             resumed_from_step=training.resumed_from if training else None,
             cost=Cost(forward=forward, backward=backward, seconds=seconds),
             warnings=list(dict.fromkeys(warnings)),
@@ -201,13 +202,13 @@ class PatchRun:
             patches={result.file: each.png for result, each in zip(results, made, strict=True)},
         )
 
-    def _findings(self, results: Sequence[PatchResult], victims: Sequence[Victim]) -> list[Note]:
+    def _findings(self, results: Sequence[PatchResult], victims: Sequence[AnyVictim]) -> list[Note]:
         codes = {code for victim in victims for code in victim.survey.findings}
         if self.saved:  # no gradient was needed
             codes.discard("masked-gradients")
         notes = [(code, message) for code, message in _SURVEYED.items() if code in codes]
         if not results[0].samples:
-            why = "wrong with no patch" if self.target is None else "of the target class"
+            why = "wrong with no patch" if victims[0].aim is None else "of the target class"
             notes.append(("nothing-to-score", f"Every test image is {why}. Name others."))
         if most := max(score.inconclusive for each in results for score in (each, *each.others)):
             message = (
@@ -227,10 +228,11 @@ class PatchRun:
             was, now = (f'"{short_name(n)}"' if n else "none" for n in (aim, self.target_name))
             message = f"The patch's own target is {was}, and this run's --target is {now}."
             notes.append(("other-target", message))
-        if self.saved and self.alarm:
+        if self.saved and (self.alarm or self.settings.locator):
+            defence, flag = ("alarm", "--false-alarms") if self.alarm else ("locator", "--locator")
             message = (
-                "The saved patch may not have been trained to evade this detector. To learn what "
-                "an attacker who knows of it can do, train one with --false-alarms."
+                f"The saved patch may not have been trained to evade this {defence}. To learn what "
+                f"an attacker who knows of it can do, train one with {flag}."
             )
             notes.append(("not-adaptive", message))
         return notes

@@ -8,6 +8,7 @@ from sparring.core.errors import InputError, flag_of, require, require_counts
 from sparring.report.patch_schema import PatchObjective, PatchSettings
 from sparring.runs.settings import validated
 from sparring.runs.values import Numbers, numbers
+from sparring.tasks.detection.goals import check_goal
 
 _BUDGET, _MOST_AREAS = 4000, 16
 _STEPS, _BATCHES = 1000, (2, 64)  # a batch grows once the budget allows this many steps
@@ -22,7 +23,11 @@ _OF_TRAINING = ("shape", "mask", "objective", "confidence", "budget", "learning_
 def checked_patch_settings(given: Mapping[str, Any], models: int) -> PatchSettings:
     """From the arguments of `sparring.patch`."""
     require_counts(**{flag_of(name): given[name] for name in (*_COUNTS, "checkpoint_every")})
-    fields = {name: given[name] for name in (*_COUNTS, *_AS_GIVEN, "false_alarms", "seed")}
+    check_goal(given["goal"], given["target"], given["min_score"])
+    fields = {
+        name: given[name]
+        for name in (*_COUNTS, *_AS_GIVEN, "false_alarms", "goal", "min_score", "seed")
+    }
     fields |= {"area": _areas(given["area"]), "region": _region(given["region"])}
     if given["patch"] is None:
         fields |= _training(given, models)

@@ -12,10 +12,9 @@ from sparring.core import randomness
 from sparring.core.batch import Batch
 from sparring.core.borrowing import seed_generators
 from sparring.data import Images
-from sparring.evaluation.patch_scoring import GRID, Scored, Subjects, fooled_by_place, score
-from sparring.evaluation.victims import Victim
+from sparring.evaluation.patch_scoring import GRID, Scored, fooled_by_place, score, scoring_keys
+from sparring.evaluation.victims import AnyVictim, Subjects
 from sparring.parallel.ranks import Ranks
-from sparring.report.gallery import thumbnail
 from sparring.report.patch_schema import PatchExample, PatchRow, PatchScore, PatchStatus, PlaceMap
 from sparring.runs.auditing import Progress
 from sparring.threats import Patch
@@ -29,10 +28,9 @@ _CHUNK_VALUES = 2**21
 class PatchTesting:
     """Use it within `borrowed`, which puts back the generators that it seeds."""
 
-    victims: Sequence[Victim]
+    victims: Sequence[AnyVictim]
     patches: Sequence[tuple[Patch, Tensor]]  # each area's threat and pixels
     images: Images
-    target: int | None
     seed: int
     ranks: Ranks
     progress: Progress
@@ -46,6 +44,9 @@ class PatchTesting:
                 subjects = self._subjects(victim, batch)
                 for threat, pixels in self.patches:
                     scored = score(victim, threat, pixels, subjects)
+                    victim.note(
+                        batch.index, subjects.goal, threat.area, scored.patched, scored.noisy
+                    )
                     rows += self._rows(batch, model, threat, subjects, scored)
         mine = json.dumps([[asdict(row) for row in rows], list(self.images.skipped.items())])
         for theirs, skipped in map(json.loads, self.ranks.gather(mine)):
@@ -57,7 +58,7 @@ class PatchTesting:
         rows = self._counted(area, model)
 
         def fools(answer: int | None, row: PatchRow) -> bool:
-            return answer not in (None, row.label) and self.target in (None, answer)
+            return answer not in (None, row.label) and self.victims[model].aim in (None, answer)
 
         watched = self.victims[model].alarm is not None
         unseen = sum(row.status == "fooled" and not row.detected for row in rows)
@@ -88,24 +89,18 @@ class PatchTesting:
     def examples(self) -> list[PatchExample]:
         """A seeded sample, so that it holds failures as often as they happen."""
         batch = self.images.batch(self._sample()[: max(1, _EXAMPLES // len(self.patches))])
-        examples, names = [], self.images.classes.names
+        examples, victim = [], self.victims[0]
         for threat, pixels in self.patches if len(batch) else ():
-            x = batch.x.to(pixels.device)
-            patched = threat.apply(x, pixels, threat.sample(Subjects.keys_for(x, self.seed)))
+            subjects = self._subjects(victim, batch)
+            patched = threat.apply(subjects.x, pixels, threat.sample(subjects.keys))
             rows = {row.index: row for row in self._counted(threat.area, 0)}
-            examples += [
-                PatchExample(
-                    index=row.index,
-                    area=row.area,
-                    label_name=row.label_name,
-                    answer_name="nothing" if row.patched is None else names[row.patched],
-                    fooled=row.status == "fooled",
-                    picture=thumbnail(image),
+            for at, row in enumerate(map(rows.__getitem__, batch.index)):
+                own = slice(at, at + 1)
+                shown = victim.shown(patched[own], subjects.goal.select(own), row)._asdict()
+                fooled = row.status == "fooled"
+                examples.append(
+                    PatchExample(index=row.index, area=row.area, fooled=fooled, **shown)
                 )
-                for row, image in zip(
-                    map(rows.__getitem__, batch.index), patched.cpu().numpy(), strict=True
-                )
-            ]
         return examples
 
     def _counted(self, area: float, model: int) -> list[PatchRow]:
@@ -127,15 +122,16 @@ class PatchTesting:
             if len(batch := self.images.batch(mine[start : start + size])):
                 yield batch
 
-    def _subjects(self, victim: Victim, batch: Batch) -> Subjects:
+    def _subjects(self, victim: AnyVictim, batch: Batch) -> Subjects:
         device = self.patches[0][1].device
         y = None if batch.y is None else batch.y.to(device)
-        return Subjects.of(victim, batch.x.to(device), y, self.target, self.seed)
+        x = batch.x.to(device)
+        return victim.subjects(x, y, scoring_keys(x, self.seed))
 
     def _rows(
         self, batch: Batch, model: int, threat: Patch, subjects: Subjects, scored: Scored
     ) -> Iterator[PatchRow]:
-        labels, counted = subjects.goal.label.tolist(), subjects.counted.tolist()
+        labels, counted = subjects.label.tolist(), subjects.counted.tolist()
         fooled = subjects.goal.met_by(scored.answer).tolist()
         answers = torch.stack([subjects.prediction, scored.answer, scored.control], 1).tolist()
         centres, degrees = scored.placement.centre.tolist(), scored.placement.degrees.tolist()
@@ -152,7 +148,7 @@ class PatchTesting:
                 label=labels[row],
                 status=status,
                 image=batch.names[row],
-                label_name=self.images.classes.names[labels[row]],
+                label_name=self.victims[model].name_of(labels[row]),
                 prediction=prediction,
                 patched=patched,
                 control=control,

@@ -10,7 +10,7 @@ import torch
 
 from sparring.attacks.oracle import Meter
 from sparring.evaluation.patch_watching import PatchWatcher, steps_within
-from sparring.evaluation.victims import Victim
+from sparring.evaluation.victims import AnyVictim
 from sparring.report.patch_schema import PatchCheck, PatchSettings
 from sparring.report.text import percent_of_area
 from sparring.runs.auditing import Progress
@@ -30,8 +30,7 @@ class Made(NamedTuple):
 
 @dataclass(kw_only=True)
 class PatchTraining:
-    victims: Sequence[Victim]
-    target: int | None
+    victims: Sequence[AnyVictim]
     settings: PatchSettings
     feed: Feed
     meter: Meter
@@ -71,13 +70,11 @@ class PatchTraining:
         assert self.settings.learning_rate is not None
         first, area = self.victims[0], f"Area {percent_of_area(threat.area)}"
         sticker = Sticker(threat, first.model.preprocessing.channels)
-        goal_of = partial(first.goal, target=self.target)
         rate = self.settings.learning_rate
         watcher = PatchWatcher(
             victims=self.victims,
             threat=threat,
             sticker=sticker,
-            target=self.target,
             feed=self.feed,
             steps=self.steps,
             meter=self.meter,
@@ -90,7 +87,7 @@ class PatchTraining:
         own = math.ceil(self.feed.batch_size / self.feed.ranks.size)
         loop = Loop(
             recipe=patch_recipe(
-                sticker, threat, self.losses, goal_of, rate, self.meter, first.evasion()
+                sticker, threat, self.losses, first.goal, rate, self.meter, first.evasion()
             ),
             feed=self.feed,
             steps=self.steps,

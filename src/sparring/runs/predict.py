@@ -12,27 +12,29 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.oracle import Meter
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
-from sparring.core.errors import InputError, require
-from sparring.core.model import Model, device_of
+from sparring.core.errors import InputError, require_counts
+from sparring.core.model import device_of
 from sparring.data import Images
 from sparring.data.images import ForeignLabelsError
-from sparring.evaluation.survey import survey
 from sparring.parallel.ranks import Ranks, joined
 from sparring.report import PredictionReport, claim_folder, write_report
+from sparring.report.folder import BOXES, refuse_foreign_table
 from sparring.report.prediction_schema import Answer, AnswerTally, PredictSettings
 from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted
 from sparring.runs.auditing import Progress
-from sparring.runs.folders import agreed_folder, check_output
-from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_data
-from sparring.runs.settings import spelt_out
+from sparring.runs.folders import agreed_folder, check_output, scratch_folder
+from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_data, suited
+from sparring.runs.predict_boxes import BoxAnswers
+from sparring.runs.predict_classes import ClassAnswers
+from sparring.runs.settings import spelt_out, validated
+from sparring.runs.specialists import specialists_for
 from sparring.runs.summary import input_warnings, model_facts, package_versions
 from sparring.runs.values import Numbers, Size
-from sparring.tasks import classification
+from sparring.tasks.detection.goals import check_goal
+from sparring.tasks.task import task_of
 
 _CHUNK_VALUES = 2**22  # of the images decoded at once, unless --batch-size asks for more
 
@@ -50,6 +52,7 @@ def predict(
     model: ModelLike,
     data: object,
     *,
+    min_score: float | None = None,
     weights: Location | None = None,
     mean: Numbers | None = None,
     std: Numbers | None = None,
@@ -63,15 +66,23 @@ def predict(
     batch_size: int | None = None,
     out: Location | None = None,
     overwrite: bool = False,
+    save_pictures: bool = False,
+    images: bool = True,
     distributed: bool = False,
     progress: Progress | None = None,
 ) -> PredictionReport:
     """The model's answer for each image, and its accuracy where the images have labels.
 
-    The arguments are those of `sparring.audit`. The model, the data and the global random state
-    are left as they were. Raises `InputError` for anything that the caller can mend.
+    A detector's are in `report.boxes`. The arguments are those of `sparring.audit`. The model,
+    the data and the global random state are left as they were.
     """
-    settings = _checked(seed=seed, limit=limit, batch_size=batch_size)
+    counts = {"seed": seed, "limit": limit, "batch_size": batch_size}
+    shown = {"min_score": min_score, "save_pictures": save_pictures, "no_images": not images}
+    settings = validated(PredictSettings, counts | shown)
+    require_counts(**{"--limit": settings.limit, "--batch-size": settings.batch_size})
+    check_goal(None, None, settings.min_score)
+    if save_pictures and not images:
+        raise InputError("--save-pictures writes images and --no-images forbids them. Choose one.")
     folder = None if out is None else Path(out).expanduser()
     check_output(folder, overwrite)
     options = ModelOptions(weights, mean, std, size, channels, classes, device)
@@ -89,6 +100,8 @@ def predict(
         stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
         source = open_data(data)
         loaded = options.open(model, source, settings.seed)
+        task_of(loaded).refuse_foreign(**shown)
+        source = suited(source, loaded)
 
         started = time.monotonic()
         read = partial(
@@ -101,35 +114,36 @@ def predict(
             fit_arrays=loaded.configured,
         )
         try:
-            images = read(source)
+            pictures = read(source)
         except ForeignLabelsError as error:
             source = source.without_labels(
                 f"The labels were not used, so there is no accuracy. {error}"
             )
-            images = read(source)
-        fingerprint = images.fingerprint()
+            pictures = read(source)
+        fingerprint = pictures.fingerprint()
         if folder is not None:
+            refuse_foreign_table(folder / BOXES)
             ranks.on_first(lambda: claim_folder(folder, overwrite=overwrite))
 
         stack.enter_context(borrowed(loaded))
         stack.enter_context(full_precision())
         meter = Meter(settings.batch_size)
-        oddities = survey(loaded, meter).findings  # which also sets the meter's batch size
-        chunk_size = max(settings.batch_size or 1, _images_in_a_chunk(loaded))
-        mine = _answers(loaded, meter, images, ranks.share(images.indices), chunk_size, progress)
-        rows, skipped = _gathered(list(mine), images.skipped, ranks)
+        drawings = scratch_folder(ranks) if save_pictures else None
+        work = specialists_for(loaded).answers(loaded, meter, pictures, settings, drawings)
+        mine = _answers(work, ranks.share(pictures.indices), progress)
+        rows, skipped = _gathered(list(mine), pictures.skipped, ranks)
 
         clean = sum(row.is_right for row in rows)
         unanswered = sum(row.prediction is None for row in rows)
-        about_inputs = input_warnings(loaded, images, skipped, len(rows), clean)
+        about_inputs = input_warnings(loaded, pictures, skipped, len(rows), clean)
         report = PredictionReport(
             samples=len(rows),
             clean=clean if source.labelled else None,
             unanswered=unanswered,
-            classes=_tallies(rows, images),
+            classes=_tallies(rows, work.names),
             seconds=time.monotonic() - started,
             warnings=[
-                *_model_warnings(oddities, unanswered),
+                *_model_warnings(work.oddities, unanswered),
                 # Here nothing stands in for missing labels.
                 *(warning for warning in about_inputs if warning.code != "no-labels"),
             ],
@@ -148,61 +162,23 @@ def predict(
             versions=package_versions(),
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             rows=rows,
-        )
+        ).model_copy(update=work.evidence(ranks))
         if folder is not None:
             ranks.on_first(lambda: write_report(report, folder))
         return report
 
 
-def _checked(**given: int | None) -> PredictSettings:
-    try:
-        settings = PredictSettings.model_validate(given)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        flag = str(problem["loc"][0]).replace("_", "-")
-        raise InputError(f"--{flag}: {problem['msg']}.") from None
-    for flag, value in (("--limit", settings.limit), ("--batch-size", settings.batch_size)):
-        require(value is None or 0 < value < 1e15, flag, value, "a number above 0")
-    return settings
-
-
-def _images_in_a_chunk(model: Model) -> int:
-    return _CHUNK_VALUES // (model.preprocessing.channels * math.prod(model.preprocessing.size))
-
-
 def _answers(
-    model: Model,
-    meter: Meter,
-    images: Images,
-    indices: Sequence[int],
-    chunk_size: int,
-    progress: Progress | None,
+    work: ClassAnswers | BoxAnswers, indices: Sequence[int], progress: Progress | None
 ) -> Iterator[Answer]:
-    oracle, names, before = Oracle(model.judge, meter), images.classes.names, meter.forward
+    meter, before = work.meter, work.meter.forward
     if progress and indices:
         meter.on_pass = lambda: progress("Predicting", meter.forward - before, len(indices))
-    for start in range(0, len(indices), chunk_size):
-        batch = images.batch(indices[start : start + chunk_size])
-        if not len(batch):
-            continue
-        scores = oracle.scores(batch.x.to(device_of(model)))
-        labels = [None] * len(batch) if batch.y is None else batch.y.tolist()
-        predictions = classification.predict(scores).tolist()
-        confidences = scores.softmax(1).amax(1).tolist()
-        for index, image, label, prediction, confidence in zip(
-            batch.index, batch.names, labels, predictions, confidences, strict=True
-        ):
-            is_finite = prediction >= 0
-            yield Answer(
-                index=index,
-                image=image,
-                label=label,
-                label_name="" if label is None else names[label],
-                prediction=prediction if is_finite else None,
-                prediction_name=names[prediction] if is_finite else "",
-                # Float32 has no more digits than these.
-                confidence=round(confidence, 7) if is_finite else None,
-            )
+    roomy = _CHUNK_VALUES // math.prod(work.model.preprocessing.shape)
+    size = max(work.settings.batch_size or 1, roomy)
+    for start in range(0, len(indices), size):
+        if len(batch := work.images.batch(indices[start : start + size])):
+            yield from work.answers(batch)
 
 
 def _gathered(
@@ -218,17 +194,17 @@ def _gathered(
     return sorted(rows, key=lambda row: row.index), skipped
 
 
-def _tallies(rows: Sequence[Answer], images: Images) -> list[AnswerTally]:
+def _tallies(rows: Sequence[Answer], names: Sequence[str]) -> list[AnswerTally]:
     predicted = Counter(row.prediction for row in rows if row.prediction is not None)
     samples = Counter(row.label for row in rows if row.label is not None)
     clean = Counter(row.label for row in rows if row.is_right)
     return [
         AnswerTally(
             label=label,
-            name=images.classes.names[label],
+            name=names[label],
             predicted=predicted[label],
-            samples=samples[label] if images.source.labelled else None,
-            clean=clean[label] if images.source.labelled else None,
+            samples=samples[label] if samples else None,
+            clean=clean[label] if samples else None,
         )
         for label in sorted({*predicted, *samples})
     ]

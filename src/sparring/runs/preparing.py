@@ -23,6 +23,7 @@ from sparring.loading.options import LARGEST_SIDE
 from sparring.nets.capsules.inspection import counting_operations
 from sparring.report.text import counted
 from sparring.runs.leaks import LEAK
+from sparring.tasks.task import task_of
 
 _MOST_HELD_OUT = 1000  # and at most a tenth of the images
 _AUDITED = (32, 1000)  # images in the final audit: the fewest and the most
@@ -58,7 +59,7 @@ def fitted_head(
         differ = True
     if not (differ or forced):
         return model, None, []
-    if len(classes) < 2:
+    if len(classes) < task_of(model).fewest_classes:
         raise InputError(f"{source.name} has one class. Training needs two or more.")
     old, new = len(model.classes), len(classes)
     why = f", for {old:,} classes, was replaced by a new one for the data's {new:,}"
@@ -134,6 +135,9 @@ def divided(model: Model, pool: Pool, data: object, test_data: object, seed: int
 
 
 def usual_learning_rate(model: Model, pool: Pool, *, pretrained: bool) -> float:
+    if task_of(model).boxes:  # no answer is right by chance, so its origin says what it knows
+        is_new = any(code == "untrained-model" for code, _ in model.notes)
+        return rate_by_size(model, knows=pretrained or not is_new)
     positions = torch.tensor(pool.positions[:: max(1, len(pool.positions) // 128)])
     right = 0
     with borrowed(model), torch.no_grad():

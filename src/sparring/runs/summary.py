@@ -33,6 +33,8 @@ from sparring.report.schema import (
 from sparring.report.text import counted
 from sparring.runs.auditing import GALLERY_SIZE
 from sparring.runs.journal import Part
+from sparring.runs.specialists import AnyAuditor
+from sparring.tasks.task import task_of
 from sparring.threats.corruptions import CORRUPTIONS
 
 _CURVE_POINTS = 200
@@ -70,16 +72,17 @@ def summarise(
     images: Images,
     fingerprint: str,
     settings: AuditSettings,
-    poses: int,
+    auditor: AnyAuditor,
     seconds: float,
     command: str | None,
     examples_folder: Path | None,
 ) -> AuditReport:
     counts: Counter[str] = Counter({"self-checks/forward": model.probe_passes})
-    skipped = dict(images.skipped)
+    skipped, boxes, poses = dict(images.skipped), dict[str, str](), len(auditor.poses)
     for part in parts:
         counts.update(part.counts)
         skipped |= part.skipped
+        boxes |= part.boxes
     rows = sorted((row for part in parts for row in part.rows), key=lambda r: (r.index, r.eps))
     if not settings.eps:  # no attack was withstood
         rows = [replace(row, status="correct") if row.status == "robust" else row for row in rows]
@@ -129,6 +132,7 @@ def summarise(
         pose=worst_pose if poses and "poses" not in unfinished else None,
         corruptions=_corruptions(counts) if corruptions else None,
         smoothed=smoothed,
+        detection=auditor.detection(counts, boxes),
         model=model_facts(model),
         data=DataFacts(
             name=images.source.name,
@@ -169,7 +173,11 @@ def accuracy_notes(model: Model, labelled: bool, samples: int, clean: int) -> li
             "say how easily its answer is changed, not how often it is right."
         )
         return [("no-labels", message)]
-    if samples >= 10 and clean / samples <= chance + 0.1 * (1 - chance) + (chance / samples) ** 0.5:
+    if (
+        not task_of(model).boxes
+        and samples >= 10
+        and clean / samples <= chance + 0.1 * (1 - chance) + (chance / samples) ** 0.5
+    ):
         message = (
             f"With no attack the model is right on only {percent(clean, samples)} of the images, "
             "which is near chance. Check --mean, --std, --size and the order of the classes."

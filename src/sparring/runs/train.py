@@ -18,8 +18,9 @@ from sparring.report.schema import DataFacts
 from sparring.runs.announcing import require_tensorboard
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import agreed_folder, check_output, scratch_folder
-from sparring.runs.inputs import HUBS, Location, ModelLike, ModelOptions, open_data
+from sparring.runs.inputs import HUBS, Location, ModelLike, ModelOptions, open_data, suited
 from sparring.runs.leaks import LEAK, fingerprint_and_leak
+from sparring.runs.pasting import Pasted
 from sparring.runs.pipelining import Pipelining
 from sparring.runs.preparing import (
     affordable_images,
@@ -34,8 +35,10 @@ from sparring.runs.settings import spelt_out
 from sparring.runs.train_settings import checked_train_settings, names
 from sparring.runs.training_run import TrainingRun
 from sparring.runs.values import Numbers, Size
+from sparring.tasks.task import task_of
 from sparring.training.choosing import RecipeLike
 from sparring.training.feeding import Feed
+from sparring.training.losses import require_own_loss
 from sparring.training.options import check_options, planned_steps, usual_augmentation
 from sparring.training.recipe import freeze as freeze_weights
 from sparring.training.updating import Mechanics
@@ -56,7 +59,7 @@ def train(
     attack_steps: int | None = None,
     clean_share: float | None = None,
     learning_rate: float | None = None,
-    batch_size: int = 128,
+    batch_size: int | None = None,
     augment: str | Sequence[str] | None = None,
     average: bool = True,
     freeze: str | Sequence[str] = (),
@@ -107,7 +110,12 @@ def train(
     check_options(mechanics, chosen, **{name: given[name] for name in _COUNTS})
     listed = {"augment": chosen, "freeze": names(freeze)}
     settings = checked_train_settings(
-        recipe, eps, norm, **{name: given[name] for name in _SETTINGS}, **listed
+        recipe,
+        eps,
+        norm,
+        **{name: given[name] for name in _SETTINGS},
+        **listed,
+        batch_size=batch_size or 1,
     )
     pipelining = Pipelining.checked(settings, pipeline, sync_every, stage_steps, stage_timeout)
     folder = None if out is None else Path(out).expanduser()
@@ -126,7 +134,19 @@ def train(
             folder = agreed_folder(folder, ranks, may_exist=overwrite or resume)
         stack.enter_context(kept_random_state(seed % 2**32))
         source = open_data(data, "train")
+        if settings.recipe == "locator":
+            data = source = Pasted(source, "train", settings.area, seed)
+            test_data = Pasted(
+                open_data(given["data"] if test_data is None else test_data),
+                "test",
+                settings.area,
+                seed,
+            )
         trainee = trainable_copy(options.open(model, source, seed))
+        task = task_of(trainee)
+        task.refuse_foreign(**dict(settings))
+        require_own_loss(trainee, recipe)
+        source = suited(source, trainee, needs_labels=True)
         trainee, head, notes = fitted_head(trainee, source, forced=new_head, seed=seed)
         freeze_weights({"": trainee.network}, settings.freeze)
         refuse_frozen_head(trainee, head)
@@ -139,15 +159,21 @@ def train(
         parts = divided(trainee, pool, data, test_data, seed)
         test_limit = test_limit or min(affordable_images(trainee), len(parts.test.positions))
         # Bad test data is refused now, not after the training.
-        tested = read(parts.test, trainee.preprocessing, trainee.classes, limit=test_limit)
+        tested = read(
+            suited(parts.test, trainee), trainee.preprocessing, trainee.classes, limit=test_limit
+        )
         fingerprint, leak = fingerprint_and_leak(pictures, parts.training, tested)
         notes += parts.notes
         if leak is not None:
             notes = [leak, *(note for note in notes if note[0] != LEAK)]
 
-        feed = Feed(pool, parts.training, batch_size, seed, settings.augment, ranks)
+        feed = Feed(
+            pool, parts.training, batch_size or task.batch_size, seed, settings.augment, ranks
+        )
         steps = planned_steps(feed, epochs, steps)
-        feed.augment = usual_augmentation(feed, steps) if augment is None else chosen
+        feed.augment = (
+            (task.augment or usual_augmentation(feed, steps)) if augment is None else chosen
+        )
         if learning_rate is None and isinstance(recipe, str):
             is_trained = weights is not None or (isinstance(model, str) and model.startswith(HUBS))
             learning_rate = usual_learning_rate(trainee, pool, pretrained=is_trained)
@@ -162,7 +188,7 @@ def train(
             model=trainee,
             head=head,
             recipe=recipe,
-            settings=settings.model_copy(update=settled | where),
+            settings=settings.model_copy(update=settled | where | {"batch_size": feed.batch_size}),
             pipelining=pipelining,
             feed=feed,
             parts=parts,
@@ -194,7 +220,7 @@ _COUNTS = (
     *("limit", "test_limit", "checkpoint_every", "resize"),
 )
 _SETTINGS = (
-    *("attack_steps", "clean_share", "learning_rate", "batch_size", "average", "accumulate"),
+    *("attack_steps", "clean_share", "learning_rate", "average", "accumulate"),
     *("clip", "precision", "compile", "patience", "limit", "seed", "resize", "area"),
     *("smooth", "certify"),
 )

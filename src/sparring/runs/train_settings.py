@@ -14,11 +14,11 @@ from sparring.runs.values import Numbers
 from sparring.training.choosing import CUSTOM, RecipeLike
 from sparring.training.recipes import RECIPES
 
-WITHOUT_EPS = ("natural", "patch")  # recipes for which an eps only sets the audit
+WITHOUT_EPS = ("natural", "patch", "locator")  # recipes for which an eps only sets the audit
 _ATTACK_STEPS = 5
 # The recipes that each option means something to.
 _APPLIES_TO = {
-    "area": ("patch",),
+    "area": ("patch", "locator"),
     "smooth": ("noise",),
     "attack_steps": ("pgd", "trades", "patch"),
     "clean_share": ("pgd", "fast", "generator", "patch", "certified", "noise"),
@@ -43,8 +43,8 @@ def checked_train_settings(
     )
     require(len(threat.eps) == 1, "--eps", eps, "one number")
     require(threat.norm in ("linf", "l2"), "--norm", norm, "linf or l2")
-    if name == "patch" and given["area"] is None:
-        raise InputError("The patch recipe needs the patch's size, such as --area 0.1.")
+    if name in _APPLIES_TO["area"] and given["area"] is None:
+        raise InputError(f"The {name} recipe needs the patch's size, such as --area 0.1.")
     if name == "noise":
         if not (sigma is not None or threat.eps[0]):
             raise InputError("The noise recipe needs the size of the noise, such as --smooth 0.25.")

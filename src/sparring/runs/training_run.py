@@ -26,6 +26,7 @@ from sparring.runs.auditing import Progress
 from sparring.runs.folders import begin_afresh, stored_report
 from sparring.runs.pipelining import Pipelining
 from sparring.runs.preparing import Parts
+from sparring.runs.specialists import specialists_for
 from sparring.runs.summary import model_facts
 from sparring.runs.train_settings import WITHOUT_EPS
 from sparring.threats import Ball
@@ -36,7 +37,7 @@ from sparring.training.loop import Loop, Tally
 from sparring.training.provable import proofs_to_audit, yardstick_for
 from sparring.training.recipe import outline
 from sparring.training.updating import Mechanics
-from sparring.training.watching import ClassifierWatcher
+from sparring.training.watching import ModelWatcher
 
 # Settings that change how a run goes, but not what it asks.
 _FREE_ON_RESUME = {"accumulate", "compile", "device", "ranks"}
@@ -116,7 +117,7 @@ class TrainingRun:
         # A pipeline's batches are whole, and its first rank alone trains and checks.
         feed = replace(self.feed, ranks=Ranks()) if self.pipelining else self.feed
         with announcing(log, len(self.parts.validation), board, resumed_from) as on_check:
-            watcher = ClassifierWatcher(
+            watcher = specialists_for(self.model).watcher(
                 model=self.model,
                 feed=feed,
                 held_out=self.parts.validation,
@@ -146,7 +147,7 @@ class TrainingRun:
             else:
                 tally, pipeline = loop.run(state, on_start), None
 
-        self.model.network.load_state_dict(watcher.best)
+        watcher.finish()
         name = f"{self.model.name}, trained" if self.is_scratch else str(self.folder)
         trained = renewed(self.model, name).eval()
         saving = ranks.on_first(lambda: save_model(trained, self.folder))
@@ -233,7 +234,7 @@ def _plan(model: ModelFacts, data: DataFacts, settings: TrainSettings, size: int
     }
 
 
-def _findings(watcher: ClassifierWatcher, tally: Tally, settings: TrainSettings) -> list[Note]:
+def _findings(watcher: ModelWatcher, tally: Tally, settings: TrainSettings) -> list[Note]:
     notes = []
     if watcher.collapsed_at is not None:
         mend = "--recipe pgd with more --attack-steps, a smaller --eps or a lower --learning-rate"
@@ -245,7 +246,7 @@ def _findings(watcher: ClassifierWatcher, tally: Tally, settings: TrainSettings)
             f"{watcher.kept_step:,}, were kept. Try {mend}."
         )
         notes.append(("collapse", message))
-    if settings.area is not None:
+    if settings.recipe == "patch":
         message = (
             "This run's audit tries no patch. To learn what the training achieved, give its folder "
             f"to `sparring patch` with --area {settings.area:g}."

@@ -88,6 +88,10 @@ class Patch:
         covered = covered + (covered.clamp(0, 1) - covered).detach()
         return flat.scatter(2, places, covered).view(x.shape)
 
+    def boxes(self, placement: Placement) -> Tensor:
+        """N x 4: left, top, right and bottom of each placed patch."""
+        return torch.cat([placement.centre + side for side in self._extent(placement.matrix)], 1)
+
     @cached_property
     def zoom(self) -> float:
         """The image's pixels to each of the patch's, along a side."""

@@ -16,6 +16,7 @@ from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.model import Model
 from sparring.tasks.classification import Goal
+from sparring.tasks.task import task_of
 from sparring.training.recipe import Recipe, Step
 
 
@@ -46,7 +47,8 @@ class Attacker:
         """With the attack's steps taken up to `until`. `clean` are the images' scores, if known."""
         attack, centre, as_images, relative = self.plan(step)
         rows = torch.arange(len(centre), device=centre.device)
-        state = State(rows, centre, Goal(step.y), randomness.derive(step.keys, "attack"), centre)
+        goal = task_of(self.model).goal(step.y)
+        state = State(rows, centre, goal, randomness.derive(step.keys, "attack"), centre)
         if isinstance(step, AttackedStep):
             state = replace(state, point=step.point, memory=step.memory, step=step.taken)
         else:

@@ -27,7 +27,7 @@ def recipe_for(
             settings.attack_steps or 1,
             settings.clean_share or 0.0,
             head,
-            None if settings.area is None else _disc(model, settings.area),
+            _disc(model, settings.area) if settings.area and settings.recipe == "patch" else None,
             settings.smooth or 0.0,
         )
         return RECIPES[settings.recipe](model, choices)

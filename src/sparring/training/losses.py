@@ -3,12 +3,22 @@
 import torch.nn.functional as F
 from torch import Tensor
 
+from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.outputs import as_scores
 from sparring.nets import CapsuleNet, Detector, spread_loss, spread_margin
 from sparring.nets.capsules.inspection import gives_activations
 from sparring.nets.capsules.loss import reconstruction_error
 from sparring.nets.detection.loss import detection_loss
+
+
+def require_own_loss(model: Model, recipe: object) -> None:
+    """A built-in recipe knows the loss of any classifier, but of one detector only."""
+    if isinstance(recipe, str) and model.dense and not isinstance(model.network, Detector):
+        raise InputError(
+            f"The loss of {model.name} is not known, so the {recipe} recipe cannot train it. "
+            "Train `detector`, or pass a recipe of your own to sparring.train."
+        )
 
 
 def own_loss(model: Model, x: Tensor, y: Tensor, done: float) -> Tensor:

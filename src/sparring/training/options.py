@@ -27,9 +27,7 @@ def check_options(mechanics: Mechanics, augment: Sequence[str], **counts: int | 
         mechanics.precision in PRECISIONS, "--precision", mechanics.precision, "fp32, bf16 or fp16"
     )
     for name in augment:
-        require(
-            name in AUGMENTATIONS, "--augment", name, "shift, flip or warp, with commas; or none"
-        )
+        require(name in AUGMENTATIONS, "--augment", name, f"{', '.join(AUGMENTATIONS)}; or none")
 
 
 def planned_steps(feed: Feed, epochs: int | None, steps: int | None) -> int:

@@ -1,4 +1,4 @@
-"""The built-in recipes. Each trains one classifier, as the network named "model"."""
+"""The built-in recipes. Each trains one model, as the network named "model"."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from sparring.attacks import PGD
 from sparring.core.model import Model, device_of
 from sparring.nets.perturber import Perturber
-from sparring.tasks.classification import Goal, Objective, cross_entropy, divergence
+from sparring.tasks.classification import Goal, Objective, divergence, objective_named
+from sparring.tasks.task import task_of
 from sparring.threats import Ball, Patch
 from sparring.training.attacking import Attacker, AttackingRecipe, Plan, evaluating
 from sparring.training.losses import own_loss, scores_and_loss
@@ -43,11 +44,16 @@ def natural(model: Model, choices: Choices) -> Recipe:
     return _alone("natural", model, choices, lambda step: _mixed_loss(model, step, step.x, 0))
 
 
+def locator(model: Model, choices: Choices) -> Recipe:
+    """Plain training. It is the data that differs: the images are given patches to find."""
+    return natural(model, choices)
+
+
 def pgd(model: Model, choices: Choices) -> Recipe:
     """Train on each image's worst example (Madry et al., arXiv 1706.06083)."""
 
     def plan(step: Step) -> Plan:
-        return Plan(_pgd(PGD, choices.ball_at(step), choices.attack_steps), step.x)
+        return Plan(_pgd(PGD, model, choices.ball_at(step), choices.attack_steps), step.x)
 
     return _on_examples("pgd", Attacker(model, plan), choices)
 
@@ -56,7 +62,7 @@ def trades(model: Model, choices: Choices) -> Recipe:
     """Clean loss, plus the divergence that an attack can cause (Zhang et al., 1901.08573)."""
 
     def plan(step: Step) -> Plan:
-        attack = _pgd(_Divergence, choices.ball_at(step), choices.attack_steps)
+        attack = _pgd(_Divergence, model, choices.ball_at(step), choices.attack_steps)
         return Plan(attack, step.x, relative=True)
 
     attacker = Attacker(model, plan)
@@ -114,7 +120,7 @@ def patch(model: Model, choices: Choices) -> Recipe:
     """Train on each image with its own worst patch, at a random place (Rao et al., 2005.02313)."""
     threat = choices.patch
     assert threat is not None
-    attack = _pgd(PGD, Ball("linf", 0.5), choices.attack_steps)  # about grey, so any colour
+    attack = _pgd(PGD, model, Ball("linf", 0.5), choices.attack_steps)  # about grey, so any colour
 
     def plan(step: Step) -> Plan:
         grey = step.x.new_full((*step.x.shape[:2], *threat.mask.shape), 0.5)
@@ -136,7 +142,7 @@ def noise(model: Model, choices: Choices) -> Recipe:
 
 RECIPES = {
     recipe.__name__: recipe
-    for recipe in (natural, pgd, trades, fast, generator, patch, certified, noise)
+    for recipe in (natural, pgd, trades, fast, generator, patch, locator, certified, noise)
 }
 
 
@@ -182,15 +188,22 @@ class _Divergence(PGD):
         return divergence
 
 
-def _pgd(kind: type[PGD], ball: Ball, steps: int) -> PGD:
+def _pgd(kind: type[PGD], model: Model, ball: Ball, steps: int) -> PGD:
     # A few long steps reach the far side of the ball, which a short attack needs most.
     length = ball.eps * min(1.25, 2.5 / steps)
-    return kind(ball.eps, norm=ball.norm, steps=steps, step_size=length or None)
+    return kind(
+        ball.eps,
+        norm=ball.norm,
+        steps=steps,
+        step_size=length or None,
+        loss=task_of(model).attack_loss,
+    )
 
 
 def _gradient(model: Model, point: Tensor, step: Step) -> Tensor:
     with evaluating(model) as oracle:
-        return oracle.read(point, Goal(step.y), cross_entropy, 0).gradient
+        task = task_of(model)
+        return oracle.read(point, task.goal(step.y), objective_named(task.attack_loss), 0).gradient
 
 
 def _at_length_1(change: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
-"""Following a classifier's training: averaged weights, held-out checks, and the best so far."""
+"""Following a model's training: averaged weights, held-out checks, and the best so far."""
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -29,17 +30,17 @@ _AVERAGED_SHARE = 0.03  # of the steps so far, over which the weights are averag
 _FEWEST_FOR_ALARM = 10  # images that held at the best check
 
 
-class _Merit(NamedTuple):
+class Merit(NamedTuple):
     """Compared in this order."""
 
     # One class for every image is robust on all of that class, and yet worth nothing.
     varied: bool
-    robust: int
-    clean: int
+    robust: float
+    clean: float
 
 
 @dataclass(kw_only=True)
-class ClassifierWatcher:
+class ModelWatcher(ABC):
     model: Model
     feed: Feed
     held_out: Sequence[int]
@@ -57,7 +58,7 @@ class ClassifierWatcher:
         self.collapsed_at: int | None = None
         self.best: dict[str, Tensor] = {}  # the weights at `kept_step`
         self.kept_step = 0
-        self._merit = _Merit(False, 0, 0)  # of those weights
+        self._merit = Merit(False, 0, 0)  # of those weights
         self._improved_at = 0  # the first check of that merit; a tie moves only `kept_step`
         self._averaged = _fit_to_average(self.model) if self.average else []
         self._shadow = copy.deepcopy(self.model).eval().requires_grad_(False)
@@ -74,13 +75,10 @@ class ClassifierWatcher:
         latest, means = self.model.state_dict(), self._shadow.state_dict()
         latest.update({name: means[name] for name in self._averaged})
         self._shadow.load_state_dict(latest)
-        clean, robust, passed, varied = self._validate()
-        merit = _Merit(varied, passed if self.yardstick else robust * self.hardens, clean)
-        measured = bool(self.ball.eps and self.held_out)
-        check = Check(step=step, clean=clean, robust=robust if measured else None, losses=losses)
-        if self.yardstick and self.held_out:
-            check = check.model_copy(update={self.yardstick.field: passed})
-        alarm = None if self.collapsed_at is not None else self._alarm(step, merit)
+        merit, fields = self._examine()
+        check = Check(step=step, losses=losses, **fields)
+        is_watched = self.collapsed_at is None and step > self._warm
+        alarm = self._alarm(merit) if is_watched else None
         self.collapsed_at = step if alarm else self.collapsed_at
         self.checks.append(check)
         # Never the starting weights: those the user has.
@@ -107,13 +105,42 @@ class ClassifierWatcher:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.checks = [Check(**check) for check in state["checks"]]
         self.collapsed_at, self.kept_step = state["collapsed_at"], state["kept_step"]
-        self._merit, self._improved_at = _Merit(*state["merit"]), state["improved_at"]
+        self._merit, self._improved_at = Merit(*state["merit"]), state["improved_at"]
         self.best = state["best"]
         self._shadow.load_state_dict(state["average"])
 
-    def _alarm(self, step: int, merit: _Merit) -> str | None:
-        if step <= self._warm:
-            return None
+    def finish(self) -> None:
+        """Give the model its best weights."""
+        self.model.network.load_state_dict(self.best)
+
+    @abstractmethod
+    def _examine(self) -> tuple[Merit, dict[str, Any]]:
+        """The averaged weights on the held-out images: their merit, and a `Check`'s fields."""
+
+    @abstractmethod
+    def _alarm(self, merit: Merit) -> str | None:
+        """Why training seems to have collapsed, if it does."""
+
+    def _lined_up(self) -> tuple[list[Tensor], list[Tensor]]:
+        own, trained = (
+            self._shadow.state_dict(keep_vars=True),
+            self.model.state_dict(keep_vars=True),
+        )
+        floats = {own[name]: trained[name].detach() for name in self._averaged}
+        for tensor, source in floats.items():
+            tensor.data = torch.empty_like(source).copy_(tensor)
+        return list(floats), list(floats.values())
+
+
+class ClassifierWatcher(ModelWatcher):
+    def _examine(self) -> tuple[Merit, dict[str, Any]]:
+        clean, robust, passed, varied = self._validate()
+        fields = {"clean": clean, "robust": robust if self.ball.eps and self.held_out else None}
+        if self.yardstick and self.held_out:
+            fields[self.yardstick.field] = passed
+        return Merit(varied, passed if self.yardstick else robust * self.hardens, clean), fields
+
+    def _alarm(self, merit: Merit) -> str | None:
         best = self._merit.robust if self._merit.varied else 0
         if best >= _FEWEST_FOR_ALARM and merit.robust < best / 2:
             words = self.yardstick.words if self.yardstick else "resist PGD"
@@ -151,16 +178,6 @@ class ClassifierWatcher:
         totals = ranks.total([clean, robust, passed, *seen.flatten().tolist()])
         answers, labels = torch.tensor(totals[3:]).view_as(seen).count_nonzero(1).tolist()
         return int(totals[0]), int(totals[1]), int(totals[2]), answers > 1 or labels < 2
-
-    def _lined_up(self) -> tuple[list[Tensor], list[Tensor]]:
-        own, trained = (
-            self._shadow.state_dict(keep_vars=True),
-            self.model.state_dict(keep_vars=True),
-        )
-        floats = {own[name]: trained[name].detach() for name in self._averaged}
-        for tensor, source in floats.items():
-            tensor.data = torch.empty_like(source).copy_(tensor)
-        return list(floats), list(floats.values())
 
 
 def _fit_to_average(model: Model) -> list[str]:

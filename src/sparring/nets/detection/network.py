@@ -49,19 +49,11 @@ class Detector(nn.Module):
             widths = [width for width, step in levels if step >= self.stride] or info.channels()
         self.laterals = nn.ModuleList(_unit(width, _WIDTH, kernel=1) for width in widths)
         self.tower = nn.Sequential(_unit(_WIDTH, _WIDTH), _unit(_WIDTH, _WIDTH))
-        self.classes = nn.Conv2d(_WIDTH, classes, 1)
-        self.edges = nn.Conv2d(_WIDTH, 4, 1)
-        self.spread = nn.Conv2d(_WIDTH, 4, 1) if variance else None
+        self.classes = class_layer(classes)
+        self.edges = _head(4, 1e-3)
+        self.spread = _head(4, 1e-4) if variance else None
         # Added to each log-variance once training is over, so that intervals hold on new images.
         self.register_buffer("calibration", torch.zeros(()))
-        for layer, deviation, bias in (
-            (self.classes, 1e-2, math.log(_PRIOR / (1 - _PRIOR))),
-            (self.edges, 1e-3, 0.0),
-            (self.spread, 1e-4, 0.0),
-        ):
-            if layer is not None and layer.bias is not None:
-                nn.init.normal_(layer.weight, std=deviation)
-                nn.init.constant_(layer.bias, bias)
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         levels = self.backbone(x)[-len(self.laterals) :]
@@ -96,6 +88,17 @@ class Detector(nn.Module):
 
     def _grid(self, x: Tensor) -> tuple[int, int]:
         return math.ceil(x.shape[2] / self.stride), math.ceil(x.shape[3] / self.stride)
+
+
+def class_layer(classes: int) -> nn.Conv2d:
+    return _head(classes, 1e-2, math.log(_PRIOR / (1 - _PRIOR)))
+
+
+def _head(outputs: int, deviation: float, bias: float = 0.0) -> nn.Conv2d:
+    layer = nn.Conv2d(_WIDTH, outputs, 1)
+    nn.init.normal_(layer.weight, std=deviation)
+    layer.bias = nn.Parameter(torch.full((outputs,), bias))
+    return layer
 
 
 class _Backbone(nn.Module):

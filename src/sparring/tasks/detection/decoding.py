@@ -30,8 +30,15 @@ class Detections(NamedTuple):
 
     def as_truth(self) -> Tensor:
         """K x 6, as in a `Batch`."""
-        classes = self.labels[:, None].to(self.boxes)
-        return torch.cat([self.boxes, classes, torch.zeros_like(classes)], 1)
+        return self._replace(scores=torch.zeros_like(self.scores)).as_table()
+
+    def as_table(self) -> Tensor:
+        """K x 6: the edges, the class and the score."""
+        return torch.cat([self.boxes, self.labels[:, None], self.scores[:, None]], 1)
+
+
+_NONE = torch.empty(0, dtype=torch.int64)
+NOTHING = Detections(torch.empty(0, 4), torch.empty(0, 4), torch.empty(0), _NONE, _NONE)
 
 
 def decoded(

@@ -5,7 +5,9 @@ smooth maximum of its class's log-odds over the candidates that fit it.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import torch
 import torch.nn.functional as F
@@ -13,11 +15,12 @@ from torch import Tensor
 
 from sparring.boxes.geometry import iou
 from sparring.core.dense import EDGES, ODDS
+from sparring.core.errors import InputError, require
+from sparring.report.detection_schema import BoxGoalName
 from sparring.tasks.classification import Goal
 from sparring.tasks.detection.decoding import MOST_BOXES
 from sparring.tasks.detection.matching import MATCH, NEARBY, counted
 
-GOALS = ("any", "vanish", "relabel", "move", "appear")
 MIN_SCORE = 0.3
 
 _STEEP = 20.0  # log-odds for each unit of IoU by which a candidate misses
@@ -38,8 +41,15 @@ class BoxGoal(Goal):
     false_boxes: int = MOST_BOXES  # that "any" raises too, since they cost precision
 
     @classmethod
-    def against(cls, truth: Tensor) -> "BoxGoal":
-        return cls(truth, chosen=counted(truth))
+    def against(
+        cls,
+        truth: Tensor,
+        aim: str = "any",
+        target: int | None = None,
+        min_score: float = MIN_SCORE,
+    ) -> "BoxGoal":
+        chosen = counted(truth) & (truth[..., 4] != (-1 if target is None else target))
+        return cls(truth, chosen=chosen, aim=aim, target=target, min_score=min_score)
 
     def select(self, rows: Tensor | slice) -> "BoxGoal":
         return replace(self, label=self.label[rows], chosen=self.chosen[rows])
@@ -94,6 +104,15 @@ class BoxGoal(Goal):
         return _below(false.topk(min(count, false.shape[1])).values.clamp_min(-50)).mean(1)
 
 
+def padded(truths: Sequence[Tensor]) -> Tensor:
+    """Each image's objects x 6 as one tensor, with room for at least one object."""
+    result = torch.zeros(len(truths), max([1, *map(len, truths)]), 6)
+    result[..., 4] = -1
+    for row, truth in zip(result, truths, strict=True):
+        row[: len(truth)] = truth
+    return result
+
+
 def _presence(odds: Tensor, fit: Tensor, least: float) -> Tensor:
     return (odds + F.logsigmoid(_STEEP * (fit - least))).logsumexp(1)
 
@@ -104,3 +123,21 @@ def _above(odds: Tensor) -> Tensor:
 
 def _below(odds: Tensor) -> Tensor:
     return F.softplus(_RAISED - odds)
+
+
+def check_goal(goal: str | None, target: object, min_score: float | None) -> None:
+    require(min_score is None or 0.01 <= min_score < 1, "--min-score", min_score, "0.01 to 0.99")
+    if goal is None:
+        return
+    require(goal in get_args(BoxGoalName), "--goal", goal, "any, vanish, relabel, move or appear")
+    if target is not None and goal not in ("relabel", "appear"):
+        raise InputError("--target is for the goals relabel and appear. Choose one, or drop it.")
+
+
+def usual_goal(goal: BoxGoalName | None, target: int | None, classes: int) -> BoxGoalName:
+    goal = goal or ("any" if target is None else "relabel")
+    if goal == "relabel" and classes < 2:
+        raise InputError(
+            "The detector has one class, so nothing can be relabelled. Use --goal appear."
+        )
+    return goal

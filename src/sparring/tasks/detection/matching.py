@@ -56,6 +56,11 @@ class Harm(NamedTuple):
     def lost(self) -> Tensor:
         return self.vanished | self.relabelled | self.moved
 
+    def only(self, objects: Tensor) -> "Harm":
+        return Harm(
+            self.vanished & objects, self.relabelled & objects, self.moved & objects, self.appeared
+        )
+
     def towards(self, goal: str) -> int:
         """How often the goal was met."""
         masks = {"vanish": self.vanished, "relabel": self.relabelled, "move": self.moved}

@@ -1,0 +1,151 @@
+"""The built-in detector on BCCD, attacks on detectors, and the patch locator."""
+
+import contextlib
+import functools
+import io
+import statistics
+import tempfile
+from pathlib import Path
+
+import torch
+
+import sparring
+from benchmarks.subjects import CACHE, PUBLIC
+from sparring.data import Images, open_source
+from sparring.tasks.detection.decoding import decoded
+from sparring.tasks.detection.precision import average_precision
+
+BCCD, PHOTOS = PUBLIC / "bccd", PUBLIC / "photos"
+SEEDS = (0, 1, 2)
+# Whether it learns variances, and how its candidates are suppressed.
+VARIANTS = {
+    "Smooth L1": (False, {}),
+    "KL": (True, {"vote": False}),
+    "KL, voting": (True, {}),
+    "KL, voting, soft-NMS": (True, {"method": "gaussian"}),
+}
+RUNS = [f"Seed {seed}" for seed in SEEDS]
+AUDITS = {
+    **{goal: ("natural", goal) for goal in ("any", "vanish", "relabel", "move")},
+    "any, after pgd at 2/255": ("pgd", "any"),
+}
+LOCATOR = ("Without the locator", "With it", "With it, adaptive patch")
+
+
+@functools.cache
+def trained(variance=True, seed=0, recipe="natural"):
+    folder = CACHE / f"bccd, {recipe}, {'kl' if variance else 'smooth l1'}, {seed}"
+    attack = {"eps": 2 / 255, "attack_steps": 2} if recipe == "pgd" else {}
+    model = "detector" if variance else "detector:variance=false"
+    report = sparring.train(
+        model, BCCD, recipe=recipe, seed=seed, test_limit=72, out=folder, resume=True, **attack
+    )
+    return folder, report
+
+
+@functools.cache
+def _tables(variance, seed, **how):
+    """Each test image's labelled boxes, and its detections."""
+    model = sparring.load_model(trained(variance, seed)[0], device="cpu")
+    images = Images(open_source(BCCD), model.preprocessing, model.classes)
+    batch = images.batch(images.indices)
+    with torch.no_grad():
+        dense = torch.cat([model(x) for x in batch.x.split(8)])
+    boxes = decoded(dense, model.dense, model.preprocessing.size, **how)
+    return [y[y[:, 4] >= 0].numpy() for y in batch.y], [each.as_table().numpy() for each in boxes]
+
+
+def by_pycocotools(truths, detections):
+    """AP, AP50 and AP75, by the reference's own way of loading results."""
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
+
+    def entries(tables, last):
+        for image, table in enumerate(tables):
+            for left, top, right, bottom, label, value in table.tolist():
+                width, height = right - left, bottom - top
+                box = {"bbox": [left, top, width, height], "area": width * height}
+                yield box | {"image_id": image, "category_id": int(label), last: value}
+
+    labels = [each | {"id": number} for number, each in enumerate(entries(truths, "iscrowd"), 1)]
+    with contextlib.redirect_stdout(io.StringIO()):
+        coco = COCO()
+        coco.dataset = {
+            "info": {},
+            "images": [{"id": image} for image in range(len(truths))],
+            "categories": [{"id": each} for each in {each["category_id"] for each in labels}],
+            "annotations": labels,
+        }
+        coco.createIndex()
+        scoring = COCOeval(coco, coco.loadRes(list(entries(detections, "score"))), "bbox")
+        scoring.evaluate(), scoring.accumulate(), scoring.summarize()
+    return scoring.stats[:3].tolist()
+
+
+def variant_row(name):
+    variance, how = VARIANTS[name]
+    runs = [average_precision(*_tables(variance, seed, **how)) for seed in SEEDS]
+    row = {"Detector": name}
+    for metric in ("ap50", "ap", "ap75", "ap90"):
+        values = [getattr(run, metric) for run in runs]
+        row[metric.upper()] = f"{statistics.mean(values):.3f} ± {statistics.stdev(values):.3f}"
+    return row
+
+
+def run_row(name):
+    seed = SEEDS[RUNS.index(name)]
+    report, tables = trained(True, seed)[1], _tables(True, seed)
+    clean = report.audit.detection.clean
+    gaps = zip((clean.ap, clean.ap50, clean.ap75), by_pycocotools(*tables), strict=True)
+    return {
+        "Run": name,
+        "AP50": f"{clean.ap50:.3f}",
+        "Edges in their 90% intervals": f"{clean.covered / (4 * clean.found):.1%}",
+        "Largest gap to pycocotools": f"{max(abs(ours - theirs) for ours, theirs in gaps):.0e}",
+        "Time": f"{report.seconds / 60:.1f} min",
+    }
+
+
+def audit_row(name):
+    recipe, goal = AUDITS[name]
+    report = sparring.audit(trained(True, 0, recipe)[0], BCCD, [2 / 255, 8 / 255], goal=goal)
+    clean, (small, large) = report.detection.clean, report.detection.attacked
+    return {
+        "Goal": name,
+        "AP50": f"{clean.ap50:.3f}",
+        "At 2/255": f"{small.ap50:.3f}",
+        "At 8/255": f"{large.ap50:.3f}",
+        "Found": clean.found,
+        "Vanished": large.vanished,
+        "Changed class": large.relabelled,
+        "Moved": large.moved,
+        "Sigma": f"x{large.sigma_ratio:.2f}",
+    }
+
+
+def _patched(name, **settings):
+    both = ("timm:resnet18.a1_in1k", PHOTOS / "train.csv", 0.1)
+    shared = {"target": "toaster", "test_data": PHOTOS / "test.csv", "size": 160}
+    return sparring.patch(*both, **shared, **settings, out=name and CACHE / name, resume=bool(name))
+
+
+def locator_row(name):
+    locator = CACHE / "photos, locator"
+    data = {"data": PHOTOS / "train.csv", "test_data": PHOTOS / "test.csv", "size": 160}
+    sparring.train("detector", **data, recipe="locator", area=0.1, out=locator, resume=True)
+    report = _patched("photos, patch")
+    if name == LOCATOR[1]:
+        with tempfile.TemporaryDirectory() as folder:
+            (file := Path(folder) / "patch.png").write_bytes(report.patches["patch.png"])
+            report = _patched(None, patch=file, locator=locator)
+    elif name == LOCATOR[2]:
+        report = _patched("photos, adaptive patch", locator=locator)
+    (result,) = report.results
+    right = sum(row.patched == row.label for row in report.rows)
+    mark = "*" if result.converged is False else ""
+    return {
+        "ResNet-18": name,
+        "Right with no patch": f"{report.clean} of {report.tested}",
+        "Right with the patch": f"{right} of {result.samples}",
+        'Says "toaster"': f"{result.success} of {result.samples}{mark}",
+    }

@@ -1,0 +1,1 @@
+"""Audits and patches, where the model is a detector."""

@@ -1,0 +1,57 @@
+"""The kind of problem that a model solves, with all that other packages need to know of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from sparring.core.errors import InputError, flag_of
+from sparring.core.model import Model
+from sparring.tasks.classification import Goal
+from sparring.tasks.detection.goals import BoxGoal
+from sparring.tasks.detection.precision import coco_library
+
+
+@dataclass(frozen=True)
+class Task:
+    noun: str  # for messages
+    boxes: bool  # whether its labels are boxes, or one class for each image
+    goal: Callable[[Tensor], Goal]  # from labels, for the attacks of training
+    attack_loss: str  # that those attacks climb
+    batch_size: int  # in training
+    augment: tuple[str, ...]  # for any length of training
+    refused: tuple[str, ...]  # the settings and the recipes that mean nothing for it
+    fewest_classes: int
+    prepare: Callable[[], object] = lambda: None  # refuses early, if an extra is missing
+
+    def refuse_foreign(self, **given: object) -> None:
+        """Of these settings, those that are used must mean something for this task."""
+        for name, value in given.items():
+            if name == "recipe" and value in self.refused:
+                raise InputError(f"The {value} recipe is not for a {self.noun}. Choose pgd.")
+            if name in self.refused and value not in (None, False, (), []):
+                raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it.")
+
+
+CLASSIFICATION = Task(
+    "classifier", False, Goal, "ce", 128, (), ("goal", "min_score", "save_pictures"), 2
+)
+DETECTION = Task(
+    "detector",
+    boxes=True,
+    goal=BoxGoal.against,
+    attack_loss="margin",
+    batch_size=8,
+    augment=("flip", "light", "zoom"),
+    refused=(
+        *("minimal", "rotate", "shift", "corruptions", "certify", "smooth", "surrogate"),
+        *("also", "objective", "confidence", "false_alarms", "locator", "resize"),
+        *("trades", "certified", "noise"),
+    ),
+    fewest_classes=1,
+    prepare=coco_library,
+)
+
+
+def task_of(model: Model) -> Task:
+    return CLASSIFICATION if model.dense is None else DETECTION

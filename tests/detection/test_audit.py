@@ -1,0 +1,142 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import sparring
+from sparring import InputError
+
+# The brightness at which a tile's score is 0.3, and so its box is lost.
+THRESHOLD = 0.5 + math.log(0.3 / 0.7) / 20
+
+
+def statuses(report):
+    return [row.status for row in report.rows]
+
+
+@pytest.mark.parametrize(
+    "before", [lambda x: x, lambda x: (255 * x).round() / 255], ids=["plain", "rounded"]
+)
+def test_objects_vanish_exactly_where_they_can(tiles, before):
+    data = tiles.scenes([0.4, THRESHOLD + 0.09, THRESHOLD + 0.11, 0.9])
+    report = sparring.audit(tiles(before), data, 0.1, goal="vanish", min_score=0.3, effort="quick")
+    # Sliding 4 pixels leaves an IoU of 1/3, which is a loss but no vanishing.
+    assert statuses(report) == ["misclassified", "broken", "robust", "robust"]
+    assert (report.detection.objects, report.detection.clean.found) == (4, 3)
+    assert report.results[0].broken_8bit == 1
+
+
+@pytest.mark.parametrize(
+    ("goal", "short", "enough"),
+    [("move", 0.06, 0.08), ("any", 0.06, 0.08), ("appear", 0.44, 0.47), ("relabel", 0.44, 0.47)],
+)
+def test_each_goal_is_met_just_past_its_known_eps(tiles, goal, short, enough):
+    """A slide of 8/3 pixels, at eps 1/15, halves the IoU. A dark tile lights at the threshold."""
+    target = 1 if goal == "appear" else None
+    report = sparring.audit(tiles(), tiles.scenes([0.9]), [short, enough], goal=goal, target=target)
+    assert statuses(report) == ["robust", "broken"]
+    scores = report.detection.attacked[1]
+    assert {"move": scores.moved, "relabel": scores.relabelled}.get(goal, scores.false_boxes) > 0
+
+
+def test_the_change_in_sigma_is_that_of_the_same_candidate(tiles):
+    report = sparring.audit(tiles(), tiles.scenes([0.9, 0.8]), 0.02, goal="vanish", effort="quick")
+    (scores,) = report.detection.attacked
+    assert (scores.sigma_rose, scores.sigma_ratio) == (2, pytest.approx(math.exp(0.04), rel=1e-3))
+
+
+def test_a_failed_attack_is_not_robustness(tiles):
+    class Cut(tiles):
+        def forward(self, x):
+            return {name: each.detach().numpy() for name, each in super().forward(x).items()}
+
+    def spoilt(x):  # NaN once an attack has begun
+        return x + 0 / (x[:, 2:, 8:9, 8:9] == 0.5)
+
+    with pytest.raises(InputError, match="from before NMS"):
+        sparring.audit(Cut(), tiles.scenes([0.9]), 0.01)
+    for before in (lambda x: (x > 0.7) * 0.4 + 0.5 * (x > 0.2), spoilt):
+        report = sparring.audit(tiles(before), tiles.scenes([0.9]), 0.01, effort="quick")
+        assert statuses(report) == ["inconclusive"]
+        assert report.headline().startswith("This audit is incomplete")
+
+
+def test_saved_examples_give_the_reports_figures_at_any_batch_size(training, shapes, tmp_path):
+    x, targets = shapes(10, 2)
+    given = {"eps": 0.2, "effort": "quick"}
+    report = sparring.audit(
+        training.classifier, (x, targets), **given, save_examples=True, out=tmp_path
+    )
+    (attacked,) = report.detection.attacked
+    assert statuses(report) == ["broken"] * 10
+    assert attacked.ap50 < 0.1 < 0.8 < report.detection.clean.ap50
+
+    examples = torch.stack([torch.tensor(np.load(tmp_path / row.example)) for row in report.rows])
+    assert (examples - x).abs().max() <= 0.2 + 1e-6
+    again = sparring.predict(training.classifier, (examples, targets), batch_size=3).detection.clean
+    assert (again.found, again.false_boxes) == (attacked.found, attacked.false_boxes)
+    assert again.ap50 == pytest.approx(attacked.ap50, abs=1e-3)
+    assert sparring.load_report(tmp_path).rows == report.rows
+    assert report.to_html().count("<img") == 3 * len(report.gallery) > 0
+
+
+def test_a_resumed_audit_has_the_whole_runs_precision(tiles, tmp_path, monkeypatch):
+    monkeypatch.setattr("sparring.evaluation.detection.auditor._CHUNK_VALUES", 5000)
+    run = (tiles(), tiles.scenes([0.48, 0.5, 0.52, 0.6, 0.7, 0.9]), 0.04)
+
+    def interrupt(title, done, total):
+        if done > 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        sparring.audit(*run, effort="quick", out=tmp_path, progress=interrupt)
+    assert list(tmp_path.glob("progress/part-*"))
+    resumed = sparring.audit(*run, effort="quick", out=tmp_path, resume=True)
+    assert resumed.detection == sparring.audit(*run, effort="quick").detection
+    assert resumed.detection.attacked[0].found == 5
+
+
+def test_without_labels_its_own_boxes_stand_in(tiles):
+    x, _ = tiles.scenes([0.9, 0.1])
+    for data in (x, (x, torch.tensor([0, 1]))):
+        report = sparring.audit(tiles(), data, 0.1, effort="quick")
+        assert (report.detection.objects, report.detection.clean.ap50) == (1, pytest.approx(1))
+        assert statuses(report) == ["broken", "robust"]
+        assert "no-labels" in [warning.code for warning in report.warnings]
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"certify": True}, "--certify is not for a detector"),
+        ({"goal": "hide"}, "vanish, relabel"),
+        ({"goal": "move", "target": 1}, "relabel and appear"),
+        ({"min_score": 30}, "0.01 to 0.99"),
+    ],
+)
+def test_what_cannot_apply_is_refused(tiles, given, words):
+    with pytest.raises(InputError, match=words):
+        sparring.audit(tiles(), tiles.scenes([0.9]), 0.1, **given)
+
+
+def test_classifiers_and_detectors_keep_to_their_own(tiles, linear):
+    model, (x, targets) = linear(), tiles.scenes([0.9] * 20)
+    with pytest.raises(InputError, match="--goal is not for a classifier"):
+        sparring.audit(model, (model.x, model.y), 0.1, goal="vanish")
+    with pytest.raises(InputError, match="Train `detector`"):
+        sparring.train("cnn-small", (x, targets), recipe="natural", classes=["a", "b"])
+    with pytest.raises(InputError, match="Pascal VOC, COCO or YOLO"):
+        sparring.train("detector", (x, torch.arange(20) % 2), recipe="natural")
+    with pytest.raises(InputError, match=r"to sparring\.audit"):
+        sparring.attacks.PGD(0.1)(tiles(), x)
+
+
+@pytest.mark.slow
+def test_detr_loses_what_it_saw_in_photographs(public_data):
+    data = public_data / "photos" / "test.csv"
+    given = {"limit": 3, "size": 256, "effort": "quick", "goal": "vanish", "min_score": 0.7}
+    report = sparring.audit("hf:facebook/detr-resnet-50", data, 8 / 255, **given)
+    clean, (attacked,) = report.detection.clean, report.detection.attacked
+    assert attacked.found < clean.found / 2
+    assert attacked.sigma_ratio is None
