@@ -20,12 +20,15 @@ from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Classes
 from sparring.evaluation.efforts import EFFORTS, Effort
 from sparring.evaluation.evidence import try_saving
+from sparring.evaluation.findings import NO_PROOFS
 from sparring.evaluation.ledger import Ledger
+from sparring.evaluation.proving import Proofs, prover_for
 from sparring.evaluation.race import Entrants
 from sparring.evaluation.smallest import Smallest
 from sparring.evaluation.smoothed import smoothed_columns
 from sparring.evaluation.survey import survey
 from sparring.evaluation.sweep import Found, sweep
+from sparring.proofs.tracing import Unsupported
 from sparring.report import exhibit
 from sparring.report.schema import AuditSettings, Exhibit, Row
 from sparring.tasks.classification import Goal
@@ -75,6 +78,11 @@ class Auditor:
             self.survey = survey(model, meter, surrogate)
         if settings.minimal and not self.survey.has_gradients:
             raise InputError("--minimal needs gradients, and this model has none. Use --eps alone.")
+        self._prover, self._unprovable = None, ""
+        try:
+            self._prover = prover_for(model, self.survey, self.ledger) if settings.certify else None
+        except Unsupported as reason:
+            self._unprovable = str(reason)
 
     @property
     def chunk_size(self) -> int:
@@ -93,6 +101,8 @@ class Auditor:
         for code in self.survey.findings:  # with every batch, as any may be the only one kept
             self.ledger.add("finding", code, 1)
         audited.counts = self.ledger.take()
+        if self._unprovable:
+            audited.counts[NO_PROOFS + self._unprovable] = 1
         return audited
 
     def detection(self, counts: Counter[str], boxes: dict[str, str]) -> None:
@@ -121,7 +131,10 @@ class Auditor:
 
         correct = (kept & (prediction == label)).nonzero()[:, 0]
         entrants = self._entrants(Entrants(x, goal, keys, scores).select(correct))
-        found, notes = self._attack(entrants, effort, on_progress)
+        proofs = None
+        if self._prover is not None and len(entrants):
+            proofs = Proofs(self._prover, entrants, scores[correct], effort, ledger)
+        found, notes = self._attack(entrants, proofs, effort, on_progress)
 
         audited, places = Audited(), {image: place for place, image in enumerate(correct.tolist())}
         judged = [self._judged(entrants, *pair) for pair in zip(self.balls, found, strict=True)]
@@ -169,7 +182,11 @@ class Auditor:
             return replace(entrants, scores=self.survey.queries.scores(entrants.x))
 
     def _attack(
-        self, entrants: Entrants, effort: Effort, on_progress: Callable[[float], None]
+        self,
+        entrants: Entrants,
+        proofs: Proofs | None,
+        effort: Effort,
+        on_progress: Callable[[float], None],
     ) -> tuple[list[Found], list[dict[str, Any]]]:
         """What was found at each eps, and each image's columns that are the same at every eps."""
         notes: list[dict[str, Any]] = [{} for _ in range(len(entrants))]
@@ -181,7 +198,9 @@ class Auditor:
             except OutOfTime:
                 self.ledger.add("unfinished", "smallest", 1)
             self.ledger.add("smallest", "tried", len(entrants))
-        found = sweep(entrants, self.balls, smallest, effort, self.survey, self.ledger, on_progress)
+        found = sweep(
+            entrants, self.balls, smallest, proofs, effort, self.survey, self.ledger, on_progress
+        )
         if self.settings.minimal:
             for note, distance in zip(notes, smallest.distance.tolist(), strict=True):
                 note["smallest"] = distance if distance < math.inf else None
@@ -191,7 +210,8 @@ class Auditor:
 
     def _judged(self, entrants: Entrants, ball: Ball, found: Found) -> list[_Verdict]:
         judged: list[_Verdict] = [
-            ({"status": "inconclusive" if doubt else "robust"}, None) for doubt in found.doubts
+            ({"status": "certified" if proved else "inconclusive" if doubt else "robust"}, None)
+            for proved, doubt in zip(found.proved.tolist(), found.doubts, strict=True)
         ]
         if not len(broken := (found.fooled_as >= 0).nonzero()[:, 0]):
             return judged

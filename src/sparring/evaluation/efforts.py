@@ -1,10 +1,12 @@
 """How much each effort spends, round by round, and on whom."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from sparring.attacks.climb import Pace
+from sparring.proofs.prover import Method
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,14 @@ class Effort:
     pose_grid: tuple[int, int] = (1, 1)  # angles, and offsets on each axis
     slowness: int = 1  # divides the images between two saves of the progress
     provisional: bool = False  # skips the self-checks, so an image that stands is still in doubt
+    # The multiplications that each method of proof may spend on one image at one eps.
+    proof_work: Mapping[Method, float] = field(default_factory=dict)
 
 
 STAGES = {
     "clean": "Classifies each image as it is.",
     "self-checks": "Tests the model and its gradients, and that an unlimited change fools it.",
+    "proofs": "Bounds the scores over the whole ball. Its work is counted in passes of equal cost.",
     "opening": "A few gradient steps towards whichever wrong class is nearest.",
     "scouting": "One step towards each wrong class that may be within reach.",
     "heats": "Short climbs for the pairs of image and class that came close.",
@@ -117,8 +122,22 @@ _THOROUGH = (
 )
 
 EFFORTS = {
-    "quick": Effort(_QUICK, 1000, minimal_steps=50, minimal_rivals=1, pose_grid=(7, 3)),
-    "standard": Effort(_STANDARD, 5000, minimal_steps=100, minimal_rivals=3, pose_grid=(15, 5)),
+    "quick": Effort(
+        _QUICK,
+        1000,
+        minimal_steps=50,
+        minimal_rivals=1,
+        pose_grid=(7, 3),
+        proof_work={"linear bounds": 2e9, "tuned bounds": 1e9},
+    ),
+    "standard": Effort(
+        _STANDARD,
+        5000,
+        minimal_steps=100,
+        minimal_rivals=3,
+        pose_grid=(15, 5),
+        proof_work={"linear bounds": 1e10, "tuned bounds": 1e10, "branching": 1e10},
+    ),
     "thorough": Effort(
         _THOROUGH,
         20000,
@@ -127,6 +146,7 @@ EFFORTS = {
         carlini_wagner=True,
         pose_grid=(31, 7),
         slowness=8,
+        proof_work={"linear bounds": 2e11, "tuned bounds": 2e11, "branching": 2e11},
     ),
 }
 

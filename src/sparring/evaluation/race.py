@@ -60,10 +60,17 @@ class Race:
         self._patient = torch.full_like(self.finite, judge.random)
         self._debut = torch.full_like(self.first, math.inf)  # each pair's margin after one run
         self._tried: dict[str, Tensor] = {}
+        self._excused = torch.zeros_like(self.first, dtype=torch.bool)  # pairs that are proved
+        self._room = torch.ones_like(self.first)  # how far bounds let each margin rise above 0
+
+    @property
+    def broken(self) -> Tensor:
+        return self.fooled_as >= 0
 
     @property
     def standing(self) -> Tensor:
-        return self.fooled_as < 0
+        """Neither broken nor proved."""
+        return ~(self.broken | self._excused.all(1))
 
     @property
     def gain(self) -> Tensor:
@@ -124,6 +131,13 @@ class Race:
             for image in images[upheld].tolist():
                 self.broken_by[image] = name
 
+    def excuse(self, pairs: Tensor, ceilings: Tensor) -> None:
+        """Take the proved `pairs` out. `ceilings` are the most that each margin can be."""
+        self._excused = pairs
+        # Bounds that rule out none of an image's rivals say little of which is nearest.
+        telling = (pairs & self.first.isfinite()).any(1) & (ceilings < math.inf).all(1)
+        self._room = ceilings.clamp_min(1e-6).to(self.first).where(telling[:, None], 1.0)
+
     def adopt(self, images: Tensor, other: "Race") -> None:
         """Take the outcome of another race, which these images ran."""
         self.fooled_as[images], self.leader[images] = other.fooled_as, other.leader
@@ -145,7 +159,9 @@ class Race:
         roughness = self.roughness
         bar = round.within * (1 + _ROUGHNESS * roughness.square())
         among = among & (roughness >= round.rough)
-        order = (-self.best).masked_fill(missing > bar[:, None], math.inf)
+        # Until a pair has had a go, its bound is all that tells how fast it may rise.
+        order = -self.best / self._room if round.scouting else -self.best
+        order = order.masked_fill((missing > bar[:, None]) | self._excused, math.inf)
         nearest, rivals = order.sort(dim=1, stable=True)
         images, ranks = ((nearest[:, : round.rivals] < math.inf) & among[:, None]).nonzero().T
         return images, rivals[images, ranks]

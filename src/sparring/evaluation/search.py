@@ -40,11 +40,16 @@ class Search:
         self.noticed: list[set[str]] = [set() for _ in self.doubts]  # warnings that it gave rise to
         self._route = torch.zeros_like(entrants.goal.label)  # the one that served each image best
 
-    def run(self, effort: Effort, on_round: Callable[[float], None]) -> None:
+    def run(
+        self,
+        effort: Effort,
+        on_round: Callable[[float], None] = lambda share: None,
+        after_opening: Callable[[], None] = lambda: None,
+    ) -> None:
         race = self.race
         try:
             for number, route in enumerate(self.survey.routes):
-                self._try_route(number, route, effort, on_round)
+                self._try_route(number, route, effort, on_round, after_opening)
             if effort.provisional:
                 self._doubt(race.standing, "time-limit")
             else:
@@ -55,7 +60,12 @@ class Search:
         self._doubt(~race.finite, "non-finite-outputs")
 
     def _try_route(
-        self, number: int, route: Route, effort: Effort, on_round: Callable[[float], None]
+        self,
+        number: int,
+        route: Route,
+        effort: Effort,
+        on_round: Callable[[float], None],
+        after_opening: Callable[[], None],
     ) -> None:
         """The first route runs the whole race; a later one, only where its opening did better."""
         race, before = self.race, self.race.gain
@@ -66,6 +76,8 @@ class Search:
         for place, round in enumerate(rounds):
             if number and place == len(OPENING):
                 among = among & (race.gain > 1.02 * before)
+            elif place == len(OPENING):
+                after_opening()
             race.run(round, route.oracle, among, salt=1000 * number + place)
             done += round.work
             on_round((number + done / total) / len(self.survey.routes))
@@ -73,7 +85,7 @@ class Search:
             rescued = race.gain > 1.5 * before
             self._route[rescued] = number
             code = _RESCUES.get(route.name, "masked-gradients")
-            self._notice(rescued & ~race.standing, code)  # only a changed verdict is evidence
+            self._notice(rescued & race.broken, code)  # only a changed verdict is evidence
         if route.oracle.met_bad_gradient:
             self.ledger.add("finding", "non-finite-gradients", 1)
 
@@ -110,7 +122,7 @@ class Search:
         queried = torch.maximum(queried, self._query("queries", close, effort.queries))
         # A lucky last query overshoots, so only the gain up to the boundary counts.
         beaten = torch.minimum(queried, -race.first.amax(1)) > _BEATEN[self.ball.norm] * gain
-        self._notice(beaten & ~race.standing, "queries-beat-gradients")
+        self._notice(beaten & race.broken, "queries-beat-gradients")
         race.run(_POLISH, self.survey.routes[0].oracle, close, salt=-1)
         self._doubt(beaten, "queries-beat-gradients")
         self._doubt(stuck, "attack-failed")
@@ -128,7 +140,7 @@ class Search:
             with self.ledger.stage("self-checks"):
                 entrants = replace(entrants, scores=untuned.queries.scores(entrants.x))
             again = Search(entrants, self.ball, entrants.x, untuned, self.ledger)
-            again.run(effort, lambda _: None)
+            again.run(effort)
             race.adopt(images, again.race)
             for row, image in enumerate(images.tolist()):
                 self.doubts[image] = again.doubts[row]

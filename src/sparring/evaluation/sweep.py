@@ -1,7 +1,8 @@
 """Several eps in one run, from the largest down.
 
 An image that stands at one eps stands at every smaller one, so it pays for one failed search in
-all. One that falls starts the next search from its example.
+all. One that falls starts the next search from its example. A proof, too, holds in every smaller
+ball; an image that has none gets another try at each.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from sparring.evaluation.efforts import Effort
 from sparring.evaluation.ledger import Ledger
+from sparring.evaluation.proving import Proofs
 from sparring.evaluation.race import Entrants
 from sparring.evaluation.search import Search
 from sparring.evaluation.smallest import Smallest
@@ -27,12 +29,14 @@ class Found(NamedTuple):
     examples: Tensor
     broken_by: list[str]
     doubts: list[str]  # why a standing image is inconclusive; "" if it is robust
+    proved: Tensor
 
 
 def sweep(
     entrants: Entrants,
     balls: Sequence[Ball],
     smallest: Smallest,
+    proofs: Proofs | None,
     effort: Effort,
     survey: Survey,
     ledger: Ledger,
@@ -40,45 +44,77 @@ def sweep(
 ) -> list[Found]:
     """What was found in each ball, given by ascending eps. `smallest` gives and takes examples."""
     count, label = len(entrants), entrants.goal.label
-    results = [
-        Found(torch.full_like(label, -1), torch.empty_like(entrants.x), [""] * count, [""] * count)
-        for _ in balls
-    ]
+    results = [_nothing_found(entrants) for _ in balls]
+    phases = 1 if proofs is None else 2  # for each ball: the search, and then the dear proofs
 
-    def report(balls_done: int, share: float) -> None:
-        on_progress((balls_done + share) / len(balls))
+    def report(phases_done: int, share: float) -> None:
+        on_progress((phases_done + share) / (phases * len(balls)))
 
     found_by = ["smallest"] * count
     noticed: list[set[str]] = [set() for _ in range(count)]  # each counts once for an image
-    open_images = torch.arange(count, device=label.device)
-    for place in reversed(range(len(balls))):
-        ball, done = balls[place], len(balls) - 1 - place
-        if not len(open_images) or not ball.eps:
-            break
-        known = smallest.examples[open_images]
-        search = Search(entrants.select(open_images), ball, known, survey, ledger)
-        race = search.race
-        inside = (smallest.distance[open_images.cpu()] <= ball.eps).nonzero()[:, 0]
-        race.offer(None, inside.to(label.device), known[inside])
-        search.run(effort, partial(report, done))
 
-        fell = ~race.standing
-        smallest.keep(open_images[fell], race.leader[fell])
-        for row, image in enumerate(open_images.tolist()):
+    def attack(place: int, images: Tensor, on_round: Callable[[float], None]) -> Tensor:
+        """Search a ball, and return the images that are still open in the next."""
+        ball, known = balls[place], smallest.examples[images]
+        search = Search(entrants.select(images), ball, known, survey, ledger)
+        race = search.race
+        inside = (smallest.distance[images.cpu()] <= ball.eps).nonzero()[:, 0]
+        race.offer(None, inside.to(label.device), known[inside])
+        if proofs is None:
+            search.run(effort, on_round)
+        else:
+            proofs.relieve(race, images, tighten=False)
+            search.run(effort, on_round, partial(proofs.relieve, race, images, tighten=True))
+
+        fell = race.broken
+        smallest.keep(images[fell], race.leader[fell])
+        for row, image in enumerate(images.tolist()):
             found_by[image] = race.broken_by[row] or found_by[image]
             results[place].doubts[image] = search.doubts[row]
             noticed[image] |= search.noticed[row]
         for found in results[place:]:
             # An example here also settles a larger ball in which the search gave up.
-            new = fell & (found.fooled_as[open_images] < 0)
-            found.fooled_as[open_images[new]] = race.fooled_as[new]
-            found.examples[open_images[new]] = race.leader[new]
-            for image in open_images[new].tolist():
+            new = fell & (found.fooled_as[images] < 0)
+            found.fooled_as[images[new]] = race.fooled_as[new]
+            found.examples[images[new]] = race.leader[new]
+            for image in images[new].tolist():
                 found.broken_by[image], found.doubts[image] = found_by[image], ""
         doubted = torch.tensor([bool(doubt) for doubt in search.doubts], device=label.device)
-        open_images = open_images[fell | doubted]
+        return images[fell | doubted]
+
+    open_images = torch.arange(count, device=label.device)
+    for place in reversed(range(len(balls))):
+        ball, found, done = balls[place], results[place], phases * (len(balls) - 1 - place)
+        if not ball.eps:
+            if proofs is not None:  # the ball holds only the image, which is classified rightly
+                found.proved.fill_(True)
+            break
+        if proofs is not None:
+            proofs.begin(ball)
+        if len(open_images):
+            open_images = attack(place, open_images, partial(report, done))
+        if proofs is not None:
+            proofs.check(ball, found.fooled_as)
+            proofs.finish(ball, found.fooled_as < 0, partial(report, done + 1))
+            found.proved.copy_(proofs.proved)
+            open_images = open_images[~found.proved[open_images]]
+            for image in found.proved.nonzero()[:, 0].tolist():
+                found.doubts[image] = ""
+            for image in (proofs.cut_short & ~found.proved & (found.fooled_as < 0)).nonzero():
+                noticed[int(image)].add("proofs-cut-short")
 
     for image in range(count):
         for code in noticed[image].union(found.doubts[image] for found in results) - {""}:
             ledger.add("finding", code, 1)
     return results
+
+
+def _nothing_found(entrants: Entrants) -> Found:
+    label, count = entrants.goal.label, len(entrants)
+    return Found(
+        fooled_as=torch.full_like(label, -1),
+        examples=torch.empty_like(entrants.x),
+        broken_by=[""] * count,
+        doubts=[""] * count,
+        proved=torch.zeros_like(label, dtype=torch.bool),
+    )

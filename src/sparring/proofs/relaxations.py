@@ -64,7 +64,7 @@ class Rectifier(Relaxed):
         if leeway is not None:
             if leeway.slopes is None:
                 leeway.slopes = lower.expand_as(rows.weights).clone().requires_grad_()
-            lower = torch.where(lift > 0, leeway.slopes, lower)
+            lower = torch.where(lift > 0, leeway.slopes.to(lower.dtype), lower)
             if leeway.sides is not None:
                 free, on = leeway.sides == 0, (leeway.sides > 0).to(upper.dtype)
                 lower, upper, lift = lower.where(free, on), upper.where(free, on), lift * free
