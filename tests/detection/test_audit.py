@@ -29,7 +29,13 @@ def test_objects_vanish_exactly_where_they_can(tiles, before):
 
 @pytest.mark.parametrize(
     ("goal", "short", "enough"),
-    [("move", 0.06, 0.08), ("any", 0.06, 0.08), ("appear", 0.44, 0.47), ("relabel", 0.44, 0.47)],
+    [
+        ("move", 0.06, 0.08),
+        ("move", 0.06, 0.5),  # where the box can slide out of sight, which is no move
+        ("any", 0.06, 0.08),
+        ("appear", 0.44, 0.47),
+        ("relabel", 0.44, 0.47),
+    ],
 )
 def test_each_goal_is_met_just_past_its_known_eps(tiles, goal, short, enough):
     """A slide of 8/3 pixels, at eps 1/15, halves the IoU. A dark tile lights at the threshold."""

@@ -214,3 +214,11 @@ def _fitted(image: Tensor, channels: int, size: tuple[int, int]) -> Tensor:
     if image.shape[1] != channels:
         image = image.mean(1, keepdim=True).expand(-1, channels, -1, -1)
     return image if image.shape[2:] == size else F.interpolate(image, size, mode="bilinear")
+
+
+REPAIRS: dict[str, Callable[[Scorer], Scorer]] = {
+    "exact": lambda scorer: scorer,
+    "straight-through": straight_through,
+    "bypass": bypassing,
+    "votes": through_votes,
+}

@@ -2,7 +2,6 @@
 
 import pickle
 import random as python_random
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -34,16 +33,10 @@ _UNLIKE = 0.05  # of the spread of the scores: a difference that the size of a b
 # The activations, in values, of one batch: about a CPU's cache, or a part of a GPU's memory.
 _BATCH_VALUES = {"cpu": 2**22}
 _GPU_BATCH_VALUES = 2**29
-_REPAIRS: dict[str, Callable[[Scorer], Scorer]] = {
-    "exact": lambda scorer: scorer,
-    "straight-through": repairs.straight_through,
-    "bypass": repairs.bypassing,
-    "votes": repairs.through_votes,
-}
 
 
 class Route(NamedTuple):
-    name: str  # "transfer", or one of `_REPAIRS`
+    name: str  # "transfer", or one of `repairs.REPAIRS`
     oracle: Oracle
 
 
@@ -103,7 +96,7 @@ def survey(model: Model, meter: Meter, surrogate: Model | None = None) -> Survey
     unsquashed = next((form for form, implied, true in forms if _close(implied, true)), None)
     meter.count_forward(len(x))
     scorer: Scorer = unsquashed or private
-    names = [name for name in _REPAIRS if name != "votes" or has_routing(model)]
+    names = [name for name in repairs.REPAIRS if name != "votes" or has_routing(model)]
     names, incomplete = _ranked_routes(names, scorer, x, scores, meter)
     if names[:1] != ["exact"]:
         findings.append("masked-gradients" if names else "no-gradients")
@@ -113,7 +106,7 @@ def survey(model: Model, meter: Meter, surrogate: Model | None = None) -> Survey
     draws = _DRAWS if random else 1
 
     def routes(scorer: Scorer, names: list[str]) -> tuple[Route, ...]:
-        scorers = {name: _REPAIRS[name](scorer) for name in names}
+        scorers = {name: repairs.REPAIRS[name](scorer) for name in names}
         if helper is not None:
             scorers["transfer"] = repairs.transferring(scorer, helper, meter.count_forward)
         return tuple(
@@ -178,7 +171,7 @@ def _ranked_routes(
     goal = Goal(label, rivals(scores, label, 1)[:, 0])
     gradients: dict[str, Tensor] = {}
     for name in names:
-        repair = _REPAIRS[name]
+        repair = repairs.REPAIRS[name]
         try:
             with kept_random_state(0):
                 reading = Oracle(repair(scorer), meter).read(x, goal, margin, 0)

@@ -34,6 +34,7 @@ BUDGETS = {
 FIRST_LOOK = Budget(3)
 
 _UNLIMITED = Ball("linf", 1.0)
+_JOLT = 0.1  # of the way to a random point of the ball
 _BEATEN = 1.25  # how much more than the gradients queries must gain, to discredit them
 _WITHOUT_GRADIENTS = 20  # times as many queries
 
@@ -67,7 +68,7 @@ class Hunt:
             climb = climb_for(ball, pace_of(budget.steps))
             for oracle in self.eyes.routes if self._attacked.any() else ():
                 state = self.start.at(self.points).select(self._attacked.nonzero()[:, 0])
-                self._attack("all objects", climb, oracle, state)
+                self._attack("all objects", climb, oracle, self._jolted(state))
             if budget.queries:
                 self._single_out(budget)
             else:
@@ -116,7 +117,7 @@ class Hunt:
         with self.ledger.stage("self-checks"):
             first = state.goal.lead(self.eyes.queries.scores(state.x))
             free = climb_for(_UNLIMITED, replace(pace_of(max(budget.steps // 2, 10)), reach=0.1))
-            points = drive(free, self.eyes.routes[0], state, stop_early=False).point
+            points = drive(free, self.eyes.routes[0], self._jolted(state), stop_early=False).point
             sights = self.eyes.look(points, state.goal.label)
         fell = [
             self.meets_goal(i, s) > 0 for i, s in zip(state.owner.tolist(), sights, strict=True)
@@ -147,6 +148,11 @@ class Hunt:
             keys = randomness.derive(state.keys, "alone", place)
             states.append(replace(state, goal=alone, keys=keys).select(rows))
         return states
+
+    def _jolted(self, state: State) -> State:
+        """A box that fits its label exactly is on a peak of the IoU, where the gradient is 0."""
+        elsewhere = self._ball.sample(state.x, randomness.derive(state.keys, "jolt"))
+        return state.at(self._ball.project(state.x, state.point.lerp(elsewhere, _JOLT)))
 
     def _unbroken(self, state: State) -> State:
         return state.select(torch.isin(state.owner, self._standing()).nonzero()[:, 0])

@@ -1,6 +1,5 @@
 """What the user's own detector reports on an image, after NMS. Every verdict rests on this."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -16,12 +15,6 @@ from sparring.evaluation.survey import survey
 from sparring.tasks.detection.decoding import NOTHING, Detections, decoded
 from sparring.tasks.detection.goals import MIN_SCORE
 from sparring.tasks.detection.matching import Harm, Matching, harm, matched
-
-_REPAIRS: dict[str, Callable[[repairs.Scorer], repairs.Scorer]] = {
-    "exact": lambda scorer: scorer,
-    "straight-through": repairs.straight_through,
-    "bypass": repairs.bypassing,
-}
 
 
 @dataclass(frozen=True)
@@ -60,7 +53,7 @@ class Eyes:
         private = tuned.replaced(network=tuned.network.network, dense=model.dense)
         self.judge, self.queries = Oracle(model.judge, meter), Oracle(private, meter)
         self.routes = [
-            Oracle(with_quick_stem(_REPAIRS[route.name](private)), meter)
+            Oracle(with_quick_stem(repairs.REPAIRS[route.name](private)), meter)
             for route in self.survey.routes
         ]
 

@@ -81,10 +81,10 @@ class BoxGoal(Goal):
             return _above(_presence(odds.logsumexp(2, keepdim=True), fit, 3 * NEARBY))
         if self.aim == "move":  # it stays confident, and slides away
             claims = F.logsigmoid(4 * own.detach()) + _STEEP / 2 * (fit - MATCH)
-            return _above(claims.logsumexp(1)) + _below(_presence(own, fit, 2 * NEARBY))
+            return _above(claims.logsumexp(1)) + _unclaimed(own, fit, 3 * NEARBY)
         left = _above(_presence(own, fit, MATCH))
         if self.aim == "relabel":
-            left = left + _below(_presence(self._others(odds, classes), fit, MATCH + NEARBY))
+            left = left + _unclaimed(self._others(odds, classes), fit, MATCH + NEARBY)
         return left
 
     def _others(self, odds: Tensor, classes: Tensor) -> Tensor:
@@ -115,6 +115,11 @@ def padded(truths: Sequence[Tensor]) -> Tensor:
 
 def _presence(odds: Tensor, fit: Tensor, least: float) -> Tensor:
     return (odds + F.logsigmoid(_STEEP * (fit - least))).logsumexp(1)
+
+
+def _unclaimed(odds: Tensor, fit: Tensor, least: float) -> Tensor:
+    """What an object lacks of having a box. Odds are capped, so that none makes up for a miss."""
+    return _below(_presence(2 * _RAISED - F.softplus(2 * _RAISED - odds), fit, least))
 
 
 def _above(odds: Tensor) -> Tensor:
