@@ -19,8 +19,8 @@ from sparring.report.federation_page import effects
 from sparring.training import Recipe
 
 EPS = 0.1
-TUNED = "federated, `--rounds 240 --server-rate 1.5`"
-WAYS = {"central": None, "federated": (), TUNED: ("--rounds", 240, "--server-rate", 1.5)}
+TUNED = "federated, `--rounds 240 --server-learning-rate 1.5`"
+WAYS = {"central": None, "federated": (), TUNED: ("--rounds", 240, "--server-learning-rate", 1.5)}
 STRATEGIES = ("baseline", "all", "head", "adversarial")
 # Clients, the cohort, and rounds.
 RACES = {

@@ -73,7 +73,7 @@ def art_row(recipe):
             network, (x, y), recipe=recipe, eps=EPS, steps=steps, test_data=FASHION, test_limit=1
         )
         own_seconds = time.perf_counter() - started
-        ours = _accuracies(report.network)
+        ours = _accuracies(report.trained_model.network)
         if min(a - b for a, b in zip(ours, theirs, strict=True)) >= 0 or own_seconds > seconds:
             break
     return {

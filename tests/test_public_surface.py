@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from sparring.cli.commands import COMMANDS, flags_of
-from sparring.runs.federation_settings import Options
 
 LISTING = Path(__file__).with_name("public_surface.txt")
 MODULES = (
@@ -62,7 +61,6 @@ def surface():
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             yield from members(f"{module.__name__}.{name}", getattr(module, name))
-    yield from arguments("sparring.federate_*", Options)
     for command in COMMANDS:
         yield f"sparring {command}"
         for place, argument in enumerate(flags_of(command).values()):

@@ -72,7 +72,7 @@ def test_saved_examples_give_the_reports_figures_at_any_batch_size(training, sha
     x, targets = shapes(10, 2)
     given = {"eps": 0.2, "effort": "quick"}
     report = sparring.audit(
-        training.classifier, (x, targets), **given, save_examples=True, out=tmp_path
+        training.trained_model, (x, targets), **given, save_examples=True, out=tmp_path
     )
     (attacked,) = report.detection.attacked
     assert statuses(report) == ["broken"] * 10
@@ -80,7 +80,9 @@ def test_saved_examples_give_the_reports_figures_at_any_batch_size(training, sha
 
     examples = torch.stack([torch.tensor(np.load(tmp_path / row.example)) for row in report.rows])
     assert (examples - x).abs().max() <= 0.2 + 1e-6
-    again = sparring.predict(training.classifier, (examples, targets), batch_size=3).detection.clean
+    again = sparring.predict(
+        training.trained_model, (examples, targets), batch_size=3
+    ).detection.clean
     assert (again.found, again.false_boxes) == (attacked.found, attacked.false_boxes)
     assert again.ap50 == pytest.approx(attacked.ap50, abs=1e-3)
     assert sparring.load_report(tmp_path).rows == report.rows

@@ -17,7 +17,7 @@ def test_training_finds_the_shapes_and_its_intervals_hold(training):
     clean = training.audit.detection.clean
     assert training.before.detection.clean.ap50 < 0.05 < 0.9 < clean.ap50
     assert 0.8 < clean.covered / (4 * clean.found) < 0.97
-    assert training.network.calibration != 0
+    assert training.trained_model.network.calibration != 0
     assert f"{clean.ap50:.3f}" in training.headline()
     assert sparring.load_report(training.model_folder).audit == training.audit
 
@@ -26,7 +26,7 @@ def test_the_saved_folder_and_its_export_give_the_same_candidates(training, shap
     import onnxruntime
 
     x, _ = shapes(3, 5)
-    expected = training.classifier(x)
+    expected = training.trained_model(x)
     assert torch.allclose(sparring.load_model(training.model_folder)(x), expected, atol=1e-4)
     session = onnxruntime.InferenceSession(
         sparring.export(training.model_folder, tmp_path / "d.onnx")
@@ -72,7 +72,9 @@ def test_adversarial_recipes_go_on_from_a_trained_detector(training, shapes, rec
     data = {"test_data": shapes(1, 4), "steps": 2, "batch_size": 4}
     report = sparring.train(training.model_folder, shapes(20, 3), recipe=recipe, **given, **data)
     assert math.isfinite(report.checks[-1].losses["model"])
-    assert not torch.equal(report.network.edges.weight, training.network.edges.weight)
+    assert not torch.equal(
+        report.trained_model.network.edges.weight, training.trained_model.network.edges.weight
+    )
     assert (report.checks[-1].ap50_attacked is None) == (recipe == "patch")
 
 
@@ -100,7 +102,7 @@ def test_predictions_are_in_the_stored_images_pixels(training, shapes, command, 
 def test_a_users_own_boxes_csv_is_spared(training, shapes, tmp_path):
     (tmp_path / "boxes.csv").write_text("mine")
     with pytest.raises(sparring.InputError, match="not written by Sparring"):
-        sparring.predict(training.classifier, shapes(1, 0), out=tmp_path, overwrite=True)
+        sparring.predict(training.trained_model, shapes(1, 0), out=tmp_path, overwrite=True)
     assert (tmp_path / "boxes.csv").read_text() == "mine"
 
 

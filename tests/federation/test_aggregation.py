@@ -29,10 +29,10 @@ def test_the_mean_is_weighted_by_images_and_a_counter_stays_whole():
 
 
 def test_the_servers_optimiser_moves_trained_weights_alone():
-    momentum = server(server="momentum", server_rate=0.5)
+    momentum = server(server="momentum", server_learning_rate=0.5)
     assert after(momentum, (weights(3.0, 3.0), 1)) == [2, 3, 0]
     assert after(momentum, (weights(2.0, 5.0), 1)) == pytest.approx([2.9, 5, 0])
-    adam = server(server="adam", server_rate=0.1)
+    adam = server(server="adam", server_learning_rate=0.1)
     assert after(adam, (weights(3.0, 3.0), 1)) == pytest.approx([1 + 0.1 * 2 / 2.001, 3, 0])
 
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import sparring
+from sparring.core.errors import RunError
 from sparring.core.parcels import Parcel
+from sparring.federation.flower import Sites
 from sparring.federation.personal import PersonalLayers
 from sparring.runs.flower_app import carry_out
 from sparring.runs.flower_site import answer
@@ -212,3 +215,16 @@ def test_an_app_and_personal_layers_of_format_1_still_serve(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         carry_out(stored / "job.json", grid=None)
     assert calls == [([0.1], 3)]
+
+
+def test_a_link_that_goes_away_is_a_plain_failure(monkeypatch):
+    def gone(ids):
+        raise ConnectionError("Socket closed")
+
+    monkeypatch.setitem(sys.modules, "flwr.app", SimpleNamespace(Message=lambda *_, **__: None))
+    monkeypatch.setattr("sparring.federation.flower.packed", lambda parcel: None)
+    grid = SimpleNamespace(
+        get_node_ids=lambda: [7], push_messages=lambda _: ["sent"], pull_messages=gone
+    )
+    with pytest.raises(RunError, match=r"SuperLink stopped answering.*Socket closed"):
+        Sites(grid, 1).greet()

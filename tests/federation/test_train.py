@@ -45,7 +45,7 @@ def _no_onnx(monkeypatch):
 
 
 def state(report):
-    return report.classifier.state_dict()
+    return report.trained_model.state_dict()
 
 
 @pytest.mark.parametrize("name", ["pgd", "generator"])
@@ -94,7 +94,7 @@ def test_workers_and_their_order_change_nothing(train, network):
 
 def test_frozen_batchnorm_stays_as_it_was(train, network):
     model = network(nn.BatchNorm1d(6))
-    after = train(model, batch_norm="frozen").classifier.network
+    after = train(model, batch_norm="frozen").trained_model.network
     assert_close(after[2].state_dict(), model.network[2].state_dict(), rtol=0, atol=0)
     assert not torch.equal(after[1].weight, model.network[1].weight)
 
@@ -123,13 +123,13 @@ def test_personal_layers_persist_and_reach_nobody(train, network, monkeypatch, t
         assert all(torch.equal(begun[size, n + 1], ended[size, n]) for n in (1, 2))
         (kept,) = (tmp_path / "personal" / name).iterdir()
         assert torch.equal(load_file(kept)["model.4.weight"], ended[size, 3])
-    assert torch.equal(report.classifier.network[4].weight, model.network[4].weight)
+    assert torch.equal(report.trained_model.network[4].weight, model.network[4].weight)
     assert not report.failed
 
 
 def test_a_layer_with_two_names_stays_personal_under_both(train):
     model = nn.Sequential(nn.Flatten(), tied := nn.Linear(16, 16), tied, nn.Linear(16, 2))
-    after = train(model, personal="1", size=4, channels=1).classifier.network
+    after = train(model, personal="1", size=4, channels=1).trained_model.network
     assert torch.equal(after[2].weight, tied.weight)
 
 

@@ -35,13 +35,13 @@ def trained(name, out, *extra, **options):
     )
     data = torch.rand(50, 1, 6, 6), torch.arange(50) % 2  # the last batch is short
     usual = {"eps": 0.1, "steps": 9, "batch_size": 12, "attack_steps": 7, "test_limit": 1}
-    usual |= {"size": 6, "channels": 1, "images": False, "out": out}
+    usual |= {"size": 6, "channels": 1, "no_images": True, "out": out}
     return sparring.train(network, data, **usual | options)
 
 
 def outcome(report):
     facts = report.model_dump(include={"checks", "pipeline", "steps"})
-    return facts | {"weights": report.network.state_dict()}
+    return facts | {"weights": report.trained_model.network.state_dict()}
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def test_resuming_a_finished_audit_ignores_no_option(linear, tmp_path):
     given |= {"surrogate": surrogate, "out": tmp_path, "resume": True}
     assert sparring.audit(**given).cost == sparring.audit(**given).cost
     with pytest.raises(InputError, match="changed: no_images"):
-        sparring.audit(**given, images=False)
+        sparring.audit(**given, no_images=True)
     with pytest.raises(InputError, match="changed: save_examples"):
         sparring.audit(**given, save_examples=True)
     surrogate[1].bias.data += 1

@@ -41,14 +41,14 @@ def test_it_learns_and_its_folder_opens_with_its_options(run):
     assert json.loads((folder / "model.json").read_text())["config"]["floor"] == 1e-5
     x = stripes(4)[0]
     for model in (sparring.load_model(folder), sparring.load_model("capsules", weights=folder)):
-        assert torch.equal(model(x), report.classifier(x))
+        assert torch.equal(model(x), report.trained_model(x))
 
 
 def test_the_audit_attacks_before_the_sigmoid_and_through_the_votes(run):
-    model = sparring.load_model(run[1].network, size=24, channels=1)
+    model = sparring.load_model(run[1].trained_model.network, size=24, channels=1)
     found, x = survey(model, Meter()), stripes(2)[0]
     assert [route.name for route in found.routes if route.name != "bypass"] == ["exact", "votes"]
-    assert_close(found.queries.scores(x).sigmoid(), run[1].network(x))
+    assert_close(found.queries.scores(x).sigmoid(), run[1].trained_model.network(x))
     assert not found.findings
 
 
@@ -81,7 +81,7 @@ def test_the_votes_break_a_network_whose_routing_misleads(run, monkeypatch):
 
 def test_predict_and_patch_take_it(run):
     assert sparring.predict(run[0], stripes(9, seed=3)).clean == 9
-    settings = {"area": 0.3, "target": 0, "budget": 200, "objective": "own"}
+    settings = {"area": 0.3, "target": 0, "budget": 200, "loss": "own"}
     (result,) = sparring.patch(
         run[0], stripes(40), test_data=stripes(30, seed=1), **settings
     ).results
@@ -90,7 +90,7 @@ def test_predict_and_patch_take_it(run):
 
 @pytest.mark.slow
 def test_a_network_of_ones_own_keeps_its_scores_through_onnx(run, tmp_path):
-    own = sparring.load_model(nn.Sequential(run[1].network), size=24, channels=1)
+    own = sparring.load_model(nn.Sequential(run[1].trained_model.network), size=24, channels=1)
     save_model(own, tmp_path)
     x = stripes(3)[0]
     assert (tmp_path / "model.onnx").exists()
@@ -110,7 +110,7 @@ def test_every_recipe_moves_every_weight(recipe):
     )
     settings = {"eps": 0.3, "steps": 2, "batch_size": 4, "test_limit": 1}
     report = sparring.train(start, stripes(20), recipe=recipe, **settings)
-    pairs = zip(start.parameters(), report.classifier.parameters(), strict=True)
+    pairs = zip(start.parameters(), report.trained_model.parameters(), strict=True)
     assert not any(torch.equal(*pair) for pair in pairs)
     assert not report.skipped_steps
 
@@ -118,8 +118,10 @@ def test_every_recipe_moves_every_weight(recipe):
 def test_other_classes_get_a_new_head(run):
     x, y = stripes(30)
     report = sparring.train(run[0], (x, y % 2), recipe="natural", steps=1, freeze="stem")
-    assert report.network(x).shape == (30, 2)
-    assert torch.equal(report.network.stem.weight, run[1].network.stem.weight)
+    assert report.trained_model.network(x).shape == (30, 2)
+    assert torch.equal(
+        report.trained_model.network.stem.weight, run[1].trained_model.network.stem.weight
+    )
 
 
 def test_its_own_loss_is_the_spread_loss_inside_any_module():

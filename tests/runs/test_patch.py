@@ -111,9 +111,9 @@ def test_any_picture_can_be_scored_at_any_size(tmp_path):
 @pytest.mark.parametrize(
     ("model", "options"),
     [
-        (Colours(1e4), {"objective": "margin"}),
+        (Colours(1e4), {"loss": "margin"}),
         (Colours(1e-6), {}),
-        (Colours(10), {"objective": "own"}),
+        (Colours(10), {"loss": "own"}),
         (Colours(100, lambda scores: scores.softmax(1)), {}),
         (Colours(100, lambda scores: (100 * scores).round()), {}),
     ],
@@ -128,7 +128,7 @@ def test_a_confidence_that_is_reached_stops_the_patch():
     usual = {"target": 0, "budget": 60, "learning_rate": 0.06, "test_data": TEST}
     modest = sparring.patch(Colours(), faint, 0.3, confidence=0, **usual)
     assert pixels_of(sparring.patch(Colours(), faint, 0.3, **usual))[:, 0].mean() > 250
-    assert modest.settings.objective == "margin"
+    assert modest.settings.loss == "margin"
     assert pixels_of(modest)[:, 0].mean() < 240
 
 
@@ -152,7 +152,7 @@ def test_several_models_share_the_patch_and_the_budget():
             seen = self.gain * (x[:, self.channel].mean((1, 2)) - 0.45)
             return torch.stack([seen, 0 * seen, 0 * seen - 1], 1)
 
-    report = run(Sees(0, 1000), also=[Sees(2, -0.001)], budget=120)
+    report = run(Sees(0, 1000), others=[Sees(2, -0.001)], budget=120)
     assert (pixels_of(report) == [255, 128, 0]).all()
     assert 120 <= report.cost.backward <= 150
     assert report.results[0].success == 40 > report.results[0].others[0].success
@@ -246,7 +246,7 @@ def test_an_interrupted_run_resumes_to_the_same_patches(tmp_path):
     assert run(**options, out=tmp_path, resume=True) == resumed
 
     (tmp_path / "patch-notes.png").write_text("mine")
-    run(budget=2, out=tmp_path, overwrite=True, images=False)
+    run(budget=2, out=tmp_path, overwrite=True, no_images=True)
     files = {"patch.png", "patch.pdf", "report.json", "report.html", "samples.csv"}
     assert {path.name for path in tmp_path.iterdir()} == files | {"patch-notes.png"}
 
@@ -269,10 +269,10 @@ def test_an_interrupted_run_resumes_to_the_same_patches(tmp_path):
         ({"mask": "black.png", "shape": "disc"}, "Choose one"),
         ({"patch": "text.png"}, "not a picture"),
         ({"patch": "black.png", "budget": 5}, "only scores"),
-        ({"confidence": 5, "objective": "ce"}, "margin only"),
+        ({"confidence": 5, "loss": "ce"}, "margin only"),
         ({"budget": 4, "batch_size": 8}, "8 or more"),
         ({"tilt": float("nan")}, "--tilt"),
-        ({"also": nn.Sequential(nn.Flatten(), nn.Linear(1152, 5))}, "has 5 classes"),
+        ({"others": nn.Sequential(nn.Flatten(), nn.Linear(1152, 5))}, "has 5 classes"),
         (
             {"model": Colours(ending=lambda s: nn.functional.one_hot(s.argmax(1), 3).float())},
             "No gradient",

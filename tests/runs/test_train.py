@@ -73,7 +73,7 @@ def test_the_users_module_is_untouched_and_takes_the_weights(clothes, tmp_path):
     folder = report.save(tmp_path / "run")
     own.load_state_dict(load_file(folder / "model.safetensors"))
     assert_close(sparring.load_model(folder)(clothes[0]), own(clothes[0]))
-    assert_close(report.network(clothes[0]), own(clothes[0]))
+    assert_close(report.trained_model.network(clothes[0]), own(clothes[0]))
 
 
 def test_fine_tuning_to_other_classes_moves_only_what_is_not_frozen(saved_model, clothes):
@@ -84,7 +84,7 @@ def test_fine_tuning_to_other_classes_moves_only_what_is_not_frozen(saved_model,
     report = train(saved_model, shoes, test_data=shoes, steps=30, freeze=body)
     assert {"new-head", "tested-on-training-data"} <= {each.code for each in report.warnings}
     assert report.audit.clean >= 19
-    for name, weight in report.network.state_dict().items():
+    for name, weight in report.trained_model.network.state_dict().items():
         assert len(weight) == 2 if name.startswith(head) else torch.equal(weight, start[name])
 
 

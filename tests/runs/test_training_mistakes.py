@@ -20,9 +20,11 @@ def messages(report):
 
 def test_the_classifier_normalises_and_the_network_does_not():
     report = train(mean=0.5, std=0.25, classes=["a", "b", "c"])
-    torch.testing.assert_close(report.classifier(X), report.network((X - 0.5) / 0.25))
-    assert report.classifier.classes.names == ("a", "b", "c")
-    assert sparring.audit(report.classifier, (X, Y), 0).model == report.audit.model
+    torch.testing.assert_close(
+        report.trained_model(X), report.trained_model.network((X - 0.5) / 0.25)
+    )
+    assert report.trained_model.classes.names == ("a", "b", "c")
+    assert sparring.audit(report.trained_model, (X, Y), 0).model == report.audit.model
     assert "may have seen" in messages(report)["test-data-held-out"]
     assert LEAK not in messages(report)
 
@@ -35,7 +37,7 @@ def test_test_images_that_were_trained_on_are_counted():
 @pytest.mark.parametrize("limit", [None, 20])
 def test_auditing_a_run_on_its_own_training_data_warns(limit, tmp_path):
     sparring.train("cnn-small", (X, Y), recipe="natural", steps=2, limit=limit, out=tmp_path)
-    assert sparring.load_report(tmp_path).classifier is None
+    assert sparring.load_report(tmp_path).trained_model is None
     assert LEAK in messages(sparring.audit(tmp_path, (X, Y), 0))
     assert LEAK in messages(sparring.audit(tmp_path, (X, Y), 0, limit=5, seed=1))
     assert LEAK not in messages(sparring.audit(tmp_path, (1 - X, Y), 0, limit=5))

@@ -38,7 +38,9 @@ def test_patch_training_makes_a_fresh_patch_fail(tempting):
         network = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 2))
         given = {"steps": 150, "learning_rate": 0.02, "mean": 0.5, "std": 1}
         report = sparring.train(network, tempting, **given, **recipe)
-        (result,) = sparring.patch(report.classifier, tempting, 0.15, target=0, budget=200).results
+        (result,) = sparring.patch(
+            report.trained_model, tempting, 0.15, target=0, budget=200
+        ).results
         return result.success / result.samples
 
     assert fooled(recipe="patch", area=0.15) < 0.15 < 0.5 < fooled(recipe="natural")

@@ -31,7 +31,7 @@ def test_averaging_takes_other_buffers_as_they_stand(dense):
             return x + self.mask.exp()
 
     report = train(dense(Counting(), nn.BatchNorm1d(8)), batch_size=8)
-    counting, norm = report.network[2:4]
+    counting, norm = report.trained_model.network[2:4]
     assert counting.count == norm.num_batches_tracked == report.kept_step == 10
     assert counting.mask == -math.inf
 

@@ -27,12 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
         if launching.is_launched():
             launching.end_with_the_launcher()
-        elif (
-            devices := getattr(
-                bound.kwargs.get("shared"), "devices", bound.kwargs.get("devices", 1)
-            )
-        ) != 1:
-            return launching.launch(words, devices)
+        elif (run := bound.kwargs.get("run")) and run.devices != 1:
+            return launching.launch(words, run.devices)
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError as error:
         if words[:1] in (["train"], ["patch"], ["federate"]) and "--lr" in (

@@ -1,10 +1,10 @@
-"""What the commands' flags have in common."""
+"""The flags that several commands take, each with its help."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
 
 from cyclopts import Group, Parameter
-
-from sparring.core.errors import InputError
-
-GATE_MISSED = 1
 
 THREAT = Parameter(group=Group("Threat", sort_key=1))
 TRAINING = Parameter(group=Group("Training", sort_key=2))
@@ -14,7 +14,112 @@ WORK = Parameter(group=Group("Data and work", sort_key=5))
 OUTPUT = Parameter(group=Group("Output", sort_key=6))
 
 
-def require_share(value: float | None, flag: str) -> None:
-    if value is not None and not 0 <= value <= 1:
-        mend = f" For {value:g}%, write {value / 100:g}." if 1 < value <= 100 else ""
-        raise InputError(f"{flag} is {value:g}, but it is a share from 0 to 1.{mend}")
+def _says(text: str) -> Parameter:
+    return Parameter(help=text)
+
+
+Goal = Annotated[
+    str | None,
+    THREAT,
+    _says("Against a detector: any (the default), vanish, relabel, move or appear."),
+]
+MinScore = Annotated[
+    float | None, MODEL, _says("The score from which a detector's box counts. 0.3 by default.")
+]
+AttackSteps = Annotated[int | None, TRAINING, _says("For pgd, trades and patch. 5 by default.")]
+CleanShare = Annotated[
+    float | None,
+    TRAINING,
+    _says("The share of the loss that comes from unchanged images. 0 by default."),
+]
+Freeze = Annotated[
+    str | None, TRAINING, _says("Weights to leave as they are, such as 'conv1,layer1,*.bias'.")
+]
+NewHead = Annotated[
+    bool,
+    TRAINING,
+    _says("Replace the last layer even if the data's classes are among the model's."),
+]
+Clip = Annotated[float | None, TRAINING, _says("The longest that each network's gradient may be.")]
+Seed = Annotated[int, WORK, _says("For every random choice. 0 by default.")]
+Device = Annotated[
+    str | None, WORK, _says("cpu, cuda or cuda:N. A GPU by default, if there is one.")
+]
+CheckpointEvery = Annotated[
+    int | None, WORK, _says("Steps between checkpoints. By default, a minute's worth.")
+]
+Resume = Annotated[bool, WORK, _says("Go on with the run in --out.")]
+Config = Annotated[str | None, WORK, _says("A TOML file of flags.")]
+NoImages = Annotated[bool, OUTPUT, _says("Put no image of the data into any file.")]
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ModelFlags:
+    """
+    Parameters
+    ----------
+    weights
+        A safetensors or PyTorch file, or a saved folder, to load into MODEL.
+    mean
+        Subtracted from each channel, such as 0.485,0.456,0.406.
+    std
+        Divides each channel.
+    size
+        The model's input: 224, or HEIGHTxWIDTH.
+    channels
+        The model's input channels.
+    classes
+        A file with the model's class names, in order.
+    """
+
+    weights: Annotated[str | None, MODEL] = None
+    mean: Annotated[str | None, MODEL] = None
+    std: Annotated[str | None, MODEL] = None
+    size: Annotated[str | None, MODEL] = None
+    channels: Annotated[int | None, MODEL] = None
+    classes: Annotated[str | None, MODEL] = None
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class OutputFlags:
+    """
+    Parameters
+    ----------
+    out
+        The run folder. A new one under runs/ by default.
+    overwrite
+        Replace the run in --out.
+    json
+        Print report.json, and nothing else, on standard output.
+    """
+
+    out: Annotated[Path | None, OUTPUT] = None
+    overwrite: Annotated[bool, OUTPUT] = False
+    json: Annotated[bool, OUTPUT] = False
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class RunFlags(OutputFlags):
+    """
+    Parameters
+    ----------
+    limit
+        Use a seeded sample of this many images of DATA.
+    skip_damaged
+        Leave out images that cannot be read, and count them.
+    devices
+        Start this many ranks here: a GPU each, or a share of the cores.
+    """
+
+    limit: Annotated[int | None, WORK] = None
+    skip_damaged: Annotated[bool, WORK] = False
+    seed: Seed = 0
+    device: Device = None
+    devices: Annotated[int, WORK] = 1
+    config: Config = None
+
+
+USUAL_MODEL, USUAL_OUTPUT, USUAL_RUN = ModelFlags(), OutputFlags(), RunFlags()

@@ -1,11 +1,20 @@
 """`sparring patch`."""
 
-from pathlib import Path
 from typing import Annotated
 
-import sparring
-from sparring.cli.flags import MODEL, OUTPUT, THREAT, TRAINING, WORK
-from sparring.cli.folders import output_folder, resumable
+from sparring.cli import flags
+from sparring.cli.flags import (
+    MODEL,
+    OUTPUT,
+    THREAT,
+    TRAINING,
+    USUAL_MODEL,
+    USUAL_RUN,
+    WORK,
+    ModelFlags,
+    RunFlags,
+)
+from sparring.cli.running import carry_out
 
 
 def patch(
@@ -25,35 +34,22 @@ def patch(
     physical: Annotated[bool, THREAT] = False,
     false_alarms: Annotated[float | None, THREAT] = None,
     locator: Annotated[str | None, THREAT] = None,
-    goal: Annotated[str | None, THREAT] = None,
-    min_score: Annotated[float | None, THREAT] = None,
+    goal: flags.Goal = None,
+    min_score: flags.MinScore = None,
     budget: Annotated[int | None, TRAINING] = None,
-    objective: Annotated[str | None, TRAINING] = None,
+    loss: Annotated[str | None, TRAINING] = None,
     confidence: Annotated[float | None, TRAINING] = None,
     learning_rate: Annotated[float | None, TRAINING] = None,
     batch_size: Annotated[int | None, TRAINING] = None,
-    also: Annotated[str | None, MODEL] = None,
-    weights: Annotated[str | None, MODEL] = None,
-    mean: Annotated[str | None, MODEL] = None,
-    std: Annotated[str | None, MODEL] = None,
-    size: Annotated[str | None, MODEL] = None,
-    channels: Annotated[int | None, MODEL] = None,
-    classes: Annotated[str | None, MODEL] = None,
+    others: Annotated[str | None, MODEL] = None,
+    of_model: ModelFlags = USUAL_MODEL,
     test_data: Annotated[str | None, WORK] = None,
     test_limit: Annotated[int | None, WORK] = None,
-    limit: Annotated[int | None, WORK] = None,
-    skip_damaged: Annotated[bool, WORK] = False,
-    seed: Annotated[int, WORK] = 0,
-    device: Annotated[str | None, WORK] = None,
-    devices: Annotated[int, WORK] = 1,
-    checkpoint_every: Annotated[int | None, WORK] = None,
-    resume: Annotated[bool, WORK] = False,
-    config: Annotated[str | None, WORK] = None,
-    out: Annotated[Path | None, OUTPUT] = None,
-    overwrite: Annotated[bool, OUTPUT] = False,
+    run: RunFlags = USUAL_RUN,
+    checkpoint_every: flags.CheckpointEvery = None,
+    resume: flags.Resume = False,
     print_cm: Annotated[float, OUTPUT] = 10.0,
-    no_images: Annotated[bool, OUTPUT] = False,
-    json: Annotated[bool, OUTPUT] = False,
+    no_images: flags.NoImages = False,
 ) -> int:
     """Make a sticker that fools a model, and measure how often it does.
 
@@ -88,13 +84,9 @@ def patch(
         The patch is then trained to evade it too.
     locator
         Put the model behind this patch locator: the folder of train --recipe locator.
-    goal
-        Against a detector: any (the default), vanish, relabel, move or appear.
-    min_score
-        The score from which a detector's box counts. 0.3 by default.
     budget
         Image gradients for each area. 4,000 by default.
-    objective
+    loss
         ce (the default), margin, or own for the loss that the model is trained with.
     confidence
         For margin: the lead in the scores that is enough. By default none is.
@@ -102,71 +94,13 @@ def patch(
         At the start, in pixel values from 0 to 1. By default it follows the number of steps.
     batch_size
         The whole batch, over all ranks. By default it follows the budget.
-    also
+    others
         Further models to fool at once, with commas. They need the same classes.
-    weights
-        A safetensors or PyTorch file to load into MODEL.
-    mean
-        Subtracted from each channel, such as 0.485,0.456,0.406.
-    std
-        Divides each channel.
-    size
-        The model's input: 224, or HEIGHTxWIDTH.
-    channels
-        The model's input channels.
-    classes
-        A file with the model's class names, in order.
     test_data
         To score on. By default DATA's test split, or else a part kept out of training.
     test_limit
         Images to score on. 1,000 by default; with --patch, all.
-    limit
-        Use a seeded sample of this many images of DATA.
-    skip_damaged
-        Leave out images that cannot be read, and count them.
-    seed
-        For the order of the images and the placements. 0 by default.
-    device
-        cpu, cuda or cuda:N. A GPU by default, if there is one.
-    devices
-        Start this many ranks here: a GPU each, or a share of the cores.
-    checkpoint_every
-        Steps between checkpoints. By default, a minute's worth.
-    resume
-        Go on with the run in --out.
-    config
-        A TOML file of flags.
-    out
-        The run folder. A new one under runs/ by default.
-    overwrite
-        Replace the run in --out.
     print_cm
         The patch's width in the PDF, in centimetres. 10 by default.
-    no_images
-        Put no image of the data into any file.
-    json
-        Print report.json, and nothing else, on standard output.
     """
-    flags = dict(locals())
-    from sparring.cli import terminal
-    from sparring.runs.folders import check_output
-
-    check_output(out, overwrite, resume)
-    for own in ("out", "devices", "config", "json", "no_images", "also"):
-        del flags[own]
-    with (
-        output_folder(out, "runs/patch") as folder,
-        terminal.working() as screen,
-        resumable(folder),
-    ):
-        report = sparring.patch(
-            **flags,
-            also=also or (),
-            images=not no_images,
-            out=folder,
-            distributed=True,
-            progress=screen.progress,
-            log=screen.say,
-        )
-    terminal.show(report, folder, as_json=json)
-    return 0
+    return carry_out("patch", locals())

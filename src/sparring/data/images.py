@@ -1,7 +1,8 @@
 """A source as one model takes it: chosen, checked, fitted and labelled."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from sparring.data.fitting import can_fit_channels, fit, placement
 from sparring.data.matching import Match, match_labels
 from sparring.data.pixels import Pixels, check_range, digest, in_range
 from sparring.data.source import DamagedImageError, Note, Source
+from sparring.report.text import counted
 
 _RANGE_SAMPLE = 256  # images read before a wrong range is refused, so that the range seen is fair
 
@@ -221,6 +223,14 @@ class Images:
             ) from error
         name = self.source.image_name(position) or f"image {position}"
         self.skipped[position] = f"{name} {error}"
+
+
+def damage_notes(skipped: Mapping[Any, str], outcome: str = "Left out") -> list[Note]:
+    """`skipped` has the reason for each image, under a key that sorts."""
+    if not skipped:
+        return []
+    count = counted(len(skipped), "damaged image")
+    return [("skipped-images", f"{outcome}: {count}. {skipped[min(skipped)]}.")]
 
 
 class _Range:

@@ -32,7 +32,7 @@ class Aggregator:
         self._floats = [*trained, *(name for name in buffers if weights[name].is_floating_point())]
         self._counters = [name for name in buffers if not weights[name].is_floating_point()]
         self._trained = self._flat(weights, trained).double().requires_grad_()
-        rate, momentum = settings.server_rate, 0.9 * (settings.server == "momentum")
+        rate, momentum = settings.server_learning_rate, 0.9 * (settings.server == "momentum")
         self._optimiser: torch.optim.Optimizer = (
             torch.optim.Adam([self._trained], rate, (0.9, 0.99), eps=1e-3)
             if settings.server == "adam"

@@ -1,7 +1,7 @@
 """The transport between real sites: a Parcel in each of Flower's messages."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ class Sites:
     def greet(self) -> tuple[list[Greeting], dict[str, str]]:
         """The sites that answer, and why each of the others does not."""
         deadline = time.monotonic() + self.timeout
-        while len(nodes := sorted(self._grid.get_node_ids())) < self.expected:
+        while len(nodes := sorted(_from_link(self._grid.get_node_ids))) < self.expected:
             if time.monotonic() > deadline:
                 break
             time.sleep(_POLL)
@@ -101,9 +101,19 @@ class Sites:
                 replies[node] = "It could not be reached."
         while waiting and time.monotonic() < deadline:
             time.sleep(_POLL)
-            for message in self._grid.pull_messages(list(waiting)):
+            for message in _from_link(self._grid.pull_messages, list(waiting)):
                 replies[waiting.pop(message.metadata.reply_to_message_id)] = _read(message)
         return replies
+
+
+def _from_link(ask: Callable[..., Iterable[Any]], *arguments: object) -> list[Any]:
+    try:
+        return list(ask(*arguments))
+    except Exception as error:
+        raise RunError(
+            f"The SuperLink stopped answering ({type(error).__name__}: {first_line(error)}). "
+            "Check its log, and write the app again with --resume."
+        ) from error
 
 
 def _read(message: Any) -> Reply:

@@ -1,6 +1,6 @@
 """Which client holds which images: those to train on, and those to be scored on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from sparring.data.source import Note
 from sparring.data.splits import SPLIT_NAMES, Split, are_alike
 from sparring.federation.splitting import FOLDERS, Positions, Simulated, by_owner
 from sparring.report.text import counted
+from sparring.tasks.task import task_with
 
 _FILES = (".npz", ".csv", ".tsv", ".parquet")
 
@@ -63,13 +64,23 @@ def open_population(
 
 def open_one_client(name: str, data: object, test_data: object, wanted: Wanted) -> Population:
     """A real site's own images."""
-    training = {} if wanted.test_share is None else {name: _whole(open_source(data, split="train"))}
-    test = {name: _whole(open_source(data if test_data is None else test_data))}
+    training = {} if wanted.test_share is None else {name: _whole(_opened(data, "train"))}
+    test = {name: _whole(_opened(data if test_data is None else test_data, "test"))}
     return _population(data, training, test, wanted)
 
 
 def sizes_of(holdings: Holdings) -> dict[str, int]:
     return {name: len(each.positions) for name, each in holdings.items()}
+
+
+def sources_of(*groups: Holdings) -> list[Source]:
+    return list(dict.fromkeys(each.source for holdings in groups for each in holdings.values()))
+
+
+def _opened(data: object, split: Split) -> Source:
+    source = open_source(data, split=split)
+    task_with(boxes=source.has_boxes).require_federated()
+    return source
 
 
 def _divided(data: object, split: Split, clients: Division, seed: int) -> Holdings:
@@ -78,7 +89,7 @@ def _divided(data: object, split: Split, clients: Division, seed: int) -> Holdin
     rule = Simulated.parsed(clients) if isinstance(clients, str) else None
     if clients is None and _has_folder_each(data):
         return _folder_each(data, split)
-    source = open_source(data, split=split)
+    source = _opened(data, split)
     if rule is not None:
         owners = rule.owners(source, seed)
     elif clients is not None:
@@ -133,7 +144,7 @@ def _folder_each(data: object, split: Split) -> Holdings:
     if folder is None or not folder.is_dir() or not (members := _members(folder)):
         raise InputError(f"--clients {FOLDERS} needs DATA to be a folder that holds one for each.")
     _allow_open_files(4 * len(members) + 256)  # an array's file stays open, for each split
-    return {name: _whole(open_source(path, split=split)) for name, path in members.items()}
+    return {name: _whole(_opened(path, split)) for name, path in members.items()}
 
 
 def _allow_open_files(count: int) -> None:
@@ -152,7 +163,7 @@ def _whole(source: Source) -> Holding:
 
 
 def _population(data: object, training: Holdings, test: Holdings, wanted: Wanted) -> Population:
-    sources = _sources([*training.values(), *test.values()])
+    sources = sources_of(training, test)
     notes = [note for source in sources for note in source.notes]
     pairs = {(own.source, test[name].source) for name, own in training.items() if name in test}
     alike = {pair for pair in pairs if are_alike(*pair)}
@@ -207,7 +218,3 @@ def _thinned(holdings: Holdings, limit: int | None, seed: int) -> Holdings:
         for name, (source, positions) in holdings.items()
     }
     return {name: each for name, each in own.items() if len(each.positions)}
-
-
-def _sources(holdings: Iterable[Holding]) -> list[Source]:
-    return list(dict.fromkeys(each.source for each in holdings))

@@ -60,13 +60,19 @@ class Server:
 
     def require_quorum(self, asked: int, number: int | None = None) -> None:
         failures = [each for each in self.failed if each.round == number]
-        needed = max(1, math.ceil(round(self.quorum * asked, 9)))
-        if asked - len(failures) >= needed:
-            return
-        named = " ".join(f"'{short_name(each.id)}': {each.reason}" for each in failures[:5])
-        more = f" And {len(failures) - 5:,} more." * (len(failures) > 5)
-        when = "" if number is None else f" in round {number:,}"
-        raise RunError(
-            f"Only {asked - len(failures):,} of {counted(asked, 'client')} answered{when}, and the "
-            f"quorum is {needed:,}. {named}{more}"
-        )
+        require_quorum(self.quorum, asked, failures, number)
+
+
+def require_quorum(
+    quorum: float, asked: int, failures: Sequence[Failure], number: int | None = None
+) -> None:
+    needed = max(1, math.ceil(round(quorum * asked, 9)))
+    if asked - len(failures) >= needed:
+        return
+    named = " ".join(f"'{short_name(each.id)}': {each.reason}" for each in failures[:5])
+    more = f" And {len(failures) - 5:,} more." * (len(failures) > 5)
+    when = "" if number is None else f" in round {number:,}"
+    raise RunError(
+        f"Only {asked - len(failures):,} of {counted(asked, 'client')} answered{when}, and the "
+        f"quorum is {needed:,}. {named}{more}"
+    )

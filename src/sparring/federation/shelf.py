@@ -6,10 +6,11 @@ from functools import lru_cache
 
 from sparring.core.model import Model
 from sparring.data import Images, Source
+from sparring.data.images import damage_notes
+from sparring.data.overlap import Overlap
 from sparring.data.pool import Pool
 from sparring.data.source import Note
-from sparring.federation.population import Holding, Population
-from sparring.report.text import counted
+from sparring.federation.population import Holding, Population, sources_of
 
 
 class Shelf:
@@ -27,27 +28,25 @@ class Shelf:
         self, population: Population, progress: Callable[[str, float, int], None]
     ) -> tuple[str, list[Note]]:
         """Refuse bad images before any work. It returns the hash of them all, and any notes."""
-        holdings = [*population.training.values(), *population.test.values()]
-        sources = list(dict.fromkeys(each.source for each in holdings))
+        overlap = Overlap()
+        readers = [(source, overlap.add_test) for source in sources_of(population.test)]
+        readers += [(source, overlap.add_training) for source in sources_of(population.training)]
         hasher, notes = hashlib.sha256(), dict[str, str]()
         skipped: dict[tuple[str, int], str] = {}
-        for number, source in enumerate(sources):
-            progress("Reading the images", number, len(sources))
+        for number, (source, on_read) in enumerate(readers):
+            progress("Reading the images", number, len(readers))
             images = self.images(source)
-            hasher.update(images.fingerprint().encode())
+            hasher.update(images.fingerprint(on_read if population.training else None).encode())
             notes |= dict(images.notes)
             skipped |= {(source.name, place): why for place, why in images.skipped.items()}
-        if skipped:
-            left_out, first = counted(len(skipped), "damaged image"), next(iter(skipped.values()))
-            notes["skipped-images"] = f"Left out: {left_out}. {first}."
         hasher.update(ascii([*population.training, *population.test]).encode())
-        for each in holdings:
+        for each in (*population.training.values(), *population.test.values()):
             hasher.update(each.positions.tobytes() + b";")
         if self._model.configured:  # resizing as the model asks is no news
             notes.pop("resized", None)
-        if len(trained := {each.source for each in population.training.values()}) == 1:
+        if len(trained := sources_of(population.training)) == 1:
             self.pool(trained.pop())  # now, so that forked workers share it
-        return hasher.hexdigest(), list(notes.items())
+        return hasher.hexdigest(), [*overlap.notes(), *notes.items(), *damage_notes(skipped)]
 
     def _opened(self, source: Source) -> Images:
         model, skip = self._model, self._skip_damaged

@@ -63,4 +63,3 @@ def _fine_tune(model: Model, name: str, feed: Feed, settings: StrategySettings) 
     recipe = (pgd if name == "adversarial" else natural)(model, choices)
     feed.renumbered = True
     Loop(recipe=recipe, feed=feed, steps=settings.epochs * feed.steps_per_epoch).run()
-    feed.pool.forget()

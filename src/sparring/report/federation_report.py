@@ -10,15 +10,15 @@ from pydantic import Field
 from sparring.report.base import ModelReport
 from sparring.report.federation_page import federation_headline, federation_page
 from sparring.report.federation_schema import ClientResult, Federation, Outcome
-from sparring.report.folder import CLIENTS, CLIENTS_HEADER, SAMPLES, refuse_foreign_clients
+from sparring.report.folder import CLIENTS, CLIENTS_HEADER, SAMPLES, refuse_foreign_table
 from sparring.report.intervals import interval
 from sparring.report.samples import format_table
 
 
 class FederationReport(Federation, ModelReport):
-    """The fields of `report.json`. After training, `classifier` is the model, as in TrainReport."""
+    """The fields of `report.json`. After training, `trained_model` is as in `TrainReport`."""
 
-    classifier: Any = Field(default=None, exclude=True, repr=False)
+    trained_model: Any = Field(default=None, exclude=True, repr=False)
 
     def headline(self) -> str:
         """The finding in plain words."""
@@ -30,7 +30,7 @@ class FederationReport(Federation, ModelReport):
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
         """Write a run folder, with any model. One that holds anything needs `overwrite`."""
-        refuse_foreign_clients(Path(folder).expanduser())
+        refuse_foreign_table(Path(folder).expanduser() / CLIENTS)
         return super().save(folder, overwrite=overwrite)
 
     def _trains(self) -> bool:
@@ -42,7 +42,7 @@ class FederationReport(Federation, ModelReport):
 
     def _samples_csv(self) -> str:
         """A row for each client, strategy and eps."""
-        columns = [*CLIENTS_HEADER]
+        columns = [*CLIENTS_HEADER, *["certified"] * bool(self.clients[0].certified)]
         columns += ["low", "high", "gained", "lost", "loss", *(f"metric:{m}" for m in self.metrics)]
         named: list[tuple[str, Sequence[ClientResult]]] = [("", self.clients)]
         named += [(each.name, each.clients) for each in self.strategies]
@@ -60,6 +60,7 @@ class FederationReport(Federation, ModelReport):
             level = place + (result is not None)
             bounds = [round(end, 4) for end in interval(own.held[level], own.samples) or ()]
             attacked = [own.held[level], own.inconclusive[place]] if result else [None, None]
+            attacked += (own.certified or [])[place : place + 1]
             changes = (
                 [own.gained[level], own.lost[level]] if isinstance(own, Outcome) else [None] * 2
             )

@@ -27,7 +27,7 @@ class RoundSettings(Record):
     cohort: int  # clients in each round
     local_epochs: int = 1
     server: Literal["average", "momentum", "adam"] = "average"
-    server_rate: float = 1.0
+    server_learning_rate: float = 1.0
     aggregate: Literal["mean", "median", "trimmed"] = "mean"
     prox: float = 0.0
     batch_norm: Literal["average", "local", "frozen"] = "average"

@@ -77,10 +77,6 @@ def refuse_foreign_table(path: Path) -> None:
         )
 
 
-def refuse_foreign_clients(folder: Path) -> None:
-    refuse_foreign_table(folder / CLIENTS)
-
-
 def model_files(folder: Path) -> list[str]:
     """Of all in a folder with so common a name as `personal`, only the layers are a run's own."""
     layers = folder.glob(f"{PERSONAL}/*/round-*.safetensors")

@@ -6,7 +6,7 @@ from typing import Literal
 from sparring.report.detection_schema import BoxGoalName, Detection
 from sparring.report.schema import FORMAT, Cost, DataFacts, Finding, ModelFacts, Record
 
-PatchObjective = Literal["ce", "margin", "own"]
+PatchLoss = Literal["ce", "margin", "own"]
 # "left-out": of the target class already or, with no target, wrong with no patch.
 PatchStatus = Literal["fooled", "held", "inconclusive", "left-out"]
 
@@ -27,7 +27,7 @@ class PatchSettings(Record):
     locator_sha256: str | None = None
     goal: BoxGoalName | None = None  # against a detector
     min_score: float | None = None
-    objective: PatchObjective | None = None
+    loss: PatchLoss | None = None
     confidence: float | None = None
     budget: int | None = None
     learning_rate: float | None = None

@@ -6,9 +6,7 @@ from pydantic import Field, field_validator
 
 from sparring.report.audit_report import AuditReport
 from sparring.report.base import ModelReport
-from sparring.report.folder import (
-    ONNX,
-)
+from sparring.report.folder import ONNX
 from sparring.report.schema import Audit, Exhibit, Finding, Row
 from sparring.report.training_page import training_headline, training_page
 from sparring.report.training_schema import Training
@@ -17,15 +15,14 @@ from sparring.report.training_schema import Training
 class TrainReport(Training, ModelReport):
     """The fields of `report.json`, with the final audit's rows and gallery.
 
-    `model_folder` is where the model's files lie. `classifier` is the trained model, which takes
-    images in [0, 1] and knows its classes. `network` is the bare module within it, which applies no
-    mean or std. Both are None in a report that was loaded.
+    `model_folder` is where the model's files lie. `trained_model` takes images in [0, 1] and knows
+    its classes; its `network` is the bare module, which applies no mean or std. It is None in a
+    report that was loaded.
     """
 
     rows: list[Row] = Field(default_factory=list, exclude=True, repr=False)
     gallery: list[Exhibit] = Field(default_factory=list, exclude=True, repr=False)
-    network: Any = Field(default=None, exclude=True, repr=False)
-    classifier: Any = Field(default=None, exclude=True, repr=False)
+    trained_model: Any = Field(default=None, exclude=True, repr=False)
 
     @field_validator("before", "audit")
     @classmethod

@@ -30,10 +30,11 @@ from sparring.runs.folders import (
 from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside, open_data, suited
 from sparring.runs.journal import Journal, Part, from_text, to_text
 from sparring.runs.leaks import own_training_data
-from sparring.runs.settings import checked_settings, command_line
+from sparring.runs.repeating import command_line, exact_eps
+from sparring.runs.settings import checked_settings
 from sparring.runs.specialists import specialists_for
 from sparring.runs.summary import model_facts, summarise
-from sparring.runs.values import Numbers, Size
+from sparring.runs.values import Duration, Numbers, Size, seconds
 from sparring.tasks.detection.goals import check_goal
 from sparring.tasks.task import task_of
 
@@ -71,12 +72,12 @@ def audit(
     seed: int = 0,
     device: str | None = None,
     batch_size: int | None = None,
-    time_limit: float | None = None,
+    time_limit: Duration | None = None,
     out: Location | None = None,
     overwrite: bool = False,
     resume: bool = False,
     save_examples: bool = False,
-    images: bool = True,
+    no_images: bool = False,
     distributed: bool = False,
     progress: Progress | None = None,
 ) -> AuditReport:
@@ -91,6 +92,7 @@ def audit(
     The model, the data and the global random state are left as they were. Raises `InputError`
     for anything that the caller can mend.
     """
+    given = dict(locals())
     check_goal(goal, target, min_score)
     settings = checked_settings(
         eps=eps,
@@ -109,13 +111,13 @@ def audit(
         limit=limit,
         seed=seed,
         batch_size=batch_size,
-        time_limit=time_limit,
+        time_limit=seconds(time_limit, "--time-limit"),
         save_examples=save_examples,
-        no_images=not images,
+        no_images=no_images,
     )
     folder = None if out is None else Path(out).expanduser()
     check_output(folder, overwrite, resume)
-    if save_examples and not images:
+    if save_examples and no_images:
         raise InputError("--save-examples writes images and --no-images forbids them. Choose one.")
     if smooth is not None and target is not None:
         raise InputError("--smooth certifies against every class at once. Drop it, or --target.")
@@ -180,7 +182,9 @@ def audit(
             pictures,
             journal=None if folder is None else Journal(folder),
             examples_folder=examples_folder,
-            gallery_room=GALLERY_SIZE * images - sum(len(part.gallery) for part in earlier),
+            gallery_room=0
+            if no_images
+            else GALLERY_SIZE - sum(len(each.gallery) for each in earlier),
             progress=progress or (lambda title, done, total: None),
             clock=started,
         )
@@ -195,7 +199,7 @@ def audit(
             settings=settings,
             auditor=auditor,
             seconds=time.monotonic() - started + sum(part.seconds for part in earlier),
-            command=command_line(model, data, surrogate, settings, options.flags(), skip_damaged),
+            command=command_line("audit", given, eps=exact_eps(settings.eps, settings.norm)),
             examples_folder=examples_folder,
         )
         report = report.model_copy(update={"warnings": [*leak, *report.warnings]})

@@ -40,7 +40,7 @@ def _opened(run: Run) -> AuditReport:
     if isinstance(report, PatchReport):
         raise InputError(
             "A patch run holds no audit to compare. To set models side by side under one patch, "
-            "run `sparring patch` with --patch FILE and --also MODEL."
+            "run `sparring patch` with --patch FILE and --others MODEL."
         )
     if isinstance(report, FederationReport):
         raise InputError(f"{run} is federated, so it has no images to pair. Name central audits.")

@@ -1,25 +1,56 @@
 """`sparring.federate_audit`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from sparring.federation.population import Division
+from sparring.federation.scoring import Metrics
 from sparring.federation.site import weights_of
 from sparring.report import FederationReport
+from sparring.runs.auditing import Progress
 from sparring.runs.federating import session
 from sparring.runs.federation_settings import Job
 from sparring.runs.federation_summary import federation_report
-from sparring.runs.inputs import ModelLike
-from sparring.runs.values import Numbers
+from sparring.runs.inputs import Location, ModelLike
+from sparring.runs.values import Duration, Numbers, Size
 
 
 def federate_audit(
-    model: ModelLike, data: object, eps: Numbers | None = None, **options: Any
+    model: ModelLike,
+    data: object,
+    eps: Numbers | None = None,
+    *,
+    clients: Division = None,
+    norm: str = "linf",
+    effort: str = "standard",
+    certify: bool = False,
+    metrics: str | Metrics | None = None,
+    quorum: float = 0.5,
+    timeout: Duration | None = None,
+    workers: int | None = None,
+    weights: Location | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    size: Size | None = None,
+    channels: int | None = None,
+    classes: Location | Sequence[str] | None = None,
+    limit: int | None = None,
+    skip_damaged: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    distributed: bool = False,
+    progress: Progress | None = None,
+    log: Callable[[str], None] | None = None,
 ) -> FederationReport:
     """Audit the model at each client, and pool their counts. With no eps, only score it.
 
-    The `options` are the flags of `sparring federate audit`, and `distributed`, `progress` and
-    `log` as in `sparring.train`. `clients` may also name each image's client, and `metrics` be a
-    function from `(model, x, y)` to a dict with a value for each image under each name.
+    The keywords are the flags of `sparring federate audit`; the rest are as in `sparring.train`.
+    `clients` may also name each image's client, and `metrics` be a function from `(model, x, y)`
+    to a dict with a value for each image under each name.
     """
     with session(checked(locals()), data) as run:
         loaded = run.connect(run.open_model(model))

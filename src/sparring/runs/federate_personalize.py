@@ -2,14 +2,16 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from sparring.core.errors import InputError, first_line, flag_of, require, require_counts
 from sparring.core.text import read_text
+from sparring.federation.population import Division
 from sparring.federation.rounds import sampled
+from sparring.federation.scoring import Metrics
 from sparring.federation.site import weights_of
 from sparring.federation.strategies import BUILT_IN, Strategy, head_of
 from sparring.loading.trainable import require_trainable
@@ -18,6 +20,7 @@ from sparring.report.federation_page import effects
 from sparring.report.federation_schema import StrategySettings
 from sparring.report.schema import Finding
 from sparring.report.text import counted, short_name
+from sparring.runs.auditing import Progress
 from sparring.runs.federate_train import LOCAL_BATCH
 from sparring.runs.federating import session
 from sparring.runs.federation_settings import Job
@@ -25,7 +28,7 @@ from sparring.runs.federation_summary import federation_report
 from sparring.runs.inputs import Location, ModelLike
 from sparring.runs.preparing import rate_by_size
 from sparring.runs.train_settings import names
-from sparring.runs.values import Numbers
+from sparring.runs.values import Duration, Numbers, Size
 
 _TAKES = ("model", "train", "context")
 
@@ -44,13 +47,37 @@ def federate_personalize(
     learning_rate: float | None = None,
     test_data: object = None,
     test_share: float = 0.5,
-    **options: Any,
+    clients: Division = None,
+    norm: str = "linf",
+    effort: str = "standard",
+    certify: bool = False,
+    metrics: str | Metrics | None = None,
+    quorum: float = 0.5,
+    timeout: Duration | None = None,
+    workers: int | None = None,
+    weights: Location | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    size: Size | None = None,
+    channels: int | None = None,
+    classes: Location | Sequence[str] | None = None,
+    limit: int | None = None,
+    skip_damaged: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    distributed: bool = False,
+    progress: Progress | None = None,
+    log: Callable[[str], None] | None = None,
 ) -> FederationReport:
     """Let each client try each strategy on its own images, and audit what that gains and loses.
 
     A strategy is a built-in one's name, or a function of `(model, (x, y), context)` that trains the
     model in place or returns another. `context` has a value for each client. The other keywords are
-    the flags of `sparring federate personalize`, and the `options` are as for `federate_audit`.
+    the flags of `sparring federate personalize`; the rest are as for `federate_audit`.
     """
     job, settings = checked(dict(locals()))
     contexts = read_context(context)

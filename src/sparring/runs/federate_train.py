@@ -1,7 +1,7 @@
 """`sparring.federate_train`."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sparring.core.errors import InputError, RunError, flag_of, require, require_counts
@@ -9,20 +9,23 @@ from sparring.core.model import Model
 from sparring.federation.aggregation import SERVER_RATES, Aggregator
 from sparring.federation.flower import Sites
 from sparring.federation.local_training import LocalTrainer
+from sparring.federation.population import Division
 from sparring.federation.rounds import Rounds
+from sparring.federation.scoring import Metrics
 from sparring.federation.weights import assign
 from sparring.loading import renewed, save_model, trainable_copy
 from sparring.report import FederationReport
 from sparring.report.federation_schema import Round, RoundSettings
 from sparring.report.text import counted
+from sparring.runs.auditing import Progress
 from sparring.runs.federating import Session, session
 from sparring.runs.federation_settings import Job
 from sparring.runs.federation_summary import federation_report
-from sparring.runs.inputs import ModelLike
+from sparring.runs.inputs import Location, ModelLike
 from sparring.runs.preparing import fitted_head, rate_by_size, refuse_frozen_head, refuse_own_source
 from sparring.runs.settings import validated
 from sparring.runs.train_settings import checked_train_settings, names
-from sparring.runs.values import Numbers
+from sparring.runs.values import Duration, Numbers, Size
 from sparring.training.choosing import CUSTOM, RecipeLike
 from sparring.training.options import check_options
 from sparring.training.recipes import RECIPES
@@ -43,7 +46,7 @@ def federate_train(
     cohort: int | None = None,
     local_epochs: int = 1,
     server: str = "average",
-    server_rate: float | None = None,
+    server_learning_rate: float | None = None,
     aggregate: str = "mean",
     prox: float = 0.0,
     batch_norm: str = "average",
@@ -59,12 +62,36 @@ def federate_train(
     test_data: object = None,
     test_share: float = 0.2,
     test_limit: int = 2000,
-    **options: Any,
+    clients: Division = None,
+    norm: str = "linf",
+    effort: str = "standard",
+    certify: bool = False,
+    metrics: str | Metrics | None = None,
+    quorum: float = 0.5,
+    timeout: Duration | None = None,
+    workers: int | None = None,
+    weights: Location | None = None,
+    mean: Numbers | None = None,
+    std: Numbers | None = None,
+    size: Size | None = None,
+    channels: int | None = None,
+    classes: Location | Sequence[str] | None = None,
+    limit: int | None = None,
+    skip_damaged: bool = False,
+    seed: int = 0,
+    device: str | None = None,
+    batch_size: int | None = None,
+    out: Location | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    distributed: bool = False,
+    progress: Progress | None = None,
+    log: Callable[[str], None] | None = None,
 ) -> FederationReport:
     """Train a copy of the model over the clients, and audit the result at each.
 
-    The keywords are the flags of `sparring federate train`; the `options` are as for
-    `federate_audit`, and `recipe` as for `train`. The trained model is `report.classifier`.
+    The keywords are the flags of `sparring federate train`. `clients` and `metrics` are as for
+    `federate_audit`, and `recipe` as for `train`. The trained model is `report.trained_model`.
     """
     job, settings = checked(dict(locals()))
     with session(job, data, test_data) as run:
@@ -87,10 +114,10 @@ def federate_train(
 
         own = LocalTrainer(trainee, job.functions, settings, head)
         refuse_frozen_head(own.model, head)
-        weights = {key: value.to("cpu", copy=True) for key, value in own.state().items()}
+        start = {key: value.to("cpu", copy=True) for key, value in own.state().items()}
         training = Rounds(
             server=run.server,
-            aggregator=Aggregator(weights, own.trained, own.buffers, settings),
+            aggregator=Aggregator(start, own.trained, own.buffers, settings),
             settings=settings,
             clients=list(run.training),
             facts={"settings": settings.model_dump(), "head": head},
@@ -126,8 +153,8 @@ def checked(given: Mapping[str, Any]) -> tuple[Job, RoundSettings]:
     )
     if callable(recipe):
         local = local.model_copy(update={"recipe": name + CUSTOM})
-    rate, prox = given["server_rate"], given["prox"]
-    require(rate is None or 0 < rate < math.inf, "--server-rate", rate, "a number above 0")
+    rate, prox = given["server_learning_rate"], given["prox"]
+    require(rate is None or 0 < rate < math.inf, "--server-learning-rate", rate, "a number above 0")
     require(0 <= prox < math.inf, "--prox", prox, "a number, 0 or more")
     own = {name: str(given[name]).lower() for name in ("server", "aggregate", "batch_norm")}
     fields = {
@@ -135,7 +162,7 @@ def checked(given: Mapping[str, Any]) -> tuple[Job, RoundSettings]:
         "rounds": given["rounds"] or 0,
         "cohort": given["cohort"] or 0,
         "local_epochs": given["local_epochs"],
-        "server_rate": rate or SERVER_RATES.get(own["server"], 1),
+        "server_learning_rate": rate or SERVER_RATES.get(own["server"], 1),
         "prox": prox,
         "personal": names(given["personal"]),
     }
@@ -196,6 +223,6 @@ def _carry_out(run: Session, training: Rounds, own: LocalTrainer) -> FederationR
         "model_folder": run.home,
     }
     report = federation_report(
-        run, trained, pooling, **fields, resumed_from_round=resumed_from, classifier=trained
+        run, trained, pooling, **fields, resumed_from_round=resumed_from, trained_model=trained
     )
     return run.finish(report)

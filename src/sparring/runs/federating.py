@@ -17,6 +17,7 @@ from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.parcels import Parcel
 from sparring.data.matching import match_labels
+from sparring.data.overlap import LEAK
 from sparring.federation.flower import Sites
 from sparring.federation.pooling import Pooling
 from sparring.federation.server import Server, Transport
@@ -26,21 +27,22 @@ from sparring.federation.site import Site
 from sparring.parallel.ranks import Ranks, joined
 from sparring.report import FederationReport, write_report
 from sparring.report.federation_schema import Failure, Federation
-from sparring.report.folder import (
-    PERSONAL,
-    REPORT,
-    holds_training,
-    refuse_foreign_clients,
-    remove_model,
-)
+from sparring.report.folder import CLIENTS, PERSONAL, REPORT, refuse_foreign_table
 from sparring.report.text import counted, short_name
 from sparring.runs.federation_settings import Job
 from sparring.runs.flower_models import model_for_sites
-from sparring.runs.folders import agreed_folder, begin_afresh, scratch_folder, stored_report
+from sparring.runs.folders import (
+    agreed_folder,
+    begin_afresh,
+    begin_training_afresh,
+    scratch_folder,
+    stored_report,
+)
 from sparring.runs.inputs import ModelLike
-from sparring.runs.leaks import LEAK, run_folder_of
+from sparring.runs.leaks import run_folder_of
 from sparring.runs.roster import Roster, open_roster
 from sparring.runs.summary import model_facts
+from sparring.tasks.task import task_of
 from sparring.training.checkpoints import Checkpoints
 
 _SAVE_EVERY = 30.0  # seconds, while clients are audited
@@ -61,6 +63,7 @@ class Session(Roster):
 
     def open_model(self, model: ModelLike) -> Model:
         opened = self.job.options.of_the_model().open(model, self.outline, self.job.options.seed)
+        task_of(opened).require_federated()
         self.started = time.monotonic()
         if self.job.trains:
             self.personal = self.home / PERSONAL
@@ -99,7 +102,7 @@ class Session(Roster):
         else:
             shelf = Shelf(model, options.skip_damaged)
             digest, notes = shelf.check(clients, options.report_progress)
-            self.notes += notes
+            self.notes = sorted([*self.notes, *notes], key=lambda note: note[0] != LEAK)
             site = Site(
                 model=model,
                 population=clients,
@@ -155,16 +158,8 @@ class Session(Roster):
         if options.resume and (state := self.checkpoints.load()):
             self.started -= state["seconds"]
             return state
-
-        def clear() -> None:
-            had_model = holds_training(folder) or (
-                self.checkpoints and self.checkpoints.path.exists()
-            )
-            begin_afresh(folder, options.overwrite, options.resume)
-            if had_model and self.job.trains:
-                remove_model(folder)
-
-        self.ranks.on_first(clear)
+        begin = begin_training_afresh if self.job.trains else begin_afresh
+        self.ranks.on_first(partial(begin, folder, options.overwrite, options.resume))
         return {}
 
     def save(self, state: dict[str, Any]) -> None:
@@ -240,7 +235,7 @@ def session(job: Job, data: object, test_data: object = None) -> Iterator[Sessio
         folder = options.folder
         if folder is not None:
             folder = agreed_folder(folder, ranks, may_exist=options.overwrite or options.resume)
-            ranks.on_first(partial(refuse_foreign_clients, folder))
+            ranks.on_first(partial(refuse_foreign_table, folder / CLIENTS))
         stack.enter_context(kept_random_state(options.seed % 2**32))  # a Dataset may draw
         roster = open_roster(job, data, test_data)
         yield Session(job=job, ranks=ranks, folder=folder, stack=stack, **vars(roster))

@@ -4,7 +4,6 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -24,40 +23,40 @@ from sparring.report.schema import AuditSettings
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import check_output
 from sparring.runs.inputs import Location, ModelOptions
-from sparring.runs.settings import changed_flags, checked_settings, spelt_out
-from sparring.runs.values import Numbers, Size
-
-_NOT_REPEATED = ("out", "overwrite", "resume", "distributed", "progress", "log", "device")
+from sparring.runs.repeating import command_line
+from sparring.runs.settings import checked_settings
+from sparring.runs.values import Numbers, Size, seconds
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """The keywords that the three commands share."""
 
-    clients: Division = None
-    norm: str = "linf"
-    effort: str = "standard"
-    metrics: str | Metrics | None = None
-    quorum: float = 0.5
-    timeout: float | None = None
-    workers: int | None = None
-    weights: Location | None = None
-    mean: Numbers | None = None
-    std: Numbers | None = None
-    size: Size | None = None
-    channels: int | None = None
-    classes: Location | Sequence[str] | None = None
-    limit: int | None = None
-    skip_damaged: bool = False
-    seed: int = 0
-    device: str | None = None
-    batch_size: int | None = None
-    out: Location | None = None
-    overwrite: bool = False
-    resume: bool = False
-    distributed: bool = False
-    progress: Progress | None = None
-    log: Callable[[str], None] | None = None
+    clients: Division
+    norm: str
+    effort: str
+    metrics: str | Metrics | None
+    quorum: float
+    timeout: float | None
+    workers: int | None
+    weights: Location | None
+    mean: Numbers | None
+    std: Numbers | None
+    size: Size | None
+    channels: int | None
+    classes: Location | Sequence[str] | None
+    limit: int | None
+    skip_damaged: bool
+    seed: int
+    device: str | None
+    batch_size: int | None
+    out: Location | None
+    overwrite: bool
+    resume: bool
+    distributed: bool
+    progress: Progress | None
+    log: Callable[[str], None] | None
+    certify: bool
 
     @property
     def folder(self) -> Path | None:
@@ -90,9 +89,9 @@ class Job:
     @classmethod
     def checked(cls, kind: FederationKind, given: Mapping[str, Any]) -> "Job":
         """From the arguments of the command's function."""
-        for name in given["options"].keys() - {each.name for each in fields(Options)}:
-            raise TypeError(f"{kind.replace('-', '_')}() got an unexpected keyword {name!r}")
-        options = Options(**given["options"])
+        shared = {each.name: given[each.name] for each in fields(Options)}
+        shared["timeout"] = seconds(given["timeout"], "--timeout")
+        options = Options(**shared)
         check_output(options.folder, options.overwrite, options.resume)
         test_limit, share = (
             given.get("test_limit", options.limit if "test_share" in given else None),
@@ -113,6 +112,7 @@ class Job:
             eps=0 if given["eps"] is None else given["eps"],
             norm=options.norm,
             effort=options.effort,
+            certify=options.certify,
             seed=options.seed,
             batch_size=options.batch_size if kind == "federate-audit" else None,
         )
@@ -125,12 +125,13 @@ class Job:
             timeout=options.timeout,
         )
         audit = audit.model_copy(update={"eps": []} if given["eps"] is None else {})
+        data = given["data"].name if isinstance(given["data"], Sites) else given["data"]
         job = cls(
             kind=kind,
             options=options,
             audit=audit,
             settings=settings,
-            command=_command(kind, given),
+            command=command_line(kind, {**given, "data": data}),
         )
         if options.metrics is not None:
             name = job.add_function(options.metrics, "--metrics", ("model", "x", "y"))
@@ -178,7 +179,7 @@ class Job:
     def plan(self) -> dict[str, Any]:
         return {
             "command": self.kind,
-            **self.audit.model_dump(include={"eps", "norm", "effort", "seed"}),
+            **self.audit.model_dump(include={"eps", "norm", "effort", "seed", "certify"}),
             **self.settings.model_dump(exclude={"quorum", "timeout"}),
             **self.own,
         }
@@ -192,30 +193,3 @@ class Job:
             "wanted": asdict(replace(self.wanted, **even)),
             "skip_damaged": self.options.skip_damaged,
         }
-
-
-def _command(kind: str, given: Mapping[str, Any]) -> str | None:
-    """The command that repeats the run; None if it was given anything that only Python can."""
-    defaults, options = Options(), given["options"]
-    flags = {"eps": given["eps"]}
-    flags |= changed_flags(getattr(sparring, kind.replace("-", "_")), given, ())
-    flags |= {
-        name: value
-        for name, value in options.items()
-        if name not in _NOT_REPEATED and repr(value) != repr(getattr(defaults, name))
-    }
-    flags = {
-        name: value for name, value in flags.items() if not (isinstance(value, str) and not value)
-    }
-    data = given["data"].name if isinstance(given["data"], Sites) else given["data"]
-    named = [given["model"], data, options.get("clients"), options.get("classes")]
-    simple = [
-        each
-        for value in flags.values()
-        for each in (value if isinstance(value, list | tuple) else [value])
-    ]
-    if not all(each is None or isinstance(each, str | PathLike) for each in named) or not all(
-        each is None or isinstance(each, str | PathLike | int | float) for each in simple
-    ):
-        return None
-    return spelt_out(kind.replace("-", " "), given["model"], data, flags)

@@ -44,17 +44,19 @@ client = client_app()
 """
 
 
-def write_app(folder: Path, command: str, model: str, data: str, flags: Mapping[str, Any]) -> None:
-    """`flags` are the keywords of the command's function, as the command line gave them."""
+def write_app(folder: Path, command: str, keywords: Mapping[str, Any]) -> None:
+    """`keywords` are those of the command's function, as the command line gave them."""
+    given = dict(keywords)
+    data = given.pop("data")
     import_extra("sparring.flower", extra="flwr", needed_for="--app")
     count = re.fullmatch(r"sites:([1-9]\d{0,5})", data)
     require(count, "With --app, DATA", data, "sites:N, the number of sites to wait for")
     for name in _OF_THE_SIMULATOR:
-        if flags.get(name) is not None:
+        if name in given:
             raise InputError(f"{flag_of(name)} is for the simulator. Each site names its own data.")
-    if flags["out"] is None:
+    if "out" not in given:
         raise InputError("--app needs --out, the run folder on the SuperLink's machine.")
-    given = {"model": model, **flags, "out": str(Path(flags["out"]).expanduser().absolute())}
+    given["out"] = str(Path(given["out"]).expanduser().absolute())
     given |= {name: _absolute(given[name]) for name in _PATHS if given.get(name)}
     module = importlib.import_module(f"sparring.runs.federate_{command}")
     bound = inspect.signature(getattr(module, f"federate_{command}")).bind(data=data, **given)

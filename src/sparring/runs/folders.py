@@ -19,7 +19,14 @@ from sparring.report import (
     claim_folder,
     load_report,
 )
-from sparring.report.folder import PROGRESS, TENSORBOARD, refuse_occupied
+from sparring.report.folder import (
+    PROGRESS,
+    TENSORBOARD,
+    holds_training,
+    refuse_occupied,
+    remove_model,
+)
+from sparring.training.checkpoints import CHECKPOINT
 
 Kind = TypeVar("Kind", AuditReport, FederationReport, PatchReport, TrainReport)
 
@@ -65,6 +72,14 @@ def begin_afresh(folder: Path, overwrite: bool, resume: bool) -> None:
     if stillborn and any(folder.glob(f"{PROGRESS}/[!.]*")):
         raise InputError(f"{folder} holds another kind of run. Choose another --out.")
     claim_folder(folder, overwrite=overwrite or stillborn)
+
+
+def begin_training_afresh(folder: Path, overwrite: bool, resume: bool) -> None:
+    """An earlier training's model and curves go too, or they would pass for this run's."""
+    was_training = holds_training(folder) or (folder / PROGRESS / CHECKPOINT).exists()
+    begin_afresh(folder, overwrite, resume)
+    if was_training:
+        remove_model(folder)
 
 
 def scratch_folder(ranks: Ranks) -> Path:

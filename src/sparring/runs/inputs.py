@@ -1,7 +1,7 @@
 """Opening a model and its images together, as each says something about the other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from os import PathLike
 from os.path import isfile
 from pathlib import Path
@@ -51,9 +51,6 @@ class ModelOptions:
     channels: int | None = None
     classes: Location | Sequence[str] | None = None
     device: str | None = None
-
-    def flags(self) -> dict[str, object]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def open(self, model: ModelLike, source: Source | None = None, seed: int = 0) -> Model:
         if not isinstance(model, str | PathLike | nn.Module):

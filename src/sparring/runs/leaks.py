@@ -1,7 +1,6 @@
 """Noticing that a model is tested on images that it was trained on."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -9,14 +8,13 @@ from pathlib import Path
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.data import Images
+from sparring.data.overlap import LEAK, Overlap
 from sparring.data.source import DamagedImageError, Note
-from sparring.federation.population import Holdings, Population
+from sparring.federation.population import Population
 from sparring.report.folder import REPORT, WEIGHTS
 from sparring.report.schema import Finding
 from sparring.report.text import counted
 from sparring.report.training_schema import Training
-
-LEAK = "tested-on-training-data"
 
 
 def fingerprint_and_leak(
@@ -26,17 +24,15 @@ def fingerprint_and_leak(
 
     The fingerprint reads every image anyway, so the copies are looked for in the same pass.
     """
-    tested: list[int] = []
-    test.fingerprint(lambda _, content: tested.append(hash(content)))
-    unseen, positions = set(tested), set(trained_on)
+    overlap, positions = Overlap(), set(trained_on)
+    test.fingerprint(overlap.add_test)
 
     def on_read(position: int, content: bytes) -> None:
         if position in positions:
-            unseen.discard(hash(content))
+            overlap.add_training(position, content)
 
     fingerprint = images.fingerprint(on_read)
-    count = sum(digest not in unseen for digest in tested)
-    return fingerprint, _copies(count, len(tested)) if count else None
+    return fingerprint, next(iter(overlap.notes()), None)
 
 
 def own_training_data(origin: object, model: Model, images: Images, sha256: str) -> list[Finding]:
@@ -70,25 +66,15 @@ def own_training_data(origin: object, model: Model, images: Images, sha256: str)
 
 
 def copies_among(population: Population) -> list[Note]:
-    """A note if some of the clients' test images are copies of training images."""
-
-    def digests(holdings: Holdings) -> Iterator[int]:
+    """For a real site, which greets the server before it has a model to read its images for."""
+    overlap = Overlap()
+    passes = [(population.test, overlap.add_test), (population.training, overlap.add_training)]
+    for holdings, add in passes if population.training else ():
         for source, positions in holdings.values():
             for position in positions.tolist():
                 with suppress(DamagedImageError):
-                    yield hash(source.stored_bytes(position))
-
-    tested = Counter(digests(population.test)) if population.training else Counter()
-    total, count = tested.total(), sum(tested.pop(each, 0) for each in digests(population.training))
-    return [_copies(count, total)] if count else []
-
-
-def _copies(count: int, total: int) -> Note:
-    message = (
-        f"{count:,} of {counted(total, 'test image')} {'is' if count == 1 else 'are'} also "
-        "among the training images, so the figures are too good."
-    )
-    return LEAK, message
+                    add(position, source.stored_bytes(position))
+    return overlap.notes()
 
 
 def run_folder_of(origin: str | PathLike[str]) -> Path:

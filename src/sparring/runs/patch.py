@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from os import PathLike
 from pathlib import Path
 
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
@@ -21,14 +20,13 @@ from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside,
 from sparring.runs.patch_data import for_scoring, for_training
 from sparring.runs.patch_run import PatchRun
 from sparring.runs.patch_settings import checked_patch_settings
-from sparring.runs.settings import changed_flags, spelt_out
+from sparring.runs.repeating import command_line
 from sparring.runs.stickers import new_threat, read_drawing, saved_threat
 from sparring.runs.train_settings import names
 from sparring.runs.values import Numbers, Size
 from sparring.tasks.task import task_of
 
-_NOT_REPEATED = ("out", "overwrite", "resume", "images", "distributed", "progress", "log", "device")
-_BY_TASK = ("goal", "min_score", "objective", "confidence", "false_alarms", "locator")
+_BY_TASK = ("goal", "min_score", "loss", "confidence", "false_alarms", "locator")
 
 
 def patch(
@@ -38,7 +36,7 @@ def patch(
     *,
     target: int | str | None = None,
     patch: Location | None = None,
-    also: ModelLike | Sequence[ModelLike] = (),
+    others: ModelLike | Sequence[ModelLike] = (),
     shape: str | None = None,
     mask: Location | None = None,
     rotate: float = 22.5,
@@ -51,7 +49,7 @@ def patch(
     goal: str | None = None,
     min_score: float | None = None,
     budget: int | None = None,
-    objective: str | None = None,
+    loss: str | None = None,
     confidence: float | None = None,
     learning_rate: float | None = None,
     batch_size: int | None = None,
@@ -72,23 +70,23 @@ def patch(
     resume: bool = False,
     checkpoint_every: int | None = None,
     print_cm: float = 10.0,
-    images: bool = True,
+    no_images: bool = False,
     distributed: bool = False,
     progress: Progress | None = None,
     log: Callable[[str], None] | None = None,
 ) -> PatchReport:
     """Train one sticker for each `area` that fools the model anywhere, and score it on new images.
 
-    With `patch`, that file is scored and nothing is trained. `also` names further models to fool
+    With `patch`, that file is scored and nothing is trained. `others` are further models to fool
     at once. The keywords are the flags of `sparring patch`; the rest are as in `sparring.train`.
     `report.patches` holds each PNG by its file's name.
 
     The models, the data and the global random state are left as they were.
     """
     given = dict(locals())
-    listed = names(also) if isinstance(also, str) else also
-    others = list(listed) if isinstance(listed, Sequence) else [listed]
-    settings = checked_patch_settings(given, 1 + len(others))
+    listed = names(others) if isinstance(others, str) else others
+    further = list(listed) if isinstance(listed, Sequence) else [listed]
+    settings = checked_patch_settings(given, 1 + len(further))
     folder = None if out is None else Path(out).expanduser()
     check_output(folder, overwrite, resume)
     if checkpoint_every and folder is None:
@@ -108,14 +106,14 @@ def patch(
         if saved and test_data is not None:
             source = open_data(test_data)
         first = options.open(model, source, settings.seed)
-        task_of(first).refuse_foreign(also=others, **{name: given[name] for name in _BY_TASK})
+        task_of(first).refuse_foreign(others=further, **{name: given[name] for name in _BY_TASK})
         source = suited(source, first)
         if locator is not None:
             first, facts = _shielded(first, locator)
             settings = settings.model_copy(update=facts)
         if false_alarms is not None:
             require_decoder(first)
-        models = [first, *(open_beside(first, other, source, "--also") for other in others)]
+        models = [first, *(open_beside(first, other, source, "--others") for other in further)]
 
         started, drawing = time.monotonic(), saved or outline
         where = {"device": str(device_of(first)), "ranks": ranks.size}
@@ -144,7 +142,7 @@ def patch(
             data=ready,
             ranks=ranks,
             folder=folder,
-            command=_command(given | {"also": others or None}, others),
+            command=command_line("patch", given),
             started=started,
             progress=progress,
         )
@@ -176,15 +174,3 @@ def _refuse_own_source(folder: Path | None, file: Location | None) -> None:
         path = Path(file).expanduser().resolve()
         if path.parent == folder.resolve() and PATCH_FILE.fullmatch(path.name):
             raise InputError(f"The run would replace its own {file}. Choose another --out.")
-
-
-def _command(given: dict[str, object], others: Sequence[object]) -> str | None:
-    """The command that repeats the run; None if it was given anything that only Python can."""
-    named = [
-        *(given[name] for name in ("model", "data", "test_data", "classes", "locator")),
-        *others,
-    ]
-    if not all(each is None or isinstance(each, str | PathLike) for each in named):
-        return None
-    flags = {"area": given["area"], **changed_flags(patch, given, _NOT_REPEATED)}
-    return spelt_out("patch", given["model"], given["data"], flags)

@@ -5,6 +5,7 @@ from functools import partial
 
 from sparring.core.model import Model
 from sparring.data import Images, Source
+from sparring.data.images import damage_notes
 from sparring.data.pool import Pool
 from sparring.data.source import Note
 from sparring.parallel.ranks import Ranks
@@ -69,10 +70,7 @@ def for_training(
     fingerprint, leak = fingerprint_and_leak(images, training, test)
     if leak is not None:
         notes.insert(0, leak)
-    if images.skipped:
-        left_out = counted(len(images.skipped), "damaged image")
-        first = images.skipped[min(images.skipped)]
-        notes.append(("skipped-images", f"Left out of training: {left_out}. {first}."))
+    notes += damage_notes(images.skipped, "Left out of training")
     feed = Feed(pool, training, settings.batch_size, settings.seed, ranks=ranks)
     return PatchData(
         test, _facts(test, test.fingerprint()), notes, feed, _facts(images, fingerprint)

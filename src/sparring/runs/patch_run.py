@@ -12,6 +12,7 @@ import torch
 from sparring.attacks.oracle import Meter
 from sparring.core.model import Model
 from sparring.core.plans import refuse_changes
+from sparring.data.overlap import LEAK
 from sparring.data.source import Note
 from sparring.evaluation.patch_watching import doubt_about
 from sparring.evaluation.victims import AnyVictim
@@ -25,7 +26,6 @@ from sparring.report.schema import Cost, DataFacts, Finding, ModelFacts
 from sparring.report.text import counted, percent_of_area, short_name
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import begin_afresh, stored_report
-from sparring.runs.leaks import LEAK
 from sparring.runs.patch_alarm import set_alarm
 from sparring.runs.patch_data import PatchData
 from sparring.runs.patch_testing import PatchTesting

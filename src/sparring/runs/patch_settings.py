@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 from sparring.core.errors import InputError, flag_of, require, require_counts
-from sparring.report.patch_schema import PatchObjective, PatchSettings
+from sparring.report.patch_schema import PatchLoss, PatchSettings
 from sparring.runs.settings import validated
 from sparring.runs.values import Numbers, numbers
 from sparring.tasks.detection.goals import check_goal
@@ -17,7 +17,7 @@ _RATE, _HIGHEST_RATE = 1.6, 0.3
 
 _COUNTS = ("budget", "batch_size", "limit", "test_limit")
 _AS_GIVEN = ("rotate", "scale", "tilt", "physical", "confidence", "learning_rate", "print_cm")
-_OF_TRAINING = ("shape", "mask", "objective", "confidence", "budget", "learning_rate")
+_OF_TRAINING = ("shape", "mask", "loss", "confidence", "budget", "learning_rate")
 
 
 def checked_patch_settings(given: Mapping[str, Any], models: int) -> PatchSettings:
@@ -35,7 +35,7 @@ def checked_patch_settings(given: Mapping[str, Any], models: int) -> PatchSettin
         if given[name] is not None:
             raise InputError(f"{flag_of(name)} is for training, and --patch only scores. Drop it.")
 
-    settings = validated(PatchSettings, fields | {"no_images": not given["images"]})
+    settings = validated(PatchSettings, fields | {"no_images": given["no_images"]})
     rate, confidence = settings.learning_rate, settings.confidence
     require(0 <= settings.rotate <= 180, "--rotate", settings.rotate, "degrees from 0 to 180")
     require(0 <= settings.tilt <= 75, "--tilt", settings.tilt, "degrees from 0 to 75")
@@ -67,10 +67,10 @@ def _training(given: Mapping[str, Any], models: int) -> dict[str, object]:
     if shape != "disc":
         proportions(shape)
     usual = "ce" if given["confidence"] is None else "margin"
-    objective = usual if given["objective"] is None else str(given["objective"]).lower()
-    require(objective in get_args(PatchObjective), "--objective", objective, "ce, margin or own")
-    if given["confidence"] is not None and objective != "margin":
-        raise InputError("--confidence is for --objective margin only. Drop it.")
+    loss = usual if given["loss"] is None else str(given["loss"]).lower()
+    require(loss in get_args(PatchLoss), "--loss", loss, "ce, margin or own")
+    if given["confidence"] is not None and loss != "margin":
+        raise InputError("--confidence is for --loss margin only. Drop it.")
 
     budget, rate = given["budget"] or _BUDGET, given["learning_rate"]
     images = budget // models
@@ -81,7 +81,7 @@ def _training(given: Mapping[str, Any], models: int) -> dict[str, object]:
     usual_rate = float(f"{min(_RATE / math.sqrt(images // batch), _HIGHEST_RATE):.2g}")
     return {
         "shape": shape if given["mask"] is None else "mask",
-        "objective": objective,
+        "loss": loss,
         "budget": budget,
         "batch_size": batch,
         "learning_rate": usual_rate if rate is None else rate,

@@ -43,7 +43,7 @@ class PatchTraining:
     resumed_from: int | None = None
 
     def __post_init__(self) -> None:
-        objective, budget = self.settings.objective, self.settings.budget
+        objective, budget = self.settings.loss, self.settings.budget
         assert objective is not None
         assert budget is not None
         self.losses = [victim.loss(objective, self.settings.confidence) for victim in self.victims]

@@ -13,7 +13,7 @@ from sparring.core.errors import InputError, flag_of, require, require_counts
 from sparring.parallel.ranks import Ranks
 from sparring.parallel.ring import Ring
 from sparring.report.training_schema import PipelineFacts, StageFacts, TrainSettings
-from sparring.runs.values import Numbers, numbers
+from sparring.runs.values import Duration, Numbers, numbers, seconds
 from sparring.training.attacking import AttackingRecipe
 from sparring.training.loop import Loop, Tally, deferred_interrupts
 from sparring.training.pipeline import Head, Timesheet, serve, stage_name
@@ -35,7 +35,7 @@ class Pipelining:
         wanted: bool,
         sync_every: int | None,
         stage_steps: Numbers | None,
-        stage_timeout: float | None,
+        stage_timeout: Duration | None,
     ) -> "Pipelining | None":
         own = {"sync_every": sync_every, "stage_steps": stage_steps, "stage_timeout": stage_timeout}
         if not wanted:
@@ -48,7 +48,8 @@ class Pipelining:
                 "Choose pgd, trades or patch, or drop --pipeline and let the ranks share the batch."
             )
         require_counts(**{"--sync-every": sync_every})
-        patience = _PATIENCE if stage_timeout is None else stage_timeout
+        timeout = seconds(stage_timeout, "--stage-timeout")
+        patience = _PATIENCE if timeout is None else timeout
         require(0 < patience < math.inf, "--stage-timeout", patience, "seconds above 0")
         shares = None
         if stage_steps is not None:

@@ -9,7 +9,6 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
-from os import PathLike
 from pathlib import Path
 
 from sparring.attacks.oracle import Meter
@@ -29,7 +28,8 @@ from sparring.runs.folders import agreed_folder, check_output, scratch_folder
 from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_data, suited
 from sparring.runs.predict_boxes import BoxAnswers
 from sparring.runs.predict_classes import ClassAnswers
-from sparring.runs.settings import spelt_out, validated
+from sparring.runs.repeating import command_line
+from sparring.runs.settings import validated
 from sparring.runs.specialists import specialists_for
 from sparring.runs.summary import input_warnings, model_facts, package_versions
 from sparring.runs.values import Numbers, Size
@@ -67,7 +67,7 @@ def predict(
     out: Location | None = None,
     overwrite: bool = False,
     save_pictures: bool = False,
-    images: bool = True,
+    no_images: bool = False,
     distributed: bool = False,
     progress: Progress | None = None,
 ) -> PredictionReport:
@@ -76,22 +76,17 @@ def predict(
     A detector's are in `report.boxes`. The arguments are those of `sparring.audit`. The model,
     the data and the global random state are left as they were.
     """
+    command = command_line("predict", locals())
     counts = {"seed": seed, "limit": limit, "batch_size": batch_size}
-    shown = {"min_score": min_score, "save_pictures": save_pictures, "no_images": not images}
+    shown = {"min_score": min_score, "save_pictures": save_pictures, "no_images": no_images}
     settings = validated(PredictSettings, counts | shown)
     require_counts(**{"--limit": settings.limit, "--batch-size": settings.batch_size})
     check_goal(None, None, settings.min_score)
-    if save_pictures and not images:
+    if save_pictures and no_images:
         raise InputError("--save-pictures writes images and --no-images forbids them. Choose one.")
     folder = None if out is None else Path(out).expanduser()
     check_output(folder, overwrite)
     options = ModelOptions(weights, mean, std, size, channels, classes, device)
-    command = None
-    if all(
-        isinstance(each, str | PathLike) for each in (model, data, options.flags()["classes"] or "")
-    ):
-        flags = settings.model_dump(exclude_defaults=True) | options.flags()
-        command = spelt_out("predict", model, data, flags | {"skip_damaged": skip_damaged})
 
     with ExitStack() as stack:
         ranks = stack.enter_context(joined(distributed))

@@ -15,6 +15,7 @@ from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Preprocessing
 from sparring.data import Source, open_source
 from sparring.data.matching import match_labels
+from sparring.data.overlap import LEAK
 from sparring.data.pool import Pool
 from sparring.data.source import Note
 from sparring.data.splits import are_alike
@@ -22,7 +23,6 @@ from sparring.loading import with_new_head
 from sparring.loading.options import LARGEST_SIDE
 from sparring.nets.capsules.inspection import counting_operations
 from sparring.report.text import counted
-from sparring.runs.leaks import LEAK
 from sparring.tasks.task import task_of
 
 _MOST_HELD_OUT = 1000  # and at most a tenth of the images

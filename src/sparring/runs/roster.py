@@ -9,10 +9,9 @@ from sparring.data.source import Note
 from sparring.federation.flower import Sites
 from sparring.federation.outline import Outline, stand_in
 from sparring.federation.population import Population, open_population, sizes_of
-from sparring.federation.server import Server
+from sparring.federation.server import require_quorum
 from sparring.report.federation_schema import Failure
 from sparring.runs.federation_settings import Job
-from sparring.runs.leaks import copies_among
 
 
 @dataclass(kw_only=True)
@@ -44,7 +43,7 @@ def _simulated(job: Job, data: object, test_data: object) -> Roster:
         outline=outline,
         training=sizes_of(population.training),
         test=sizes_of(population.test),
-        notes=[*copies_among(population), *population.notes],
+        notes=list(population.notes),
     )
 
 
@@ -54,9 +53,8 @@ def _of_sites(job: Job, sites: Sites) -> Roster:
     sites.shared = job.facts_for_sites(sites.expected)
     greetings, absent = sites.greet()
     greetings.sort(key=lambda each: natural_key(each.name))
-    server = Server(sites, job.options.quorum, lambda _: None)
-    server.failed = [Failure(id=name, round=None, reason=why) for name, why in absent.items()]
-    server.require_quorum(len(greetings) + len(absent))
+    failed = [Failure(id=name, round=None, reason=why) for name, why in absent.items()]
+    require_quorum(job.options.quorum, len(greetings) + len(failed), failed)
     noted = dict.fromkeys(code for each in greetings for code in each.notes)
     return Roster(
         clients=sites,
@@ -64,5 +62,5 @@ def _of_sites(job: Job, sites: Sites) -> Roster:
         training={each.name: each.training for each in greetings if each.training},
         test={each.name: each.test for each in greetings if each.test},
         notes=[(code, "A site's data gave this warning. Its own log has it.") for code in noted],
-        absent=server.failed,
+        absent=failed,
     )

@@ -1,15 +1,12 @@
-"""An audit's settings: checked before any work, and written out again as a command."""
+"""An audit's settings: checked before any work."""
 
-import os
-import shlex
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
 from sparring.core.errors import InputError, flag_of, require
 from sparring.evaluation.smoothed import with_smoothing_checked
-from sparring.report import format_eps
 from sparring.report.schema import AuditSettings, Effort, Norm, Record
 from sparring.runs.values import Numbers, numbers
 from sparring.threats import Ball
@@ -57,50 +54,3 @@ def checked_settings(*, eps: Numbers | None, norm: str, effort: str, **given: An
         value = getattr(settings, name)
         require(value is None or 0 < value < 1e15, flag_of(name), value, "a number above 0")
     return settings
-
-
-def command_line(
-    model: object,
-    data: object,
-    surrogate: object,
-    settings: AuditSettings,
-    model_flags: Mapping[str, object],
-    skip_damaged: bool,
-) -> str | None:
-    """The command that repeats the audit; None if it was given anything that only Python can."""
-    named = (model, data, surrogate or "", model_flags["classes"] or "")
-    if not all(isinstance(each, str | os.PathLike) for each in named):
-        return None
-    derived = {"target_name", "surrogate_sha256", "device", "ranks"}
-    flags = settings.model_dump(exclude_defaults=True, exclude=derived)
-    flags["eps"] = [_exactly(eps, settings.norm) for eps in settings.eps] or None
-    flags |= {**model_flags, "surrogate": surrogate, "skip_damaged": skip_damaged}
-    return spelt_out("audit", model, data, flags)
-
-
-def changed_flags(
-    function: Callable[..., object], given: Mapping[str, object], ignored: Collection[str]
-) -> dict[str, object]:
-    """The keywords in a call of `function` that are not at their defaults."""
-    return {
-        name: given[name]
-        for name, default in (function.__kwdefaults__ or {}).items()
-        if name not in ignored and repr(given[name]) != repr(default)
-    }
-
-
-def spelt_out(command: str, model: object, data: object, flags: Mapping[str, object]) -> str:
-    words = ["sparring", *command.split(), str(model), str(data)]
-    for name, value in flags.items():
-        if value is True:
-            words.append(flag_of(name))
-        elif value is not None and value is not False:
-            plain = value.tolist() if hasattr(value, "tolist") else value
-            listed = plain if isinstance(plain, list | tuple) else [plain]
-            words += [flag_of(name), ",".join(map(str, listed))]
-    return shlex.join(words)
-
-
-def _exactly(eps: float, norm: Norm) -> str:
-    short = format_eps(eps, norm)
-    return short if "," not in short and numbers(short, "--eps") == [eps] else repr(eps)

@@ -15,6 +15,7 @@ from torch import Tensor
 import sparring
 from sparring.core.model import Model
 from sparring.data import Images
+from sparring.data.images import damage_notes
 from sparring.data.source import Note
 from sparring.evaluation.findings import findings_in
 from sparring.evaluation.smoothed import smoothed_in, smoothing_warnings
@@ -157,11 +158,7 @@ def input_warnings(
     notes = [*accuracy_notes(model, images.source.labelled, samples, clean), *model.notes]
     # Resizing as the model's own configuration asks is no news.
     notes += [note for note in images.notes if not (note[0] == "resized" and model.configured)]
-    if skipped:
-        first = skipped[min(skipped)]
-        notes.append(
-            ("skipped-images", f"Left out: {counted(len(skipped), 'damaged image')}. {first}.")
-        )
+    notes += damage_notes(skipped)
     return [Finding(code=code, message=message) for code, message in notes]
 
 

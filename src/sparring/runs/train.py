@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from os import PathLike
 from pathlib import Path
 
 from sparring.core.borrowing import kept_random_state
 from sparring.core.model import device_of
 from sparring.data import Images
+from sparring.data.overlap import LEAK
 from sparring.data.pool import Pool
 from sparring.loading import trainable_copy
 from sparring.parallel.ranks import joined
@@ -19,7 +19,7 @@ from sparring.runs.announcing import require_tensorboard
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import agreed_folder, check_output, scratch_folder
 from sparring.runs.inputs import HUBS, Location, ModelLike, ModelOptions, open_data, suited
-from sparring.runs.leaks import LEAK, fingerprint_and_leak
+from sparring.runs.leaks import fingerprint_and_leak
 from sparring.runs.pasting import Pasted
 from sparring.runs.pipelining import Pipelining
 from sparring.runs.preparing import (
@@ -31,10 +31,10 @@ from sparring.runs.preparing import (
     usual_learning_rate,
     with_margins,
 )
-from sparring.runs.settings import spelt_out
+from sparring.runs.repeating import command_line
 from sparring.runs.train_settings import checked_train_settings, names
 from sparring.runs.training_run import TrainingRun
-from sparring.runs.values import Numbers, Size
+from sparring.runs.values import Duration, Numbers, Size
 from sparring.tasks.task import task_of
 from sparring.training.choosing import RecipeLike
 from sparring.training.feeding import Feed
@@ -47,9 +47,9 @@ from sparring.training.updating import Mechanics
 def train(
     model: ModelLike,
     data: object,
+    eps: Numbers | None = None,
     *,
     recipe: RecipeLike = "pgd",
-    eps: Numbers | None = None,
     norm: str = "linf",
     area: float | None = None,
     smooth: float | None = None,
@@ -71,7 +71,7 @@ def train(
     pipeline: bool = False,
     sync_every: int | None = None,
     stage_steps: Numbers | None = None,
-    stage_timeout: float | None = None,
+    stage_timeout: Duration | None = None,
     patience: int | None = None,
     test_data: object = None,
     test_limit: int | None = None,
@@ -91,7 +91,7 @@ def train(
     resume: bool = False,
     checkpoint_every: int | None = None,
     tensorboard: bool = False,
-    images: bool = True,
+    no_images: bool = False,
     distributed: bool = False,
     progress: Progress | None = None,
     log: Callable[[str], None] | None = None,
@@ -100,7 +100,7 @@ def train(
 
     `recipe` is a built-in one's name, or a function from the model to a `training.Recipe`. The
     keywords are the flags of `sparring train`; the rest are as in `sparring.audit`. `log` is called
-    with a line for each epoch. The trained model is `report.classifier`, and the folder that
+    with a line for each epoch. The trained model is `report.trained_model`, and the folder that
     `report.save` or `out` writes is a MODEL.
     """
     given = dict(locals())
@@ -199,10 +199,10 @@ def train(
                 skipped=len(pictures.skipped),
             ),
             notes=notes,
-            auditing={"limit": test_limit, "skip_damaged": skip_damaged, "images": images},
+            auditing={"limit": test_limit, "skip_damaged": skip_damaged, "no_images": no_images},
             folder=folder or scratch_folder(ranks),
             is_scratch=folder is None,
-            command=_command(given),
+            command=command_line("train", given, recipe=recipe),
             started=started,
             progress=progress,
         )
@@ -224,19 +224,3 @@ _SETTINGS = (
     *("clip", "precision", "compile", "patience", "limit", "seed", "resize", "area"),
     *("smooth", "certify"),
 )
-_NOT_REPEATED = ("out", "overwrite", "resume", "images", "distributed", "progress", "log", "device")
-
-
-def _command(given: dict[str, object]) -> str | None:
-    """The command that repeats the run; None if it was given anything that only Python can."""
-    named = ("model", "data", "recipe", "test_data", "classes")
-    if not all(given[name] is None or isinstance(given[name], str | PathLike) for name in named):
-        return None
-    defaults = train.__kwdefaults__ or {}
-    flags = {
-        name: given[name]
-        for name, default in defaults.items()
-        if name not in _NOT_REPEATED and (name == "recipe" or repr(given[name]) != repr(default))
-    }
-    flags["no_average"] = not flags.pop("average", True)
-    return spelt_out("train", given["model"], given["data"], flags)

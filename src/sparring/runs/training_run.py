@@ -12,25 +12,26 @@ from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.plans import refuse_changes
 from sparring.data import Images
+from sparring.data.images import damage_notes
 from sparring.data.source import Note
 from sparring.loading import renewed, save_model
 from sparring.parallel.ranks import Ranks
 from sparring.report import AuditReport, TrainReport, write_report
-from sparring.report.folder import PROGRESS, REPORT, holds_training, remove_model
+from sparring.report.folder import REPORT
 from sparring.report.schema import DataFacts, Finding, ModelFacts
 from sparring.report.text import counted
 from sparring.report.training_schema import TrainSettings
 from sparring.runs.announcing import announcing
 from sparring.runs.audit import audit
 from sparring.runs.auditing import Progress
-from sparring.runs.folders import begin_afresh, stored_report
+from sparring.runs.folders import begin_training_afresh, stored_report
 from sparring.runs.pipelining import Pipelining
 from sparring.runs.preparing import Parts
 from sparring.runs.specialists import specialists_for
 from sparring.runs.summary import model_facts
 from sparring.runs.train_settings import WITHOUT_EPS
 from sparring.threats import Ball
-from sparring.training.checkpoints import CHECKPOINT, Checkpoints
+from sparring.training.checkpoints import Checkpoints
 from sparring.training.choosing import RecipeLike, recipe_for
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop, Tally
@@ -80,7 +81,7 @@ class TrainingRun:
         refuse_changes(
             folder,
             before | {"no_images": report.audit.settings.no_images},
-            self.plan | {"no_images": not self.auditing["images"]},
+            self.plan | {"no_images": self.auditing["no_images"]},
             further if self.settings.steps > report.settings.steps else None,
         )
         if report.audit.data.sha256 != self._test_fingerprint():
@@ -110,7 +111,7 @@ class TrainingRun:
         board = self.folder if tensorboard and ranks.rank == 0 else None
 
         def on_start() -> None:
-            ranks.on_first(lambda: self._clear(overwrite, resume))
+            ranks.on_first(lambda: begin_training_afresh(self.folder, overwrite, resume))
             if resume:
                 log("There is no checkpoint to resume, so training starts afresh.")
 
@@ -173,20 +174,12 @@ class TrainingRun:
             rows=after.rows,
             gallery=after.gallery,
             model_folder=self.folder,
-            network=trained.network,
-            classifier=trained,
+            trained_model=trained,
         )
         if not self.is_scratch:
             ranks.on_first(lambda: write_report(report, self.folder))
             checkpoints.remove()
         return report
-
-    def _clear(self, overwrite: bool, resume: bool) -> None:
-        folder = self.folder
-        was_training = holds_training(folder) or (folder / PROGRESS / CHECKPOINT).exists()
-        begin_afresh(folder, overwrite, resume)
-        if was_training:  # or its model and its curves would pass for this run's
-            remove_model(folder)
 
     def _audit(self, model: Model, when: str) -> AuditReport:
         return audit(
@@ -219,11 +212,7 @@ class TrainingRun:
         images = self.feed.pool.images
         # One set of images for everything has been explained already.
         notes = [note for note in images.notes if note[0] not in ("resized", "other-split")]
-        if images.skipped:
-            left_out = counted(len(images.skipped), "damaged image")
-            first = images.skipped[min(images.skipped)]
-            notes.append(("skipped-images", f"Left out of training: {left_out}. {first}."))
-        return notes
+        return notes + damage_notes(images.skipped, "Left out of training")
 
 
 def _plan(model: ModelFacts, data: DataFacts, settings: TrainSettings, size: int) -> dict[str, Any]:

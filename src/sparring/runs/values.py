@@ -8,6 +8,7 @@ from numbers import Real
 from sparring.core.errors import InputError
 
 Numbers = float | str | Sequence[float | str]
+Duration = float | str
 Size = int | str | Sequence[int]
 
 
@@ -49,8 +50,10 @@ def height_and_width(given: Size) -> tuple[int, int]:
     return int(sides[0]), int(sides[-1])
 
 
-def seconds(given: str, flag: str) -> float:
-    """From "90", "90s", "15m" or "2h"."""
+def seconds(given: Duration | None, flag: str) -> float | None:
+    """From 90, "90", "90s", "15m" or "2h"."""
+    if not isinstance(given, str):
+        return given
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(s|m|min|h|)", given.strip().lower())
     if not match:
         raise InputError(f"{flag} is {given[:40]!r}. Give a time such as 90, 90s, 15m or 2h.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from sparring.core.errors import InputError, flag_of
+from sparring.core.errors import InputError, SiteError, flag_of
 from sparring.core.model import Model
 from sparring.tasks.classification import Goal
 from sparring.tasks.detection.goals import BoxGoal
@@ -23,6 +23,7 @@ class Task:
     refused: tuple[str, ...]  # the settings and the recipes that mean nothing for it
     fewest_classes: int
     prepare: Callable[[], object] = lambda: None  # refuses early, if an extra is missing
+    not_federated: str | None = None  # why not, if it cannot be
 
     def refuse_foreign(self, **given: object) -> None:
         """Of these settings, those that are used must mean something for this task."""
@@ -31,6 +32,10 @@ class Task:
                 raise InputError(f"The {value} recipe is not for a {self.noun}. Choose pgd.")
             if name in self.refused and value not in (None, False, (), []):
                 raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it.")
+
+    def require_federated(self) -> None:
+        if self.not_federated:
+            raise SiteError(self.not_federated)  # which a site may pass on to its server
 
 
 CLASSIFICATION = Task(
@@ -45,13 +50,21 @@ DETECTION = Task(
     augment=("flip", "light", "zoom"),
     refused=(
         *("minimal", "rotate", "shift", "corruptions", "certify", "smooth", "surrogate"),
-        *("also", "objective", "confidence", "false_alarms", "locator", "resize"),
+        *("others", "loss", "confidence", "false_alarms", "locator", "resize"),
         *("trades", "certified", "noise"),
     ),
     fewest_classes=1,
     prepare=coco_library,
+    not_federated=(
+        "Detectors and data with boxes cannot be federated: clients send only counts, and AP "
+        "cannot be added up from those. Use `sparring audit` or `sparring train` at each site."
+    ),
 )
 
 
 def task_of(model: Model) -> Task:
-    return CLASSIFICATION if model.dense is None else DETECTION
+    return task_with(boxes=model.dense is not None)
+
+
+def task_with(*, boxes: bool) -> Task:
+    return DETECTION if boxes else CLASSIFICATION

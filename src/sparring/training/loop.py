@@ -94,7 +94,6 @@ class Loop:
         self._tally, self._updater = Tally(), updater
         with self._own_state():
             self._train(threading.Event())
-        self.feed.pool.forget()
         return self._tally
 
     def opened(self) -> Updater:
@@ -146,6 +145,7 @@ class Loop:
             if stop:
                 self.feed.ranks.total([0])  # the others must not leave before the save is done
                 raise KeyboardInterrupt
+        self.feed.pool.forget()
 
     def _take_step(self, draining: bool) -> dict[str, float]:
         tally = self._tally
