@@ -45,7 +45,7 @@ def network_row(name):
     return row
 
 
-def detector_row(title):
+def alarm_row(title):
     area = AREAS[title]
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "patch.png"

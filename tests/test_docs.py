@@ -75,6 +75,7 @@ def test_commands_are_found_behind_a_launcher_too():
         "attacks.md",
         "boxes.md",
         "capsules.md",
+        "detectors.md",
         "federation.md",
         "migrating.md",
         "patches.md",

@@ -35,6 +35,7 @@ def test_objects_vanish_exactly_where_they_can(tiles, before):
         ("any", 0.06, 0.08),
         ("appear", 0.44, 0.47),
         ("relabel", 0.44, 0.47),
+        ("relabel", 0.44, 0.9),
     ],
 )
 def test_each_goal_is_met_just_past_its_known_eps(tiles, goal, short, enough):
@@ -138,6 +139,22 @@ def test_classifiers_and_detectors_keep_to_their_own(tiles, linear):
         sparring.train("detector", (x, torch.arange(20) % 2), recipe="natural")
     with pytest.raises(InputError, match=r"to sparring\.audit"):
         sparring.attacks.PGD(0.1)(tiles(), x)
+
+
+def test_detr_gives_the_boxes_of_its_own_post_processing(tmp_path):
+    import transformers as hf
+
+    backbone = hf.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], layer_type="basic")
+    sizes = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "num_queries": 6}
+    config = hf.DetrConfig(backbone_config=backbone, num_labels=3, init_std=0.3, **sizes)
+    network, x = hf.DetrForObjectDetection(config).eval(), torch.rand(1, 3, 32, 48)
+    with torch.no_grad():
+        (theirs,) = hf.DetrImageProcessor().post_process_object_detection(network(x), 0, [(32, 48)])
+    model = sparring.load_model(network, size=(32, 48), mean=0, std=1, device="cpu")
+    dense = model(x)[0]
+    torch.testing.assert_close(dense[:, :4], theirs["boxes"])
+    scores, labels = dense[:, 8:].sigmoid().max(1)
+    torch.testing.assert_close((scores, labels), (theirs["scores"], theirs["labels"]))
 
 
 @pytest.mark.slow

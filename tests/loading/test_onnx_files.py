@@ -72,6 +72,14 @@ def test_todays_exporter(network, request, images, export, assert_same):
     assert_same(load(export(module, images[:1], dynamo=True)), module)
 
 
+def test_a_batch_norm_that_follows_no_convolution(net, images, export, assert_same):
+    module = torch.nn.Sequential(torch.nn.BatchNorm2d(images.shape[1]), net)
+    module(images)  # gives it statistics
+    model = load(export(module.eval(), images))
+    assert model.notes == ()
+    assert_same(model, module)
+
+
 @pytest.mark.parametrize("external", [False, True])
 def test_weights_that_the_exporter_shares(images, export, onnx, assert_same, external):
     twin = torch.nn.Conv2d(16, 16, 3)

@@ -1,4 +1,5 @@
 import json
+import math
 import shutil
 import sys
 from pathlib import Path
@@ -37,6 +38,25 @@ def test_the_stored_capsules_still_give_their_activations():
     model = load_model(SAMPLE.with_name("saved_capsules_format_1"), device="cpu")
     x = torch.arange(576.0).view(1, 1, 24, 24) % 7 / 7
     assert model(x).exp()[0].tolist() == pytest.approx([0.1226, 0.3429], abs=2e-4)
+
+
+def made_up_weights(shapes):
+    """Weights by a formula, as real ones are too large to keep."""
+    weights = {}
+    for number, (name, shape) in enumerate(shapes.items()):
+        values = (number + torch.arange(math.prod(shape)).double().square() % 101).sin().view(shape)
+        values = 1 + values / 2 if len(shape) < 2 else values / math.prod(shape[1:]) ** 0.5
+        weights[name] = values.long() if name.endswith("tracked") else values.float()
+    return weights
+
+
+@pytest.mark.parametrize("name", ["cnn", "resnet", "detector"])
+def test_stored_built_in_networks_keep_their_layers_and_answers(name, tmp_path):
+    stored = json.loads((SAMPLE.with_name("saved_networks_format_1") / f"{name}.json").read_text())
+    (tmp_path / "model.json").write_text(json.dumps(stored["model.json"]))
+    safetensors.torch.save_file(made_up_weights(stored["shapes"]), tmp_path / "model.safetensors")
+    answer = load_model(tmp_path, device="cpu")(torch.arange(256.0).view(1, 1, 16, 16) % 7 / 7)
+    assert answer.flatten()[-10:].tolist() == pytest.approx(stored["answer"], rel=1e-3, abs=1e-4)
 
 
 def test_the_stored_sample_still_opens():

@@ -20,6 +20,8 @@ CHARTS = {
     "hostile training": 6,
     "hostile prediction": 0,
     "patch": 3,
+    "detector-audit": 0,
+    "detector-predict": 0,
 }
 OVERFLOWING = """[...document.querySelectorAll("body *:not(svg *)")]
     .filter(element => element.getBoundingClientRect().right > innerWidth)
@@ -63,7 +65,10 @@ def pages(
         "training": make_training(gallery=[make_exhibit()]),
         "hostile training": hostile_training,
         "hostile prediction": hostile_prediction,
-        "patch": load_report(Path(__file__).parent / "format-1" / "patch"),
+        **{
+            name: load_report(Path(__file__).parent / "format-1" / name)
+            for name in ("patch", "detector-audit", "detector-predict")
+        },
         "hostile audit": hostile_audit,
         "hostile comparison": compare_reports(dict.fromkeys(hostile_names[::-1], hostile_audit)),
     }

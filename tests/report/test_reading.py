@@ -45,6 +45,19 @@ def test_a_stored_prediction_opens():
     assert [row.prediction_name for row in report.rows] == ["cat", "dog", "cat", "cat"]
 
 
+def test_a_detectors_stored_runs_open():
+    audit, prediction = (load_report(STORED / f"detector-{kind}") for kind in ("audit", "predict"))
+    assert [(row.status, row.found, row.lost) for row in audit.rows] == [
+        ("robust", 1, 0),
+        ("broken", 1, 1),
+    ]
+    assert (audit.detection.clean.ap50, audit.detection.attacked[0].vanished) == (1, 1)
+    assert [(box.index, box.left, box.bottom) for box in prediction.boxes] == [
+        (0, 8, 16),
+        (1, 8, 16),
+    ]
+
+
 def test_a_prediction_round_trips_with_hostile_text(hostile_prediction, tmp_path):
     assert load_report(hostile_prediction.save(tmp_path)) == hostile_prediction
 

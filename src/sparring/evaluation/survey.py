@@ -74,8 +74,10 @@ class Survey:
         return (copied - judged).abs().amax(1) > _UNLIKE * spread + rounding
 
 
-def survey(model: Model, meter: Meter, surrogate: Model | None = None) -> Survey:
-    """Try the model, and set the meter's batch size if it has none."""
+def survey(
+    model: Model, meter: Meter, surrogate: Model | None = None, *, attacks: bool = True
+) -> Survey:
+    """Try the model, and set the meter's batch size if it has none. Only `attacks` need routes."""
     x = _made_up_images(model)
     own = Oracle(model.judge, meter)
     scores, random = _scores_and_randomness(model, own, x)
@@ -97,8 +99,8 @@ def survey(model: Model, meter: Meter, surrogate: Model | None = None) -> Survey
     meter.count_forward(len(x))
     scorer: Scorer = unsquashed or private
     names = [name for name in repairs.REPAIRS if name != "votes" or has_routing(model)]
-    names, incomplete = _ranked_routes(names, scorer, x, scores, meter)
-    if names[:1] != ["exact"]:
+    names, incomplete = _ranked_routes(names if attacks else [], scorer, x, scores, meter)
+    if attacks and names[:1] != ["exact"]:
         findings.append("masked-gradients" if names else "no-gradients")
     helper = None
     if surrogate is not None:

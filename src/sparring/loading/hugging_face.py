@@ -87,7 +87,7 @@ def _refuse_other_tasks(architectures: list[str], problem_type: str | None) -> N
     if problem_type == "multi_label_classification":
         raise multi_label_error(f"its configuration says problem_type '{problem_type}'")
     if problem_type == "regression":
-        raise InputError("This is a regression model. Only classifiers can be audited.")
+        raise InputError("This is a regression model. Give a classifier or a detector.")
 
 
 def _network(auto: Any, source: str, config: Any, options: Options) -> Any:

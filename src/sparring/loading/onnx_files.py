@@ -82,6 +82,7 @@ def open_onnx(path: Path, options: Options) -> Opened:
                 model = onnx.load(Path(folder, "folded.onnx"))
         if len(model.graph.output) > 1:
             model = onnx.utils.Extractor(model).extract_model([inputs[0].name], [output])
+        _drop_training_mode(model.graph)
         converted = converter.ConvertModel(model).eval().requires_grad_(False)
         return Fed(converted, layout, keep_gradient=True)
 
@@ -134,6 +135,13 @@ def _computes_weights(graph: Any) -> bool:
     """
     computed = {name for node in graph.node for name in node.output}
     return any(node.op_type in _LAYERS and computed & set(node.input[1:]) for node in graph.node)
+
+
+def _drop_training_mode(graph: Any) -> None:
+    """Exporters write BatchNorm's default of 0, and onnx2pytorch stops at the very name."""
+    for node in graph.node:
+        for attribute in [a for a in node.attribute if a.name == "training_mode" and not a.i]:
+            node.attribute.remove(attribute)
 
 
 def open_session(runtime: ModuleType, path: Path, *, folded_to: Path | None = None) -> Any:

@@ -14,7 +14,11 @@ from sparring.loading.opened import Configuration, Opened
 from sparring.loading.options import Options
 from sparring.loading.weights import State, built_for, read_weights
 
-_OTHER_TASKS = {"detection": "an object detector", "segmentation": "a segmentation model"}
+_OTHER_TASKS = {
+    "detection": "an object detector that hides its candidates behind NMS. Give a module that "
+    "returns them, or hf:facebook/detr-resnet-50",
+    "segmentation": "a segmentation model. Give a classifier or a detector",
+}
 _NAME_KEPT_AS = "_sparring_architecture"
 # The published DenseNet files say `norm.1` where the network says `norm1`.
 _OLD_DENSENET_KEY = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
@@ -70,7 +74,7 @@ def _models() -> Any:
 def _published_weights(models: Any, name: str, tag: str) -> Any:
     for task, kind in _OTHER_TASKS.items():
         if name in models.list_models(getattr(models, task)):
-            raise InputError(f"torchvision:{name} is {kind}. Only classifiers can be audited.")
+            raise InputError(f"torchvision:{name} is {kind}.")
     if name not in (classifiers := models.list_models(models)):
         raise unknown_name("torchvision", name, classifiers)
     choices = models.get_model_weights(name).__members__

@@ -56,7 +56,11 @@ def detection_headline(audit: Audit) -> str:
         return with_doubts(audit, f"there are no objects in {images}; {held} stayed free of boxes")
     against = "" if audit.data.labelled else ", against its own boxes,"
     sentence = f"on {images} the detector's AP50{against} is {format_precision(clean.ap50)}"
-    return with_doubts(audit, sentence + under_attack(audit))
+    sentence += under_attack(audit)
+    # AP ranks boxes, so it does not notice when all of them sink below the threshold together.
+    for _, scores in attacked_scores(audit)[:1]:
+        sentence += f"; the objects that it finds go from {clean.found:,} to {scores.found:,}"
+    return with_doubts(audit, sentence)
 
 
 def detection_page(audit: Audit, gallery: Sequence[Exhibit]) -> str:

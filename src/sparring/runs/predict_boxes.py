@@ -45,7 +45,7 @@ class BoxAnswers:
     names = ("no objects", "objects")
 
     def __post_init__(self) -> None:
-        self.eyes = Eyes(self.model, self.meter, self.settings.min_score)
+        self.eyes = Eyes(self.model, self.meter, self.settings.min_score, attacks=False)
         self.oddities = self.eyes.survey.findings
         self._shown = () if self.settings.no_images else self.images.indices[:_SHOWN]
 

@@ -24,7 +24,7 @@ class ClassAnswers:
     pictures_folder: Path | None
 
     def __post_init__(self) -> None:
-        self.oddities = survey(self.model, self.meter).findings  # which sets the batch size too
+        self.oddities = survey(self.model, self.meter, attacks=False).findings
         self.names = self.images.classes.names
 
     def answers(self, batch: Batch) -> Iterator[Answer]:

@@ -35,6 +35,7 @@ FIRST_LOOK = Budget(3)
 
 _UNLIMITED = Ball("linf", 1.0)
 _JOLT = 0.1  # of the way to a random point of the ball
+_FINE = 0.15  # of the usual length of a step
 _BEATEN = 1.25  # how much more than the gradients queries must gain, to discredit them
 _WITHOUT_GRADIENTS = 20  # times as many queries
 
@@ -99,7 +100,8 @@ class Hunt:
             self._query(weakest[0], _WITHOUT_GRADIENTS * budget.queries)
             self._doubt(self._standing(), "no-gradients")
             return
-        oracle, climb = self.eyes.routes[0], climb_for(self._ball, pace_of(budget.steps))
+        oracle, pace = self.eyes.routes[0], pace_of(budget.steps)
+        climb = climb_for(self._ball, pace)
         reached = torch.full((len(self.clean),), -torch.inf, device=images.device)
         for place, state in enumerate(weakest):
             if len(state := self._unbroken(state)):
@@ -107,6 +109,10 @@ class Hunt:
                 merit = self._attack("one object", climb, oracle, state).merit
                 if not place:
                     reached[state.owner] = merit
+        if len(state := self._unbroken(weakest[0])):
+            # In a large ball, the usual steps can throw a box out of reach of any gradient.
+            fine = climb_for(self._ball, replace(pace, reach=_FINE * pace.reach))
+            self._attack("one object", fine, oracle, self._jolted(state))
         if len(state := self._unbroken(weakest[0])):
             self._check(state, reached[state.owner], budget)
 

@@ -39,10 +39,12 @@ class Sight:
 class Eyes:
     """Tries a detector once, and then reads it. Use it within `borrowed(model)`."""
 
-    def __init__(self, model: Model, meter: Meter, min_score: float | None) -> None:
+    def __init__(
+        self, model: Model, meter: Meter, min_score: float | None, *, attacks: bool = True
+    ) -> None:
         self.model, self.min_score = model, min_score or MIN_SCORE
         as_classifier = model.replaced(network=_Presence(model.network), dense=None)
-        self.survey = survey(as_classifier, meter)
+        self.survey = survey(as_classifier, meter, attacks=attacks)
         if self.survey.judge.random:
             raise InputError(
                 f"{model.name} gives different boxes for the same image, so no verdict would "

@@ -82,10 +82,10 @@ class BoxGoal(Goal):
         if self.aim == "move":  # it stays confident, and slides away
             claims = F.logsigmoid(4 * own.detach()) + _STEEP / 2 * (fit - MATCH)
             return _above(claims.logsumexp(1)) + _unclaimed(own, fit, 3 * NEARBY)
-        left = _above(_presence(own, fit, MATCH))
-        if self.aim == "relabel":
-            left = left + _unclaimed(self._others(odds, classes), fit, MATCH + NEARBY)
-        return left
+        if self.aim == "relabel":  # it must lose by its odds, as its box is still needed
+            other = _unclaimed(self._others(odds, classes), fit, MATCH + NEARBY)
+            return _above(_presence(own, fit.detach(), 3 * NEARBY)) + other
+        return _above(_presence(own, fit, MATCH))
 
     def _others(self, odds: Tensor, classes: Tensor) -> Tensor:
         """For each candidate and object, the odds of the class that it is to be taken for."""

@@ -1,0 +1,60 @@
+"""Proved, undecided and broken: in words, on the pages and in the terminal."""
+
+import re
+
+import pytest
+from rich.console import Console
+
+from sparring.cli.summaries import summary
+from sparring.report.consistency import check_comparison
+from sparring.report.pairing import compare_reports
+from sparring.report.proof_wording import bracket_lines
+
+VERDICTS = {0.1: "cccccccbbm", 0.2: "ccrribbbbm"}
+
+
+@pytest.fixture
+def proved(make_audit):
+    def make(verdicts=VERDICTS):
+        audit = make_audit(verdicts, settings={"certify": True})
+        results = [
+            result.model_copy(update={"certified": letters.count("c")})
+            for result, letters in zip(audit.results, verdicts.values(), strict=True)
+        ]
+        return audit.model_copy(update={"results": results})
+
+    return make
+
+
+def test_the_bracket_in_words(proved, make_audit):
+    exact, wide = bracket_lines(proved())
+    assert "exactly 70.0%" in exact
+    assert "between 20.0% (proved) and 50.0% (not broken): 3 undecided" in wide
+    assert proved().headline().endswith("; 70.0% are proved to hold at 0.1.")
+    assert proved({0.1: "rrb"}).headline().endswith("; none could be proved to hold.")
+    assert not bracket_lines(make_audit())
+
+
+def test_the_page_draws_the_bracket_at_each_eps(proved, make_audit):
+    page = proved().to_html()
+    cells = re.findall(r'data-label="(?:Proved|Undecided|Broken)">(\d+)', page)
+    assert cells[:6] == ["7", "0", "2", "2", "3", "4"]
+    assert re.findall(r'<i class="proved" style="width: ([\d.]+)%', page) == ["70.00", "20.00"]
+    assert '<g class="proved"' in page
+    assert '<g class="proved"' in proved({0.1: "ccrb"}).to_html()
+    assert "proved" not in make_audit().to_html().split("</style>")[1].lower()
+
+
+def test_a_comparison_counts_proofs_on_the_shared_images(proved, make_audit):
+    plain = make_audit({0.1: "rrrrb", 0.2: "rbbbb"})
+    comparison = compare_reports({"plain": plain, "proved": proved()})
+    assert [run.certified for run in comparison.runs] == [None, [5, 2]]
+    assert "40.0% proved" in comparison.to_html()
+    console = Console(width=120)
+    with console.capture() as shown:
+        console.print(*summary(comparison))
+    assert re.search(r"proved +not tried +40.0%", shown.get())
+
+    comparison.runs[1].certified[1] = 5
+    with pytest.raises(ValueError, match="contradict"):
+        check_comparison(comparison)
