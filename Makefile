@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Two one-thread processes are quicker than one with two. A file's tests share their fixtures.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: setup demo test test-slow lint format bench
+.PHONY: setup demo test test-slow lint format reference bench
 
 setup: .venv/.ready
 
@@ -26,6 +26,11 @@ lint: setup
 format: setup
 	$(BIN)/ruff check --fix --quiet .
 	$(BIN)/ruff format .
+
+reference: setup
+	$(BIN)/python -m tests.test_public_surface
+	$(BIN)/python -m scripts.make_api_page
+	$(BIN)/python -m scripts.make_report_schema
 
 test: lint
 	$(PYTEST)

@@ -1,6 +1,6 @@
 """The public names, arguments and flags may grow, and never shrink.
 
-Run this file as a script to add what is new to `public_surface.txt`.
+`make reference` adds what is new to `public_surface.txt`.
 """
 
 import importlib
@@ -42,6 +42,15 @@ def arguments(name, function):
         yield f"{name}({each.name}): {kind}{', required' * required}"
 
 
+def methods_of(thing):
+    found = {name: getattr(thing, name, None) for name in METHODS}
+    return {
+        name: function
+        for name, function in found.items()
+        if inspect.isfunction(function) and function.__module__.startswith("sparring")
+    }
+
+
 def members(name, thing):
     yield name
     if inspect.isfunction(thing):
@@ -51,10 +60,8 @@ def members(name, thing):
             yield from (f"{name}.{field}" for field in thing.model_fields)
         else:
             yield from arguments(name, thing)
-        for method in METHODS:
-            function = getattr(thing, method, None)
-            if inspect.isfunction(function) and function.__module__.startswith("sparring"):
-                yield from members(f"{name}.{method}", function)
+        for method, function in methods_of(thing).items():
+            yield from members(f"{name}.{method}", function)
 
 
 def surface():
@@ -80,7 +87,7 @@ def test_nothing_public_is_removed_renamed_or_reordered():
 
 def test_all_that_is_public_is_listed():
     if new := sorted(set(surface()) - set(listed())):
-        mend = f"If these are meant to be public, run `python {__file__}` to list them:\n"
+        mend = "If these are meant to be public, run `make reference` to list them:\n"
         pytest.fail(mend + "\n".join(new))
 
 

@@ -7,7 +7,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from sparring import attacks, boxes, federation, nets, parallel, training
@@ -41,6 +41,7 @@ __all__ = [
     "InputError",
     "PatchReport",
     "PredictionReport",
+    "RunError",
     "TrainReport",
     "attacks",
     "audit",

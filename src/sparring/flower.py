@@ -20,12 +20,15 @@ __all__ = ["client_app", "server_app"]
 
 
 def server_app(job: Path) -> ServerApp:
+    """The app that carries out the command in `job`, a `job.json`, on the SuperLink."""
     app = ServerApp()
     app.main()(lambda grid, context: carry_out(job, grid))
     return app
 
 
 def client_app() -> ClientApp:
+    """The app that answers each request from the data that the site's `--node-config` names."""
+
     def reply(message: Message, context: Any) -> Message:
         return Message(packed(answer(context.node_config, unpacked(message))), reply_to=message)
 

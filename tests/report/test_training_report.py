@@ -22,10 +22,10 @@ def model_in(folder, names=MODEL_FILES):
 
 def test_the_json_holds_plain_audits(make_training, make_audit):
     audit = make_audit({0.1: "rrbm"})
-    report = make_training(audit=audit, network=object())
+    report = make_training(audit=audit, trained_model=object())
     content = json.loads(report.to_json())
     assert content["audit"] == json.loads(audit.to_json())
-    assert not {"rows", "gallery", "model_folder", "network"} & content.keys()
+    assert not {"rows", "gallery", "model_folder", "trained_model"} & content.keys()
     assert report.audited() == audit
 
 

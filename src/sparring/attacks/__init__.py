@@ -1,6 +1,9 @@
 """Attacks that can be used alone: `PGD(eps=8 / 255)(model, x, y)`.
 
-They take tensors or NumPy arrays, and give the same kind back.
+They take tensors or NumPy arrays, and give the same kind back. `steps` counts gradients in each run
+(for `Square`, queries), `restarts` counts runs, and `batch_size` is the most images through the
+model at once. `stop_early` returns an image's first success, and not its highest `loss`, which is
+`"ce"`, `"dlr"` or `"margin"`. Those that take no `eps` look for the smallest change.
 """
 
 from sparring.attacks.apgd import APGD

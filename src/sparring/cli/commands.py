@@ -48,5 +48,7 @@ def flags_of(command: str) -> dict[str, Argument]:
     app = own = application()
     for word in command.split():
         own = own[word]
-    taken = own.assemble_argument_collection(default_parameter=app.default_parameter)
+    taken = own.assemble_argument_collection(
+        default_parameter=app.default_parameter, parse_docstring=True
+    )
     return {each.name.removeprefix("--"): each for each in taken if each.name != "*"}

@@ -44,10 +44,6 @@ class Screen:
         self._title = ""
         self._began = self._logged = 0.0
 
-    @property
-    def has_begun(self) -> bool:
-        return bool(self._title)
-
     def say(self, text: str) -> None:
         """Print one line above the progress display, where it stays."""
         self._display.console.print(printable(text), soft_wrap=True)

@@ -53,7 +53,7 @@ class Report(Record):
         return json.dumps(_finite(self.model_dump()), indent=2, allow_nan=False) + "\n"
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write a run folder. One that holds anything is refused, unless `overwrite` is set."""
+        """Write the whole run folder. One that holds anything needs `overwrite`."""
         folder = Path(folder).expanduser()
         # All that can fail in the report itself fails before an earlier run is removed.
         files, source = self._files(), self._examples_source()
@@ -102,7 +102,7 @@ class ModelReport(Report):
     model_folder: Path | None = Field(default=None, exclude=True, repr=False)
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write a run folder, with the model. One that holds anything needs `overwrite`."""
+        """Write the whole run folder. One that holds anything needs `overwrite`."""
         source = self.model_folder
         if source is not None and not has_model(source):
             raise InputError(

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from itertools import cycle
 
 from sparring.report.charts import Curve, accuracy_chart
+from sparring.report.comparison_schema import Comparison, Difference
 from sparring.report.rendering import render
-from sparring.report.schema import Comparison, Difference, Exhibit
+from sparring.report.schema import Exhibit
 from sparring.report.text import counted, format_eps, percent, short_name
 from sparring.report.wording import CUT_SHORT, allowance, explain_eps
 
@@ -77,6 +78,7 @@ def comparison_page(comparison: Comparison, gallery: Mapping[str, Sequence[Exhib
             total=comparison.samples,
             colour=styles[run.name][0],
             marker=styles[run.name][1],
+            proved=[run.certified[at] for at in attacked] if run.certified else (),
         )
         for run in comparison.runs
     ]

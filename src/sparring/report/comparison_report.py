@@ -7,8 +7,9 @@ from pydantic import Field
 from sparring.core.errors import InputError
 from sparring.report.base import Report
 from sparring.report.comparison_page import comparison_headline, comparison_page
+from sparring.report.comparison_schema import Comparison, PairedRow
 from sparring.report.samples import format_paired_rows
-from sparring.report.schema import Comparison, Exhibit, PairedRow
+from sparring.report.schema import Exhibit
 
 # Warnings under which a drop could be hidden, each with its mend.
 _NOT_COMPARABLE = {

@@ -2,13 +2,14 @@
 
 from collections import Counter
 
+from sparring.report.comparison_schema import Comparison
 from sparring.report.detection_schema import Detection
 from sparring.report.federation_schema import Federation
 from sparring.report.folder import REPORT
 from sparring.report.patch_files import PATCH_FILE
 from sparring.report.patch_schema import Patching, PatchRow
 from sparring.report.prediction_schema import Answer, Prediction
-from sparring.report.schema import STANDING, Audit, Comparison, Row
+from sparring.report.schema import STANDING, Audit, Row
 from sparring.report.training_schema import Training
 
 
@@ -62,6 +63,7 @@ def check_comparison(comparison: Comparison) -> None:
         raise ValueError("it does not have a count for each run and eps")
     for run in runs:
         _check_counts(comparison.samples, run.clean, *run.robust, *run.inconclusive)
+        _check_proofs(run.robust, run.certified)
 
 
 def check_training(training: Training) -> None:
@@ -81,10 +83,7 @@ def check_federation(run: Federation) -> None:
     for client in run.clients:
         _check_counts(client.samples - 1, 0)
         _check_counts(client.samples, *client.held, *client.inconclusive, client.standing)
-        for robust, proved in zip(client.robust_by_eps, client.certified or (), strict=False):
-            _check_counts(robust, proved)
-        if client.certified is not None and len(client.certified) != len(pooled.results):
-            raise ValueError("a client does not have a count for each eps")
+        _check_proofs(client.robust_by_eps, client.certified)
     totals = [pooled.samples, pooled.clean, *(result.robust for result in pooled.results)]
     columns = zip(*([each.samples, *each.held] for each in run.clients), strict=True)
     if list(map(sum, columns)) != totals or not {each.id for each in run.clients} >= {*run.worst}:
@@ -164,6 +163,13 @@ def _check_detection(detection: Detection | None, attacks: int, controls: int = 
         _check_counts(4 * scores.found, scores.covered or 0)
         lost = scores.vanished + scores.relabelled + scores.moved
         _check_counts(detection.clean.found, lost, scores.sigma_rose or 0)
+
+
+def _check_proofs(robust: list[int], certified: list[int] | None) -> None:
+    if certified is not None and len(certified) != len(robust):
+        raise ValueError("it does not have a count of proofs for each eps")
+    for held, proved in zip(robust, certified or (), strict=False):
+        _check_counts(held, proved)
 
 
 def _check_counts(total: int, *counts: int) -> None:

@@ -21,7 +21,7 @@ class FederationReport(Federation, ModelReport):
     trained_model: Any = Field(default=None, exclude=True, repr=False)
 
     def headline(self) -> str:
-        """The finding in plain words."""
+        """The finding in one plain sentence."""
         return federation_headline(self)
 
     def to_html(self) -> str:
@@ -29,7 +29,7 @@ class FederationReport(Federation, ModelReport):
         return federation_page(self)
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write a run folder, with any model. One that holds anything needs `overwrite`."""
+        """Write the whole run folder. One that holds anything needs `overwrite`."""
         refuse_foreign_table(Path(folder).expanduser() / CLIENTS)
         return super().save(folder, overwrite=overwrite)
 

@@ -8,16 +8,9 @@ from dataclasses import dataclass
 from sparring.core.errors import InputError
 from sparring.report.audit_report import AuditReport
 from sparring.report.comparison_report import ComparisonReport
+from sparring.report.comparison_schema import ComparedRun, Difference, PairedRow
 from sparring.report.intervals import paired_interval
-from sparring.report.schema import (
-    STANDING,
-    ComparedRun,
-    Difference,
-    Exhibit,
-    Finding,
-    PairedRow,
-    Row,
-)
+from sparring.report.schema import STANDING, Exhibit, Finding, Row
 from sparring.report.text import counted, format_eps, short_name
 from sparring.report.wording import NORM_NAMES
 
@@ -42,6 +35,11 @@ class _Side:
 
     def inconclusive(self) -> list[int]:
         return [sum(row.status == "inconclusive" for row in rows) for rows in self.rows]
+
+    def certified(self) -> list[int] | None:
+        if self.report.results[0].certified is None:
+            return None
+        return [sum(row.status == "certified" for row in rows) for rows in self.rows]
 
 
 def compare_reports(reports: Mapping[str, AuditReport]) -> ComparisonReport:
@@ -144,6 +142,7 @@ def _summary(side: _Side) -> ComparedRun:
         clean=sum(side.correct()),
         robust=[sum(side.standing(position)) for position in range(len(side.rows))],
         inconclusive=side.inconclusive(),
+        certified=side.certified(),
         model=side.report.model,
         data=side.report.data,
         settings=side.report.settings,

@@ -32,7 +32,7 @@ class PatchReport(Patching, Report):
         return patch_page(self, self.patches, self.gallery)
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write a run folder, with the patches. One that holds anything needs `overwrite`."""
+        """Write the whole run folder. One that holds anything needs `overwrite`."""
         earlier = patches_in(Path(folder).expanduser())
         saved = super().save(folder, overwrite=overwrite)
         for path in earlier:

@@ -1,11 +1,11 @@
 """Opening a run folder again. It is data that anyone may have edited, so all of it is checked."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, NamedTuple, NoReturn, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -13,6 +13,7 @@ from sparring.core.errors import InputError, first_line
 from sparring.report.audit_report import AuditReport
 from sparring.report.box_rows import read_boxes
 from sparring.report.comparison_report import ComparisonReport
+from sparring.report.comparison_schema import Comparison
 from sparring.report.consistency import (
     check_answers,
     check_audit,
@@ -43,7 +44,7 @@ from sparring.report.patch_schema import PatchExample, Patching
 from sparring.report.prediction_report import PredictionReport
 from sparring.report.prediction_schema import Drawn, Prediction
 from sparring.report.samples import read_answers, read_paired_rows, read_patch_rows, read_rows
-from sparring.report.schema import FORMAT, Audit, Comparison, Exhibit, Row
+from sparring.report.schema import FORMAT, Audit, Exhibit, Record, Row
 from sparring.report.text import printable
 from sparring.report.training_report import TrainReport
 from sparring.report.training_schema import Training
@@ -65,22 +66,16 @@ def load_report(path: str | PathLike[str]) -> AnyReport:
             f"{file} has format {content['format']}, and this Sparring reads up to {FORMAT}. "
             "Upgrade Sparring."
         )
-    if content.get("kind") == "audit":
-        return _load_audit(file, content)
-    if content.get("kind") == "compare":
-        return _load_comparison(file, content)
-    if content.get("kind") in get_args(FederationKind):
-        return _load_federation(file, content)
-    if content.get("kind") == "patch":
-        return _load_patching(file, content)
-    if content.get("kind") == "predict":
-        return _load_prediction(file, content)
-    if content.get("kind") == "train":
-        return _load_training(file, content)
-    raise InputError(
-        f"{file} is a report of kind {content.get('kind')!r}, which this Sparring cannot open. "
-        "Name another run, or upgrade Sparring."
-    )
+    kind = content.get("kind")
+    if not isinstance(kind, str) or kind not in KINDS:
+        raise InputError(
+            f"{file} is a report of kind {kind!r}, which this Sparring cannot open. "
+            "Name another run, or upgrade Sparring."
+        )
+    with _blaming(file):
+        record = KINDS[kind].record.model_validate(content)
+        KINDS[kind].check(record)
+    return KINDS[kind].with_evidence(record, file.parent)
 
 
 def _find_report(path: Path) -> Path:
@@ -95,11 +90,7 @@ def _find_report(path: Path) -> Path:
     raise InputError(f"{path} {cause}. Name a folder that holds a {REPORT}, or that file.")
 
 
-def _load_audit(file: Path, content: dict[str, Any]) -> AuditReport:
-    folder = file.parent
-    with _blaming(file):
-        audit = Audit.model_validate(content)
-        check_audit(audit)
+def _load_audit(audit: Audit, folder: Path) -> AuditReport:
     return AuditReport(
         **dict(audit),
         rows=_read_audit_rows(folder, audit),
@@ -108,11 +99,7 @@ def _load_audit(file: Path, content: dict[str, Any]) -> AuditReport:
     )
 
 
-def _load_training(file: Path, content: dict[str, Any]) -> TrainReport:
-    folder = file.parent
-    with _blaming(file):
-        training = Training.model_validate(content)
-        check_training(training)
+def _load_training(training: Training, folder: Path) -> TrainReport:
     with _blaming(folder):
         check_model_stays_inside(folder)
     return TrainReport(
@@ -123,11 +110,7 @@ def _load_training(file: Path, content: dict[str, Any]) -> TrainReport:
     )
 
 
-def _load_federation(file: Path, content: dict[str, Any]) -> FederationReport:
-    folder = file.parent
-    with _blaming(file):
-        run = Federation.model_validate(content)
-        check_federation(run)
+def _load_federation(run: Federation, folder: Path) -> FederationReport:
     with _blaming(folder):
         check_model_stays_inside(folder)
     is_model = run.training is not None and has_model(folder)
@@ -142,11 +125,7 @@ def _read_audit_rows(folder: Path, audit: Audit) -> list[Row]:
     return rows
 
 
-def _load_comparison(file: Path, content: dict[str, Any]) -> ComparisonReport:
-    folder = file.parent
-    with _blaming(file):
-        comparison = Comparison.model_validate(content)
-        check_comparison(comparison)
+def _load_comparison(comparison: Comparison, folder: Path) -> ComparisonReport:
     with _blaming(folder / SAMPLES):
         rows = read_paired_rows(folder / SAMPLES, [run.name for run in comparison.runs])
         if len(rows) != comparison.samples * len(comparison.eps):
@@ -155,11 +134,7 @@ def _load_comparison(file: Path, content: dict[str, Any]) -> ComparisonReport:
     return ComparisonReport(**dict(comparison), rows=rows, gallery=gallery or {})
 
 
-def _load_prediction(file: Path, content: dict[str, Any]) -> PredictionReport:
-    folder = file.parent
-    with _blaming(file):
-        prediction = Prediction.model_validate(content)
-        check_prediction(prediction)
+def _load_prediction(prediction: Prediction, folder: Path) -> PredictionReport:
     with _blaming(folder / SAMPLES):
         rows = read_answers(folder / SAMPLES)
         check_answers(prediction, rows)
@@ -175,11 +150,7 @@ def _load_prediction(file: Path, content: dict[str, Any]) -> PredictionReport:
     )
 
 
-def _load_patching(file: Path, content: dict[str, Any]) -> PatchReport:
-    folder = file.parent
-    with _blaming(file):
-        run = Patching.model_validate(content)
-        check_patching(run)
+def _load_patching(run: Patching, folder: Path) -> PatchReport:
     with _blaming(folder / SAMPLES):
         rows = read_patch_rows(folder / SAMPLES)
         check_patch_rows(run, rows)
@@ -192,6 +163,22 @@ def _load_patching(file: Path, content: dict[str, Any]) -> PatchReport:
             from_png(patches[path.name])
     gallery = _read_gallery(folder, TypeAdapter(list[PatchExample]))
     return PatchReport(**dict(run), rows=rows, gallery=gallery or [], patches=patches)
+
+
+class Kind(NamedTuple):
+    record: type[Record]  # the content of `report.json`
+    check: Callable[[Any], None]
+    with_evidence: Callable[[Any, Path], AnyReport]
+
+
+KINDS = {
+    "audit": Kind(Audit, check_audit, _load_audit),
+    "compare": Kind(Comparison, check_comparison, _load_comparison),
+    "patch": Kind(Patching, check_patching, _load_patching),
+    "train": Kind(Training, check_training, _load_training),
+    "predict": Kind(Prediction, check_prediction, _load_prediction),
+    **dict.fromkeys(get_args(FederationKind), Kind(Federation, check_federation, _load_federation)),
+}
 
 
 def _read_gallery(folder: Path, shape: TypeAdapter[Any]) -> Any:

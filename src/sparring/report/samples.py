@@ -16,9 +16,10 @@ from typing import get_args
 
 from pydantic import TypeAdapter
 
+from sparring.report.comparison_schema import PairedRow
 from sparring.report.patch_schema import PatchRow
 from sparring.report.prediction_schema import Answer
-from sparring.report.schema import PairedRow, Row, Status
+from sparring.report.schema import Row, Status
 from sparring.report.text import UNPRINTABLE
 
 _OF_SMOOTHING = ["smoothed", "radius"]  # only an audit with `--smooth` has them

@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from sparring.attacks.oracle import Meter
-from sparring.core.borrowing import borrowed, full_precision, kept_random_state
+from sparring.core.borrowing import borrowed, full_precision
 from sparring.core.errors import InputError
 from sparring.core.model import device_of
 from sparring.core.plans import refuse_changes
 from sparring.data import Images
 from sparring.data.matching import find_class
-from sparring.parallel.ranks import Ranks, joined
+from sparring.parallel.ranks import Ranks
 from sparring.report import AuditReport, write_report
 from sparring.report.folder import REPORT
 from sparring.report.schema import AuditSettings
 from sparring.runs.auditing import GALLERY_SIZE, Auditing, Progress, chunks_of, evenly_measured
 from sparring.runs.folders import (
-    agreed_folder,
     begin_afresh,
     check_output,
+    entered,
     scratch_folder,
     stored_report,
 )
@@ -124,10 +124,11 @@ def audit(
     options = ModelOptions(weights, mean, std, size, channels, classes, device)
 
     with ExitStack() as stack:
-        ranks = stack.enter_context(joined(distributed))
-        if folder is not None:
-            folder = agreed_folder(folder, ranks, may_exist=overwrite or resume)
-        stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
+        ranks, folder = stack.enter_context(
+            entered(
+                folder, may_exist=overwrite or resume, distributed=distributed, seed=settings.seed
+            )
+        )
         source = open_data(data)
         loaded = options.open(model, source, settings.seed)
         task_of(loaded).refuse_foreign(**dict(settings) | {"surrogate": surrogate})

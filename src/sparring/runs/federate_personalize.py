@@ -77,7 +77,7 @@ def federate_personalize(
 
     A strategy is a built-in one's name, or a function of `(model, (x, y), context)` that trains the
     model in place or returns another. `context` has a value for each client. The other keywords are
-    the flags of `sparring federate personalize`; the rest are as for `federate_audit`.
+    the flags of `sparring federate personalize`.
     """
     job, settings = checked(dict(locals()))
     contexts = read_context(context)

@@ -90,8 +90,8 @@ def federate_train(
 ) -> FederationReport:
     """Train a copy of the model over the clients, and audit the result at each.
 
-    The keywords are the flags of `sparring federate train`. `clients` and `metrics` are as for
-    `federate_audit`, and `recipe` as for `train`. The trained model is `report.trained_model`.
+    The keywords are the flags of `sparring federate train`. `recipe` is as for `train`. The
+    trained model is `report.trained_model`.
     """
     job, settings = checked(dict(locals()))
     with session(job, data, test_data) as run:

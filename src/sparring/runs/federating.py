@@ -12,7 +12,6 @@ from typing import Any
 
 from torch import Tensor
 
-from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.parcels import Parcel
@@ -24,7 +23,7 @@ from sparring.federation.server import Server, Transport
 from sparring.federation.shelf import Shelf
 from sparring.federation.simulator import Simulator
 from sparring.federation.site import Site
-from sparring.parallel.ranks import Ranks, joined
+from sparring.parallel.ranks import Ranks
 from sparring.report import FederationReport, write_report
 from sparring.report.federation_schema import Failure, Federation
 from sparring.report.folder import CLIENTS, PERSONAL, REPORT, refuse_foreign_table
@@ -32,9 +31,9 @@ from sparring.report.text import counted, short_name
 from sparring.runs.federation_settings import Job
 from sparring.runs.flower_models import model_for_sites
 from sparring.runs.folders import (
-    agreed_folder,
     begin_afresh,
     begin_training_afresh,
+    entered,
     scratch_folder,
     stored_report,
 )
@@ -231,11 +230,11 @@ class Session(Roster):
 def session(job: Job, data: object, test_data: object = None) -> Iterator[Session]:
     options = job.options
     with ExitStack() as stack:
-        ranks = stack.enter_context(joined(options.distributed))
-        folder = options.folder
+        may_exist, distributed = options.overwrite or options.resume, options.distributed
+        ranks, folder = stack.enter_context(
+            entered(options.folder, may_exist=may_exist, distributed=distributed, seed=options.seed)
+        )
         if folder is not None:
-            folder = agreed_folder(folder, ranks, may_exist=options.overwrite or options.resume)
             ranks.on_first(partial(refuse_foreign_table, folder / CLIENTS))
-        stack.enter_context(kept_random_state(options.seed % 2**32))  # a Dataset may draw
         roster = open_roster(job, data, test_data)
         yield Session(job=job, ranks=ranks, folder=folder, stack=stack, **vars(roster))

@@ -4,13 +4,17 @@ import atexit
 import json
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic_core import to_jsonable_python
 
+from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
-from sparring.parallel.ranks import Ranks
+from sparring.parallel.ranks import Ranks, joined
 from sparring.report import (
     AuditReport,
     FederationReport,
@@ -39,14 +43,23 @@ def check_output(folder: Path | None, overwrite: bool, resume: bool = False) -> 
         raise InputError("--overwrite starts again and --resume goes on. Choose one.")
 
 
-def agreed_folder(folder: Path, ranks: Ranks, *, may_exist: bool) -> Path:
-    """The first rank's folder, checked but not yet touched."""
+@contextmanager
+def entered(
+    folder: Path | None, *, may_exist: bool, distributed: bool, seed: int
+) -> Iterator[tuple[Ranks, Path | None]]:
+    """The ranks, and the first one's folder, which is checked but not yet touched.
 
-    def check() -> str:
+    The global generators are seeded meanwhile, as a Dataset may draw from them.
+    """
+
+    def check(folder: Path) -> str:
         refuse_occupied(folder, overwrite=may_exist)
         return str(folder)
 
-    return Path(ranks.on_first(check))
+    with joined(distributed) as ranks:
+        agreed = folder and Path(ranks.on_first(partial(check, folder)))
+        with kept_random_state(seed % 2**32):
+            yield ranks, agreed
 
 
 def stored_report(folder: Path, kind: type[Kind], ranks: Ranks) -> Kind:

@@ -121,5 +121,8 @@ def load_model(
     classes: Location | Sequence[str] | None = None,
     device: str | None = None,
 ) -> nn.Module:
-    """A MODEL as a module from images in [0, 1] to scores, or to a detector's candidates."""
+    """A MODEL as a module from images in [0, 1] to scores, or to a detector's candidates.
+
+    It normalises the images itself. The keywords are those of `sparring.audit`.
+    """
     return ModelOptions(weights, mean, std, size, channels, classes, device).open(model)

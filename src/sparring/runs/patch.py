@@ -5,17 +5,16 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from sparring.core.borrowing import borrowed, full_precision, kept_random_state
+from sparring.core.borrowing import borrowed, full_precision
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.data.matching import find_class
 from sparring.evaluation.alarm import require_decoder
 from sparring.nets import Shielded
-from sparring.parallel.ranks import joined
 from sparring.report import PatchReport
 from sparring.report.patch_files import PATCH_FILE
 from sparring.runs.auditing import Progress
-from sparring.runs.folders import agreed_folder, check_output
+from sparring.runs.folders import check_output, entered
 from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside, open_data, suited
 from sparring.runs.patch_data import for_scoring, for_training
 from sparring.runs.patch_run import PatchRun
@@ -98,10 +97,11 @@ def patch(
     progress = progress or (lambda title, done, total: None)
 
     with ExitStack() as stack:
-        ranks = stack.enter_context(joined(distributed))
-        if folder is not None:
-            folder = agreed_folder(folder, ranks, may_exist=overwrite or resume)
-        stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
+        ranks, folder = stack.enter_context(
+            entered(
+                folder, may_exist=overwrite or resume, distributed=distributed, seed=settings.seed
+            )
+        )
         source = open_data(data, "test" if saved else "train")
         if saved and test_data is not None:
             source = open_data(test_data)

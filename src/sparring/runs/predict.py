@@ -12,19 +12,19 @@ from functools import partial
 from pathlib import Path
 
 from sparring.attacks.oracle import Meter
-from sparring.core.borrowing import borrowed, full_precision, kept_random_state
+from sparring.core.borrowing import borrowed, full_precision
 from sparring.core.errors import InputError, require_counts
 from sparring.core.model import device_of
 from sparring.data import Images
 from sparring.data.images import ForeignLabelsError
-from sparring.parallel.ranks import Ranks, joined
+from sparring.parallel.ranks import Ranks
 from sparring.report import PredictionReport, claim_folder, write_report
 from sparring.report.folder import BOXES, refuse_foreign_table
 from sparring.report.prediction_schema import Answer, AnswerTally, PredictSettings
 from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted
 from sparring.runs.auditing import Progress
-from sparring.runs.folders import agreed_folder, check_output, scratch_folder
+from sparring.runs.folders import check_output, entered, scratch_folder
 from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_data, suited
 from sparring.runs.predict_boxes import BoxAnswers
 from sparring.runs.predict_classes import ClassAnswers
@@ -89,10 +89,9 @@ def predict(
     options = ModelOptions(weights, mean, std, size, channels, classes, device)
 
     with ExitStack() as stack:
-        ranks = stack.enter_context(joined(distributed))
-        if folder is not None:
-            folder = agreed_folder(folder, ranks, may_exist=overwrite)
-        stack.enter_context(kept_random_state(settings.seed % 2**32))  # a Dataset may draw
+        ranks, folder = stack.enter_context(
+            entered(folder, may_exist=overwrite, distributed=distributed, seed=settings.seed)
+        )
         source = open_data(data)
         loaded = options.open(model, source, settings.seed)
         task_of(loaded).refuse_foreign(**shown)

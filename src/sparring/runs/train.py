@@ -6,18 +6,16 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from sparring.core.borrowing import kept_random_state
 from sparring.core.model import device_of
 from sparring.data import Images
 from sparring.data.overlap import LEAK
 from sparring.data.pool import Pool
 from sparring.loading import trainable_copy
-from sparring.parallel.ranks import joined
 from sparring.report import TrainReport
 from sparring.report.schema import DataFacts
 from sparring.runs.announcing import require_tensorboard
 from sparring.runs.auditing import Progress
-from sparring.runs.folders import agreed_folder, check_output, scratch_folder
+from sparring.runs.folders import check_output, entered, scratch_folder
 from sparring.runs.inputs import HUBS, Location, ModelLike, ModelOptions, open_data, suited
 from sparring.runs.leaks import fingerprint_and_leak
 from sparring.runs.pasting import Pasted
@@ -127,12 +125,11 @@ def train(
     progress = progress or (lambda title, done, total: None)
 
     with ExitStack() as stack:
-        ranks = stack.enter_context(joined(distributed))
+        ranks, folder = stack.enter_context(
+            entered(folder, may_exist=overwrite or resume, distributed=distributed, seed=seed)
+        )
         if pipelining:
             pipelining.check_ranks(ranks.size)
-        if folder is not None:
-            folder = agreed_folder(folder, ranks, may_exist=overwrite or resume)
-        stack.enter_context(kept_random_state(seed % 2**32))
         source = open_data(data, "train")
         if settings.recipe == "locator":
             data = source = Pasted(source, "train", settings.area, seed)

@@ -5,11 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from pydantic import ValidationError
-
 from sparring.core.errors import InputError, flag_of, require
 from sparring.report.training_schema import TrainSettings
-from sparring.runs.settings import checked_settings
+from sparring.runs.settings import checked_settings, validated
 from sparring.runs.values import Numbers
 from sparring.training.choosing import CUSTOM, RecipeLike
 from sparring.training.recipes import RECIPES
@@ -64,11 +62,7 @@ def checked_train_settings(
     given["certify"] = certify or name == "certified"
     name = name or getattr(recipe, "__name__", type(recipe).__name__) + CUSTOM
     fields = {"recipe": name, "eps": threat.eps[0], "norm": threat.norm, "steps": 0}
-    try:
-        settings = TrainSettings.model_validate(fields | given)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{flag_of(str(problem['loc'][0]))}: {problem['msg']}.") from None
+    settings = validated(TrainSettings, fields | given)
     share, rate = settings.clean_share, settings.learning_rate
     require(share is None or 0 <= share < 1, "--clean-share", share, "a share below 1, such as 0.3")
     require(rate is None or 0 < rate < math.inf, "--learning-rate", rate, "a number above 0")

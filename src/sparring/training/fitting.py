@@ -35,7 +35,7 @@ def fit(
     resume: bool = False,
     checkpoint_every: int | None = None,
     distributed: bool = False,
-    progress: Callable[[str, float, int], None] = lambda title, done, total: None,
+    progress: Callable[[str, float, int], None] | None = None,
 ) -> list[dict[str, float | None]]:
     """Train the recipe's networks in place, and return each one's mean loss in each epoch.
 
@@ -49,6 +49,7 @@ def fit(
         raise InputError("Checkpoints need a folder. Name it with `out`.")
     if epochs is None and steps is None:
         raise InputError("Say how long to train, with `epochs` or `steps`.")
+    progress = progress or (lambda title, done, total: None)
     mechanics = Mechanics(accumulate, clip, precision, compile)
     counts = {"batch_size": batch_size, "checkpoint_every": checkpoint_every}
     check_options(mechanics, augment, epochs=epochs, steps=steps, **counts)

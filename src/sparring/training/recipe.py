@@ -17,12 +17,16 @@ _RISE = 0.15  # the share of the run over which the learning rate rises
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
-    """What a phase is given: this rank's part of one batch."""
+    """What a phase is given: this rank's part of one batch.
 
-    x: Tensor  # N x C x H x W in [0, 1]
-    y: Tensor  # N; all -1 where the data has no labels
-    keys: Tensor  # N seeds, which follow the image whatever its batch or rank; new in each phase
-    done: float  # the share of the run that is behind
+    `x` is N x C x H x W in [0, 1], and `y` is all -1 where the data has no labels. `keys` are N
+    seeds that follow the image, whatever its batch or rank. `done` is the share of the run behind.
+    """
+
+    x: Tensor
+    y: Tensor
+    keys: Tensor  # new in each phase
+    done: float
 
     def noise(self, *shape: int, purpose: str = "") -> Tensor:
         """N x `shape` normal draws. The same `purpose` gives the same draws within a phase."""
@@ -42,14 +46,16 @@ class Recipe:
     """Named networks, and the phases that every step goes through in order.
 
     A phase that returns several losses updates those networks together, from one forward pass.
-    A loss reaches only the network that it is named after.
+    A loss reaches only the network that it is named after. `optimisers` has one for each network,
+    or is one for all. `freeze` has patterns such as `"critic.0.*"`, over `NETWORK.parameter`.
+    `schedule` maps the share of the run that is done to the share of each learning rate.
     """
 
     networks: Mapping[str, nn.Module]
-    optimisers: Mapping[str, Optimizer] | Optimizer  # one for each network, or one for all
+    optimisers: Mapping[str, Optimizer] | Optimizer
     phases: Sequence[Phase]
-    freeze: Sequence[str] = ()  # patterns such as "critic.0.*", over "NETWORK.parameter"
-    schedule: Callable[[float], float] = rise_and_fall  # the share done, to the share of each rate
+    freeze: Sequence[str] = ()
+    schedule: Callable[[float], float] = rise_and_fall
 
     def __post_init__(self) -> None:
         named = isinstance(self.networks, Mapping) and all(

@@ -43,6 +43,7 @@ class PrimaryCapsules(nn.Module):
             nn.init.normal_(part.bias, std=0.01)
 
     def forward(self, features: Tensor) -> Capsules:
+        """A grid of capsules, of the feature map's height and width."""
         features = features.permute(0, 2, 3, 1)
         pose = self.pose(features).unflatten(3, (-1, 4, 4))
         return Capsules(pose, self.activation(features).sigmoid())
@@ -65,12 +66,12 @@ class RoutedCapsules(nn.Module):
         self.iterations, self.floor, self.fused = iterations, floor, fused
         _draw_weights(self, types, weights, affine)
 
-    def _route(self, given: Capsules, children: Tensor, shift: Tensor | None) -> Capsules:
+    def _route(self, capsules: Capsules, children: Tensor, shift: Tensor | None) -> Capsules:
         """N x P x types parents, for `children` that are P x I places in the flattened grid."""
         self._check_weights(children.shape[1])
         learned = Learned(
-            pose=given.pose.flatten(1, 3),
-            activation=given.activation.flatten(1),
+            pose=capsules.pose.flatten(1, 3),
+            activation=capsules.activation.flatten(1),
             weight=self.weight.transpose(0, 1),
             bias=None if self.bias is None else self.bias.transpose(0, 1),
             beta_v=self.beta_v,
@@ -97,15 +98,15 @@ class RoutedCapsules(nn.Module):
                 "Build a new layer, rather than replacing a part of one."
             )
 
-    def _grid_of(self, given: Capsules, types: int, least: int) -> tuple[int, int]:
+    def _grid_of(self, capsules: Capsules, types: int, least: int) -> tuple[int, int]:
         """The height and width, once the shapes are checked."""
-        shape = given.activation.shape
-        fits = len(shape) == 4 and shape[3] == types and given.pose.shape == (*shape, 4, 4)
+        shape = capsules.activation.shape
+        fits = len(shape) == 4 and shape[3] == types and capsules.pose.shape == (*shape, 4, 4)
         if not (fits and min(shape[1:3]) >= least):
             raise InputError(
                 f"{type(self).__name__} takes N x H x W x {types} activations, with H and W at "
                 f"least {least}, and a 4 x 4 pose for each. It was given {tuple(shape)} and "
-                f"{tuple(given.pose.shape)}."
+                f"{tuple(capsules.pose.shape)}."
             )
         return shape[1], shape[2]
 
@@ -155,13 +156,14 @@ class ConvCapsules(RoutedCapsules):
         self.in_types, self.kernel_size, self.stride = in_types, kernel_size, stride
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, given: Capsules) -> Capsules:
-        side, device = self.kernel_size, given.pose.device
-        height, width = self._grid_of(given, self.in_types, side)
+    def forward(self, capsules: Capsules) -> Capsules:
+        """From a grid of capsules to the grid of their parents."""
+        side, device = self.kernel_size, capsules.pose.device
+        height, width = self._grid_of(capsules, self.in_types, side)
         places = torch.arange(height * width * self.in_types, device=device)
         windows = places.view(height, width, -1).unfold(0, side, self.stride)
         windows = windows.unfold(1, side, self.stride).movedim(2, 4)  # rows, columns, the window
-        routed = self._route(given, windows.flatten(2).flatten(0, 1), None)
+        routed = self._route(capsules, windows.flatten(2).flatten(0, 1), None)
         pose, activation = (each.unflatten(1, windows.shape[:2]) for each in routed)
         if self.training and self.dropout.p:  # an activation is a probability, so is not rescaled
             activation = self.dropout(activation) * (1 - self.dropout.p)
@@ -189,14 +191,15 @@ class ClassCapsules(RoutedCapsules):
         super().__init__(in_types, classes, iterations, floor, affine, fused)
         self.in_types, self.coordinates = in_types, coordinates
 
-    def forward(self, given: Capsules) -> Capsules:
-        height, width = self._grid_of(given, self.in_types, 1)
-        places = torch.arange(height * width * self.in_types, device=given.pose.device)
+    def forward(self, capsules: Capsules) -> Capsules:
+        """From a grid of capsules to one for each class."""
+        height, width = self._grid_of(capsules, self.in_types, 1)
+        places = torch.arange(height * width * self.in_types, device=capsules.pose.device)
         shift = None
         if self.coordinates:
             cells = places // self.in_types
             shift = torch.zeros(len(places), 4, 4, dtype=torch.float32, device=places.device)
             shift[:, 0, 3] = (cells % width + 0.5) / width
             shift[:, 1, 3] = (cells // width + 0.5) / height
-        pose, activation = self._route(given, places[None], shift)
+        pose, activation = self._route(capsules, places[None], shift)
         return Capsules(pose[:, 0], activation[:, 0])

@@ -56,6 +56,7 @@ class CapsuleNet(nn.Module):
         self.decoder = _decoder((channels, *size)) if decoder and size else None
 
     def forward(self, x: Tensor) -> Tensor:
+        """Each class's activation, N x classes."""
         return self.class_capsules(x).activation
 
     def class_capsules(self, x: Tensor) -> Capsules:

@@ -56,6 +56,7 @@ class Detector(nn.Module):
         self.register_buffer("calibration", torch.zeros(()))
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
+        """Every candidate of each image, before NMS."""
         levels = self.backbone(x)[-len(self.laterals) :]
         merged = self.laterals[-1](levels[-1])
         for lateral, level in zip(self.laterals[-2::-1], levels[-2::-1], strict=False):

@@ -32,6 +32,7 @@ class Shielded(nn.Module):
         self.sigmas, self.min_score = sigmas, min_score
 
     def forward(self, x: Tensor) -> Tensor:
+        """The classifier's scores for the images with their patches hidden."""
         scores: Tensor = self.classifier(self.hidden(x))
         return scores
 
