@@ -18,6 +18,7 @@ from benchmarks import (
     patch_defences,
     patches,
     pipeline,
+    proofs,
     strength,
     tables,
     training,
@@ -30,6 +31,9 @@ ONE_THREAD = {
     "l2": (strength.names("l2"), partial(strength.row, "l2")),
     "l1": (strength.names("l1"), partial(strength.sparse_row, "l1")),
     "l0": (strength.names("l0"), partial(strength.sparse_row, "l0")),
+    "proofs": (proofs.PUBLIC_MODELS, proofs.bracket_row),
+    "certified": (["cnn-small"], proofs.training_row),
+    "smoothing": (list(proofs.SMOOTHED_RECIPES), proofs.smoothing_row),
     "awkward": (list(awkward.FORMS), awkward.row),
     "art": (["pgd"], training.art_row),
     "loop": (list(training.LOOPS), training.loop_row),
@@ -43,7 +47,7 @@ ONE_THREAD = {
     "patches": (list(patches.CASES), patches.success_row),
     "patch-art": ([patches.RACE], patches.art_row),
     "patch-networks": (list(patch_defences.NETWORKS), patch_defences.network_row),
-    "patch-detector": (list(patch_defences.AREAS), patch_defences.detector_row),
+    "patch-alarm": (list(patch_defences.AREAS), patch_defences.alarm_row),
 }
 WHOLE_MACHINE = {
     "recipes": (["natural", "pgd", "trades", "fast", "generator"], training.recipe_row),

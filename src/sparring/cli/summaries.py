@@ -223,6 +223,12 @@ def _comparison_table(report: ComparisonReport) -> Table:
             else f"{NORM_NAMES[report.norm]} {format_eps(eps, report.norm)}"
         )
         table.add_row(name, *cells)
+        if eps and any(run.certified for run in report.runs):
+            first, *rest = (
+                percent(run.certified[place], report.samples) if run.certified else "not tried"
+                for run in report.runs
+            )
+            table.add_row("  proved", first, *(cell for each in rest for cell in (each, "")))
     return table
 
 

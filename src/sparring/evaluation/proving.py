@@ -21,7 +21,7 @@ from sparring.threats import Ball
 
 SPOT_CHECKS = 1 / 16  # the share of images that are attacked in full, whatever is proved
 # A method is tried where the bound so far is below 0 by at most this many times the clean lead.
-_WITHIN: dict[Method, float] = {"linear bounds": math.inf, "tuned bounds": 8.0, "branching": 2.0}
+_WITHIN: dict[Method, float] = {"linear bounds": math.inf, "tuned bounds": 4.0, "branching": 2.0}
 
 
 def prover_for(model: Model, survey: Survey, ledger: Ledger) -> Prover:

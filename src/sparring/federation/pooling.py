@@ -60,6 +60,12 @@ class Pooling:
         self.sha256 = hashlib.sha256(chained.encode()).hexdigest()
         return own
 
+    def drop_proofs(self) -> None:
+        """For a run that tried none, which only the pooled counts show."""
+        blank = {"certified": None}
+        self.clients = [each.model_copy(update=blank) for each in self.clients]
+        self.outcomes = [[each.model_copy(update=blank) for each in own] for own in self.outcomes]
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "counts": dict(self.counts),
@@ -76,9 +82,9 @@ class Pooling:
     def _fields(self, client: str, score: _Score) -> dict[str, Any]:
         counts = Counter(score.counts)
         samples, clean = counts["samples"], counts["clean"]
-        robust, broken, unsettled = (
+        robust, broken, unsettled, proved = (
             [counts[f"{status}/{place}"] for place in range(self._levels)]
-            for status in ("robust", "broken", "inconclusive")
+            for status in ("robust", "broken", "inconclusive", "certified")
         )
         if not samples:
             raise ValueError("None of its images can be read.")
@@ -87,6 +93,8 @@ class Pooling:
             each <= min(clean, samples - rest)
             for each, rest in zip(settled, unsettled, strict=True)
         ):
+            raise ValueError("Its counts contradict each other.")
+        if any(some > held for some, held in zip(proved, robust, strict=True)):
             raise ValueError("Its counts contradict each other.")
         if counts["unanswered"] == samples:
             raise ValueError("The model's outputs there are not finite.")
@@ -98,6 +106,7 @@ class Pooling:
             "robust": robust[0] if robust else None,
             "robust_by_eps": robust,
             "inconclusive": unsettled,
+            "certified": proved,
             "loss": means.pop("loss", None),
             "metrics": {name.removeprefix("metric/"): mean for name, mean in means.items()},
         }

@@ -78,9 +78,13 @@ class Intervals:
         centres, reaches, errors = [x], [torch.full_like(x, eps)], [torch.zeros_like(x)]
         for place, layer in enumerate(self.network.layers[1 : self.network.entry + 1], 1):
             boxes = [self.boxes[source] for source in layer.sources]
-            centres.append(layer(*(centres[source] for source in layer.sources)))
-            reaches.append(layer.stretch(boxes, [reaches[source] for source in layer.sources]))
-            error = layer.stretch(boxes, [errors[source] for source in layer.sources])
+            middles = [centres[source] for source in layer.sources]
+            centres.append(layer(*middles))
+            reach, error = (
+                layer.stretch(boxes, middles, [each[source] for source in layer.sources])
+                for each in (reaches, errors)
+            )
+            reaches.append(reach)
             own = self.errors[place]
             errors.append(error if own is None else error + own)
         return Region(self.boxes[self.network.entry], centres[-1], reaches[-1], errors[-1])

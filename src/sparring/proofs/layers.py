@@ -54,8 +54,8 @@ class Layer:
         """How far float32 may stray from the exact result; None if not at all."""
         return None
 
-    def stretch(self, boxes: list[Box], changes: list[Tensor]) -> Tensor:
-        """For a pointwise layer, the most that it moves if its sources move by these amounts."""
+    def stretch(self, boxes: list[Box], centres: list[Tensor], changes: list[Tensor]) -> Tensor:
+        """For a pointwise layer, the most that it moves if its sources leave their centres so."""
         raise NotImplementedError
 
 
@@ -90,7 +90,7 @@ class Affine(Layer):
         error = size * (share / (1 - share) if share < 1 else torch.inf) + _UNDERFLOW
         return error.masked_fill(size > _OVERFLOW, torch.nan)
 
-    def stretch(self, boxes: list[Box], changes: list[Tensor]) -> Tensor:
+    def stretch(self, boxes: list[Box], centres: list[Tensor], changes: list[Tensor]) -> Tensor:
         return self.linear(changes, torch.abs)
 
 

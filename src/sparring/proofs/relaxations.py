@@ -50,7 +50,7 @@ class Rectifier(Relaxed):
     def rounding(self, *boxes: Box) -> Tensor | None:
         return 4 * ROUNDOFF * boxes[0].size if self.leak else None
 
-    def stretch(self, boxes: list[Box], changes: list[Tensor]) -> Tensor:
+    def stretch(self, boxes: list[Box], centres: list[Tensor], changes: list[Tensor]) -> Tensor:
         return torch.where(boxes[0].upper > 0, changes[0], self.leak * changes[0])
 
     def undecided(self, box: Box) -> Tensor:
@@ -92,9 +92,11 @@ class Tanh(Relaxed):
     def rounding(self, *boxes: Box) -> Tensor:
         return torch.full_like(boxes[0].lower, 2 * _CURVE_ERROR)
 
-    def stretch(self, boxes: list[Box], changes: list[Tensor]) -> Tensor:
+    def stretch(self, boxes: list[Box], centres: list[Tensor], changes: list[Tensor]) -> Tensor:
         nearest = boxes[0].lower.clamp_min(0) + boxes[0].upper.clamp_max(0)  # to 0
-        return changes[0] * (1 - nearest.tanh().square())
+        # As tanh(t) <= min(t, 1), no chord from the centre is steeper than this.
+        far = centres[0].abs()
+        return changes[0] * torch.minimum(1 - nearest.tanh().square(), (1 + far.tanh()) / (1 + far))
 
     def pull(self, rows: Rows, box: Box, leeway: Leeway | None) -> tuple[Rows, Tensor]:
         lower, upper = rows.see(box.lower), rows.see(box.upper)

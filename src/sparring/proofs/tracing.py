@@ -128,7 +128,7 @@ class _Tracer(TorchDispatchMode):
             return value
         known = id(value) in self._known
         if id(value) in self._stale or (not known and _memory(value) in self._varying):
-            self.refuse("it changes or reads a tensor through another view of it")
+            self.refuse("it has a kernel of its own, or a write through a view")
         if known:
             return Ref(self._known[id(value)][0])
         if value.is_inference():  # made just now, from a list; autograd would refuse it

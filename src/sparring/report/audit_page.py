@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from sparring.report.charts import Curve, accuracy_chart
 from sparring.report.intervals import interval
+from sparring.report.proof_wording import brackets
 from sparring.report.rendering import render
 from sparring.report.schema import Audit, ClassTally, Exhibit
 from sparring.report.wording import attacked_results, audit_headline, explain_eps, is_cut_short
@@ -94,5 +95,6 @@ def _chart(audit: Audit) -> Markup | None:
         total=audit.samples,
         colour="#1f63c6",
         steps=steps,
+        proved=[each.proved for each in brackets(audit)],
     )
     return accuracy_chart([curve], audit.settings.norm)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup
 
@@ -29,6 +29,7 @@ class Curve:
     colour: str
     marker: str = "o"
     steps: Sequence[tuple[float, int]] = ()  # from the smallest perturbations
+    proved: Sequence[int] = ()  # at each eps after 0, if proofs were tried
 
     def shares(self) -> tuple[list[float], list[float], list[float]]:
         """The counts as shares, with the low and the high ends of their intervals."""
@@ -66,6 +67,8 @@ def _draw_bars(axes: Axes, curves: Sequence[Curve], *, with_figures: bool) -> No
         shares, lows, highs = curve.shares()
         unsettled = [count / curve.total for count in curve.inconclusive]
         axes.bar(x, shares, 0.92 * pitch, color=curve.colour, gid="bar")
+        for count in curve.proved:
+            axes.bar(x[1], count / curve.total, 0.92 * pitch, color=INK, alpha=0.55, gid="proved")
         axes.bar(x, unsettled, 0.92 * pitch, bottom=shares, color=AMBER, alpha=0.65)
         axes.vlines(x, lows, highs, color=INK, linewidth=1.3)
         for at, count, high, doubt in zip(x, curve.counts, highs, unsettled, strict=True):
@@ -92,6 +95,10 @@ def _draw_curve(axes: Axes, curve: Curve, reach: float) -> None:
     else:
         axes.plot(curve.eps, shares, color=curve.colour, linewidth=2.2, gid="line")
         axes.fill_between(curve.eps, lows, highs, color=curve.colour, alpha=0.12, linewidth=0)
+    if curve.proved:
+        floor = [count / curve.total for count in (curve.counts[0], *curve.proved)]
+        hollow: dict[str, Any] = {"marker": curve.marker, "ms": 5, "mfc": "white", "clip_on": False}
+        axes.plot(curve.eps, floor, "--", color=curve.colour, lw=1.6, gid="proved", **hollow)
     for eps, share, unsettled in zip(curve.eps, shares, curve.inconclusive, strict=True):
         if unsettled:
             top = share + unsettled / curve.total

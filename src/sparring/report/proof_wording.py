@@ -1,28 +1,58 @@
 """What proofs and smoothing showed, in words for the terminal and the page."""
 
-from sparring.report.schema import Audit, Result
+from typing import NamedTuple
+
+from sparring.report.schema import Audit
 from sparring.report.text import format_eps, percent
 
 
-def ceiling_of(result: Result) -> int:
-    """The most images that can be robust: all that no attack broke."""
-    return result.robust + result.inconclusive
+class Bracket(NamedTuple):
+    """The images that are right with no attack, at one eps."""
+
+    eps: float
+    proved: int
+    undecided: int
+    broken: int
+    inconclusive: int  # of `undecided`
+
+
+def brackets(audit: Audit) -> list[Bracket]:
+    """For each eps at which proofs were tried."""
+    return [
+        Bracket(
+            eps=result.eps,
+            proved=result.certified,
+            undecided=audit.clean - result.broken - result.certified,
+            broken=result.broken,
+            inconclusive=audit.clean - result.broken - result.robust,
+        )
+        for result in audit.results
+        if result.eps and result.certified is not None
+    ]
 
 
 def bracket_lines(audit: Audit) -> list[str]:
-    """For each eps at which proofs were tried, where the true figure lies."""
+    """Where the true figure lies."""
     measure = "accuracy" if audit.data.labelled else "agreement"
     lines = []
-    for result in audit.results:
-        if result.eps and result.certified is not None:
-            most = min(ceiling_of(result), audit.clean)
-            low, high = (percent(count, audit.samples) for count in (result.certified, most))
-            span = f"between {low} (proved) and {high} (not broken)"
-            if result.certified == most:
-                span = f"exactly {low}: every image is decided"
-            size = format_eps(result.eps, result.norm)
-            lines.append(f"At {size}, robust {measure} on these images is {span}.")
+    for each in brackets(audit):
+        low, high = (percent(each.proved + more, audit.samples) for more in (0, each.undecided))
+        span = f"exactly {low}: every image is decided"
+        if each.undecided:
+            span = f"between {low} (proved) and {high} (not broken): {each.undecided:,} undecided"
+        size = format_eps(each.eps, audit.settings.norm)
+        lines.append(f"At {size}, robust {measure} on these images is {span}.")
     return lines
+
+
+def proof_clause(audit: Audit) -> str:
+    """Ends a headline, with the smallest eps. It is empty if no proofs were tried."""
+    if not (found := brackets(audit)) or not (found[0].proved or found[0].undecided):
+        return ""
+    where = f" at {format_eps(found[0].eps, audit.settings.norm)}" * (len(found) > 1)
+    if not found[0].proved:
+        return f"; none could be proved to hold{where}"
+    return f"; {percent(found[0].proved, audit.samples)} are proved to hold{where}"
 
 
 def smoothing_statement(audit: Audit) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from sparring.report import text, wording
+from sparring.report import proof_wording, text, wording
 from sparring.report.intervals import interval
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
+        brackets=proof_wording.brackets,
         counted=text.counted,
         format_eps=text.format_eps,
         interval=interval,
@@ -40,6 +41,7 @@ def _environment() -> Environment:
         norm_names=wording.NORM_NAMES,
         percent=text.percent,
         percent_of_one=text.percent_of_one,
+        smoothing_statement=proof_wording.smoothing_statement,
     )
     environment.filters.update(
         duration=_duration,

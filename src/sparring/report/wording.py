@@ -1,5 +1,6 @@
 """What an audit found and what its eps means, in words for someone outside the field."""
 
+from sparring.report.proof_wording import proof_clause
 from sparring.report.schema import Audit, Norm, Result
 from sparring.report.text import counted, format_eps, percent, short_name
 
@@ -73,6 +74,7 @@ def audit_headline(audit: Audit) -> str:
         return f"The model {verb.format(images)} with no attack, so there was nothing to attack."
 
     sentence = _under_attack(audit) if attacked_results(audit) else _under_other_measures(audit)
+    sentence += proof_clause(audit)
     if doubts := doubts_about(audit):
         return f"This audit is incomplete ({'; '.join(doubts)}): {sentence}."
     return f"{sentence[0].upper()}{sentence[1:]}."

@@ -6,7 +6,7 @@ from typing import Any
 
 from sparring.core.model import Model
 from sparring.evaluation.findings import findings_in
-from sparring.evaluation.tallies import attacks_in, classes_in, cost_in, results_in
+from sparring.evaluation.tallies import attacks_in, classes_in, cost_in, results_in, tried_proofs
 from sparring.federation.pooling import Pooling, pooled_mean
 from sparring.report import FederationReport
 from sparring.report.federation_schema import StrategyResult
@@ -19,6 +19,8 @@ from sparring.runs.summary import accuracy_notes, model_facts, package_versions
 
 def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) -> FederationReport:
     """`own` are the fields that only one of the commands fills."""
+    if not tried_proofs(pooling.counts, run.job.audit):
+        pooling.drop_proofs()
     pooled, place = _pooled(run, model, pooling), {name: n for n, name in enumerate(run.test)}
     order = sorted(range(len(pooling.clients)), key=lambda at: place[pooling.clients[at].id])
     clients = [pooling.clients[at] for at in order]
