@@ -24,17 +24,17 @@ TABLE = {
 SIDE = 24
 MODELS = {
     "CNN": "cnn-small",
-    "ResNet": "resnet",
+    "ResNet": f"{__file__}:resnet",
     "ViT": f"{__file__}:vit",
     "Capsules": "capsules:features=4,primary=2,first=2,second=2",
     "Detector": "detector",
 }
-_QUICK = {"eps": 1e-4, "effort": "quick"}
+_QUICK = {"eps": 1e-4, "effort": "quick", "limit": 4}
 _BRIEF = {"eps": 0.3, "attack_steps": 2, "test_limit": 1}
 _CLIENTS = {"clients": "iid:2", "workers": 1}
 COMMANDS = {
     "audit": partial(sparring.audit, **_QUICK),
-    "audit --certify": partial(sparring.audit, **_QUICK, certify=True, limit=4),
+    "audit --certify": partial(sparring.audit, **_QUICK, certify=True),
     "audit --smooth": partial(sparring.audit, smooth=0.25, smooth_draws=100, limit=2),
     "patch": partial(sparring.patch, area=0.1, budget=4, test_limit=2),
     "predict": sparring.predict,
@@ -45,6 +45,13 @@ COMMANDS = {
     "federate train": partial(sparring.federate_train, **_BRIEF, **_CLIENTS, rounds=1),
     "federate personalize": partial(sparring.federate_personalize, **_CLIENTS, min_images=2),
 }
+
+
+def resnet():
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    sizes = {"embedding_size": 8, "hidden_sizes": [8], "depths": [1], "layer_type": "basic"}
+    return ResNetForImageClassification(ResNetConfig(num_channels=1, **sizes))
 
 
 def vit():
@@ -68,9 +75,8 @@ def answer(command, kind, model, **options):
     try:
         report = COMMANDS[command](model, data_for(kind), **options)
     except sparring.InputError as error:
-        assert not steps, "it was refused only after work had started"
-        assert kind.lower() in str(error).lower(), error
-        return "no"
+        is_prompt = not steps and kind.lower() in str(error).lower()
+        return "no" if is_prompt else f"refused late, or without its reason: {error}"
     if command == "export":
         assert InferenceSession("exported.onnx").get_inputs()[0].shape[1:] == [1, SIDE, SIDE]
         return "yes"

@@ -64,6 +64,11 @@ def test_made_up_patches_lie_in_their_boxes():
             )  # a disc is taken by its rows' corners
 
 
+def test_only_a_detector_can_learn_to_locate(saved_model):
+    with pytest.raises(sparring.InputError, match="locator recipe is not for a classifier"):
+        sparring.train(saved_model, "fashion-mnist", recipe="locator", area=0.1)
+
+
 @pytest.mark.slow
 def test_a_locator_stops_a_patch_and_an_adaptive_one_is_trained_through_it(saved_model, tmp_path):
     locator, plain = tmp_path / "locator", tmp_path / "plain"

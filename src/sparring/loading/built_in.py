@@ -98,6 +98,8 @@ def open_built_in(spec: str, options: Options) -> Opened:
         raise InputError(
             f"'{name}' needs {'boxes' if detects else 'two or more classes'}. "
             "Give labelled data, or name the classes with --classes."
+            + " To find boxes or patches, use `detector`."
+            * (not detects)
         )
     else:
         network = build(name, preprocessing, len(classes), config, pretrained=True)

@@ -132,13 +132,9 @@ def train(
             pipelining.check_ranks(ranks.size)
         source = open_data(data, "train")
         if settings.recipe == "locator":
+            scenes = open_data(data if test_data is None else test_data)
+            test_data = Pasted(scenes, "test", settings.area, seed)
             data = source = Pasted(source, "train", settings.area, seed)
-            test_data = Pasted(
-                open_data(given["data"] if test_data is None else test_data),
-                "test",
-                settings.area,
-                seed,
-            )
         trainee = trainable_copy(options.open(model, source, seed))
         task = task_of(trainee)
         task.refuse_foreign(**dict(settings))

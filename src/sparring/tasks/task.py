@@ -20,7 +20,8 @@ class Task:
     attack_loss: str  # that those attacks climb
     batch_size: int  # in training
     augment: tuple[str, ...]  # for any length of training
-    refused: tuple[str, ...]  # the settings and the recipes that mean nothing for it
+    refused: tuple[str, ...]  # the settings that mean nothing for it
+    refused_recipes: tuple[str, ...]
     fewest_classes: int
     prepare: Callable[[], object] = lambda: None  # refuses early, if an extra is missing
     not_federated: str | None = None  # why not, if it cannot be
@@ -28,8 +29,9 @@ class Task:
     def refuse_foreign(self, **given: object) -> None:
         """Of these settings, those that are used must mean something for this task."""
         for name, value in given.items():
-            if name == "recipe" and value in self.refused:
-                raise InputError(f"The {value} recipe is not for a {self.noun}. Choose pgd.")
+            if name == "recipe" and value in self.refused_recipes:
+                mend = "Choose another, or another model."
+                raise InputError(f"The {value} recipe is not for a {self.noun}. {mend}")
             if name in self.refused and value not in (None, False, (), []):
                 raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it.")
 
@@ -39,7 +41,15 @@ class Task:
 
 
 CLASSIFICATION = Task(
-    "classifier", False, Goal, "ce", 128, (), ("goal", "min_score", "save_pictures"), 2
+    "classifier",
+    boxes=False,
+    goal=Goal,
+    attack_loss="ce",
+    batch_size=128,
+    augment=(),
+    refused=("goal", "min_score", "save_pictures"),
+    refused_recipes=("locator",),
+    fewest_classes=2,
 )
 DETECTION = Task(
     "detector",
@@ -51,8 +61,8 @@ DETECTION = Task(
     refused=(
         *("minimal", "rotate", "shift", "corruptions", "certify", "smooth", "surrogate"),
         *("others", "loss", "confidence", "false_alarms", "locator", "resize"),
-        *("trades", "certified", "noise"),
     ),
+    refused_recipes=("trades", "certified", "noise"),
     fewest_classes=1,
     prepare=coco_library,
     not_federated=(
