@@ -80,6 +80,7 @@ def test_commands_are_found_behind_a_launcher_too():
         "migrating.md",
         "patches.md",
         "pipeline.md",
+        "proofs.md",
         "training.md",
     ],
 )

@@ -28,6 +28,7 @@ def test_certified_training_gives_a_model_that_intervals_prove(halves):
     report = sparring.train("cnn-small", halves, **options)
     assert report.checks[-1].certified >= 0.9 * report.validation_samples
     assert report.before.results[0].certified < report.audit.results[0].certified == 10
+    assert report.headline().endswith("100% are proved to hold.")
     assert "Proofs and attacks, after training" in report.to_html()
 
 

@@ -46,6 +46,7 @@ def test_radii_come_near_the_true_distances_and_never_pass_them(linear):
     assert smoothed.correct + smoothed.abstained == 30
     assert smoothed.certified[0] == sum((row.radius or 0) > sigma / 2 for row in report.rows) > 0
     assert "certified" not in {row.status for row in report.rows}  # that is said of the model
+    assert "a smoothed version is certified on" in report.headline()
     assert "and not for the model itself" in report.to_html()
 
 

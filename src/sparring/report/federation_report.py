@@ -60,13 +60,13 @@ class FederationReport(Federation, ModelReport):
             level = place + (result is not None)
             bounds = [round(end, 4) for end in interval(own.held[level], own.samples) or ()]
             attacked = [own.held[level], own.inconclusive[place]] if result else [None, None]
-            attacked += (own.certified or [])[place : place + 1]
+            proved = (own.certified or [])[place : place + 1]
             changes = (
                 [own.gained[level], own.lost[level]] if isinstance(own, Outcome) else [None] * 2
             )
             means = [own.loss, *map(own.metrics.get, self.metrics)]
             start = [own.id, strategy, result and result.eps, own.samples, own.clean]
-            lines.append([*start, *attacked, *bounds, *changes, *means])
+            lines.append([*start, *attacked, *proved, *bounds, *changes, *means])
         return lines
 
     def _gallery_json(self) -> str | None:

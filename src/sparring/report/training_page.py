@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sparring.report.detection_page import attacked_scores, under_attack, with_doubts
 from sparring.report.intervals import interval
+from sparring.report.proof_wording import proof_clause
 from sparring.report.rendering import render
 from sparring.report.schema import Audit, Exhibit, Finding, Norm
 from sparring.report.text import counted, format_precision, percent
@@ -83,6 +84,7 @@ def training_headline(training: Training) -> str:
         else:
             link = "but" if clean.after.count else "and so"
             sentence += f", {link} none {was} when an attacker {may}"
+    sentence += proof_clause(training.audit)
     if doubts:
         return f"The final audit is incomplete ({'; '.join(doubts)}): {sentence}."
     return f"{sentence[0].upper()}{sentence[1:]}."
