@@ -23,10 +23,11 @@ from benchmarks import (
     tables,
     training,
 )
-from benchmarks.subjects import CLASSIFIERS
+from benchmarks.needs import measurable
 
 # Each table's rows, and the function that measures one.
 ONE_THREAD = {
+    "sample": (["demo"], strength.sample_row),
     "linf": (strength.names("linf"), partial(strength.row, "linf")),
     "l2": (strength.names("l2"), partial(strength.row, "l2")),
     "l1": (strength.names("l1"), partial(strength.sparse_row, "l1")),
@@ -76,8 +77,13 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.tables) - set(TABLES):
         parser.error(f"there is no table {unknown.pop()!r}")
-    if not CLASSIFIERS.is_dir():
-        parser.error(f"{CLASSIFIERS} is missing. Point SPARRING_TEST_DATA at the public data.")
+
+    rows = {}
+    for table in options.tables or TABLES:
+        asked = [name for name in TABLES[table][0] if name.startswith(tuple(options.only or [""]))]
+        rows[table], skipped = measurable(table, asked, named=bool(options.tables))
+        if skipped:
+            print(skipped, flush=True)
 
     os.environ["OMP_NUM_THREADS"] = "1"  # for the workers
     for kind, workers in ((ONE_THREAD, options.workers), (WHOLE_MACHINE, 1)):
@@ -85,10 +91,9 @@ def main():
         with ProcessPoolExecutor(workers, context, logging.disable, (logging.WARNING,)) as pool:
             jobs = [
                 (table, pool.submit(kind[table][1], name))
-                for table in options.tables or kind
+                for table in rows
                 if table in kind
-                for name in kind[table][0]
-                if name.startswith(tuple(options.only or [""]))
+                for name in rows[table]
             ]
             _show(jobs, options.record)
 

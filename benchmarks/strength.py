@@ -10,6 +10,7 @@ from benchmarks.subjects import CACHE, SUBJECTS, model_path, opened
 from sparring.report import format_eps
 
 SEEDS = (0, 1, 2)
+SAMPLE_IMAGES = 100
 SPARSE_PEERS = {"l1": ("AutoAttack", peers.autoattack), "l0": ("sigma-zero", peers.sigma_zero)}
 SPARSE_IMAGES = 200  # AutoAttack's L1 form is several times as costly as its others
 
@@ -18,9 +19,9 @@ def names(norm):
     return [name for name, subject in SUBJECTS.items() if norm in subject.eps]
 
 
-def row(norm, name):
+def row(norm, name, images=None):
     subject = SUBJECTS[name]
-    model, x, y = opened(name)
+    model, x, y = opened(name, images)
     eps = subject.eps[norm]
     peer = peers.measure(peers.autoattack, model, x, y, norm, eps)
     reports = _audits(norm, name, x, y)
@@ -37,6 +38,13 @@ def row(norm, name):
         "Fewer passes": f"{peer.passes / passes:.0f}x",
         "Less time": f"{peer.seconds / seconds:.0f}x ({peer.seconds:.0f} s, {seconds:.1f} s)",
     }
+
+
+def sample_row(name):
+    """Needs nothing but the package: the demo's network, on the bundled images."""
+    cells = row("linf", name, SAMPLE_IMAGES)
+    del cells["Proved"]
+    return cells
 
 
 def sparse_row(norm, name):

@@ -1,0 +1,31 @@
+"""The data that each table needs, and so the rows that can be measured here."""
+
+from benchmarks.subjects import CLASSIFIERS, FASHION, PUBLIC, SUBJECTS
+
+QUICK = ("sample", "boxes")  # all that runs unasked without the public data
+_TABLES_NEEDING = {
+    CLASSIFIERS: "linf l2 l1 l0 proofs awkward commands scaling federated-audit",
+    PUBLIC / "photos": "commands locator patches patch-art",
+    PUBLIC / "writers": "scaling federated-audit",
+    PUBLIC / "smallnorb": "smallnorb capsule-attacks",
+    PUBLIC / "bccd": "bccd voting detector-audits",
+    FASHION: """certified smoothing art loop recipes towers patch-networks patch-alarm pipeline
+        pipeline-model pipeline-accuracy federated-training personalising pfl federated-memory""",
+}
+
+
+def needs(table, row=None):
+    folders = [folder for folder, tables in _TABLES_NEEDING.items() if table in tables.split()]
+    return folders + [FASHION] * bool(row in SUBJECTS and SUBJECTS[row].training)
+
+
+def measurable(table, rows, *, named):
+    """The rows to measure, and a line that says why not the others, if there are any."""
+    missing = {row: [each for each in needs(table, row) if not each.is_dir()] for row in rows}
+    kept = [row for row in rows if not missing[row]]
+    if folders := dict.fromkeys(str(each) for row in rows for each in missing[row]):
+        part = f"{len(rows) - len(kept)} of the rows of " * bool(kept)
+        return kept, f"Skipped {part}{table}: missing {' and '.join(folders)}"
+    if rows and not (named or table in QUICK or PUBLIC.is_dir()):
+        return [], f"Skipped {table}: it is long. Ask for it with BENCH={table}"
+    return kept, None

@@ -1,0 +1,47 @@
+"""Which benchmarks run with which data, and that the manual leads to each."""
+
+import re
+
+import pytest
+
+from benchmarks import needs
+from benchmarks.__main__ import TABLES
+from benchmarks.tables import DOCS
+
+
+def test_the_page_links_every_measured_table_where_it_stands():
+    pattern = re.compile(r"^<!-- ([\w-]+) -->$", re.MULTILINE)
+    places = {
+        table: page.name
+        for page in DOCS.glob("*.md")
+        for table in pattern.findall(page.read_text("utf-8"))
+    }
+    links = re.findall(r"\[`([\w-]+)`\]\(([\w.]*)#", (DOCS / "benchmarks.md").read_text("utf-8"))
+    assert {table: page or "benchmarks.md" for table, page in links} == places
+    assert places.keys() == TABLES.keys()
+
+
+def test_every_table_says_what_it_needs():
+    assert {table for table in TABLES if not needs.needs(table)} == {*needs.QUICK, "capsule-speed"}
+
+
+@pytest.fixture
+def only(monkeypatch):
+    def have(*folders):
+        monkeypatch.setattr(type(needs.PUBLIC), "is_dir", lambda path: path in folders)
+
+    return have
+
+
+def test_without_the_public_data_only_the_quick_tables_run_unasked(only):
+    only(needs.FASHION)
+    plans = {name: needs.measurable(name, rows, named=False) for name, (rows, _) in TABLES.items()}
+    assert {name for name, (rows, _) in plans.items() if rows} == set(needs.QUICK)
+    assert plans["bccd"][1] == f"Skipped bccd: missing {needs.PUBLIC / 'bccd'}"
+    assert needs.measurable("recipes", ["pgd"], named=True) == (["pgd"], None)
+
+
+def test_a_row_without_its_data_leaves_the_rest_of_its_table(only):
+    only(needs.PUBLIC, needs.CLASSIFIERS)
+    rows, line = needs.measurable("linf", ["wk17a", "resnet, fast"], named=False)
+    assert (rows, line) == (["wk17a"], f"Skipped 1 of the rows of linf: missing {needs.FASHION}")
