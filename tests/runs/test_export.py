@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from sparring.cli.export import export as command
+from sparring.cli.flags import ModelFlags
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
 from sparring.loading import load_model
@@ -37,11 +38,11 @@ def test_the_file_takes_plain_pixels_at_any_batch_size(tmp_path, capfd):
 def test_a_file_is_replaced_only_when_asked(tmp_path, capsys):
     (path := tmp_path / "m.onnx").write_text("mine")
     (names := tmp_path / "names.txt").write_text("a\nb\n")
-    flags = {"size": "8x4", "channels": 1, "classes": str(names)}
+    flags = ModelFlags(size="8x4", channels=1, classes=str(names))
     with pytest.raises(InputError, match="--overwrite"):
-        command("cnn-small", path, **flags)
+        command("cnn-small", path, of_model=flags)
     assert path.read_text() == "mine"
-    assert command("cnn-small", path, **flags, overwrite=True) == 0
+    assert command("cnn-small", path, of_model=flags, overwrite=True) == 0
     assert capsys.readouterr().out.startswith("Wrote")
     assert load_model(path).preprocessing == Preprocessing(1, (8, 4))
     with pytest.raises(InputError, match=r"FILE\.onnx"):
