@@ -22,6 +22,7 @@ SUPPORTED = {
     "walls": lambda x: F.hardtanh(3 * x - 1, -0.5, 0.5).clamp(max=0.3),
     "in place": lambda x: x.sub_(0.5).mul_(2).relu_(),
     "a matrix product": lambda x: x @ torch.ones(8, 3),
+    "constants like the image": lambda x: x - WEIGHT[0, :, :1, :1].type_as(x).to(x).expand_as(x),
 }
 
 
@@ -34,6 +35,10 @@ REFUSED = {
     "'gelu'": F.gelu,
     "'mul' of two values": lambda x: x * x.sigmoid(),
     "depend on the values": lambda x: x if x.mean() > 0.2 else -x,
+    "'gt'": lambda x: -x if len((x > 0.9).nonzero()) else x,
+    "'nonzero'": lambda x: -x if len((x - 0.9).relu().nonzero()) else x,
+    "unique": lambda x: -x if len(x.unique()) > 1 else x,
+    "infinite filling": lambda x: F.max_pool2d(F.pad(x, (0, 1, 0, 1), value=-torch.inf), 3),
     "outside PyTorch": lambda x: x + torch.from_numpy(np.round(x.detach().numpy())),
     "mixes the images": lambda x: x - x.flip(0),
     "random numbers": lambda x: x + 0.01 * torch.randn(x.shape),

@@ -70,6 +70,8 @@ class Builder:
         parts = zip(places.view(ROWS, count).split(sizes, 1), sources, strict=True)
         numbered = [part.reshape(ROWS, *source.shape).contiguous() for part, source in parts]
         filling = move([torch.zeros_like(each) for each in numbered])
+        if not filling.isfinite().all():
+            self.refuse(" with an infinite filling")
         index = (move(numbered) - filling).reshape(ROWS, -1).long()
         if index[0].max() > count or not index[1].equal(index[0] + count * (index[0] > 0)):
             raise Unsupported(MIXES)

@@ -21,6 +21,8 @@ from sparring.core.model import Model, device_of
 
 ROWS = 2  # images in the traced batch: enough to see whether they mix
 _EXITS = {"numpy", "tolist", "data_ptr", "__array__", "__dlpack__", "__reduce_ex__", "__deepcopy__"}
+# These take no more than a type or a shape from their argument `other`.
+_LIKE_ANOTHER = {"to", "type_as", "view_as", "reshape_as", "expand_as"}
 
 
 class Unsupported(Exception):
@@ -78,6 +80,11 @@ def trace(model: Model) -> Trace:
         raise Unsupported(tracer.refusal)
     if not (isinstance(output, Ref) and tracer.calls[output.place].varies):
         raise Unsupported("its scores are not computed from the image in PyTorch")
+    for call in tracer.calls:
+        # Even where the scores do not use it: `len(mask.nonzero())` can steer a branch unseen.
+        is_pooling_index = "max_pool" in call.name
+        if call.varies and not (call.dtype.is_floating_point or is_pooling_index):
+            raise Unsupported(f"there are no bounds for its operation '{call.name}'")
     return Trace(tracer.calls, output.place, x.device)
 
 
@@ -103,6 +110,8 @@ class _Tracer(TorchDispatchMode):
         schema = func._schema.arguments
         given = {each.name: each.default_value for each in schema if each.has_default_value()}
         given |= dict(zip((each.name for each in schema), args, strict=False)) | (kwargs or {})
+        if func.overloadpacket.__name__ in _LIKE_ANOTHER and self.varies(given.get("other")):
+            given["other"] = torch.zeros_like(given["other"])
         arguments = tree_map(self.argument, given)
         varies = any(map(self.varies, tree_leaves(given)))
         result = func(*args, **(kwargs or {}))
