@@ -24,7 +24,7 @@ MODULES = (
 )
 # Other methods of the public classes are for Sparring's own use.
 METHODS = (
-    *("__call__", "forward", "noise", "class_capsules", "reconstruct"),
+    *("__call__", "forward", "noise", "class_capsules", "reconstruct", "hidden"),
     *("close", "is_finished", "run", "stream"),
     *("audited", "headline", "save", "to_html", "to_json", "worst_drop"),
 )

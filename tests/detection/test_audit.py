@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 
 import sparring
 from sparring import InputError
@@ -13,6 +14,10 @@ THRESHOLD = 0.5 + math.log(0.3 / 0.7) / 20
 
 def statuses(report):
     return [row.status for row in report.rows]
+
+
+def codes(report):
+    return [warning.code for warning in report.warnings]
 
 
 @pytest.mark.parametrize(
@@ -69,6 +74,69 @@ def test_a_failed_attack_is_not_robustness(tiles):
         assert report.headline().startswith("This audit is incomplete")
 
 
+def test_boxes_without_a_gradient_are_not_robust(tiles):
+    class Outside(tiles):
+        """Its boxes slide as those of `Tiles` do, by way of Python's numbers."""
+
+        def forward(self, x):
+            fields = super().forward(x)
+            return fields | {"boxes": torch.tensor(fields["boxes"].tolist())}
+
+    class Detached(tiles):
+        def forward(self, x):
+            fields = super().forward(x)
+            return fields | {"boxes": fields["boxes"].detach()}
+
+    for kind in (Outside, Detached):
+        report = sparring.audit(kind(), tiles.scenes([0.9]), 0.07, effort="quick")
+        assert statuses(report) != ["robust"]
+        assert statuses(report) == ["broken"] or "incomplete-gradients" in codes(report)
+
+
+def test_any_goal_moves_a_box_whose_score_pulls_the_other_way(tiles):
+    class Torn(tiles):
+        """The box slides only to the right, which raises its score."""
+
+        def forward(self, x):
+            push = F.avg_pool2d(x[:, 2:], 8).flatten(2).mT - 0.5
+            fields, still = super().forward(x), super().forward(torch.full_like(x, 0.5))
+            slide = 40 * F.softplus(push, 100) * torch.tensor([1, 0, 1, 0])
+            return {"boxes": still["boxes"] + slide, "logits": fields["logits"] + 20 * push}
+
+    for goal in ("move", "any"):
+        assert statuses(sparring.audit(Torn(), tiles.scenes([0.9]), 0.08, goal=goal)) == ["broken"]
+
+
+def test_images_of_the_target_class_are_left_out(tiles):
+    x, targets = tiles.scenes([0.9, 0.9])
+    x[1], targets[1] = x[1, [1, 0, 2]], targets[1] | {"labels": torch.tensor([1])}
+    report = sparring.audit(tiles(), (x, targets), 0.5, target=1)
+    assert [(row.index, row.status) for row in report.rows] == [(0, "broken")]
+    assert "already-the-target" in codes(report)
+    assert sparring.audit(tiles(), (x[1:], targets[1:]), 0.5, target=1).samples == 0
+
+
+def test_a_time_limit_never_passes_a_first_look_for_the_attack(tiles, monkeypatch):
+    monkeypatch.setattr("sparring.evaluation.detection.auditor._CHUNK_VALUES", 5000)
+    run = (tiles(), tiles.scenes([0.5] * 4), 0.04)
+    ample = sparring.audit(*run, time_limit=600)
+    assert ample.detection == sparring.audit(*run).detection
+    assert ample.cost.backward > 4 * 40
+    assert "attack-cut-short" not in codes(ample)
+    short = sparring.audit(*run, time_limit=1e-3)
+    assert "attack-cut-short" in codes(short)
+    assert short.headline().startswith("This audit is incomplete")
+
+
+def test_only_audits_with_one_goal_can_be_gated(tiles, linear):
+    run, model = (tiles(), tiles.scenes([0.9]), 0.08), linear()
+    moved, vanished = (sparring.audit(*run, goal=g, effort="quick") for g in ("move", "vanish"))
+    with pytest.raises(InputError, match="same --goal"):
+        sparring.compare([moved, vanished]).worst_drop()
+    with pytest.raises(InputError, match="unlike models"):
+        sparring.compare([moved, sparring.audit(model, (model.x, model.y), 0.08, effort="quick")])
+
+
 def test_saved_examples_give_the_reports_figures_at_any_batch_size(training, shapes, tmp_path):
     x, targets = shapes(10, 2)
     given = {"eps": 0.2, "effort": "quick"}
@@ -112,7 +180,10 @@ def test_without_labels_its_own_boxes_stand_in(tiles):
         report = sparring.audit(tiles(), data, 0.1, effort="quick")
         assert (report.detection.objects, report.detection.clean.ap50) == (1, pytest.approx(1))
         assert statuses(report) == ["broken", "robust"]
-        assert "no-labels" in [warning.code for warning in report.warnings]
+        assert "no-labels" in codes(report)
+    predicted = sparring.predict(tiles(), x)
+    assert (predicted.detection.clean.found, predicted.detection.clean.ap50) == (1, None)
+    assert "AP50" not in predicted.to_html()
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ def test_a_patch_is_credited_only_with_objects_that_it_leaves_in_view(tiles):
     report = sparring.patch(tiles(), data, 0.2, goal="vanish", budget=120, test_data=data)
     assert (report.results[0].samples, report.results[0].success) == (40, 0)
     assert report.detection.attacked[0].found < report.detection.clean.found == 40
+    assert report.detection.attacked[0].vanished == 0
 
 
 def test_a_patch_that_reaches_far_is_found(tiles, tmp_path):
@@ -71,18 +72,24 @@ def test_only_a_detector_can_learn_to_locate(saved_model):
 
 @pytest.mark.slow
 def test_a_locator_stops_a_patch_and_an_adaptive_one_is_trained_through_it(saved_model, tmp_path):
-    locator, plain = tmp_path / "locator", tmp_path / "plain"
-    given = {"recipe": "locator", "area": 0.2, "steps": 150, "limit": 1000, "test_limit": 50}
-    assert (
-        sparring.train("detector", "fashion-mnist", **given, out=locator).audit.detection.clean.ap50
-        > 0.8
+    """On plain grey images, a model whose second class is anything with fine stripes."""
+    stripes = nn.Conv2d(1, 2, (1, 2))
+    stripes.weight.data = torch.tensor([[0.0, 0], [40, -40]]).view(2, 1, 1, 2)
+    stripes.bias.data = torch.tensor([1.0, 0.1])
+    pooling = nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    data = (
+        torch.linspace(0.3, 0.7, 200).view(-1, 1, 1, 1).repeat(1, 1, 24, 24),
+        torch.zeros(200).long(),
     )
-    run, shared = (saved_model, "fashion-mnist", 0.2), {"target": "Bag", "test_limit": 100}
-    (bare,) = sparring.patch(*run, **shared, budget=600, out=plain).results
+    locator, plain = tmp_path / "locator", tmp_path / "plain"
+    given = {"recipe": "locator", "area": 0.2, "steps": 250, "test_limit": 50}
+    assert sparring.train("detector", data, **given, out=locator).audit.detection.clean.ap50 > 0.8
+    run, shared = (nn.Sequential(stripes, *pooling), data, 0.2), {"target": 1}
+    (bare,) = sparring.patch(*run, **shared, budget=200, out=plain).results
     blind = sparring.patch(*run, **shared, patch=plain / "patch.png", locator=locator)
     assert blind.results[0].success < bare.success / 2
     assert "not-adaptive" in [warning.code for warning in blind.warnings]
-    adaptive = sparring.patch(*run, **shared, budget=600, locator=locator)
+    adaptive = sparring.patch(*run, **shared, budget=200, locator=locator)
     assert adaptive.results[0].checks[-1].lead > adaptive.results[0].checks[0].lead
     with pytest.raises(sparring.InputError, match="finds no boxes"):
         sparring.patch(*run, locator=saved_model)

@@ -13,6 +13,10 @@ _MESSAGES = {
         "The time limit ended the search on {images}, counted as inconclusive. "
         "--resume goes on from here."
     ),
+    "attack-cut-short": (
+        "The time limit ended the attack on {images} early, so average precision under attack may "
+        "be too high. --resume goes on from here."
+    ),
     "proofs-cut-short": (
         "The time limit ended the proofs on {images} that no attack broke, so more may be "
         "provable. --resume goes on from here."

@@ -78,7 +78,7 @@ def survey(
     model: Model, meter: Meter, surrogate: Model | None = None, *, attacks: bool = True
 ) -> Survey:
     """Try the model, and set the meter's batch size if it has none. Only `attacks` need routes."""
-    x = _made_up_images(model)
+    x = made_up_images(model)
     own = Oracle(model.judge, meter)
     scores, random = _scores_and_randomness(model, own, x)
     findings = ["random-model"] if random else []
@@ -104,7 +104,7 @@ def survey(
         findings.append("masked-gradients" if names else "no-gradients")
     helper = None
     if surrogate is not None:
-        helper = tuned_copy(surrogate, lambda each: each(_made_up_images(each)))
+        helper = tuned_copy(surrogate, lambda each: each(made_up_images(each)))
     draws = _DRAWS if random else 1
 
     def routes(scorer: Scorer, names: list[str]) -> tuple[Route, ...]:
@@ -137,7 +137,7 @@ def survey(
     return replace(tuned, untuned=untuned)
 
 
-def _made_up_images(model: Model) -> Tensor:
+def made_up_images(model: Model) -> Tensor:
     channels, size = model.preprocessing.channels, model.preprocessing.size
     keys = torch.arange(2, device=device_of(model))
     blotches = F.interpolate(randomness.uniform(keys, (channels, 5, 5)), size, mode="bilinear")

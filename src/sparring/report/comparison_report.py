@@ -15,6 +15,7 @@ from sparring.report.schema import Exhibit
 _NOT_COMPARABLE = {
     "cut-short": "a run did not reach every image. Finish it with --resume",
     "different-targets": "the runs have different targets. Audit with the same --target",
+    "different-goals": "the runs have different goals. Audit with the same --goal and --min-score",
     "different-efforts": "the runs have different efforts. Audit with the same --effort",
     "different-labels": "the runs have different labels. Audit with the same labels and classes",
 }

@@ -34,7 +34,7 @@ class ObjectClass(Record):
     label: int
     name: str
     objects: int
-    ap50: list[Share]  # with no attack, and then for each of `Detection.attacked`
+    ap50: list[Share | None]  # with no attack, and then for each of `Detection.attacked`
 
 
 class Detection(Record):

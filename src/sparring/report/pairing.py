@@ -79,6 +79,9 @@ def _check_comparable(reports: Mapping[str, AuditReport]) -> None:
             )
         if not report.results:
             raise InputError(f"{short_name(name)} has no eps to compare at. Audit with --eps.")
+    kinds = {name: "detector" if each.detection else "classifier" for name, each in reports.items()}
+    if len(set(kinds.values())) > 1:
+        raise InputError(f"The runs audit unlike models ({_each(kinds)}). Compare one kind.")
     norms = {name: NORM_NAMES[report.settings.norm] for name, report in reports.items()}
     if len(set(norms.values())) > 1:
         raise InputError(f"The runs use different norms ({_each(norms)}). Audit with one --norm.")
@@ -199,6 +202,17 @@ def _mismatches(sides: Sequence[_Side]) -> Iterator[Finding]:
         yield Finding(
             code="different-targets",
             message=f"The attacks had different targets ({_each(aims)}), "
+            "so 'robust' does not mean the same in each run.",
+        )
+    goals = {
+        side.name: f"{boxes.goal}, from a score of {boxes.min_score:g}"
+        for side in sides
+        if (boxes := side.report.detection)
+    }
+    if len(set(goals.values())) > 1:
+        yield Finding(
+            code="different-goals",
+            message=f"The attacks had different goals ({_each(goals)}), "
             "so 'robust' does not mean the same in each run.",
         )
     per_image = zip(*(side.rows[0] for side in sides), strict=True)

@@ -7,7 +7,7 @@ from sparring.report.text import counted, format_eps, percent, short_name
 NORM_NAMES: dict[Norm, str] = {"linf": "Linf", "l2": "L2", "l1": "L1", "l0": "L0"}
 
 # Codes of the warnings that say a run stopped before its effort was spent.
-CUT_SHORT = frozenset({"time-limit", "cut-short", "interrupted"})
+CUT_SHORT = frozenset({"time-limit", "attack-cut-short", "cut-short", "interrupted"})
 
 
 def allowance(eps: float, norm: Norm) -> str:

@@ -23,7 +23,7 @@ from sparring.threats.saving import as_picture
 GALLERY_SIZE = 8
 # Of a part's counts, its cost and what its search found out about the model as a whole.
 _LASTING = ("/forward", "/backward", "/masked-gradients", "/non-finite-gradients")
-_CUT_SHORT = {"finding/time-limit", "finding/proofs-cut-short"}
+_CUT_SHORT = {"finding/time-limit", "finding/attack-cut-short", "finding/proofs-cut-short"}
 
 Progress = Callable[[str, float, int], None]  # what is going on, how much is done, out of how much
 

@@ -19,7 +19,7 @@ from sparring.evaluation.detection.census import CLEAN, Census
 from sparring.evaluation.detection.pictures import LONGEST_SIDE, drawn
 from sparring.evaluation.detection.sights import Eyes
 from sparring.parallel.ranks import Ranks
-from sparring.report.detection_schema import Box
+from sparring.report.detection_schema import Box, Detection
 from sparring.report.folder import EXAMPLES
 from sparring.report.gallery import as_base64
 from sparring.report.prediction_schema import Answer, Drawn, PredictSettings
@@ -73,9 +73,10 @@ class BoxAnswers:
             shares = [json.loads(text) for text in ranks.gather(mine)]
             boxes = [Box(**box) for theirs, _ in shares for box in theirs]
             gallery = [Drawn(**each) for _, theirs in shares for each in theirs]
+        detection = census.summary(self.model, self.images.classes.names, self.eyes.min_score)
         return {
             "clean": None,
-            "detection": census.summary(self.model, self.images.classes.names, self.eyes.min_score),
+            "detection": detection if self.images.source.labelled else _unscored(detection),
             "boxes": sorted(boxes, key=lambda box: box.index),
             "gallery": sorted(gallery, key=lambda each: each.index),
             "examples_folder": self.pictures_folder,
@@ -106,3 +107,11 @@ class BoxAnswers:
             file = io.BytesIO()
             drawn(x, boxes, names, max(LONGEST_SIDE, *x.shape[1:])).save(file, "JPEG", quality=92)
             write_atomically(self.pictures_folder / EXAMPLES / f"{index}.jpg", file.getvalue())
+
+
+def _unscored(detection: Detection) -> Detection:
+    """Without labels its own boxes stand in, and against those it would score perfectly."""
+    unknown = dict.fromkeys(("ap", "ap50", "ap75", "ap90", "covered"))
+    clean = detection.clean.model_copy(update=unknown)
+    classes = [each.model_copy(update={"ap50": [None]}) for each in detection.classes]
+    return detection.model_copy(update={"clean": clean, "classes": classes})

@@ -67,7 +67,12 @@ class DetectorAuditor:
         with ledger.stage("clean"):
             clean = self.eyes.look(x, batch.y)
         ledger.add("clean", "tried", len(x))
-        rows = [self._row(batch, image, sight) for image, sight in enumerate(clean)]
+        kept = [image for image, sight in enumerate(clean) if not self._is_all_target(sight)]
+        ledger.add("finding", "already-the-target", len(x) - len(kept))
+        if not kept:
+            return Audited(counts=ledger.take())
+        rows = [self._row(batch, image, clean[image]) for image in kept]
+        x, clean = x[kept], [clean[image] for image in kept]
         finite = torch.tensor([sight.finite for sight in clean], device=x.device)
         right = torch.tensor([row.prediction == row.label for row in rows], device=x.device)
         ledger.add("finding", "non-finite-outputs", int((~finite).sum()))
@@ -78,20 +83,21 @@ class DetectorAuditor:
         start = State(torch.arange(len(x), device=x.device), x, goal, keys, x)
         clean = self.eyes.against(clean, truth)
         hunt, census = Hunt(self.eyes, ledger, start, clean, finite), Census()
-        for index, sight in zip(batch.index, clean, strict=True):
-            census.add(CLEAN, index, sight)
+        for row, sight in zip(rows, clean, strict=True):
+            census.add(CLEAN, row.index, sight)
 
         audited, doubts = Audited(), set[tuple[int, str]]()
         for place, eps in enumerate(settings.eps):
             ball = Ball(settings.norm, eps)
             hunt.run(ball, FIRST_LOOK if effort.provisional else BUDGETS[settings.effort], right)
-            for index, sight, before in zip(batch.index, hunt.sights, clean, strict=True):
-                census.add(str(place), index, sight, before)
+            for row, sight, before in zip(rows, hunt.sights, clean, strict=True):
+                census.add(str(place), row.index, sight, before)
             self._record(audited, hunt, ball, rows)
             doubts |= hunt.unsettled()
             on_progress((place + 1) / len(settings.eps))
         for code in (*(why for _, why in doubts), *self.eyes.survey.findings):
             ledger.add("finding", code, 1)
+        ledger.add("finding", "attack-cut-short", len(rows) * hunt.cut_short)
         audited.counts, audited.boxes = ledger.take(), census.tables
         audited.counts.update(census.counts)
         return audited
@@ -102,6 +108,11 @@ class DetectorAuditor:
         return Census(counts, boxes).summary(
             self.model, self.classes.names, self.eyes.min_score, self.goal, places
         )
+
+    def _is_all_target(self, sight: Sight) -> bool:
+        """Whether it finds objects, and none that could be relabelled as the target."""
+        found = sight.truth[sight.matching.found, 4].tolist()
+        return self.goal == "relabel" and set(found) == {self.settings.target}
 
     def _row(self, batch: Batch, image: int, sight: Sight) -> Row:
         objects, found = int(counted(sight.truth).sum()), int(sight.matching.found.sum())

@@ -30,8 +30,15 @@ class Census:
     counts: Counter[str] = field(default_factory=Counter)  # under "boxes VIEW/what"
     tables: dict[str, str] = field(default_factory=dict)  # under "VIEW/index", as base64
 
-    def add(self, view: str, index: int, sight: Sight, before: Sight | None = None) -> None:
-        """`before` is the same image with no attack."""
+    def add(
+        self,
+        view: str,
+        index: int,
+        sight: Sight,
+        before: Sight | None = None,
+        hidden: Tensor | None = None,
+    ) -> None:
+        """`before` is the same image with no attack. `hidden` objects do not count as lost."""
         matching, truth = sight.matching, sight.truth
         self._keep(view, index, sight.detections.as_table())
         counts = {"found": matching.found.sum(), "false_boxes": matching.false.sum()}
@@ -40,6 +47,7 @@ class Census:
             self._keep(_TRUTH, index, truth[truth[:, 4] >= 0])
         else:
             harm, changes = sight.harm_since(before), sight.sigma_changes_since(before)
+            harm = harm if hidden is None else harm.only(~hidden)
             counts |= {
                 name: getattr(harm, name).sum() for name in ("vanished", "relabelled", "moved")
             }

@@ -58,6 +58,7 @@ class Hunt:
         self.points, self.sights = start.x.clone(), list(clean)
         self.broken_by = [""] * len(clean)
         self.doubts = [""] * len(clean)  # why an image that stands is inconclusive
+        self.cut_short = False  # at any eps; even a broken image may then have more to lose
         self._ball, self._at_risk = Ball("linf", 0), attacked
 
     def run(self, ball: Ball, budget: Budget, at_risk: Tensor) -> None:
@@ -73,9 +74,9 @@ class Hunt:
             if budget.queries:
                 self._single_out(budget)
             else:
-                self._doubt(self._standing(), "time-limit")
+                self._give_up()
         except OutOfTime:
-            self._doubt(self._standing(), "time-limit")
+            self._give_up()
 
     def unsettled(self) -> set[tuple[int, str]]:
         """Each inconclusive image, and why."""
@@ -87,22 +88,33 @@ class Hunt:
         harm = sight.harm_since(self.clean[image], self.goal.target)
         return harm.towards(aim) if sight.finite else 0
 
+    def _give_up(self) -> None:
+        self.cut_short = True
+        self._doubt(self._standing(), "time-limit")
+
     def _standing(self) -> Tensor:
         unbroken = torch.tensor([not name for name in self.broken_by], device=self._at_risk.device)
         return (self._at_risk & unbroken).nonzero()[:, 0]
 
     def _single_out(self, budget: Budget) -> None:
-        if not len(images := self._standing()):
+        if not len(self._standing()):
             return
-        with self.ledger.stage("self-checks"):
-            weakest = self._weakest(images, budget.singled)
+        weakest = self._weakest(self.goal.aim, budget.singled)
         if not self.eyes.routes:
             self._query(weakest[0], _WITHOUT_GRADIENTS * budget.queries)
             self._doubt(self._standing(), "no-gradients")
             return
-        oracle, pace = self.eyes.routes[0], pace_of(budget.steps)
-        climb = climb_for(self._ball, pace)
-        reached = torch.full((len(self.clean),), -torch.inf, device=images.device)
+        reached = self._climb_at_each(weakest, pace_of(budget.steps))
+        if self.goal.aim == "any" and len(self._standing()):
+            # Where a box fits well, "any" feels only its score, though it may be easy to move.
+            self._climb_at_each(self._weakest("move", budget.singled), pace_of(budget.steps))
+        if len(state := self._unbroken(weakest[0])):
+            self._check(state, reached[state.owner], budget)
+
+    def _climb_at_each(self, weakest: list[State], pace: Pace) -> Tensor:
+        """For each image, the merit that was reached against its weakest object."""
+        oracle, climb = self.eyes.routes[0], climb_for(self._ball, pace)
+        reached = torch.full((len(self.clean),), -torch.inf, device=self.points.device)
         for place, state in enumerate(weakest):
             if len(state := self._unbroken(state)):
                 state = state.at(self._ball.sample(state.x, state.keys))
@@ -113,8 +125,7 @@ class Hunt:
             # In a large ball, the usual steps can throw a box out of reach of any gradient.
             fine = climb_for(self._ball, replace(pace, reach=_FINE * pace.reach))
             self._attack("one object", fine, oracle, self._jolted(state))
-        if len(state := self._unbroken(weakest[0])):
-            self._check(state, reached[state.owner], budget)
+        return reached
 
     def _check(self, state: State, reached: Tensor, budget: Budget) -> None:
         """Whether failure means anything: queries do no better, and a free hand would succeed."""
@@ -137,14 +148,16 @@ class Hunt:
         square = Square(self._ball.eps, norm=self._ball.norm, steps=queries)
         return self._attack("queries", square, self.eyes.queries, state).merit
 
-    def _weakest(self, images: Tensor, count: int) -> list[State]:
-        """A state for each image's weakest found object, one for its next weakest, and so on."""
-        state, goal = self.start.select(images), self.goal.select(images)
+    def _weakest(self, aim: str, count: int) -> list[State]:
+        """A state for each standing image's weakest found object, one for its next, and so on."""
+        images = self._standing()
+        state, goal = self.start.select(images), replace(self.goal.select(images), aim=aim)
         found = torch.zeros_like(goal.chosen)
         for row, image in enumerate(images.tolist()):
             found[row] = self.clean[image].matching.found
         found &= goal.chosen & (goal.aim != "appear")
-        resistance = goal.resistance(self.eyes.queries.scores(self.points[images]))
+        with self.ledger.stage("self-checks"):
+            resistance = goal.resistance(self.eyes.queries.scores(self.points[images]))
         order = resistance.masked_fill(~found, torch.inf).argsort(dim=1, stable=True)
         states = []
         for place in range(min(count, order.shape[1])):

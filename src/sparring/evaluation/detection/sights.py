@@ -3,15 +3,16 @@
 from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sparring.attacks.oracle import Meter, Oracle
 from sparring.attacks.stem import with_quick_stem
-from sparring.core.dense import LOG_VARIANCE, ODDS, fields_of, packed
+from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, fields_of, packed
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.evaluation import repairs
-from sparring.evaluation.survey import survey
+from sparring.evaluation.survey import made_up_images, survey
 from sparring.tasks.detection.decoding import NOTHING, Detections, decoded
 from sparring.tasks.detection.goals import MIN_SCORE
 from sparring.tasks.detection.matching import Harm, Matching, harm, matched
@@ -43,8 +44,7 @@ class Eyes:
         self, model: Model, meter: Meter, min_score: float | None, *, attacks: bool = True
     ) -> None:
         self.model, self.min_score = model, min_score or MIN_SCORE
-        as_classifier = model.replaced(network=_Presence(model.network), dense=None)
-        self.survey = survey(as_classifier, meter, attacks=attacks)
+        self.survey = survey(_as_classifier(model, _Presence), meter, attacks=attacks)
         if self.survey.judge.random:
             raise InputError(
                 f"{model.name} gives different boxes for the same image, so no verdict would "
@@ -54,9 +54,16 @@ class Eyes:
         assert isinstance(tuned, Model)
         private = tuned.replaced(network=tuned.network.network, dense=model.dense)
         self.judge, self.queries = Oracle(model.judge, meter), Oracle(private, meter)
+        names = [route.name for route in self.survey.routes]
+        if names and _moves_its_boxes(placement := _as_classifier(model, _Placement), meter):
+            # The boxes may lack a gradient that the scores have.
+            of_boxes = survey(placement, meter)
+            needed = {names[0], *(route.name for route in of_boxes.routes[:1])} - {"exact"}
+            names = [*dict.fromkeys([*sorted(needed), *names])]
+            if of_boxes.incomplete or not of_boxes.routes or len(needed) > 1:
+                self.survey = replace(self.survey, incomplete=True)
         self.routes = [
-            Oracle(with_quick_stem(repairs.REPAIRS[route.name](private)), meter)
-            for route in self.survey.routes
+            Oracle(with_quick_stem(repairs.REPAIRS[name](private)), meter) for name in names
         ]
 
     def look(self, x: Tensor, truth: Tensor | None) -> list[Sight]:
@@ -93,3 +100,20 @@ class _Presence(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         odds = packed(fields_of(self.network(x)) or {})[..., ODDS]
         return torch.cat([odds.logsumexp(1), odds[..., :1].mean(1)], 1)
+
+
+class _Placement(_Presence):
+    """The same for its boxes: one score that every edge sways, and a rival of 0."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        edges = packed(fields_of(self.network(x)) or {})[..., EDGES]
+        return F.pad(edges.mean(1) @ edges.new_tensor([[1], [2], [3], [5]]), (0, 1))
+
+
+def _as_classifier(model: Model, view: type[_Presence]) -> Model:
+    return model.replaced(network=view(model.network), dense=None)
+
+
+def _moves_its_boxes(placement: Model, meter: Meter) -> bool:
+    first, second = Oracle(placement, meter).scores(made_up_images(placement))
+    return not torch.allclose(first, second, rtol=1e-6, equal_nan=True)

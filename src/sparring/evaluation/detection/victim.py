@@ -124,9 +124,9 @@ class DetectorVictim:
             if f"{CLEAN}/{index}" not in self.census.tables:
                 self.census.add(CLEAN, index, before)
         for view, x in ((f"patch {area}", patched), (f"control {area}", noisy)):
-            sights = self.eyes.look(x, goal.label)
-            for index, sight, before in zip(indices, sights, goal.clean, strict=True):
-                self.census.add(view, index, sight, before)
+            sights, hidden = self.eyes.look(x, goal.label), _hidden(x, goal).cpu()
+            for row, index in enumerate(indices):
+                self.census.add(view, index, sights[row], goal.clean[row], hidden[row])
 
     def detection(self, areas: Sequence[float], ranks: Ranks) -> Detection:
         views = ([f"{kind} {area}" for area in areas] for kind in ("patch", "control"))
