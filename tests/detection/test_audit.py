@@ -137,6 +137,26 @@ def test_only_audits_with_one_goal_can_be_gated(tiles, linear):
         sparring.compare([moved, sparring.audit(model, (model.x, model.y), 0.08, effort="quick")])
 
 
+def test_a_fall_in_precision_is_seen_where_no_image_was_robust(tiles, tmp_path):
+    x, _ = tiles.scenes([0.55])
+    x[0, 0, 8:16, 24:] = 0.7
+    boxes = torch.tensor([[8.0, 8, 16, 16], [24, 8, 32, 16]])
+    data = x, [{"boxes": boxes, "labels": torch.tensor([0, 0])}]
+
+    def steady(x):  # its boxes never slide
+        return torch.cat([x[:, :2], torch.full_like(x[:, 2:], 0.5)], 1)
+
+    old = sparring.audit(tiles(steady), data, [0.01, 0.1], goal="any")
+    comparison = sparring.compare({"old": old, "new": sparring.audit(tiles(), data, 0.1)})
+    assert [run.robust for run in comparison.runs] == [[0], [0]]
+    before, after = (run.detection.attacked[0].ap50 for run in comparison.runs)
+    assert before == old.detection.attacked[1].ap50
+    assert comparison.worst_drop() == before - after > 0.2
+    assert f"new has an AP50 of {after:.3f}" in comparison.headline()
+    comparison.save(tmp_path)
+    assert sparring.load_report(tmp_path).to_html().count("<th>AP75") == 2
+
+
 def test_saved_examples_give_the_reports_figures_at_any_batch_size(training, shapes, tmp_path):
     x, targets = shapes(10, 2)
     given = {"eps": 0.2, "effort": "quick"}

@@ -7,7 +7,7 @@ import sparring
 from sparring.cli import flags
 from sparring.cli.flags import OUTPUT, USUAL_OUTPUT, OutputFlags
 from sparring.cli.folders import is_first_rank, output_folder
-from sparring.cli.gates import GATE_MISSED, require_share
+from sparring.cli.gates import require_share
 from sparring.core.errors import InputError
 
 
@@ -26,7 +26,7 @@ def compare(
     fail_drop
         Exit with 1 if robust accuracy falls by more than this share, such as 0.02.
     """
-    from sparring.cli import terminal
+    from sparring.cli import terminal, verdicts
 
     require_share(fail_drop, "--fail-drop")
     out = output.out
@@ -39,5 +39,4 @@ def compare(
         if is_first_rank():
             report.save(folder, overwrite=output.overwrite)
     terminal.show(report, folder, as_json=output.json)
-    missed = fail_drop is not None and terminal.over_drop(report, fail_drop)
-    return GATE_MISSED if missed else 0
+    return 0 if fail_drop is None else verdicts.status_of_drop(report, fail_drop)

@@ -2,8 +2,6 @@
 
 from sparring.core.errors import InputError
 
-GATE_MISSED = 1
-
 
 def require_share(value: float | None, flag: str) -> None:
     if value is not None and not 0 <= value <= 1:

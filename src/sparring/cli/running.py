@@ -8,7 +8,6 @@ from typing import Any
 
 import sparring
 from sparring.cli.folders import output_folder, resumable
-from sparring.cli.gates import GATE_MISSED
 
 # Every other flag is the keyword of the same name.
 COMMAND_LINE_ONLY = ("app", "config", "devices", "fail_drop", "fail_under", "json")
@@ -28,7 +27,7 @@ def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def carry_out(command: str, flags: Mapping[str, Any]) -> int:
     """`flags` are the command's arguments, with its `RunFlags` as `run`. It returns the status."""
-    from sparring.cli import terminal
+    from sparring.cli import terminal, verdicts
     from sparring.runs.folders import check_output
 
     run, given = flags["run"], keywords(flags)
@@ -45,4 +44,4 @@ def carry_out(command: str, flags: Mapping[str, Any]) -> int:
         report = function(**given)
     terminal.show(report, folder, as_json=run.json)
     least = flags.get("fail_under")
-    return GATE_MISSED if least is not None and terminal.under_gate(report, least) else 0
+    return 0 if least is None else verdicts.status_under(report, least)

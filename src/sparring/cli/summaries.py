@@ -19,6 +19,7 @@ from sparring.report import (
     percent,
     printable,
 )
+from sparring.report.comparison_page import compared_scores
 from sparring.report.detection_page import attacked_scores
 from sparring.report.detection_schema import BoxScores, Detection
 from sparring.report.federation_page import attack_names, effects
@@ -47,7 +48,7 @@ def summary(report: AnyReport) -> Iterable[Table | str]:
         return _patch(report)
     if isinstance(report, PredictionReport):
         return _prediction(report)
-    return [_comparison_table(report)]
+    return _comparison(report)
 
 
 def _audit(report: Audit) -> Iterator[Table | str]:
@@ -79,8 +80,10 @@ def _audit(report: Audit) -> Iterator[Table | str]:
         yield from bracket_lines(report) or [_UPPER_BOUND]
 
 
-def _boxes(detection: Detection, views: Sequence[tuple[str, BoxScores]]) -> Iterator[Table | str]:
-    table = _table("", "AP50", "AP75", "AP", "Objects found", "False boxes", "Sigma")
+def _boxes(
+    detection: Detection, views: Sequence[tuple[str, BoxScores]], title: str = ""
+) -> Iterator[Table | str]:
+    table = _table(printable(title), "AP50", "AP75", "AP", "Objects found", "False boxes", "Sigma")
     for name, scores in (("No attack", detection.clean), *views):
         precisions = map(format_precision, (scores.ap50, scores.ap75, scores.ap))
         sigma = "" if scores.sigma_ratio is None else f"x{scores.sigma_ratio:.2f}"
@@ -204,10 +207,17 @@ def _prediction(report: PredictionReport) -> Iterator[Table | str]:
         yield table
 
 
+def _comparison(report: ComparisonReport) -> Iterator[Table | str]:
+    for run in report.runs:
+        if run.detection:
+            yield from _boxes(run.detection, compared_scores(report, run.detection), run.name)
+    yield _comparison_table(report)
+
+
 def _comparison_table(report: ComparisonReport) -> Table:
     baseline, *later = report.runs
     headings = [each for run in later for each in (printable(run.name), "Change (95% interval)")]
-    table = _table("", printable(baseline.name), *headings)
+    table = _table("Images" if baseline.detection else "", printable(baseline.name), *headings)
     differences = {(change.run, change.eps): change for change in report.differences}
     for place, eps in enumerate([None, *report.eps], -1):
         cells = []

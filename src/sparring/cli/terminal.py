@@ -13,17 +13,12 @@ from rich.text import Text
 from sparring.cli.folders import is_first_rank
 from sparring.cli.summaries import duration, summary
 from sparring.report import (
-    ComparisonReport,
-    FederationReport,
     PatchReport,
     PredictionReport,
     TrainReport,
-    format_eps,
-    percent,
     printable,
 )
 from sparring.report.reading import AnyReport
-from sparring.report.schema import Audit
 
 _LOG_EVERY = 20.0  # seconds between lines, where there is no terminal to redraw
 
@@ -108,32 +103,5 @@ def say(text: str) -> None:
     _console().print(printable(text), soft_wrap=True)
 
 
-def under_gate(report: Audit | FederationReport, least: float) -> bool:
-    """Whether `--fail-under` is missed, saying so if it is."""
-    if isinstance(report, FederationReport):
-        return (
-            _missed("a client was not audited")
-            if report.failed
-            else under_gate(report.pooled, least)
-        )
-    worst = min(report.results, key=lambda result: result.robust)
-    if not report.samples or any(warning.code == "cut-short" for warning in report.warnings):
-        return _missed("the run did not reach every image")
-    if worst.robust / report.samples >= least:
-        return False
-    share, eps = percent(worst.robust, report.samples), format_eps(worst.eps, worst.norm)
-    return _missed(f"{share} robust at eps {eps} is under {100 * least:g}%")
-
-
-def over_drop(report: ComparisonReport, most: float) -> bool:
-    """Whether `--fail-drop` is missed, saying so if it is."""
-    drop = report.worst_drop()
-    fell = "may have fallen" if any(any(run.inconclusive) for run in report.runs) else "fell"
-    return drop > most and _missed(
-        f"robust accuracy {fell} {100 * drop:.1f} points, over {100 * most:g}"
-    )
-
-
-def _missed(reason: str) -> bool:
+def gate_missed(reason: str) -> None:
     _console(stderr=True).print(Text(f"Gate missed: {reason}.", "bold red"))
-    return True

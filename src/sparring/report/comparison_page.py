@@ -1,13 +1,16 @@
 """A comparison's finding and its page. The layout is in `templates/comparison.html`."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import cycle
+from typing import NamedTuple
 
 from sparring.report.charts import Curve, accuracy_chart
-from sparring.report.comparison_schema import Comparison, Difference
+from sparring.report.comparison_schema import ComparedRun, Comparison, Difference
+from sparring.report.detection_schema import BoxScores, Detection
 from sparring.report.rendering import render
 from sparring.report.schema import Exhibit
-from sparring.report.text import counted, format_eps, percent, short_name
+from sparring.report.text import counted, format_eps, format_precision, percent, short_name
 from sparring.report.wording import CUT_SHORT, allowance, explain_eps
 
 # Colour, Matplotlib marker and its glyph: runs differ in shape too, for print and colour blindness.
@@ -28,8 +31,52 @@ def widest_gap(comparison: Comparison) -> Difference:
     return max(attacked or clean, key=lambda item: (abs(_net(item)), -_net(item)))
 
 
+class PrecisionGap(NamedTuple):
+    run: ComparedRun
+    eps: float
+    before: float  # the baseline's AP50
+    after: float
+
+
+def precision_gaps(comparison: Comparison) -> list[PrecisionGap]:
+    """For each later run and eps; none for classifiers, or where there are no objects."""
+    baseline, *later = comparison.runs
+    return [
+        PrecisionGap(run, eps, old.ap50, new.ap50)
+        for run in later
+        if baseline.detection and run.detection
+        for eps, old, new in zip(
+            comparison.eps, baseline.detection.attacked, run.detection.attacked, strict=True
+        )
+        if old.ap50 is not None and new.ap50 is not None
+    ]
+
+
 def comparison_headline(comparison: Comparison) -> str:
-    """The widest gap in one sentence, with whatever points the other way."""
+    """The widest gap in one sentence. Any doubt comes first."""
+    sentence = _in_precision(comparison) or _in_images(comparison)
+    if any(any(run.inconclusive) for run in comparison.runs):
+        return f"This comparison is incomplete (some images are inconclusive): {sentence}."
+    if any(warning.code in CUT_SHORT for warning in comparison.warnings):
+        return f"This comparison is incomplete (a run was cut short): {sentence}."
+    return f"{sentence[0].upper()}{sentence[1:]}."
+
+
+def _in_precision(comparison: Comparison) -> str:
+    if not (gaps := [gap for gap in precision_gaps(comparison) if gap.eps]):
+        return ""
+    gap, baseline = max(gaps, key=lambda gap: abs(gap.after - gap.before)), comparison.runs[0]
+    clean = (run.detection.clean.ap50 for run in (gap.run, baseline) if run.detection)
+    return (
+        f"when an attacker may {allowance(gap.eps, comparison.norm)}, "
+        f"{short_name(gap.run.name)} has an AP50 of {format_precision(gap.after)} and "
+        f"{short_name(baseline.name)} of {format_precision(gap.before)} "
+        f"({' and '.join(map(format_precision, clean))} with no attack)"
+    )
+
+
+def _in_images(comparison: Comparison) -> str:
+    """With whatever points the other way."""
     gap, total, baseline = widest_gap(comparison), comparison.samples, comparison.runs[0]
     run = next(run for run in comparison.runs[1:] if run.name == gap.run)
     name, base = short_name(run.name), short_name(baseline.name)
@@ -59,12 +106,13 @@ def comparison_headline(comparison: Comparison) -> str:
             sentence += f", but {short_name(fall.run)} falls behind at {where}"
     if gap.eps is not None and labelled:
         sentence += f" ({clean} with no attack)"
+    return sentence
 
-    if any(any(run.inconclusive) for run in comparison.runs):
-        return f"This comparison is incomplete (some images are inconclusive): {sentence}."
-    if any(warning.code in CUT_SHORT for warning in comparison.warnings):
-        return f"This comparison is incomplete (a run was cut short): {sentence}."
-    return f"{sentence[0].upper()}{sentence[1:]}."
+
+def compared_scores(comparison: Comparison, detection: Detection) -> list[tuple[str, BoxScores]]:
+    """Each eps above 0, as it is written, with one run's scores there."""
+    pairs = zip(comparison.eps, detection.attacked, strict=True)
+    return [(f"Eps {format_eps(eps, comparison.norm)}", scores) for eps, scores in pairs if eps]
 
 
 def comparison_page(comparison: Comparison, gallery: Mapping[str, Sequence[Exhibit]]) -> str:
@@ -97,6 +145,7 @@ def comparison_page(comparison: Comparison, gallery: Mapping[str, Sequence[Exhib
         chart=accuracy_chart(curves, norm) if attacked else None,
         scale=(min(0.0, *ends) - 0.01, max(0.0, *ends) + 0.01),
         gallery=gallery,
+        views=partial(compared_scores, comparison),
     )
 
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from sparring.core.errors import InputError
 from sparring.report.base import Report
-from sparring.report.comparison_page import comparison_headline, comparison_page
+from sparring.report.comparison_page import comparison_headline, comparison_page, precision_gaps
 from sparring.report.comparison_schema import Comparison, PairedRow
 from sparring.report.samples import format_paired_rows
 from sparring.report.schema import Exhibit
@@ -14,6 +14,7 @@ from sparring.report.schema import Exhibit
 # Warnings under which a drop could be hidden, each with its mend.
 _NOT_COMPARABLE = {
     "cut-short": "a run did not reach every image. Finish it with --resume",
+    "attack-cut-short": "the time limit ended a run's attack. Finish it with --resume",
     "different-targets": "the runs have different targets. Audit with the same --target",
     "different-goals": "the runs have different goals. Audit with the same --goal and --min-score",
     "different-efforts": "the runs have different efforts. Audit with the same --effort",
@@ -31,11 +32,14 @@ class ComparisonReport(Comparison, Report):
         """The most that robust accuracy may have fallen from the baseline, at any eps, or 0.
 
         An inconclusive image counts as robust for the baseline, and as not for a later run.
+        For detectors, a fall in AP50 counts too.
         Raises `InputError` for runs that are too unlike, or too incomplete, to tell.
         """
         causes = [_NOT_COMPARABLE[w.code] for w in self.warnings if w.code in _NOT_COMPARABLE]
         if not any(self.eps):
             causes.append("the runs share no eps above 0. Audit with the same --eps")
+        if self.runs[0].detection and any(run.samples != self.samples for run in self.runs):
+            causes.append("the runs have different images. Audit with the same --limit and --seed")
         if causes:
             raise InputError(f"A drop in robust accuracy cannot be measured, as {causes[0]}.")
         baseline, *later = self.runs
@@ -44,7 +48,9 @@ class ComparisonReport(Comparison, Report):
             for run in later
             for at in range(len(self.eps))
         ]
-        return max([0, *falls]) / self.samples
+        # Where images have many objects, hardly any is robust even before a fall.
+        precision_falls = (gap.before - gap.after for gap in precision_gaps(self))
+        return max([max([0, *falls]) / self.samples, *precision_falls])
 
     def headline(self) -> str:
         """The finding in one plain sentence."""

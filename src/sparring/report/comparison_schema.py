@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from sparring.report.detection_schema import Detection
 from sparring.report.schema import (
     FORMAT,
     AuditSettings,
@@ -24,6 +25,7 @@ class ComparedRun(Record):
     robust: list[int]  # for each of the comparison's eps
     inconclusive: list[int]
     certified: list[int] | None = None  # of `robust`; None where no proof was tried
+    detection: Detection | None = None  # at the comparison's eps, on all of the run's own images
     model: ModelFacts
     data: DataFacts
     settings: AuditSettings

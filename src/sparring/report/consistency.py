@@ -64,6 +64,7 @@ def check_comparison(comparison: Comparison) -> None:
     for run in runs:
         _check_counts(comparison.samples, run.clean, *run.robust, *run.inconclusive)
         _check_proofs(run.robust, run.certified)
+        _check_detection(run.detection, len(eps))
 
 
 def check_training(training: Training) -> None:

@@ -9,6 +9,7 @@ from sparring.core.errors import InputError
 from sparring.report.audit_report import AuditReport
 from sparring.report.comparison_report import ComparisonReport
 from sparring.report.comparison_schema import ComparedRun, Difference, PairedRow
+from sparring.report.detection_schema import Detection
 from sparring.report.intervals import paired_interval
 from sparring.report.schema import STANDING, Exhibit, Finding, Row
 from sparring.report.text import counted, format_eps, short_name
@@ -40,6 +41,13 @@ class _Side:
         if self.report.results[0].certified is None:
             return None
         return [sum(row.status == "certified" for row in rows) for rows in self.rows]
+
+    def detection(self) -> Detection | None:
+        if (whole := self.report.detection) is None:
+            return None
+        own = [result.eps for result in self.report.results]
+        attacked = [whole.attacked[own.index(rows[0].eps)] for rows in self.rows]
+        return whole.model_copy(update={"attacked": attacked, "classes": []})
 
 
 def compare_reports(reports: Mapping[str, AuditReport]) -> ComparisonReport:
@@ -146,6 +154,7 @@ def _summary(side: _Side) -> ComparedRun:
         robust=[sum(side.standing(position)) for position in range(len(side.rows))],
         inconclusive=side.inconclusive(),
         certified=side.certified(),
+        detection=side.detection(),
         model=side.report.model,
         data=side.report.data,
         settings=side.report.settings,
@@ -184,10 +193,11 @@ def _mismatches(sides: Sequence[_Side]) -> Iterator[Finding]:
     paired = len(sides[0].rows[0])
     if any(side.report.samples != paired for side in sides):
         sizes = _each({side.name: f"{side.report.samples:,}" for side in sides})
+        but = " But average precision is on each run's own." if sides[0].report.detection else ""
         yield Finding(
             code="different-images",
             message=f"The runs audited different images ({sizes}). "
-            f"Every figure here is for the {counted(paired, 'image')} common to all.",
+            f"Every figure here is for the {counted(paired, 'image')} common to all.{but}",
         )
     efforts = {side.name: side.report.settings.effort for side in sides}
     if len(set(efforts.values())) > 1:
