@@ -48,6 +48,7 @@ def test_each_goal_is_met_just_past_its_known_eps(tiles, goal, short, enough):
     target = 1 if goal == "appear" else None
     report = sparring.audit(tiles(), tiles.scenes([0.9]), [short, enough], goal=goal, target=target)
     assert statuses(report) == ["robust", "broken"]
+    assert ("only tries to" in report.headline()) == (goal != "any")
     scores = report.detection.attacked[1]
     assert {"move": scores.moved, "relabel": scores.relabelled}.get(goal, scores.false_boxes) > 0
 

@@ -111,6 +111,7 @@ def test_audit_and_an_unknown_node_is_turned_away(both, flower, saved_model):
     real, _ = both("audit", saved_model, "--eps", 0.1, "--metrics", "own.py:quiet")
     assert 0 < real.pooled.results[0].robust < real.pooled.clean
     assert real.metrics == {"quiet": 1}
+    assert "--app" in real.command
     assert flower.processes["stranger"].wait(60) != 0
 
 
@@ -181,6 +182,17 @@ def test_a_sites_error_names_none_of_its_files(config, reason):
 )
 def test_a_bad_app_is_not_written(words, message, command):
     assert message in command("federate", "train", "cnn-small", *words, "--eps", 0.1).err
+    assert not Path("app").exists()
+
+
+def test_an_app_is_not_written_for_a_run_that_would_fail(command, saved_model):
+    def refusal(task, model, out="run"):
+        words = ("sites:2", "--eps", 0.1, "--app", "app", "--out", out)
+        return command("federate", task, model, *words).err
+
+    assert "nosuch.onnx" in refusal("audit", "nosuch.onnx")
+    assert "cannot be federated" in refusal("train", "detector")
+    assert "--out" in refusal("audit", saved_model, out=saved_model)
     assert not Path("app").exists()
 
 

@@ -17,7 +17,7 @@ def export(
     overwrite: Annotated[bool, OUTPUT] = False,
     config: flags.Config = None,
 ) -> int:
-    """Write a classifier as one ONNX file that takes images in [0, 1].
+    """Write a model as one ONNX file that takes images in [0, 1].
 
     Parameters
     ----------

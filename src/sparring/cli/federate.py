@@ -162,8 +162,12 @@ def _run(command: str, given: dict[str, Any]) -> int:
     if (app := given["run"].app) is None:
         return carry_out(f"federate-{command}", given)
     from sparring.cli import terminal
-    from sparring.runs.flower_app import write_app
+    from sparring.runs.flower_app import is_sent, write_app
 
     write_app(app.expanduser(), command, keywords(given))
+    if not is_sent(given["model"]):
+        terminal.say(
+            "This MODEL is not sent. Each site names its copy as `model` in --node-config."
+        )
     terminal.say(f"Start it with: sparring flower run {app} CONNECTION --stream")
     return 0

@@ -56,7 +56,10 @@ def _audit(report: Audit) -> Iterator[Table | str]:
     if report.detection:
         yield from _boxes(report.detection, attacked_scores(report))
     table = _table(
-        "Images" if report.detection else "", "Right", "Share", "95% interval", "Inconclusive"
+        *(("Images", "Hold") if report.detection else ("", "Right")),
+        "Share",
+        "95% interval",
+        "Inconclusive",
     )
     table.add_row("No attack", *_figures(report.clean, total))
     for result in report.results:
@@ -69,7 +72,9 @@ def _audit(report: Audit) -> Iterator[Table | str]:
         table.add_row("Worst pose", *_figures(report.pose.robust, total))
     for tally in report.corruptions or ():
         table.add_row(f"Strongest {tally.name}", *_figures(tally.correct[-1], total))
-    yield (table)
+    yield table
+    if report.detection:
+        yield "An image holds if it has a found object (or none to find), until the goal is met."
     if report.smallest and report.smallest.median is not None:
         median = format_eps(report.smallest.median, report.settings.norm)
         yield (f"Median smallest perturbation: {median}")
@@ -126,8 +131,11 @@ def _training(report: TrainReport) -> Iterator[Table | str]:
             for cell in _figures(side.count, side.total)[1:]
         ]
         table.add_row(name if change.eps else "No attack", *cells)
-    detection = report.audit.detection
-    yield from _boxes(detection, attacked_scores(report.audit)) if detection else [table]
+    for title, audit in (("Before", report.before), ("After", report.audit)):
+        if audit.detection:
+            yield from _boxes(audit.detection, attacked_scores(audit), title)
+    if not report.audit.detection:
+        yield table
     start = report.resumed_from_step
     resumed = f", resumed from step {start:,}" if start else ""
     yield (

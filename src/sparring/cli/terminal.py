@@ -95,7 +95,8 @@ def show(report: AnyReport, folder: Path, *, as_json: bool) -> None:
         table = "boxes.csv" if report.detection else "samples.csv"
         console.print(f"Answers: {printable(str(folder / table))}", soft_wrap=True)
     for name in report.patches if isinstance(report, PatchReport) else ():
-        console.print(f"Patch: {printable(str(folder / name))}", soft_wrap=True)
+        files = f"{folder / name}, and to print, {Path(name).with_suffix('.pdf')}"
+        console.print(f"Patch: {printable(files)}", soft_wrap=True)
     console.print(f"Report: {printable(str(folder / 'report.html'))}", soft_wrap=True)
 
 

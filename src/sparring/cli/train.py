@@ -87,7 +87,8 @@ def train(
     batch_size
         The whole batch, over all ranks. 128 by default; 8 for a detector.
     augment
-        shift, flip or warp, with commas; or none. By default shift, past 40 epochs.
+        shift, flip, warp, light or zoom, with commas; or none. By default shift, past 40 epochs;
+        for a detector, flip, light and zoom.
     no_average
         Keep the weights as they are, not their running average.
     patience

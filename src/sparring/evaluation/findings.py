@@ -15,7 +15,8 @@ _MESSAGES = {
     ),
     "attack-cut-short": (
         "The time limit ended the attack on {images} early, so average precision under attack may "
-        "be too high. --resume goes on from here."
+        "be too high, and an eps that it did not reach repeats the one before. --resume begins "
+        "these images again, so it may need a longer limit."
     ),
     "proofs-cut-short": (
         "The time limit ended the proofs on {images} that no attack broke, so more may be "

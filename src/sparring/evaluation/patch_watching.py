@@ -21,6 +21,7 @@ _WATCHED = (16, 256)  # images, and between these a hundredth of the budget
 _ENOUGH = 0.95  # a success that nobody would read as robustness
 _FEWEST_STEPS = 100
 _STILL_RISING = 0.02  # of the lead's whole rise, in the second half of the run
+_LOST = 0.25  # of its rise to the best check, by the last
 
 
 def gradients_in(feed: Feed, steps: int) -> int:
@@ -45,6 +46,9 @@ def doubt_about(checks: Sequence[PatchCheck], steps: int, success: float) -> str
     first, middle, last = (checks[place].lead for place in (0, len(checks) // 2, -1))
     if first is None or middle is None or last is None or last <= first:
         return "training did not improve it"
+    best = max(check.lead for check in checks if check.lead is not None)
+    if best - last > _LOST * (best - first):
+        return "it grew worse again, which a lower --learning-rate may prevent"
     return "it was still improving" if last - middle > _STILL_RISING * (last - first) else None
 
 

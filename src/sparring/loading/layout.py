@@ -105,5 +105,5 @@ def refuse_boxes(output_names: Sequence[str]) -> None:
         if "boxes" in name.lower() or "bbox" in name.lower():
             raise InputError(
                 f"The model returns '{name}', so it is a detector, which cannot be opened as a "
-                "stored graph. Name the module that it was made from: FILE.py:factory."
+                "stored graph. Name what it was made from: a run folder, or FILE.py:factory."
             )

@@ -6,7 +6,7 @@ from sparring.report.detection_schema import BoxScores, Detection
 from sparring.report.rendering import render
 from sparring.report.schema import Audit, Exhibit
 from sparring.report.text import counted, format_eps, format_precision, percent, short_name
-from sparring.report.wording import allowance, doubts_about, explain_eps
+from sparring.report.wording import allowance, attacked_results, doubts_about, explain_eps
 
 _AIMS = {
     "any": "make it lose an object",
@@ -39,6 +39,8 @@ def under_attack(audit: Audit) -> str:
     if result is None or scores is None:
         return ""
     may = allowance(result.eps, result.norm)
+    if audit.detection.goal not in (None, "any"):
+        may += f" and only tries to {aim_in_words(audit.detection, audit.settings.target_name)}"
     return f", and {format_precision(scores.ap50)} when an attacker may {may}"
 
 
@@ -60,6 +62,8 @@ def detection_headline(audit: Audit) -> str:
     # AP ranks boxes, so it does not notice when all of them sink below the threshold together.
     for _, scores in attacked_scores(audit)[:1]:
         sentence += f"; the objects that it finds go from {clean.found:,} to {scores.found:,}"
+    if audit.detection.goal != "any" and (results := attacked_results(audit)):
+        sentence += f", and the attack succeeds in {counted(results[0].broken, 'image')}"
     return with_doubts(audit, sentence)
 
 

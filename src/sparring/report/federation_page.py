@@ -131,11 +131,16 @@ def _plot_clients(run: Federation, axes: Axes, _: bool) -> None:
             x, y = zip(*sorted(points), strict=True)
             alpha = 0.55 if len(points) > 20 and not is_worst else 1
             axes.plot(x, y, "o", color=colour, ms=5, mew=0, alpha=alpha, clip_on=False)
+    names: dict[tuple[int, float], list[str]] = {}
     for each in run.clients:
         if each.id in run.worst[:3] or len(run.clients) <= 6:
-            name, place = short_name(each.id, 16), (each.samples, each.standing / each.samples)
-            style: dict[str, Any] = {"ha": "center", "color": INK, "parse_math": False}
-            axes.annotate(name, place, (0, 6), textcoords="offset points", **style)
+            place = (each.samples, each.standing / each.samples)
+            names.setdefault(place, []).append(short_name(each.id, 16))
+    for place, sharing in names.items():
+        style: dict[str, Any] = {"color": INK, "parse_math": False}
+        label = short_name(", ".join(sharing), 36)
+        style["ha"] = "right" if len(sharing) > 1 and place[0] > largest / 2 else "center"
+        axes.annotate(label, place, (0, 6), textcoords="offset points", **style)
     axes.set_xlim(0, largest)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.set_xlabel("The client's test images")

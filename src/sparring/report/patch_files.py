@@ -69,6 +69,8 @@ def as_pdf(png: bytes, width: float) -> bytes:
             f"the ruler must measure {_RULER:g} cm."
         )
         axes.text(page[0] / 2, _FOOT - 0.8, caption, ha="center", fontsize=9)
+        # A patch is trained for a limited turn, and once cut out it no longer shows its top.
+        axes.text(page[0] / 2, bottom + height + 0.3, "This side up", ha="center", fontsize=9)
         axes.set(xlim=(0, page[0]), ylim=(0, page[1]))
         file = io.BytesIO()
         figure.savefig(file, format="pdf", metadata={"CreationDate": None})

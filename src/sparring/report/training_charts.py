@@ -53,8 +53,10 @@ def _plot_held_out(training: Training, axes: Axes, is_wide: bool) -> None:
     if training.audit.detection:
         for field, colour, marker in (("ap50", CLEAN, "s"), ("ap50_attacked", ATTACKED, "o")):
             checks = [check for check in training.checks if getattr(check, field) is not None]
-            scores = [getattr(check, field) for check in checks]
-            _draw_line(axes, [check.step for check in checks], scores, colour, marker)
+            scores = {check.step: getattr(check, field) for check in checks}
+            _draw_line(axes, list(scores), list(scores.values()), colour, marker)
+            _ring(axes, training.kept_step, scores)
+        axes.yaxis.set_major_formatter("{x:g}")
         return
     total = training.validation_samples
     clean = {check.step: check.clean for check in training.checks}
@@ -67,11 +69,13 @@ def _plot_held_out(training: Training, axes: Axes, is_wide: bool) -> None:
         lows, highs = zip(*bounds, strict=True)
         axes.fill_between(steps, lows, highs, color=colour, alpha=0.12, linewidth=0)
         _draw_line(axes, steps, shares, colour, marker)
-        if training.kept_step in counts:
-            kept = counts[training.kept_step] / total
-            axes.plot(
-                training.kept_step, kept, "o", ms=13, mfc="none", mec=INK, mew=1.6, clip_on=False
-            )[0].set_gid("kept")
+        _ring(axes, training.kept_step, dict(zip(steps, shares, strict=True)))
+
+
+def _ring(axes: Axes, step: int, values: dict[int, float]) -> None:
+    if step in values:
+        (ring,) = axes.plot(step, values[step], "o", ms=13, mfc="none", mec=INK, mew=1.6)
+        ring.set(gid="kept", clip_on=False)
 
 
 def _plot_loss(training: Training, losses: Sequence[float], axes: Axes, _: bool) -> None:

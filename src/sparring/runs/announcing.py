@@ -34,9 +34,8 @@ def announcing(
 
         precisions = {"AP50": check.ap50, "AP50 under PGD": check.ap50_attacked}
         scores = {name: score for name, score in precisions.items() if score is not None}
-        counts = (
-            {"clean": check.clean, "under PGD": check.robust} if held_out and not scores else {}
-        )
+        every = {"clean": check.clean, "under PGD": check.robust, "proved": check.certified}
+        counts = every | {"under noise": check.under_noise} if held_out and not scores else {}
         shares = {name: count for name, count in counts.items() if count is not None}
         losses = {name: loss for name, loss in check.losses.items() if loss is not None}
         figures = [f"{percent(count, held_out)} {name}" for name, count in shares.items()]

@@ -126,12 +126,13 @@ class Job:
         )
         audit = audit.model_copy(update={"eps": []} if given["eps"] is None else {})
         data = given["data"].name if isinstance(given["data"], Sites) else given["data"]
+        as_app = {"app": "app", "out": "run"} if isinstance(given["data"], Sites) else {}
         job = cls(
             kind=kind,
             options=options,
             audit=audit,
             settings=settings,
-            command=command_line(kind, {**given, "data": data}),
+            command=command_line(kind, {**given, "data": data}, **as_app),
         )
         if options.metrics is not None:
             name = job.add_function(options.metrics, "--metrics", ("model", "x", "y"))

@@ -10,21 +10,28 @@ from pathlib import Path
 from typing import Any
 
 import sparring
-from sparring.core.errors import InputError, flag_of, import_extra, require
+from sparring.core.errors import InputError, RunError, flag_of, import_extra, require
 from sparring.core.files import write_atomically
 from sparring.federation.flower import Sites
+from sparring.loading.built_in import is_built_in
 from sparring.report import printable
+from sparring.report.folder import MODEL, refuse_occupied
+from sparring.runs.inputs import ModelOptions
+from sparring.tasks.task import task_of, task_with
 
 _FORMAT = 1
 _JOB = "job.json"
 _COMMANDS = ("audit", "train", "personalize")
 _PATHS = ("model", "out", "weights", "classes", "metrics", "recipe", "baseline", "strategies")
+_FACTORY = re.compile(r"\.py:[\w.]+$")
 _OF_THE_SIMULATOR = ("clients", "test_data", "workers", "context")
 
 _PROJECT = """\
 [project]
 name = "sparring-federate"
 version = "1.0.0"
+description = "A federated command of Sparring"
+license = "Apache-2.0"
 dependencies = []
 
 [tool.flwr.app]
@@ -62,6 +69,9 @@ def write_app(folder: Path, command: str, keywords: Mapping[str, Any]) -> None:
     bound = inspect.signature(getattr(module, f"federate_{command}")).bind(data=data, **given)
     bound.apply_defaults()
     module.checked(bound.arguments)
+    may_exist = given.get("overwrite") or given.get("resume")
+    refuse_occupied(Path(given["out"]), overwrite=bool(may_exist))
+    _check_model(given["model"])
 
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     if not (is_free or (folder / "sparring_job.py").exists()):
@@ -70,6 +80,11 @@ def write_app(folder: Path, command: str, keywords: Mapping[str, Any]) -> None:
     write_atomically(folder / "pyproject.toml", _PROJECT)
     write_atomically(folder / "sparring_job.py", _MODULE)
     write_atomically(folder / _JOB, json.dumps(job, indent=2) + "\n")
+
+
+def is_sent(model: str) -> bool:
+    """Whether sites can rebuild this MODEL. Code and stored graphs are never sent."""
+    return not (_FACTORY.search(model) or os.path.isfile(model))  # noqa: PTH113
 
 
 def carry_out(file: Path, grid: object) -> None:
@@ -81,18 +96,30 @@ def carry_out(file: Path, grid: object) -> None:
         print(printable(line), flush=True)
 
     function = getattr(sparring, f"federate_{job['command']}")
-    report = function(data=Sites(grid, job["sites"]), **job["arguments"], log=say)
+    try:
+        report = function(data=Sites(grid, job["sites"]), **job["arguments"], log=say)
+    except (InputError, RunError) as error:
+        say(f"Error: {error}")
+        raise RunError("The run failed, as said above.") from None  # Flower prints a traceback
     say(report.headline())
     for warning in report.warnings:
         say(f"Warning ({warning.code}): {warning.message}")
     say(f"Report: {Path(job['arguments']['out'], 'report.html')}")
 
 
+def _check_model(model: str) -> None:
+    """As far as can be done without the sites' images, on which most models' size depends."""
+    if is_built_in(model):
+        task_with(boxes=model.partition(":")[0] == "detector").require_federated()
+    elif os.path.isfile(f"{model}/{MODEL}") or not (os.path.exists(model) or ":" in model):  # noqa: PTH110, PTH113
+        task_of(ModelOptions().open(model)).require_federated()  # a run folder, or a slip
+
+
 def _absolute(text: str) -> str:
     """The SuperLink starts the app in a folder of its own."""
 
     def one(part: str) -> str:
-        file = part.rpartition(":")[0] if re.search(r"\.py:[\w.]+$", part) else part
+        file = part.rpartition(":")[0] if _FACTORY.search(part) else part
         is_path = os.path.exists(file := os.path.expanduser(file))  # noqa: PTH110, PTH111
         return str(Path(part).expanduser().absolute()) if is_path else part
 

@@ -34,7 +34,9 @@ def model_at_site(
     """`own` is the MODEL that the site itself has named, if any."""
     stated = Description.model_validate_json(facts["description"])
     if own is None and stated.architecture is None:
-        raise SiteError("The model cannot be built from data. Name it as `model` in --node-config.")
+        raise SiteError(
+            "Code and stored graphs are not sent. Name its copy as `model` in --node-config."
+        )
     if not weights:
         shape = stated.preprocessing
         model = ModelOptions(size=shape.size, channels=shape.channels, device=device).open(

@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -106,7 +107,9 @@ class BoxAnswers:
         if self.pictures_folder:
             file = io.BytesIO()
             drawn(x, boxes, names, max(LONGEST_SIDE, *x.shape[1:])).save(file, "JPEG", quality=92)
-            write_atomically(self.pictures_folder / EXAMPLES / f"{index}.jpg", file.getvalue())
+            stem = re.sub(r"[^\w-]+", "_", Path(image).stem)[:48]
+            name = f"{index}-{stem}".rstrip("-")
+            write_atomically(self.pictures_folder / EXAMPLES / f"{name}.jpg", file.getvalue())
 
 
 def _unscored(detection: Detection) -> Detection:

@@ -177,7 +177,8 @@ def accuracy_notes(model: Model, labelled: bool, samples: int, clean: int) -> li
     ):
         message = (
             f"With no attack the model is right on only {percent(clean, samples)} of the images, "
-            "which is near chance. Check --mean, --std, --size and the order of the classes."
+            "which is near chance. If it has trained for long enough, check --mean, --std, --size "
+            "and the order of the classes."
         )
         return [("near-chance", message)]
     return []

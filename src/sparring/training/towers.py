@@ -23,6 +23,8 @@ class _Gate(nn.Module):
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
         self.network = network
+        # A phase may leave weights out. DDP warns on every rank unless the first pass does.
+        self.unused = nn.Parameter(torch.zeros(1, device=device_of(network)))
 
     def forward(self, loss: Tensor) -> Tensor:
         return loss
