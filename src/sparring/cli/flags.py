@@ -21,7 +21,10 @@ def _says(text: str) -> Parameter:
 Goal = Annotated[
     str | None,
     THREAT,
-    _says("Against a detector: any (the default), vanish, relabel, move or appear."),
+    _says(
+        "Against a detector: any, vanish, relabel, move or appear. By default any, or relabel "
+        "with --target."
+    ),
 ]
 MinScore = Annotated[
     float | None, MODEL, _says("The score from which a detector's box counts. 0.3 by default.")

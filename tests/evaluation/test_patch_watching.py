@@ -1,0 +1,19 @@
+import pytest
+
+from sparring.evaluation.patch_watching import doubt_about
+from sparring.report.patch_schema import PatchCheck
+
+
+@pytest.mark.parametrize(
+    ("leads", "words"),
+    [
+        ([-8, -5, -4, -4, -4], None),
+        ([-8, -7, -6, -5, -4], "still improving"),
+        ([-8, -4, -6, -6, -6], "grew worse"),
+        ([-8, -8, -9, -9, -9], "did not improve"),
+    ],
+)
+def test_only_a_curve_that_levels_off_at_its_best_has_converged(leads, words):
+    checks = [PatchCheck(gradients=0, samples=16, success=0, lead=lead) for lead in leads]
+    doubt = doubt_about(checks, steps=500, success=0.5)
+    assert words in doubt if words else doubt is None
