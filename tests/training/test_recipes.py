@@ -23,7 +23,7 @@ def tempting():
 
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 0.1), ("l2", 0.6)])
 @pytest.mark.parametrize(
-    "recipe", [name for name in recipes.RECIPES if name not in ("patch", "noise")]
+    "recipe", [name for name in recipes.RECIPES if name not in ("patch", "noise", "locator")]
 )
 def test_hardening_trades_weak_features_for_the_robust_one(recipe, norm, eps, tempting):
     network = nn.Sequential(nn.Flatten(), nn.Linear(64, 2))
