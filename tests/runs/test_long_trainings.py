@@ -24,6 +24,7 @@ def stamp(path):
     return path.exists() and path.stat().st_mtime_ns
 
 
+@pytest.mark.slow
 def test_killed_at_random_moments_it_resumes_bit_for_bit(start, wait_for, tmp_path):
     unbroken = start(*WORDS, "--out", "unbroken")
     words = (*WORDS, "--out", "run", "--checkpoint-every", 1, "--resume")
@@ -45,6 +46,7 @@ def test_killed_at_random_moments_it_resumes_bit_for_bit(start, wait_for, tmp_pa
     assert len({path.read_bytes() for path in tmp_path.glob("*/model.safetensors")}) == 1
 
 
+@pytest.mark.slow
 def test_a_dead_rank_ends_the_job_and_other_ranks_resume_it(start, wait_for, tmp_path):
     words = (*WORDS, "--out", "run", "--checkpoint-every", 1)
     launcher = start(*words, "--devices", 2)

@@ -24,6 +24,7 @@ def test_two_ranks_on_one_gpu_are_refused(monkeypatch):
         ranks.Ranks(0, 3).group_for(torch.device("cuda", 0))
 
 
+@pytest.mark.slow
 def test_the_second_host_needs_no_folder_and_is_not_awaited_for_long(tmp_path):
     launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
