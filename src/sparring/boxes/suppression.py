@@ -61,10 +61,10 @@ def nms(
     order = order[merit[order] >= min_score]
     changes = np.flatnonzero((np.diff(image[order]) != 0) | (np.diff(label[order]) != 0)) + 1
     ends = np.append(changes, len(order))
-    alpha = np.empty((0, 4)) if log_variance is None else _array(log_variance)[order]
+    alpha = np.empty((0, 4)) if log_variance is None else _array(log_variance).take(order, 0)
     voted, final = np.empty((len(order), 4)), np.full(len(order), np.nan)
     rule = (_METHODS.index(method), *map(float, (iou, softness, voting, min_score)))
-    given = (corners[order], merit[order], np.exp(-alpha.clip(-LIMIT, LIMIT)))
+    given = (corners.take(order, 0), merit[order], np.exp(-alpha.clip(-LIMIT, LIMIT)))
     suppress(given, ends, rule, limit or len(order), np.arange(len(order)), voted, final)
 
     kept = np.flatnonzero(~np.isnan(final))
@@ -90,7 +90,9 @@ def _check(boxes: Tensor, scores: Tensor, *others: Tensor | None) -> None:
         if not isinstance(given, Tensor) or given.shape != shape:
             found = tuple(given.shape) if isinstance(given, Tensor) else type(given).__name__
             raise InputError(f"{name} is {found}. Give a tensor of the shape {shape}.")
-        if name in names[:3] and not (given.is_floating_point() and given.isfinite().all()):
+        if name in names[:3] and not (
+            given.is_floating_point() and np.isfinite(_array(given)).all()
+        ):
             raise InputError(
                 f"{name} must hold finite floats. Convert it, or drop the other boxes."
             )
