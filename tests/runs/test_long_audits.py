@@ -50,6 +50,20 @@ def test_devices_starts_the_ranks_and_passes_on_a_missed_gate(saved_model, start
     assert (json.loads(out)["settings"]["ranks"], json.loads(out)["samples"]) == (2, 9)
 
 
+@pytest.mark.slow
+def test_ranks_meet_in_any_temporary_folder_and_leave_nothing_there(
+    saved_model, start, wait_for, tmp_path, monkeypatch
+):
+    scratch = tmp_path / "my files #1?"
+    scratch.mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    process = start("audit", saved_model, *WORDS[:3], "--limit", 2, "--devices", 2)
+    wait_for(lambda: any(scratch.glob("sparring-ranks-*")), process)
+    _, err = process.communicate()
+    assert process.returncode == 0, err
+    assert not any(scratch.glob("sparring-ranks-*"))
+
+
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(auditor, "_CHUNK_VALUES", 1)

@@ -2,21 +2,22 @@
 
 import os
 import signal
-import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
+from sparring.core.environment import RENDEZVOUS
 from sparring.core.errors import InputError, RunError, require_counts
 
-_LAUNCHED = "SPARRING_LAUNCHED"
 _GRACE = 5.0  # seconds for the others to end by themselves, once a rank has failed
 
 
 def is_launched() -> bool:
-    return _LAUNCHED in os.environ
+    return RENDEZVOUS in os.environ
 
 
 def end_with_the_launcher() -> None:
@@ -34,12 +35,14 @@ def launch(words: Sequence[str], ranks: int) -> int:
     require_counts(**{"--devices": ranks})
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError("torchrun has started the ranks already. Drop --devices.")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    # A file, since a port that is free now may be taken by the time the ranks have loaded torch.
+    with tempfile.TemporaryDirectory(prefix="sparring-ranks-") as folder:
+        return _run(words, ranks, Path(folder, "store"))
+
+
+def _run(words: Sequence[str], ranks: int, rendezvous: Path) -> int:
     shared = os.environ | {
-        _LAUNCHED: "1",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
+        RENDEZVOUS: str(rendezvous),
         "WORLD_SIZE": str(ranks),
         "OMP_NUM_THREADS": str(max(1, _threads() // ranks)),
     }

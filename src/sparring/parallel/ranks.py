@@ -1,4 +1,4 @@
-"""The processes that `torchrun` started, and the messages between them. Nothing is pickled."""
+"""The processes of `torchrun` or `--devices`, and their messages. Nothing is pickled."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
+from sparring.core.environment import RENDEZVOUS
 from sparring.core.errors import InputError, RunError
 
 T = TypeVar("T")
@@ -105,7 +106,7 @@ def joined(wanted: bool) -> Iterator[Ranks]:
         yield Ranks()
         return
     if ours:
-        dist.init_process_group("gloo", timeout=_PATIENCE)
+        _meet()
     group = None if ours else _new_group("gloo", _PATIENCE)
     in_step = _new_group("gloo", _IN_STEP)
     try:
@@ -117,6 +118,16 @@ def joined(wanted: bool) -> Iterator[Ranks]:
     finally:
         dist.destroy_process_group(in_step)
         dist.destroy_process_group(group)
+
+
+def _meet() -> None:
+    if RENDEZVOUS not in os.environ:
+        dist.init_process_group("gloo", timeout=_PATIENCE)
+        return
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    store = dist.FileStore(os.environ[RENDEZVOUS], size)  # type: ignore[attr-defined]
+    store.set_timeout(_PATIENCE)
+    dist.init_process_group("gloo", timeout=_PATIENCE, store=store, rank=rank, world_size=size)
 
 
 def _new_group(backend: str, patience: timedelta) -> "dist.ProcessGroup":
