@@ -100,7 +100,7 @@ class Ranks:
 
 @contextmanager
 def joined(wanted: bool) -> Iterator[Ranks]:
-    """All of torchrun's ranks, if `wanted` and there are several; otherwise this process alone."""
+    """All of the job's ranks, if `wanted` and there are several; otherwise this process alone."""
     ours = not dist.is_available() or not dist.is_initialized()
     if not wanted or (ours and int(os.environ.get("WORLD_SIZE", "1")) == 1):
         yield Ranks()
@@ -125,6 +125,7 @@ def _meet() -> None:
         dist.init_process_group("gloo", timeout=_PATIENCE)
         return
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    # Not a file:// URL, which torch does not unquote: the path may hold "#" or "?".
     store = dist.FileStore(os.environ[RENDEZVOUS], size)  # type: ignore[attr-defined]
     store.set_timeout(_PATIENCE)
     dist.init_process_group("gloo", timeout=_PATIENCE, store=store, rank=rank, world_size=size)
