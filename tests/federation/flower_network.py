@@ -1,6 +1,7 @@
 """A real SuperLink and SuperNodes on loopback, with TLS and node authentication."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -9,11 +10,16 @@ import time
 from contextlib import suppress
 
 _TELLING_ITS_PID = ("sh", "-c", 'NODE=$$ exec "$@"', "sh")
+# Below the range that the system hands out, where another test's socket could take a port in
+# the seconds before Flower binds it. The start is random, so that test processes keep apart.
+_PORTS = iter(range(20_000 + 100 * secrets.randbelow(120), 32_768))
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    for port in _PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise RuntimeError("No port is free on loopback.")
 
 
 class Network:
