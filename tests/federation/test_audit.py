@@ -109,8 +109,11 @@ def test_below_quorum_it_fails_and_resumes_with_those_that_are_left(
     with pytest.raises(RunError, match=r"Only 2 of 3 clients answered.*'b': AssertionError"):
         sparring.federate_audit(judge, world.data, 0.05, **options)
     asked.clear(), down.clear()
+    # Clients that were asked singly had batches of other sizes, which a CPU may round otherwise.
+    expected = [each.model_dump() | {"loss": pytest.approx(each.loss)} for each in whole.clients]
     for _ in range(2):
-        assert sparring.federate_audit(judge, world.data, 0.05, **options).clients == whole.clients
+        resumed = sparring.federate_audit(judge, world.data, 0.05, **options)
+        assert [each.model_dump() for each in resumed.clients] == expected
     assert asked == ["b"]
     with pytest.raises(InputError, match="other settings"):
         sparring.federate_audit(judge, world.data, 0.06, **options)
