@@ -118,6 +118,7 @@ def test_the_interpreter_matches_the_reference():
     assert max(in_a_new_process(interpreted, TRITON_INTERPRET="1")) < 1e-5
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_sm_90(tmp_path):
     sizes = in_a_new_process(compiled, TRITON_CACHE_DIR=str(tmp_path))
     assert {name for name in sizes if sizes[name]} == {"forward", "backward"}

@@ -124,6 +124,7 @@ def test_poses_and_corruptions_are_counted(hardened, clothes):
     assert {each.name: each.correct for each in report.corruptions}["brightness"][2] == brighter
 
 
+@pytest.mark.slow
 def test_the_public_models_fall_between_their_proofs_and_autoattack(public_data):
     folder = public_data / "classifiers"
     for known in csv.DictReader((folder / "reference.csv").read_text().splitlines()):

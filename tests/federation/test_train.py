@@ -214,6 +214,7 @@ def test_mistakes_are_refused(options, message, train, network):
         train(network(), **options)
 
 
+@pytest.mark.slow
 def test_ranks_give_the_model_of_one_process_and_it_is_a_model(start, command, tmp_path):
     words = ("federate", "train", "cnn-small", "fashion-mnist", "--clients", "dirichlet:5:1")
     words += ("--recipe", "natural", "--limit", 300, "--rounds", 4, "--test-limit", 100)

@@ -22,6 +22,7 @@ def verdicts(report):
     return [(row.index, row.status) for row in report.rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_a_stopped_run_resumes_to_the_same_verdicts(
     stop, status, unbroken, saved_model, start, wait_for, command, tmp_path
@@ -36,12 +37,14 @@ def test_a_stopped_run_resumes_to_the_same_verdicts(
     assert verdicts(sparring.load_report("run")) == verdicts(unbroken)
 
 
+@pytest.mark.slow
 def test_ranks_count_each_image_once(unbroken, saved_model, start, tmp_path):
     out, err = start("audit", saved_model, *WORDS, "--json", ranks=3).communicate()
     assert json.loads(out)["settings"]["ranks"] == 3, err
     assert verdicts(sparring.load_report(tmp_path / "runs/audit")) == verdicts(unbroken)
 
 
+@pytest.mark.slow
 def test_devices_starts_the_ranks_and_passes_on_a_missed_gate(saved_model, start):
     words = ("fashion-mnist", "--eps", 0.1, "--limit", 9, "--effort", "quick", "--fail-under", 1)
     process = start("audit", saved_model, *words, "--devices", 2, "--json")

@@ -52,6 +52,7 @@ def serial(tmp_path):
     torch.set_num_threads(before)
 
 
+@pytest.mark.slow
 def test_every_rank_ends_with_the_same_model_and_report(four):
     for other in four[1:]:
         for name, own in other.items():
@@ -61,17 +62,20 @@ def test_every_rank_ends_with_the_same_model_and_report(four):
             )
 
 
+@pytest.mark.slow
 def test_with_fresh_weights_it_is_serial_training(four, serial):
     assert four[0]["drained"]["pipeline"]["most_staleness"] == 0
     assert_close(four[0]["drained"]["weights"], serial("drained")["weights"], rtol=0, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["frozen pgd", "frozen trades", "frozen patch"])
 def test_with_frozen_weights_a_full_pipeline_meets_the_serial_examples(name, four, serial):
     assert four[0][name]["pipeline"]["most_staleness"] == 3
     assert four[0][name]["checks"] == serial(name)["checks"]  # which hold the losses
 
 
+@pytest.mark.slow
 def test_staleness_is_bounded_and_has_an_effect(four):
     drained, full, seldom = (four[0][name] for name in ("drained", "full", "seldom sent"))
     assert full["pipeline"]["mean_staleness"] == pytest.approx((0 + 1 + 2 + 6 * 3) / 9)
@@ -79,6 +83,7 @@ def test_staleness_is_bounded_and_has_an_effect(four):
     assert len({each["checks"][-1]["losses"]["model"] for each in (drained, full, seldom)}) == 3
 
 
+@pytest.mark.slow
 def test_a_slow_stage_gets_fewer_steps(four):
     stages = four[0]["slow"]["pipeline"]["stages"]
     assert [stage["rank"] for stage in stages] == [1, 2, 3, 0]
@@ -86,6 +91,7 @@ def test_a_slow_stage_gets_fewer_steps(four):
     assert stages[1]["steps"] == 1 < four[0]["full"]["pipeline"]["stages"][1]["steps"]
 
 
+@pytest.mark.slow
 def test_it_can_stop_with_batches_on_their_way(four):
     assert four[0]["stops early"]["steps"] < 100
 

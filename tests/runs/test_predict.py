@@ -76,6 +76,7 @@ def test_a_bad_setting_is_refused_by_its_flag(given):
         predict("cnn-small", "fashion-mnist", **given)
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_answers_of_one(start, saved_model, tmp_path):
     process = start("predict", saved_model, "fashion-mnist", "--limit", 21, "--json", ranks=2)
     alone = predict(saved_model, "fashion-mnist", limit=21)

@@ -21,7 +21,9 @@ def tempting():
     return x, y
 
 
-@pytest.mark.parametrize(("norm", "eps"), [("linf", 0.1), ("l2", 0.6)])
+@pytest.mark.parametrize(
+    ("norm", "eps"), [("linf", 0.1), pytest.param("l2", 0.6, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize(
     "recipe", [name for name in recipes.RECIPES if name not in ("patch", "noise", "locator")]
 )
@@ -33,6 +35,7 @@ def test_hardening_trades_weak_features_for_the_robust_one(recipe, norm, eps, te
     assert robust < 0.3 if recipe == "natural" else robust > 0.7
 
 
+@pytest.mark.slow
 def test_patch_training_makes_a_fresh_patch_fail(tempting):
     def fooled(**recipe):
         network = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 2))
@@ -100,6 +103,7 @@ def test_an_attack_moves_no_statistics(data, dense):
     assert model.network[2].num_batches_tracked == 2
 
 
+@pytest.mark.slow
 def test_the_example_gan_learns_what_clothes_look_like(clothes):
     recipe = gan.gan()
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from tests.training import towers_job
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+@pytest.fixture(scope="module", params=[2, pytest.param(3, marks=pytest.mark.slow)])
 def ranks(request, tmp_path_factory):
     """What each of several real ranks ended with."""
     folder = tmp_path_factory.mktemp("ranks")

@@ -136,6 +136,7 @@ def test_a_fused_optimisers_state_follows_the_layout_there_and_back(layout, data
     assert_close(trained(fused=True), trained(fused=False))
 
 
+@pytest.mark.slow
 def test_compiled_networks_take_two_losses_from_one_pass(data, dense, monkeypatch):
     compile_module = nn.Module.compile
     monkeypatch.setattr(nn.Module, "compile", lambda net: compile_module(net, backend="aot_eager"))

@@ -30,6 +30,7 @@ def compiled(cases):
     return sizes
 
 
+@pytest.mark.slow
 def test_the_interpreter_matches_the_reference():
     errors = in_a_new_process(interpreted, CASES, TRITON_INTERPRET="1")
     assert [error < 2e-4 for error in errors] == [True] * 3
@@ -42,6 +43,7 @@ def test_the_interpreter_matches_over_more_iterations():
     assert [error < 2e-4 for error in errors] == [True] * 2
 
 
+@pytest.mark.slow
 def test_the_kernels_compile_for_sm_90(tmp_path):
     cases = [{"types": (16, 16)}, {"window": None, "images": 1}]  # Triton folds sizes of 1
     sizes = in_a_new_process(compiled, cases, TRITON_CACHE_DIR=str(tmp_path))
