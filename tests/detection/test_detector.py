@@ -66,6 +66,7 @@ def test_a_timm_backbone_is_saved_with_the_detector(tmp_path, monkeypatch):
     assert torch.allclose(sparring.load_model(tmp_path)(x), model(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["pgd", "fast", "generator", "patch"])
 def test_adversarial_recipes_go_on_from_a_trained_detector(training, shapes, recipe):
     given = {"area": 0.05} if recipe == "patch" else {"eps": 0.3}

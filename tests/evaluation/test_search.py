@@ -81,6 +81,7 @@ def test_several_eps_share_their_work_and_the_curve_never_rises(hardened, clothe
     assert [result.robust for result in report.results] == [a.results[0].robust for a in alone]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", [nn.ReLU, nn.GELU])
 @pytest.mark.parametrize(("norm", "eps"), [("linf", 0.1), ("l2", 1.5)])
 def test_it_finds_all_that_apgd_does_for_far_less(norm, eps, activation, hardened, clothes):

@@ -38,6 +38,7 @@ def plain(_hardened, clothes):
     return sparring.audit(_hardened.network, clothes, 0.1).results[0].robust
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FAITHFUL)
 def test_a_form_that_keeps_the_decisions_keeps_the_count(form, plain, hardened, clothes):
     report = sparring.audit(FAITHFUL[form](hardened), clothes, 0.1)
