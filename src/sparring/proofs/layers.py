@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sparring.core.layouts import channels_first, needs_channels_first
 from sparring.proofs.rows import Pair, Rows
 
 ROUNDOFF = 2.0**-24  # float32's
@@ -143,12 +144,12 @@ class Conv(Weighted):
         return self.weight[0].numel()
 
     def linear(self, values: list[Tensor], reweigh: Reweigh) -> Tensor:
-        weight = reweigh(self.weight)
-        if weight.shape[1] == 1:  # its layout is ambiguous, and results of two layouts add slowly
+        x, weight = values[0], reweigh(self.weight)
+        if needs_channels_first(weight.shape[1], weight.shape[2:], self.stride):
+            x, weight = channels_first(x), channels_first(weight)
+        elif weight.shape[1] == 1:  # its layout is ambiguous, and results of two layouts add slowly
             weight = torch.empty_like(weight, memory_format=torch.channels_last).copy_(weight)
-        return F.conv2d(
-            values[0], weight, None, self.stride, self.padding, self.dilation, self.groups
-        )
+        return F.conv2d(x, weight, None, self.stride, self.padding, self.dilation, self.groups)
 
     def pull(self, rows: Rows, shapes: list[tuple[int, ...]]) -> list[Rows]:
         weights = F.conv_transpose2d(

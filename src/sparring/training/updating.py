@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from sparring.core import randomness
 from sparring.core.errors import InputError
+from sparring.core.layouts import channels_first, keep_channels_first
 from sparring.core.model import device_of
 from sparring.parallel.ranks import Ranks
 from sparring.training.dropout import KeyedDropout
@@ -66,11 +67,12 @@ class Updater:
             if weights and _statistics(part, recurse=False):
                 part.training = any(weight.requires_grad for weight in weights)
         self._dropout.attach()
+        exempt = keep_channels_first(self.networks, self._patches)
         try:
-            self._lay_out(torch.channels_last)
+            self._lay_out(torch.channels_last, exempt)
             self._rehearse(trial)
         except RuntimeError:  # such as `.view` on a tensor that is no longer contiguous
-            self._lay_out(torch.contiguous_format)
+            self._lay_out(torch.contiguous_format, exempt)
             self._rehearse(trial)
         if self.mechanics.compile:
             # A backward pass that reuses its buffers cannot be run again for a second loss.
@@ -198,9 +200,12 @@ class Updater:
                 f"No phase returns a loss for '{next(iter(idle))}'. Add one, or drop the network."
             )
 
-    def _lay_out(self, layout: torch.memory_format) -> None:
+    def _lay_out(self, layout: torch.memory_format, exempt: set[Tensor]) -> None:
         for weight in self._strides:
-            weight.data = weight.data.to(memory_format=layout)
+            data = weight.data
+            weight.data = (
+                channels_first(data) if weight in exempt else data.to(memory_format=layout)
+            )
         self._align_optimisers()
 
     def _align_optimisers(self) -> None:
