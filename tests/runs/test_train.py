@@ -90,7 +90,7 @@ def test_fine_tuning_to_other_classes_moves_only_what_is_not_frozen(saved_model,
 
 def test_a_collapse_is_announced_and_the_best_weights_are_kept(saved_model):
     sabotage, lines = custom(lambda loss, done: loss if done < 0.3 else -loss), []
-    report = train(saved_model, recipe=sabotage, epochs=10, patience=4, log=lines.append)
+    report = train(saved_model, recipe=sabotage, epochs=10, patience=5, log=lines.append)
     assert {"collapse", "stopped-early"} <= {warning.code for warning in report.warnings}
     assert sum("collapsed" in line for line in lines) == 1
     assert report.kept_step <= 24 < report.steps < 60
