@@ -92,7 +92,7 @@ def test_predictions_are_in_the_stored_images_pixels(training, shapes, command, 
     edges = torch.tensor(
         [[float(row[n]) for n in ("left", "top", "right", "bottom")] for row in rows]
     )
-    assert (iou(edges, target["boxes"] * torch.tensor([3, 2, 3, 2])) > 0.5).all()
+    assert (iou(edges, target["boxes"] * torch.tensor([3, 2, 3, 2])) > 0.65).all()
     assert [int(row["label"]) for row in rows] == target["labels"].tolist()
     assert all(0 < float(row["sigma_left"]) < 10 and row["image"] == "'=a.png" for row in rows)
     assert Image.open(tmp_path / "run" / "examples" / "0-_a.jpg").width >= 192
