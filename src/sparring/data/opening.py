@@ -20,6 +20,7 @@ from sparring.data.class_names import read_class_names
 from sparring.data.datasets import DatasetSource
 from sparring.data.folders import FileSource, all_files, class_folders, list_folder, open_pictures
 from sparring.data.idx import is_idx_images, open_idx, open_idx_folder
+from sparring.data.label_options import LabelOptions
 from sparring.data.labels import labels_from_array
 from sparring.data.manifests import open_manifest
 from sparring.data.npz import open_npy, open_npz
@@ -35,6 +36,7 @@ from sparring.data.source import Source
 from sparring.data.splits import SPLIT_NAMES, TEST_NAMES, TRAIN_NAMES, Split, open_split, split_in
 from sparring.data.targets import are_targets, with_targets
 
+_NO_OPTIONS = LabelOptions()
 _SAMPLE = "fashion-mnist"
 _FORMS = (
     "Give a folder of images or of class folders, a .csv, .npz or .parquet file, a folder of IDX, "
@@ -49,7 +51,9 @@ _MENDS = {
 }
 
 
-def open_source(data: object, *, split: Split = "test") -> Source:
+def open_source(
+    data: object, *, split: Split = "test", options: LabelOptions = _NO_OPTIONS
+) -> Source:
     """Open a path, a factory, 'fashion-mnist', arrays or a Dataset, reading few of its images.
 
     `split` chooses among the data's own splits, where it has any.
