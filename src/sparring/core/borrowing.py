@@ -1,14 +1,46 @@
 """Using the caller's model and process, and handing both back as they were."""
 
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 import torch
 from torch import nn
 
-from sparring.core.model import device_of
+from sparring.core.model import Model, device_of
+
+
+def set_mode(module: nn.Module, training: bool) -> None:
+    """Change the mode as a user would, so that caches are dropped and adapters merge or part.
+
+    Unlike `module.train()`, this takes `torch.export` modules, at any depth.
+    """
+    if type(module) in (Model, nn.ModuleList):
+        # A container never calls its children's `eval()`, which a user's network may override.
+        module.training = training
+        for child in module.children():
+            set_mode(child, training)
+        return
+    graphs = [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
+    guarded = {graph: vars(graph)["train"] for graph in graphs if "train" in vars(graph)}
+    try:
+        for graph, train in guarded.items():
+            vars(graph)["train"] = partial(_train_graph, graph, train)
+        if training or module in guarded:
+            module.train(training)
+        else:
+            module.eval()
+    finally:
+        for graph, train in guarded.items():
+            vars(graph)["train"] = train
+
+
+def _train_graph(graph: nn.Module, train: Callable[[bool], object], mode: bool = True) -> nn.Module:
+    with suppress(NotImplementedError):  # its behaviour was fixed when it was exported
+        train(mode)
+    return nn.Module.train(graph, mode)
 
 
 @contextmanager
