@@ -74,6 +74,10 @@ class ModelFlags:
         The model's input channels.
     classes
         A file with the model's class names, in order.
+    task
+        classify or detect, where neither the model nor the labels show it.
+    fit
+        How images reach the model's size: letterbox, stretch or crop. By default the model's way.
     """
 
     weights: Annotated[str | None, MODEL] = None
@@ -82,6 +86,8 @@ class ModelFlags:
     size: Annotated[str | None, MODEL] = None
     channels: Annotated[int | None, MODEL] = None
     classes: Annotated[str | None, MODEL] = None
+    task: Annotated[str | None, MODEL] = None
+    fit: Annotated[str | None, MODEL] = None
 
 
 @Parameter(name="*")
@@ -109,6 +115,18 @@ class RunFlags(OutputFlags):
     """
     Parameters
     ----------
+    image_column
+        The table's column that names the images, by name or by position from 1.
+    label_column
+        The table's column that holds the labels, by name or by position from 1.
+    labels
+        A file with DATA's labels: an array, or a table.
+    no_labels
+        The images have no labels, so the model's own answers stand in. A gate may then pass.
+    label_shift
+        Add this to each label, such as -1 for labels that count from 1.
+    class_order
+        How the model numbers the data's classes: sorted as text (ImageFolder), or natural.
     limit
         Use a seeded sample of this many images of DATA.
     skip_damaged
@@ -117,6 +135,12 @@ class RunFlags(OutputFlags):
         Start this many ranks here: a GPU each, or a share of the cores.
     """
 
+    image_column: Annotated[str | None, WORK] = None
+    label_column: Annotated[str | None, WORK] = None
+    labels: Annotated[str | None, WORK] = None
+    no_labels: Annotated[bool, WORK] = False
+    label_shift: Annotated[int, WORK] = 0
+    class_order: Annotated[str | None, WORK] = None
     limit: Annotated[int | None, WORK] = None
     skip_damaged: Annotated[bool, WORK] = False
     seed: Seed = 0

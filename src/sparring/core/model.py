@@ -14,6 +14,7 @@ from sparring.core.preprocessing import Classes, Preprocessing
 _FIELDS = (
     *("network", "name", "preprocessing", "classes", "probabilities", "original"),
     *("digest", "configured", "probe_passes", "notes", "untrainable", "dense"),
+    *("classifies", "presumed_size", "trained_on"),
 )
 
 
@@ -46,6 +47,9 @@ class Model(nn.Module):
         notes: tuple[tuple[str, str], ...] = (),
         untrainable: str | None = None,
         dense: Dense | None = None,
+        classifies: bool = True,
+        presumed_size: bool = False,
+        trained_on: frozenset[str] = frozenset(),
     ) -> None:
         super().__init__()
         self.network = network
@@ -62,6 +66,10 @@ class Model(nn.Module):
         self.notes = notes  # (code, message) warnings for the report
         self.untrainable = untrainable  # the refusal, where its source knows a better mend
         self.dense = dense
+        self.classifies = classifies  # whether anything but labels shows that it gives class scores
+        # Whether the size is only its architecture's usual one, and the weights are from elsewhere.
+        self.presumed_size = presumed_size
+        self.trained_on = trained_on  # the digests of its training images, as far as they are known
         self.register_buffer("mean", _per_channel(mean, device_of(network)), persistent=False)
         self.register_buffer("std", _per_channel(std, device_of(network)), persistent=False)
 

@@ -14,6 +14,7 @@ from sparring.core.borrowing import kept_random_state
 from sparring.core.dense import ODDS
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
+from sparring.core.outputs import sums_to_one
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.conversion import convert
 from sparring.loading.devices import choose_device
@@ -26,6 +27,8 @@ from sparring.loading.probing import Probe, find_shape
 from sparring.loading.reading import returns_probabilities
 from sparring.loading.saved import resolve_saved_weights
 
+_HUBS = ("timm:", "hf:", "torchvision:")
+
 
 def load_model(
     model: str | Path | nn.Module,
@@ -37,6 +40,8 @@ def load_model(
     channels: int | None = None,
     classes: Classes | None = None,
     device: str | None = None,
+    task: str | None = None,
+    fit: str | None = None,
     seed: int = 0,
     data_shape: tuple[int, int, int] | None = None,
     data_classes: Classes | None = None,
@@ -56,6 +61,8 @@ def load_model(
         channels=channels,
         classes=classes,
         device=choose_device(device) if is_named or device is not None else None,
+        task=task,
+        fit=fit,
         seed=seed,
         data_shape=data_shape,
         data_classes=data_classes,
@@ -82,7 +89,18 @@ def load_model(
         if saved is not None:  # what the weights were trained with; the network may differ
             stated = replace(saved.configuration(), probabilities=None)
             opened = replace(opened, configuration=stated)
-        return _settle(opened, name, options)
+        settled = _settle(opened, name, options)
+    if isinstance(model, Model):  # which says how to read it, whatever its outputs are
+        settled.classifies = model.classifies or task == "classify"
+        settled.trained_on = model.trained_on if weights is None else frozenset()
+    elif saved is not None or (is_named and name.startswith(_HUBS) and weights is None):
+        settled.classifies |= saved is not None
+    else:
+        is_stated = (
+            size is not None or opened.graph or opened.configuration.probabilities is not None
+        )
+        settled.presumed_size = settled.configured and not is_stated and channels is None
+    return settled
 
 
 def _settle(opened: Opened, name: str, options: Options) -> Model:
@@ -94,6 +112,9 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
 
     probe = Probe(mean, std)
     fit = find_shape(opened, options, probe)
+    if options.task not in (None, found := "detect" if probe.dense else "classify"):
+        returns = "boxes" if probe.dense else "no boxes"
+        raise InputError(f"--task is {options.task}, but {name} returns {returns}. Try {found}.")
     notes = list(stated.notes)
     if probe.dense and opened.graph:
         refuse_boxes(["boxes"])
@@ -132,6 +153,11 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         notes=(*notes, *class_notes),
         untrainable=stated.untrainable,
         dense=probe.dense,
+        classifies=options.task == "classify"
+        or classes.named
+        or stated.probabilities is not None  # Sparring built or trained it
+        or sums_to_one(fit.output)
+        or sums_to_one(fit.output.float().exp()),
     )
     model.training = False  # `eval()` would reach into the caller's module
     return model

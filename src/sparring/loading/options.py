@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, require
 from sparring.core.preprocessing import Classes
 
 Shape = tuple[int, int, int]  # channels, height, width
@@ -26,6 +26,8 @@ class Options:
     channels: int | None
     classes: Classes | None
     device: torch.device | None
+    task: str | None = None
+    fit: str | None = None
     seed: int
     data_shape: Shape | None
     data_classes: Classes | None
@@ -33,6 +35,9 @@ class Options:
     saved_config: Mapping[str, object] | None = None  # of the network that `weights` come from
 
     def __post_init__(self) -> None:
+        require(
+            self.task in (None, "classify", "detect"), "--task", self.task, "classify or detect"
+        )
         _check_scale("--mean", self.mean)
         _check_scale("--std", self.std)
         if self.std is not None and min(self.std) <= 0:
@@ -54,7 +59,7 @@ class Options:
     @property
     def change_the_model(self) -> bool:
         given = (self.weights, self.mean, self.std, self.size, self.channels, self.classes)
-        return any(option is not None for option in given)
+        return any(option is not None for option in (*given, self.task, self.fit))
 
     def refuse_weights(self, kind: str) -> None:
         if self.weights is not None:

@@ -114,6 +114,8 @@ class ModelFacts(Record):
     interpolation: str
     mean: list[float] | None
     std: list[float] | None
+    fit: str | None = None  # how images reached `size`
+    revision: str | None = None  # a hub model's commit
 
 
 class DataFacts(Record):
@@ -122,6 +124,8 @@ class DataFacts(Record):
     available: int  # images in the source, before --limit
     skipped: int = 0  # damaged images left out
     labelled: bool = True  # if not, the model's own predictions stood in
+    no_labels: bool = False  # whether the user said that there are none
+    trained_on: int = 0  # of the audited images, those that the model is known to have learnt from
 
 
 class AuditSettings(Record):

@@ -27,7 +27,15 @@ from sparring.runs.folders import (
     scratch_folder,
     stored_report,
 )
-from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside, open_data, suited
+from sparring.runs.inputs import (
+    DataOptions,
+    Location,
+    ModelLike,
+    ModelOptions,
+    chosen_from,
+    open_beside,
+    suited,
+)
 from sparring.runs.journal import Journal, Part, from_text, to_text
 from sparring.runs.leaks import own_training_data
 from sparring.runs.repeating import command_line, exact_eps
@@ -67,6 +75,14 @@ def audit(
     size: Size | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
+    task: str | None = None,
+    fit: str | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    labels: Location | None = None,
+    no_labels: bool = False,
+    label_shift: int = 0,
+    class_order: str | None = None,
     limit: int | None = None,
     skip_damaged: bool = False,
     seed: int = 0,
@@ -121,7 +137,7 @@ def audit(
         raise InputError("--save-examples writes images and --no-images forbids them. Choose one.")
     if smooth is not None and target is not None:
         raise InputError("--smooth certifies against every class at once. Drop it, or --target.")
-    options = ModelOptions(weights, mean, std, size, channels, classes, device)
+    options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
 
     with ExitStack() as stack:
         ranks, folder = stack.enter_context(
@@ -129,7 +145,7 @@ def audit(
                 folder, may_exist=overwrite or resume, distributed=distributed, seed=settings.seed
             )
         )
-        source = open_data(data)
+        source = reading.open(data)
         loaded = options.open(model, source, settings.seed)
         task_of(loaded).refuse_foreign(**dict(settings) | {"surrogate": surrogate})
         source = suited(source, loaded)

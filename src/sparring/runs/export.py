@@ -20,6 +20,8 @@ def export(
     size: Size | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
+    task: str | None = None,
+    fit: str | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Write `model` as one ONNX file, and return its path.
@@ -33,7 +35,8 @@ def export(
         raise InputError(f"'{path}' is not an .onnx file's name. Write: export MODEL FILE.onnx")
     if path.exists() and not overwrite:
         raise InputError(f"'{path}' exists. Choose another name, or replace it with --overwrite.")
-    content = to_onnx(ModelOptions(weights, mean, std, size, channels, classes, "cpu").open(model))
+    options = ModelOptions(weights, mean, std, size, channels, classes, "cpu", task, fit)
+    content = to_onnx(options.open(model))
     try:
         write_atomically(path, content)
     except OSError as error:

@@ -22,7 +22,7 @@ from sparring.report.federation_schema import FederationKind, FederationSettings
 from sparring.report.schema import AuditSettings
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import check_output
-from sparring.runs.inputs import Location, ModelOptions
+from sparring.runs.inputs import Location, ModelOptions, chosen_from
 from sparring.runs.repeating import command_line
 from sparring.runs.settings import checked_settings
 from sparring.runs.values import Numbers, Size, seconds
@@ -45,6 +45,14 @@ class Options:
     size: Size | None
     channels: int | None
     classes: Location | Sequence[str] | None
+    task: str | None
+    fit: str | None
+    image_column: str | None
+    label_column: str | None
+    labels: Location | None
+    no_labels: bool
+    label_shift: int
+    class_order: str | None
     limit: int | None
     skip_damaged: bool
     seed: int
@@ -63,9 +71,7 @@ class Options:
         return None if self.out is None else Path(self.out).expanduser()
 
     def of_the_model(self) -> ModelOptions:
-        return ModelOptions(
-            **{each.name: getattr(self, each.name) for each in fields(ModelOptions)}
-        )
+        return chosen_from(ModelOptions, vars(self))
 
     def report_progress(self, title: str, done: float, total: int) -> None:
         if self.progress is not None:

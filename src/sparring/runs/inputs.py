@@ -1,10 +1,11 @@
 """Opening a model and its images together, as each says something about the other."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from os import PathLike
 from os.path import isfile
 from pathlib import Path
+from typing import Any, TypeVar
 
 from torch import nn
 
@@ -12,7 +13,7 @@ from sparring import loading
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Classes
-from sparring.data import open_source, read_class_names
+from sparring.data import LabelOptions, open_source, read_class_names
 from sparring.data.source import Source
 from sparring.data.splits import Split
 from sparring.loading.built_in import is_built_in
@@ -26,18 +27,45 @@ ModelLike = Location | nn.Module
 HUBS = ("timm:", "hf:", "torchvision:")
 
 
-def open_data(data: object, split: Split = "test") -> Source:
-    """`open_source`, with a better refusal where DATA is a MODEL."""
-    try:
-        return open_source(data, split=split)
-    except InputError as error:
-        name = str(data) if isinstance(data, str | PathLike) else ""
-        is_named = is_built_in(name) or name.startswith(HUBS) or name.endswith((".onnx", ".pt2"))
-        if is_named or isfile(f"{name}/{MODEL}"):  # noqa: PTH113 - Path raises on a bad name
-            raise InputError(
-                f"'{name}' is a model, not images. MODEL comes before DATA."
-            ) from error
-        raise
+Group = TypeVar("Group", "ModelOptions", "DataOptions")
+
+
+def chosen_from(group: type[Group], given: Mapping[str, Any]) -> Group:
+    """The group's options, out of all of a command's arguments."""
+    return group(**{each.name: given[each.name] for each in fields(group)})
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """What the user says about the labels."""
+
+    image_column: str | None = None
+    label_column: str | None = None
+    labels: Location | None = None
+    no_labels: bool = False
+    label_shift: int = 0
+    class_order: str | None = None
+
+    def open(self, data: object, split: Split = "test") -> Source:
+        """`open_source`, with a better refusal where DATA is a MODEL."""
+        file = None if self.labels is None else str(self.labels)
+        options = LabelOptions(self.image_column, self.label_column, file, self.no_labels)
+        try:
+            return open_source(data, split=split, options=options)
+        except InputError as error:
+            name = str(data) if isinstance(data, str | PathLike) else ""
+            is_named = (
+                is_built_in(name) or name.startswith(HUBS) or name.endswith((".onnx", ".pt2"))
+            )
+            if is_named or isfile(f"{name}/{MODEL}"):  # noqa: PTH113 - Path raises on a bad name
+                raise InputError(
+                    f"'{name}' is a model, not images. MODEL comes before DATA."
+                ) from error
+            raise
+
+    def open_test(self, data: object, test_data: object) -> Source:
+        """--test-data, for which --labels is not meant, or else DATA's test split."""
+        return self.open(data) if test_data is None else replace(self, labels=None).open(test_data)
 
 
 @dataclass(frozen=True)
@@ -51,6 +79,8 @@ class ModelOptions:
     channels: int | None = None
     classes: Location | Sequence[str] | None = None
     device: str | None = None
+    task: str | None = None
+    fit: str | None = None
 
     def open(self, model: ModelLike, source: Source | None = None, seed: int = 0) -> Model:
         if not isinstance(model, str | PathLike | nn.Module):
@@ -68,6 +98,8 @@ class ModelOptions:
             channels=self.channels,
             classes=self._classes(),
             device=None if self.device is None else str(self.device),
+            task=self.task,
+            fit=self.fit,
             seed=seed,
             data_shape=None if source is None else source.shape,
             data_classes=source.own_classes() if source is not None and built_in else None,
@@ -120,9 +152,11 @@ def load_model(
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
     device: str | None = None,
+    task: str | None = None,
+    fit: str | None = None,
 ) -> nn.Module:
     """A MODEL as a module from images in [0, 1] to scores, or to a detector's candidates.
 
     It normalises the images itself. The keywords are those of `sparring.audit`.
     """
-    return ModelOptions(weights, mean, std, size, channels, classes, device).open(model)
+    return ModelOptions(weights, mean, std, size, channels, classes, device, task, fit).open(model)

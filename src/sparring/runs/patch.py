@@ -15,7 +15,15 @@ from sparring.report import PatchReport
 from sparring.report.patch_files import PATCH_FILE
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import check_output, entered
-from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_beside, open_data, suited
+from sparring.runs.inputs import (
+    DataOptions,
+    Location,
+    ModelLike,
+    ModelOptions,
+    chosen_from,
+    open_beside,
+    suited,
+)
 from sparring.runs.patch_data import for_scoring, for_training
 from sparring.runs.patch_run import PatchRun
 from sparring.runs.patch_settings import checked_patch_settings
@@ -60,6 +68,14 @@ def patch(
     size: Size | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
+    task: str | None = None,
+    fit: str | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    labels: Location | None = None,
+    no_labels: bool = False,
+    label_shift: int = 0,
+    class_order: str | None = None,
     limit: int | None = None,
     skip_damaged: bool = False,
     seed: int = 0,
@@ -93,7 +109,7 @@ def patch(
     saved = None if patch is None else read_drawing(patch, "--patch")
     outline = None if mask is None else read_drawing(mask, "--mask")
     _refuse_own_source(folder, patch or mask)
-    options = ModelOptions(weights, mean, std, size, channels, classes, device)
+    options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
     progress = progress or (lambda title, done, total: None)
 
     with ExitStack() as stack:
@@ -102,9 +118,9 @@ def patch(
                 folder, may_exist=overwrite or resume, distributed=distributed, seed=settings.seed
             )
         )
-        source = open_data(data, "test" if saved else "train")
+        source = reading.open(data, "test" if saved else "train")
         if saved and test_data is not None:
-            source = open_data(test_data)
+            source = reading.open_test(data, test_data)
         first = options.open(model, source, settings.seed)
         task_of(first).refuse_foreign(others=further, **{name: given[name] for name in _BY_TASK})
         source = suited(source, first)
@@ -125,13 +141,15 @@ def patch(
         # A wrong target, or an area that cannot fit, is refused before the images are read.
         if target is not None and first.classes.named:
             find_class(target, first.classes, "--target")
-        fit = first.preprocessing
+        taken = first.preprocessing
         if saved:
-            threats = [saved_threat(saved.png(), settings, each, fit)[0] for each in settings.area]
+            threats = [
+                saved_threat(saved.png(), settings, each, taken)[0] for each in settings.area
+            ]
             ready = for_scoring(first, source, settings, skip_damaged)
         else:
-            threats = [new_threat(settings, each, fit, outline) for each in settings.area]
-            both = (data, test_data)
+            threats = [new_threat(settings, each, taken, outline) for each in settings.area]
+            both = (reading.open_test(data, test_data), test_data is not None)
             ready = for_training(first, source, both, settings, skip_damaged, ranks, progress)
         run = PatchRun(
             models=models,

@@ -13,7 +13,7 @@ from sparring.report.patch_schema import PatchSettings
 from sparring.report.schema import DataFacts
 from sparring.report.text import counted
 from sparring.runs.auditing import Progress
-from sparring.runs.inputs import open_data, suited
+from sparring.runs.inputs import suited
 from sparring.runs.leaks import fingerprint_and_leak
 from sparring.runs.preparing import divided
 from sparring.training.feeding import Feed
@@ -42,17 +42,15 @@ def for_scoring(
 def for_training(
     model: Model,
     source: Source,
-    given: tuple[object, object],
+    given: tuple[Source, bool],
     settings: PatchSettings,
     skip_damaged: bool,
     ranks: Ranks,
     progress: Progress,
 ) -> PatchData:
-    """`source` is the training split of the first of `given`: DATA, and --test-data or None."""
+    """`source` is DATA's training split. `given`: the test data, and whether the user named it."""
     assert settings.batch_size is not None
     read = partial(_images, model, settings.seed, skip_damaged)
-    if given[1] is not None:
-        open_data(given[1])  # refused before the training images are read
     images = read(source, settings.limit)
     pool = Pool(images, progress)
     parts = divided(model, pool, *given, settings.seed)

@@ -25,7 +25,7 @@ from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import check_output, entered, scratch_folder
-from sparring.runs.inputs import Location, ModelLike, ModelOptions, open_data, suited
+from sparring.runs.inputs import DataOptions, Location, ModelLike, ModelOptions, chosen_from, suited
 from sparring.runs.predict_boxes import BoxAnswers
 from sparring.runs.predict_classes import ClassAnswers
 from sparring.runs.repeating import command_line
@@ -59,6 +59,14 @@ def predict(
     size: Size | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
+    task: str | None = None,
+    fit: str | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    labels: Location | None = None,
+    no_labels: bool = False,
+    label_shift: int = 0,
+    class_order: str | None = None,
     limit: int | None = None,
     skip_damaged: bool = False,
     seed: int = 0,
@@ -76,7 +84,8 @@ def predict(
     A detector's are in `report.boxes`. The arguments are those of `sparring.audit`. The model,
     the data and the global random state are left as they were.
     """
-    command = command_line("predict", locals())
+    given = dict(locals())
+    command = command_line("predict", given)
     counts = {"seed": seed, "limit": limit, "batch_size": batch_size}
     shown = {"min_score": min_score, "save_pictures": save_pictures, "no_images": no_images}
     settings = validated(PredictSettings, counts | shown)
@@ -86,13 +95,13 @@ def predict(
         raise InputError("--save-pictures writes images and --no-images forbids them. Choose one.")
     folder = None if out is None else Path(out).expanduser()
     check_output(folder, overwrite)
-    options = ModelOptions(weights, mean, std, size, channels, classes, device)
+    options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
 
     with ExitStack() as stack:
         ranks, folder = stack.enter_context(
             entered(folder, may_exist=overwrite, distributed=distributed, seed=settings.seed)
         )
-        source = open_data(data)
+        source = reading.open(data)
         loaded = options.open(model, source, settings.seed)
         task_of(loaded).refuse_foreign(**shown)
         source = suited(source, loaded)
@@ -113,7 +122,7 @@ def predict(
             source = source.without_labels(
                 f"The labels were not used, so there is no accuracy. {error}"
             )
-            pictures = read(source)
+            pictures = read(suited(source, loaded))
         fingerprint = pictures.fingerprint()
         if folder is not None:
             refuse_foreign_table(folder / BOXES)

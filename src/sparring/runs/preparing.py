@@ -13,7 +13,7 @@ from sparring.core.borrowing import borrowed
 from sparring.core.errors import InputError, require
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Preprocessing
-from sparring.data import Source, open_source
+from sparring.data import Source
 from sparring.data.matching import match_labels
 from sparring.data.overlap import LEAK
 from sparring.data.pool import Pool
@@ -102,16 +102,18 @@ def with_margins(model: Model, source: Source, resize: int | None) -> tuple[Mode
     return model.replaced(preprocessing=cropping, configured=True), uncropped
 
 
-def divided(model: Model, pool: Pool, data: object, test_data: object, seed: int) -> Parts:
-    """Hold out images to choose the weights by, and others to audit if there is no test data."""
+def divided(model: Model, pool: Pool, test: Source, is_named: bool, seed: int) -> Parts:
+    """Hold out images to choose the weights by, and others to audit if there is no test data.
+
+    `is_named` says that the user gave `test` as --test-data.
+    """
     source = pool.images.source
     shuffled = np.random.default_rng(seed % 2**64).permutation(pool.positions).tolist()
     size = min(len(shuffled) // 10, _MOST_HELD_OUT)
     validation, training = sorted(shuffled[:size]), shuffled[size:]
-    test = open_source(data if test_data is None else test_data)
     notes = []
     alike = are_alike(test, source)
-    if alike and test_data is not None:
+    if alike and is_named:
         message = "The test data is the training data, so the audit's figures are too good."
         notes = [(LEAK, message)]
     elif alike:

@@ -16,7 +16,15 @@ from sparring.report.schema import DataFacts
 from sparring.runs.announcing import require_tensorboard
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import check_output, entered, scratch_folder
-from sparring.runs.inputs import HUBS, Location, ModelLike, ModelOptions, open_data, suited
+from sparring.runs.inputs import (
+    HUBS,
+    DataOptions,
+    Location,
+    ModelLike,
+    ModelOptions,
+    chosen_from,
+    suited,
+)
 from sparring.runs.leaks import fingerprint_and_leak
 from sparring.runs.pasting import Pasted
 from sparring.runs.pipelining import Pipelining
@@ -80,6 +88,14 @@ def train(
     resize: int | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
+    task: str | None = None,
+    fit: str | None = None,
+    image_column: str | None = None,
+    label_column: str | None = None,
+    labels: Location | None = None,
+    no_labels: bool = False,
+    label_shift: int = 0,
+    class_order: str | None = None,
     limit: int | None = None,
     skip_damaged: bool = False,
     seed: int = 0,
@@ -121,7 +137,7 @@ def train(
     refuse_own_source(folder, model, weights)
     if tensorboard:
         require_tensorboard()
-    options = ModelOptions(weights, mean, std, size, channels, classes, device)
+    options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
     progress = progress or (lambda title, done, total: None)
 
     with ExitStack() as stack:
@@ -130,14 +146,14 @@ def train(
         )
         if pipelining:
             pipelining.check_ranks(ranks.size)
-        source = open_data(data, "train")
+        source = reading.open(data, "train")
         if settings.recipe == "locator":
-            scenes = open_data(data if test_data is None else test_data)
+            scenes = reading.open_test(data, test_data)
             test_data = Pasted(scenes, "test", settings.area, seed)
             data = source = Pasted(source, "train", settings.area, seed)
         trainee = trainable_copy(options.open(model, source, seed))
-        task = task_of(trainee)
-        task.refuse_foreign(**dict(settings))
+        kind = task_of(trainee)
+        kind.refuse_foreign(**dict(settings))
         require_own_loss(trainee, recipe)
         source = suited(source, trainee, needs_labels=True)
         trainee, head, notes = fitted_head(trainee, source, forced=new_head, seed=seed)
@@ -149,7 +165,9 @@ def train(
         pictures = read(source, uncropped, trainee.classes, limit=limit)
         trainee = trainee.replaced(classes=pictures.classes)
         pool = Pool(pictures, progress, trainee.preprocessing.size if resize else None)
-        parts = divided(trainee, pool, data, test_data, seed)
+        parts = divided(
+            trainee, pool, reading.open_test(data, test_data), test_data is not None, seed
+        )
         test_limit = test_limit or min(affordable_images(trainee), len(parts.test.positions))
         # Bad test data is refused now, not after the training.
         tested = read(
@@ -161,11 +179,11 @@ def train(
             notes = [leak, *(note for note in notes if note[0] != LEAK)]
 
         feed = Feed(
-            pool, parts.training, batch_size or task.batch_size, seed, settings.augment, ranks
+            pool, parts.training, batch_size or kind.batch_size, seed, settings.augment, ranks
         )
         steps = planned_steps(feed, epochs, steps)
         feed.augment = (
-            (task.augment or usual_augmentation(feed, steps)) if augment is None else chosen
+            (kind.augment or usual_augmentation(feed, steps)) if augment is None else chosen
         )
         if learning_rate is None and isinstance(recipe, str):
             is_trained = weights is not None or (isinstance(model, str) and model.startswith(HUBS))
