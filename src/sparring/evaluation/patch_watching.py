@@ -1,5 +1,6 @@
-"""Following a patch's training, and judging whether it has converged."""
+"""Following a patch's training, keeping its best pixels, and judging whether it has converged."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from torch import Tensor
 from sparring.attacks.oracle import Meter
 from sparring.core import randomness
 from sparring.evaluation.victims import AnyVictim
-from sparring.report.patch_schema import PatchCheck
+from sparring.report.patch_schema import ENOUGH, PatchCheck
 from sparring.threats import Patch
 from sparring.training.feeding import Feed
 from sparring.training.loop import Losses
@@ -18,7 +19,6 @@ from sparring.training.patching import Sticker
 
 _CHECKS = 8  # after the one at the start
 _WATCHED = (16, 256)  # images, and between these a hundredth of the budget
-_ENOUGH = 0.95  # a success that nobody would read as robustness
 _FEWEST_STEPS = 100
 _STILL_RISING = 0.02  # of the lead's whole rise, in the second half of the run
 _LOST = 0.25  # of its rise to the best check, by the last
@@ -39,7 +39,7 @@ def doubt_about(checks: Sequence[PatchCheck], steps: int, success: float) -> str
 
     A falling learning rate flattens the end of any curve, so the whole second half is asked.
     """
-    if success >= _ENOUGH:
+    if success >= ENOUGH:
         return None
     if steps < _FEWEST_STEPS:
         return f"it had under {_FEWEST_STEPS} steps"
@@ -50,6 +50,10 @@ def doubt_about(checks: Sequence[PatchCheck], steps: int, success: float) -> str
     if best - last > _LOST * (best - first):
         return "it grew worse again, which a lower --learning-rate may prevent"
     return "it was still improving" if last - middle > _STILL_RISING * (last - first) else None
+
+
+def _merit(check: PatchCheck) -> tuple[int, float]:
+    return check.success, -math.inf if check.lead is None else check.lead
 
 
 @dataclass(kw_only=True)
@@ -65,6 +69,11 @@ class PatchWatcher:
     finished: list[dict[str, Any]]
     on_check: Callable[[PatchCheck], None]
     checks: list[PatchCheck] = field(default_factory=list)
+    _best: Tensor | None = None  # the pixels at the check that is marked as kept
+
+    def best_pixels(self) -> Tensor:
+        """On the CPU. They are the latest, where a checkpoint held no others."""
+        return self._pixels() if self._best is None else self._best
 
     def after_step(self, step: int) -> None:
         if step * _CHECKS // self.steps > (step - 1) * _CHECKS // self.steps:
@@ -78,12 +87,14 @@ class PatchWatcher:
     def state_dict(self) -> dict[str, Any]:
         return {
             "checks": [check.model_dump() for check in self.checks],
+            "best": self._best,
             "finished": self.finished,
             "passes": self.feed.ranks.total([self.meter.forward, self.meter.backward]),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.checks = [PatchCheck(**check) for check in state["checks"]]
+        self._best = state.get("best")
         if self.feed.ranks.rank == 0:
             self.meter.forward += int(state["passes"][0])
             self.meter.backward += int(state["passes"][1])
@@ -95,7 +106,7 @@ class PatchWatcher:
         count = min(max(gradients_in(feed, self.steps) // 100, _WATCHED[0]), _WATCHED[1])
         mine = keys.argsort()[:count][feed.ranks.rank :: feed.ranks.size]
         leads = self._leads(positions[mine], keys[mine]) if len(mine) else torch.empty(0)
-        finite = leads[leads.isfinite()].double()
+        finite = leads[leads.isfinite()].cpu().double()
         sums = [len(leads), int((leads > 0).sum()), len(finite), float(finite.sum())]
         samples, success, usable, total = feed.ranks.total(sums)
         check = PatchCheck(
@@ -104,8 +115,15 @@ class PatchWatcher:
             success=int(success),
             lead=total / usable if usable else None,
         )
+        if all(_merit(check) >= _merit(each) for each in self.checks if each.kept):
+            self.checks = [each.model_copy(update={"kept": False}) for each in self.checks]
+            check, self._best = check.model_copy(update={"kept": True}), self._pixels()
         self.checks.append(check)
         self.on_check(check)
+
+    def _pixels(self) -> Tensor:
+        pixels: Tensor = self.sticker()
+        return pixels.detach().to("cpu", copy=True)
 
     @torch.no_grad()
     def _leads(self, positions: Tensor, keys: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from sparring.report.detection_page import aim_in_words
 from sparring.report.detection_schema import BoxScores
 from sparring.report.patch_charts import CONTROL, PATCH, area_chart, colours, training_charts
-from sparring.report.patch_schema import PatchExample, Patching
+from sparring.report.patch_schema import PatchExample, Patching, PatchResult
 from sparring.report.rendering import render
 from sparring.report.text import counted, percent, percent_of_area, short_name
 
@@ -27,10 +27,35 @@ def patch_headline(run: Patching) -> str:
     if result.undetected is not None:
         unseen = percent(result.undetected, result.samples)
         doubt = f" It also gets past the alarm on {unseen} of the images.{doubt}"
-    return (
+    finding = (
         f"A patch over {percent_of_area(result.area)} of the image {effect}, against "
         f"{percent(result.control, result.samples)} for a random patch.{doubt}"
     )
+    if not (failed := [percent_of_area(each.area) for each in run.results if each.failure]):
+        return finding
+    where = f" at {' and '.join(failed)} of the image" * (len(run.results) > 1)
+    subject = "search" if run.data else "patch"
+    verdict = f"The {subject} failed{where}, which does not show that the model is robust."
+    return f"{verdict} {finding}" if result.failure else f"{finding} {verdict}"
+
+
+def failure_notes(results: Sequence[PatchResult], names: Sequence[str]) -> list[tuple[str, str]]:
+    """A warning for each area and each of the named models against which the patch failed."""
+    notes = []
+    for result in results:
+        subject, mend = "search", "Try a larger --budget or --area, or another --loss or --seed."
+        if result.converged is None:
+            subject, mend = "saved patch", "Drop --patch to train one against it."
+        for name, score in zip(names, (result, *result.others), strict=True):
+            if score.failure:
+                against = f" against {short_name(name)}" * (len(names) > 1)
+                message = (
+                    f"The {subject} failed{against}: over {percent_of_area(result.area)} of the "
+                    f"image, the patch {score.failure}. That does not show that the model is "
+                    f"robust. {mend}"
+                )
+                notes.append(("search-failed", message))
+    return notes
 
 
 def patch_page(run: Patching, patches: Mapping[str, bytes], gallery: Sequence[PatchExample]) -> str:

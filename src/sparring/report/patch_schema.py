@@ -9,6 +9,7 @@ from sparring.report.schema import FORMAT, Cost, DataFacts, Finding, ModelFacts,
 PatchLoss = Literal["ce", "margin", "own"]
 # "left-out": of the target class already or, with no target, wrong with no patch.
 PatchStatus = Literal["fooled", "held", "inconclusive", "left-out"]
+ENOUGH = 0.95  # a success that nobody would read as robustness
 
 
 class PatchSettings(Record):
@@ -56,6 +57,17 @@ class PatchScore(Record):
     def got_through(self) -> int:
         return self.success if self.undetected is None else self.undetected
 
+    @property
+    def failure(self) -> str | None:
+        """Why the patch has failed, and so says nothing about the model; None if it has not."""
+        if self.got_through >= ENOUGH * self.samples:
+            return None
+        if not self.success:
+            return "worked on no image"
+        if self.success <= self.control:
+            return "did no better than a random one"
+        return None if self.got_through else "never got past the alarm"
+
 
 class AlarmFacts(Record):
     """The first model's reconstruction-error alarm, as it was set on clean test images."""
@@ -72,6 +84,7 @@ class PatchCheck(Record):
     samples: int
     success: int
     lead: float | None  # the mean margin by which the goal is reached; None if never finite
+    kept: bool = False  # the saved patch has the pixels of this check
 
 
 class PlaceMap(Record):

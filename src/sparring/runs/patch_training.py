@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-import torch
-
 from sparring.attacks.oracle import Meter
 from sparring.evaluation.patch_watching import PatchWatcher, steps_within
 from sparring.evaluation.victims import AnyVictim
@@ -100,6 +98,5 @@ class PatchTraining:
         )
         loop.run(state)
         self.started = loop.started
-        with torch.no_grad():
-            pixels = sticker().detach().cpu()
-        return {"pixels": pixels, "checks": [check.model_dump() for check in watcher.checks]}
+        checks = [check.model_dump() for check in watcher.checks]
+        return {"pixels": watcher.best_pixels(), "checks": checks}
