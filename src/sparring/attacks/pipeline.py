@@ -15,6 +15,7 @@ from sparring.attacks.oracle import Meter, Oracle
 from sparring.core.borrowing import full_precision, kept_random_state
 from sparring.core.copies import private_copy
 from sparring.core.errors import InputError
+from sparring.core.modes import set_mode
 from sparring.parallel.runner import Runner, Stage, usable_device
 
 _OPENING = 1  # readings that `Course.begin` is worth, less the last one's missing backward pass
@@ -126,6 +127,5 @@ def _tick(runner: Runner, batch: dict[str, Any] | None) -> list[Any]:
 
 def _frozen_copy(model: nn.Module, device: torch.device) -> nn.Module:
     copy = private_copy(model).to(device).requires_grad_(False)
-    for part in copy.modules():
-        part.training = False  # not `.eval()`, which a `torch.export` module refuses
+    set_mode(copy, False)
     return copy

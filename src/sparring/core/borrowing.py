@@ -1,75 +1,49 @@
 """Using the caller's model and process, and handing both back as they were."""
 
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from torch import nn
 
-from sparring.core.model import Model, device_of
+from sparring.core.model import device_of
+from sparring.core.modes import in_mode, kept_values
+from sparring.core.modes import set_mode as set_mode
 
-
-def set_mode(module: nn.Module, training: bool) -> None:
-    """Change the mode as a user would, so that caches are dropped and adapters merge or part.
-
-    Unlike `module.train()`, this takes `torch.export` modules, at any depth.
-    """
-    if type(module) in (Model, nn.ModuleList):
-        # A container never calls its children's `eval()`, which a user's network may override.
-        module.training = training
-        for child in module.children():
-            set_mode(child, training)
-        return
-    graphs = [part for part in module.modules() if isinstance(part, torch.fx.GraphModule)]
-    guarded = {graph: vars(graph)["train"] for graph in graphs if "train" in vars(graph)}
-    try:
-        for graph, train in guarded.items():
-            vars(graph)["train"] = partial(_train_graph, graph, train)
-        if training or module in guarded:
-            module.train(training)
-        else:
-            module.eval()
-    finally:
-        for graph, train in guarded.items():
-            vars(graph)["train"] = train
-
-
-def _train_graph(graph: nn.Module, train: Callable[[bool], object], mode: bool = True) -> nn.Module:
-    with suppress(NotImplementedError):  # its behaviour was fixed when it was exported
-        train(mode)
-    return nn.Module.train(graph, mode)
+# What lies behind each `fp32_precision` of `torch.backends`. Parents come first.
+_PRECISION_FLAGS = (
+    ("generic", "all"),
+    *((backend, op) for backend in ("cuda", "mkldnn") for op in ("all", "matmul", "conv", "rnn")),
+)
 
 
 @contextmanager
 def borrowed(module: nn.Module) -> Iterator[None]:
     """Run `module` in evaluation mode with autograd on and autocast off, whatever the caller set.
 
-    Each submodule's mode, the buffers and the global random state come back as they were.
+    Its modes, weights, buffers and caches, and the global random state, come back as they were.
     """
-    modes = [(part, part.training) for part in module.modules()]
-    with torch.inference_mode(False), torch.enable_grad(), kept_random_state():
-        buffers = [
-            (part, name, buffer, buffer.detach().clone())
-            for part, _ in modes
-            for name, buffer in part.named_buffers(recurse=False)
-        ]
+    buffers = [
+        (part, name, buffer)
+        for part in module.modules()
+        for name, buffer in part.named_buffers(recurse=False)
+    ]
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device_of(module).type, enabled=False),
+        kept_random_state(),
+        kept_values(module.buffers()),
+    ):
         try:
-            # Not `.eval()`, which a `torch.export` module refuses.
-            for part, _ in modes:
-                part.training = False
-            with torch.autocast(device_of(module).type, enabled=False):
+            with in_mode(module, False):
                 yield
         finally:
-            for part, training in modes:
-                part.training = training
-            for part, name, buffer, saved in buffers:
+            for part, name, buffer in buffers:
                 if getattr(part, name) is not buffer:
                     setattr(part, name, buffer)
-                if not buffer.is_inference() and buffer.shape == saved.shape:
-                    buffer.data.copy_(saved)
 
 
 @contextmanager
@@ -96,14 +70,45 @@ def seed_generators(seed: int) -> None:
 
 
 @contextmanager
-def full_precision() -> Iterator[None]:
-    """Turn off TF32, whose rounding is large enough to change a verdict on a GPU."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)  # type: ignore[attr-defined]
-    before = [backend.fp32_precision for backend in backends]
+def deterministic_cudnn() -> Iterator[None]:
+    """Have cuDNN choose the same kernels in every process, and only those that repeat exactly."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark
     try:
-        for backend in backends:
-            backend.fp32_precision = "ieee"
+        cudnn.deterministic, cudnn.benchmark = True, False
         yield
     finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision
+        cudnn.deterministic, cudnn.benchmark = before
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Turn off TF32, whose rounding can change a verdict, and make cuDNN deterministic.
+
+    Torch has an old and a new set of flags, and refuses to read an old one that disagrees with the
+    new. Models read them, if only through `cudnn.flags()`, so both sets change together.
+    """
+    read, write = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
+    before = {flag: read(*flag) for flag in _PRECISION_FLAGS}
+    for flag in _PRECISION_FLAGS:
+        if read(*flag) != before[flag]:  # it changed with its parent, and should go on doing so
+            before[flag] = "none"
+        write(*flag, "none")
+    matmul = torch.get_float32_matmul_precision()
+    try:
+        convolutions = torch.backends.cudnn.allow_tf32
+    except RuntimeError:  # it disagrees with "none"
+        convolutions = True
+
+    def set_all(matmul: str, convolutions: bool, new: dict[tuple[str, str], str]) -> None:
+        torch.set_float32_matmul_precision(matmul)
+        torch.backends.cudnn.allow_tf32 = convolutions
+        for flag, precision in new.items():  # last, as the old flags overwrite some
+            write(*flag, precision)
+
+    try:
+        set_all("highest", False, dict.fromkeys(before, "ieee"))
+        with deterministic_cudnn():
+            yield
+    finally:
+        set_all(matmul, convolutions, before)

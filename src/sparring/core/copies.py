@@ -9,11 +9,12 @@ from sparring.core.errors import InputError, first_line
 
 
 def private_copy(module: nn.Module) -> nn.Module:
-    # deepcopy refuses computed tensors, such as those that weight_norm leaves on a layer.
+    # deepcopy refuses computed tensors, such as those that weight_norm leaves, or a cache.
     computed = {
         id(value): value.detach().clone()
         for part in module.modules()
-        for value in vars(part).values()
+        for each in vars(part).values()
+        for value in (each.values() if isinstance(each, dict) else [each])
         if isinstance(value, Tensor) and not value.is_leaf
     }
     try:

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError, RunError
 from sparring.core.model import Model
+from sparring.core.modes import set_mode
 from sparring.data.pool import Pool
 from sparring.federation.weights import assign
 from sparring.loading import trainable_copy
@@ -104,7 +105,7 @@ class LocalTrainer:
         assign(self.state(), weights)
         self._updater = self._updater or loop.opened()
         for part in self._frozen:  # also those with no weights, which the updater lets move
-            part.training = False
+            set_mode(part, False)
         for optimiser in self._optimisers:  # no memory of another client
             optimiser.state.clear()
         if settings.prox:

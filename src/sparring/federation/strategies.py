@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sparring.core.borrowing import kept_random_state
+from sparring.core.borrowing import deterministic_cudnn, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.data.pool import Pool
@@ -36,7 +36,12 @@ def personalised(
     """From a fresh copy and fresh draws, so that no strategy can touch another."""
     own, (pool, positions) = trainable_copy(model), data
     seed = (settings.seed + zlib.crc32(ascii(name).encode())) % 2**32
-    with torch.inference_mode(False), torch.enable_grad(), kept_random_state(seed):
+    with (
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        kept_random_state(seed),
+        deterministic_cudnn(),
+    ):
         if isinstance(strategy, str):
             _fine_tune(own, strategy, Feed(pool, positions, settings.batch_size, seed), settings)
             return own

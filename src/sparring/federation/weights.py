@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.core.errors import InputError
+from sparring.core.modes import modes_of, set_modes
 from sparring.core.nested import mapped
 
 _LOOSE = (Iterator, ValuesView, np.ndarray)  # they look like weights, and would be passed over
@@ -28,6 +29,8 @@ def assign(target: Any, source: Any) -> None:
         for (into, _), value in zip(pairs, values, strict=True):
             with torch.inference_mode(into.is_inference()), torch.no_grad():
                 into.copy_(value)
+    # What a module in evaluation mode has cached came from the old weights.
+    mapped(lambda module: set_modes(modes_of(module)), target, (nn.Module,))
 
 
 def snapshot(weights: Any) -> Any:

@@ -5,6 +5,7 @@ import torch
 from sparring.core.copies import private_copy, widen
 from sparring.core.errors import InputError
 from sparring.core.model import Model
+from sparring.core.modes import in_mode, set_mode
 from sparring.loading.batching import InGroups
 from sparring.loading.blueprints import find_blueprint
 from sparring.loading.digests import digest_of_module
@@ -47,11 +48,14 @@ def trainable_copy(model: Model) -> Model:
         if not any(p.requires_grad for p in parameters):
             for parameter in parameters:
                 parameter.requires_grad_()
-        return model.replaced(network=network).train()
+        trainee = model.replaced(network=network)
+        set_mode(trainee, True)
+        return trainee
 
 
 def renewed(model: Model, name: str) -> Model:
     """The same network under `name`, with the digest that its saved folder opens with."""
-    _, digest = find_blueprint(model) or (None, digest_of_module(model.network))
+    with in_mode(model, False):
+        _, digest = find_blueprint(model) or (None, digest_of_module(model.network))
     notes = tuple(note for note in model.notes if note[0] != "untrained-model")
     return model.replaced(name=name, digest=digest, probe_passes=0, notes=notes)

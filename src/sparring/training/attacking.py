@@ -15,6 +15,7 @@ from sparring.attacks.state import State
 from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.model import Model
+from sparring.core.modes import in_mode
 from sparring.tasks.classification import Goal
 from sparring.tasks.task import task_of
 from sparring.training.recipe import Recipe, Step
@@ -79,11 +80,5 @@ class AttackingRecipe(Recipe):
 @contextmanager
 def evaluating(model: Model) -> Iterator[Oracle]:
     """The model as it will be used: attacks move no BatchNorm statistics and meet no dropout."""
-    training = [part for part in model.modules() if part.training]
-    try:
-        for part in training:
-            part.training = False
+    with in_mode(model, False):
         yield Oracle(model if model._compiled_call_impl else with_quick_stem(model))
-    finally:
-        for part in training:
-            part.training = True

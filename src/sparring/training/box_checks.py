@@ -14,7 +14,9 @@ from sparring.attacks.driver import walk
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.attacks.stem import with_quick_stem
+from sparring.core.borrowing import deterministic_cudnn
 from sparring.core.model import Model, device_of
+from sparring.core.modes import in_mode
 from sparring.nets import Detector
 from sparring.tasks.detection.decoding import NOTHING, Detections, decoded
 from sparring.tasks.detection.goals import MIN_SCORE, BoxGoal
@@ -31,7 +33,7 @@ _FEWEST_EDGES = 100  # to set the sigmas by
 class DetectorWatcher(ModelWatcher):
     def finish(self) -> None:
         super().finish()
-        self._calibrate(self.model.eval())
+        self._calibrate(self.model)
 
     def _examine(self) -> tuple[Merit, dict[str, Any]]:
         clean = self._precision(self._shadow, None)
@@ -64,11 +66,12 @@ class DetectorWatcher(ModelWatcher):
         """
         if not (isinstance(model.network, Detector) and model.dense and model.dense.variances):
             return
-        mine = [
-            error
-            for boxes, truth in self._answers(model, None)
-            for error in edge_errors(matched(boxes, truth, MIN_SCORE), truth).tolist()
-        ]
+        with in_mode(model, False), deterministic_cudnn():
+            mine = [
+                error
+                for boxes, truth in self._answers(model, None)
+                for error in edge_errors(matched(boxes, truth, MIN_SCORE), truth).tolist()
+            ]
         errors = [
             each for text in self.feed.ranks.gather(json.dumps(mine)) for each in json.loads(text)
         ]

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import torch
 
-from sparring.core.borrowing import kept_random_state, seed_generators
+from sparring.core.borrowing import deterministic_cudnn, kept_random_state, seed_generators
 from sparring.core.errors import RunError
 from sparring.training.checkpoints import Checkpoints
 from sparring.training.feeding import Feed
@@ -113,7 +113,12 @@ class Loop:
 
     @contextmanager
     def _own_state(self) -> Iterator[None]:
-        with torch.inference_mode(False), torch.enable_grad(), kept_random_state(self._seed(-1)):
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            kept_random_state(self._seed(-1)),
+            deterministic_cudnn(),
+        ):
             yield
 
     def _train(self, interrupted: threading.Event) -> None:

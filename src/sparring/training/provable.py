@@ -8,14 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils._pytree import tree_leaves
 
 from sparring.core import randomness
 from sparring.core.errors import InputError
 from sparring.core.model import Model
+from sparring.core.modes import acts_on_mode
 from sparring.proofs.intervals import Intervals
 from sparring.proofs.lowering import lowered
 from sparring.proofs.randomised import noisy
-from sparring.proofs.tracing import Unsupported, trace
+from sparring.proofs.tracing import Trace, Unsupported, trace
 from sparring.report.training_schema import TrainSettings
 from sparring.tasks.classification import predict
 from sparring.threats import Ball
@@ -46,6 +48,7 @@ def certified_loss(model: Model, ball: Ball, clean_share: float) -> Callable[[St
             f"The certified recipe cannot bound this model, as {reason}. Choose a network such as "
             "cnn-small, or --recipe noise."
         ) from None
+    _require_traced_weights(model, traced)
     has_statistics = any(isinstance(part, _BatchNorm) for part in model.modules())
 
     def loss(step: Step) -> Tensor:
@@ -60,6 +63,18 @@ def certified_loss(model: Model, ball: Ball, clean_share: float) -> Callable[[St
         return value
 
     return loss
+
+
+def _require_traced_weights(model: Model, traced: Trace) -> None:
+    """A weight that `eval()` folds into another is not in the trace, so no bound would train it."""
+    held = set(map(id, tree_leaves([call.arguments for call in traced.calls])))
+    for part in filter(acts_on_mode, model.modules()):
+        for name, weight in part.named_parameters():
+            if weight.requires_grad and id(weight) not in held:
+                raise InputError(
+                    f"The certified recipe cannot train '{name}', which {type(part).__name__} does "
+                    "not use after eval(). Merge such adapters for good, or use --recipe noise."
+                )
 
 
 def noise_loss(model: Model, sigma: float, clean_share: float) -> Callable[[Step], Tensor]:

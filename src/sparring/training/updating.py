@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import torch
 import torch._functorch.config
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
 from sparring.core import randomness
 from sparring.core.errors import InputError
 from sparring.core.layouts import channels_first, keep_channels_first
 from sparring.core.model import device_of
+from sparring.core.modes import acts_on_mode, modes_of, set_mode, set_modes
 from sparring.parallel.ranks import Ranks
 from sparring.training.dropout import KeyedDropout
 from sparring.training.recipe import Recipe, Step, checked_losses, frozen_hint
@@ -48,7 +50,7 @@ class Updater:
         self.scaler = torch.GradScaler(self.device.type, enabled=mechanics.precision == "fp16")
         self._groups = [group for each in self.optimisers for group in each.param_groups]
         self._peaks = [float(group["lr"]) for group in self._groups]
-        self._modes = [(part, part.training) for part in self.networks.modules()]
+        self._modes = modes_of(self.networks)
         self._strides = {  # the caller's layout, of the weights that have a choice
             weight: torch.empty_like(weight).stride()
             for weight in self.networks.parameters()
@@ -61,11 +63,13 @@ class Updater:
 
     def open(self, trial: Step) -> None:
         """Try every phase without changing anything, so that a malformed recipe is refused."""
-        self.networks.train()
+        set_mode(self.networks, True)
         for part in self.networks.modules():  # a frozen BatchNorm keeps its statistics too
             weights = list(part.parameters(recurse=False))
-            if weights and _statistics(part, recurse=False):
-                part.training = any(weight.requires_grad for weight in weights)
+            is_frozen = weights and not any(weight.requires_grad for weight in weights)
+            is_plain = isinstance(part, _NormBase) or not acts_on_mode(part)
+            if is_frozen and is_plain and _statistics(part, recurse=False):
+                part.training = False  # its children may still learn
         self._dropout.attach()
         exempt = keep_channels_first(self.networks, self._patches)
         try:
@@ -91,8 +95,7 @@ class Updater:
         self._align_optimisers()
         for network in self.networks if self.mechanics.compile else ():
             network._compiled_call_impl = None
-        for part, training in self._modes:
-            part.training = training
+        set_modes(self._modes)
         self._set_rates(1.0)
 
     def update(self, parts: Sequence[Part], done: float) -> tuple[dict[str, float], bool]:

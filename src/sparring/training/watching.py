@@ -17,6 +17,7 @@ from sparring.attacks.state import State
 from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.model import Model, device_of
+from sparring.core.modes import in_mode, loading_weights, set_mode
 from sparring.report.training_schema import Check
 from sparring.tasks.classification import Goal, predict
 from sparring.threats import Ball
@@ -61,7 +62,8 @@ class ModelWatcher(ABC):
         self._merit = Merit(False, 0, 0)  # of those weights
         self._improved_at = 0  # the first check of that merit; a tie moves only `kept_step`
         self._averaged = _fit_to_average(self.model) if self.average else []
-        self._shadow = copy.deepcopy(self.model).eval().requires_grad_(False)
+        self._shadow = copy.deepcopy(self.model).requires_grad_(False)
+        set_mode(self._shadow, True)  # between checks, so that its weights mean what the model's do
         self._pairs: tuple[list[Tensor], list[Tensor]] | None = None  # the shadow's, the model's
 
     def after_step(self, step: int) -> None:
@@ -75,7 +77,8 @@ class ModelWatcher(ABC):
         latest, means = self.model.state_dict(), self._shadow.state_dict()
         latest.update({name: means[name] for name in self._averaged})
         self._shadow.load_state_dict(latest)
-        merit, fields = self._examine()
+        with in_mode(self._shadow, False):
+            merit, fields = self._examine()
         check = Check(step=step, losses=losses, **fields)
         is_watched = self.collapsed_at is None and step > self._warm
         alarm = self._alarm(merit) if is_watched else None
@@ -111,7 +114,8 @@ class ModelWatcher(ABC):
 
     def finish(self) -> None:
         """Give the model its best weights."""
-        self.model.network.load_state_dict(self.best)
+        with loading_weights(self.model):
+            self.model.network.load_state_dict(self.best)
 
     @abstractmethod
     def _examine(self) -> tuple[Merit, dict[str, Any]]:
