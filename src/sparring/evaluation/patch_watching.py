@@ -52,8 +52,11 @@ def doubt_about(checks: Sequence[PatchCheck], steps: int, success: float) -> str
     return "it was still improving" if last - middle > _STILL_RISING * (last - first) else None
 
 
-def _merit(check: PatchCheck) -> tuple[int, float]:
-    return check.success, -math.inf if check.lead is None else check.lead
+def is_as_good(check: PatchCheck, best: PatchCheck) -> bool:
+    """By the images fooled or, where those differ by no more than chance, by the steadier lead."""
+    if abs(check.success - best.success) > math.sqrt(check.samples) / 2:
+        return check.success > best.success
+    return best.lead is None or (check.lead is not None and check.lead >= best.lead)
 
 
 @dataclass(kw_only=True)
@@ -115,7 +118,7 @@ class PatchWatcher:
             success=int(success),
             lead=total / usable if usable else None,
         )
-        if all(_merit(check) >= _merit(each) for each in self.checks if each.kept):
+        if all(is_as_good(check, each) for each in self.checks if each.kept):
             self.checks = [each.model_copy(update={"kept": False}) for each in self.checks]
             check, self._best = check.model_copy(update={"kept": True}), self._pixels()
         self.checks.append(check)
