@@ -1,31 +1,39 @@
 """Feeding N x C x H x W images to a graph that declares some other input."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
 
 from sparring.core.errors import InputError
-from sparring.core.outputs import unwrap
+from sparring.core.outputs import find_tensor, unwrap
 from sparring.loading.options import Shape
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
+Axes = tuple[int | None, ...]  # None stands for an axis of any length
+
+
+@dataclass(frozen=True)
+class Placement:
+    """How images of one shape fill a graph's input."""
+
+    dims: tuple[int, ...]  # of one image
+    channels_last: bool
+    batched: bool
+
 
 @dataclass(frozen=True)
 class Layout:
-    """A graph's input. None stands for an axis of any length."""
+    """A graph's input. Axes of length 1 may stand anywhere, and the batch's may be absent."""
 
-    order: Literal["nchw", "nhwc", "nhw", "flat"]
+    dims: Axes
     dtype: torch.dtype
-    rows: int | None = None
-    channels: int | None = None
-    height: int | None = None
-    width: int | None = None
-    values: int | None = None  # in one flat image
+    interleaved: bool | None = None  # whether a flat input has its channels last, if that is known
 
     @classmethod
     def declared(cls, dims: Sequence[int | None], dtype: torch.dtype | None) -> "Layout":
@@ -34,37 +42,82 @@ class Layout:
                 "The model's input is neither floating-point nor uint8, so it is not an image. "
                 "Export the classifier with a float32 input."
             )
-        match list(dims):
-            case [rows, first, second, last] if last in (1, 3) and first not in (1, 3):
-                return cls("nhwc", dtype, rows, last, first, second)
-            case [rows, channels, height, width]:
-                return cls("nchw", dtype, rows, channels, height, width)
-            case [rows, height, width]:
-                return cls("nhw", dtype, rows, 1, height, width)
-            case [rows, values]:
-                return cls("flat", dtype, rows, values=values)
-        raise InputError(
-            f"The model's input has {len(dims)} axes, so it is not a batch of images. "
-            "Export the classifier with an N x C x H x W input."
-        )
+        layout = cls(tuple(dims), dtype)
+        if not layout._readings():
+            raise InputError(
+                f"The model's input has {len(dims)} axes, so it is not a batch of images. "
+                "Export the classifier with an N x C x H x W input."
+            )
+        return layout
+
+    @property
+    def order(self) -> Literal["flat", "known"]:
+        """'flat' where nothing says how a colour image's values are ordered."""
+        is_flat = len(_long(self._readings()[0][0])) == 1
+        return "flat" if is_flat and self.interleaved is None else "known"
 
     def shapes(self) -> list[Shape]:
         """The images that the input suggests: its own shape, or the squares of a flat one."""
-        if self.height and self.width:
-            channels = [self.channels] if self.channels else [3, 1]
-            return [(count, self.height, self.width) for count in channels]
-        sides = {count: math.isqrt((self.values or 0) // count) for count in (1, 3)}
-        return [(n, side, side) for n, side in sides.items() if n * side * side == self.values]
+        shapes: list[Shape] = []
+        for axes, _ in self._readings():
+            lengths = [n for n in _long(axes) if n]
+            is_colour = 3 in lengths or len(_long(axes)) == 3
+            for channels in (3, 1, *lengths[:1]) if is_colour else (1, 3):
+                sides = [math.isqrt(n // count) for n in lengths for count in (channels, 1)]
+                sizes = [*itertools.pairwise(lengths), *zip(sides, sides, strict=True)]
+                shapes += [(channels, *size) for size in sizes]
+        if len(self.dims) == 4 and all(self.dims[1:]):  # a strip, one pixel high or wide
+            shapes.append(cast("Shape", self.dims[1:]))
+        return [shape for shape in dict.fromkeys(shapes) if min(shape) and self.place(shape)]
 
-    def takes(self, shape: Shape) -> bool:
-        declared = (self.channels, self.height, self.width, self.values)
-        actual = (*shape, math.prod(shape))
-        return all(want in (None, have) for want, have in zip(declared, actual, strict=True))
+    def channels(self) -> list[int]:
+        """The count that a leading channel axis fixes, whatever the image's size."""
+        axes = _long(self.dims[1:])
+        return [axes[0]] if len(axes) == 3 and axes[0] and not _has_channels_last(axes) else []
+
+    def rows(self, shape: Shape) -> int | None:
+        """The batch size that the graph is fixed to."""
+        placement = self.place(shape)
+        return self.dims[0] if placement is None or placement.batched else 1
+
+    def place(self, shape: Shape) -> Placement | None:
+        """None where the input cannot hold such an image without reordering its pixels."""
+        channels, height, width = shape
+        for axes, batched in self._readings():
+            long = _long(axes)
+            last = bool(self.interleaved) if len(long) == 1 else _has_channels_last(long)
+            ways: list[tuple[int, ...]] = [(channels * height * width,)]
+            ways.append((height, width, channels) if last else shape)
+            if channels == 1:
+                ways.append((height, width))
+            elif None not in long:
+                ways.append((height * width, channels) if last else (channels, height * width))
+            for way in ways:
+                if len(way) == len(long) and all(
+                    want in (None, have) for want, have in zip(long, way, strict=True)
+                ):
+                    lengths = iter(way)
+                    dims = tuple(1 if n == 1 else next(lengths) for n in axes)
+                    return Placement(dims, last, batched)
+        return None
 
     def describe(self) -> str:
-        if self.order == "flat":
-            return f"{self.values} values"
-        return " x ".join(str(n or "any") for n in (self.channels, self.height, self.width))
+        return " x ".join(str(n or "any") for n in self._readings()[0][0])
+
+    def _readings(self) -> list[tuple[Axes, bool]]:
+        """One image's axes, and whether a batch axis comes before them."""
+        readings = [(self.dims[1:], True)]
+        if len(self.dims) <= 3 and self.dims[:1] not in ((1,), (None,)):
+            readings.append((self.dims, False))
+        return [(axes, batched) for axes, batched in readings if 1 <= len(_long(axes)) <= 3]
+
+
+def _long(axes: Axes) -> Axes:
+    return tuple(n for n in axes if n != 1)
+
+
+def _has_channels_last(long: Axes) -> bool:
+    return long[-1] == 3 and long[0] != 3
 
 
 class Fed(nn.Module):
@@ -79,17 +132,21 @@ class Fed(nn.Module):
         self.input_type = torch.float32 if as_float else layout.dtype
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.layout.order == "nhwc":
+        _, channels, height, width = x.shape
+        if (placement := self.layout.place((channels, height, width))) is None:
+            raise InputError(f"The model's input is fixed at {self.layout.describe()}.")
+        if placement.channels_last:
             x = x.permute(0, 2, 3, 1)
-        elif self.layout.order == "nhw":
-            x = x.squeeze(1)
-        elif self.layout.order == "flat":
-            x = x.flatten(1)
+        if x.shape[1:] != placement.dims:
+            x = x.reshape(-1, *placement.dims)
         if self.layout.dtype == torch.uint8:
             x = torch.round(x * 255).clamp(0, 255)
         if x.dtype != self.input_type:
             x = x.to(self.input_type)
-        return scores_in(self.network(x), len(x))
+        if placement.batched:
+            return scores_in(self.network(x), len(x))
+        scores = find_tensor(self.network(x.squeeze(0)))  # the batch is of one image
+        return scores_in(scores.unsqueeze(0), 1)
 
 
 def scores_in(output: object, rows: int) -> Tensor:

@@ -2,10 +2,12 @@
 
 import ast
 import copy
+import graphlib
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -33,6 +35,7 @@ _FLOATS = {
 }
 _INPUT_TYPES = {**_FLOATS, "tensor(uint8)": torch.uint8}
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
+_ELEMENTWISE = ("Cast", "Identity", "Add", "Sub", "Mul", "Div")
 _SCORE_WORDS = ("logit", "score", "prob", "softmax", "pred", "class")
 _LABEL_KEYS = ("names", "class_names", "classes", "labels", "id2label", "categories")
 
@@ -63,8 +66,15 @@ def open_onnx(path: Path, options: Options) -> Opened:
         import_library(name, extra="onnx", needed_for="An ONNX model")
         for name in ("onnxruntime", "onnx", "onnx2pytorch")
     )
-    files = [path, *_external_files(onnx, path)]
-    session = open_session(runtime, path)
+    try:
+        outline = onnx.load(path, format="protobuf", load_external_data=False)
+    except Exception as error:
+        raise damaged(path, "it does not parse as ONNX") from error
+    files = [path, *_external_files(outline.graph, path)]
+    content = None
+    if any(each.HasField("g") for node in outline.graph.node for each in node.attribute):
+        content = _with_sorted_branches(onnx, path, outline)
+    session = open_session(runtime, path, content)
     if len(inputs := session.get_inputs()) != 1:
         raise InputError(
             f"'{path}' has {len(inputs)} inputs ({', '.join(i.name for i in inputs)}). "
@@ -72,23 +82,30 @@ def open_onnx(path: Path, options: Options) -> Opened:
         )
     dims = [n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape]
     layout = Layout.declared(dims or [None] * 4, _INPUT_TYPES.get(inputs[0].type))
+    if layout.order == "flat":
+        layout = replace(layout, interleaved=_is_interleaved(onnx, outline.graph, inputs[0].name))
     output, notes = _score_output(session.get_outputs(), path)
 
     def in_torch() -> nn.Module:
         model = onnx.load(path, format="protobuf")
-        if _computes_weights(model.graph):
-            with tempfile.TemporaryDirectory() as folder:
-                open_session(runtime, path, folded_to=Path(folder, "folded.onnx"))
-                model = onnx.load(Path(folder, "folded.onnx"))
+        with tempfile.TemporaryDirectory() as folder:
+            source: bytes | str | None = content
+            # Twice, as onnxruntime casts half-precision weights after it has folded constants.
+            for folded in (Path(folder, "once.onnx"), Path(folder, "twice.onnx")):
+                if _computes_weights(model.graph):
+                    open_session(runtime, path, source, folded_to=folded)
+                    model, source = onnx.load(folded), str(folded)
+        _sort_nodes(model.graph)
         if len(model.graph.output) > 1:
             model = onnx.utils.Extractor(model).extract_model([inputs[0].name], [output])
         _drop_training_mode(model.graph)
         converted = converter.ConvertModel(model).eval().requires_grad_(False)
         return Fed(converted, layout, keep_gradient=True)
 
+    runner = OnnxRuntime(session, output, lambda: open_session(runtime, path, content))
     metadata = session.get_modelmeta().custom_metadata_map
     return Opened(
-        Fed(OnnxRuntime(session, output, lambda: open_session(runtime, path)), layout).eval(),
+        Fed(runner, layout).eval(),
         digest_of_files(files),
         Configuration(_preprocessing(metadata, layout), classes=_classes(metadata), notes=notes),
         Graph(in_torch, layout, "onnx-not-converted"),
@@ -104,14 +121,59 @@ def _tensors_in(graph: Any) -> Iterator[Any]:
             yield from _tensors_in(inner)
 
 
-def _external_files(onnx: ModuleType, path: Path) -> list[Path]:
+def _sort_nodes(graph: Any) -> set[str]:
+    """Put each node after those that feed it, as onnx2pytorch needs. Returns the names read."""
+    makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    reads = [
+        set(node.input).union(
+            *(_sort_nodes(inner) for each in node.attribute for inner in (each.g, *each.graphs))
+        )
+        for node in graph.node
+    ]
+    feeders = {i: sorted(makers[n] for n in names & makers.keys()) for i, names in enumerate(reads)}
+    if any(feeder > index for index in feeders for feeder in feeders[index]):
+        order = graphlib.TopologicalSorter(feeders).static_order()
+        nodes = [copy.copy(graph.node[index]) for index in order]
+        del graph.node[:]
+        graph.node.extend(nodes)
+    return {output.name for output in graph.output}.union(*reads) - makers.keys()
+
+
+def _with_sorted_branches(onnx: ModuleType, path: Path, outline: Any) -> bytes | None:
+    """onnxruntime sorts the main graph itself, but not a branch. None if all is in order."""
+    before = outline.SerializeToString()
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except Exception as error:
-        raise damaged(path, "it does not parse as ONNX") from error
+        _sort_nodes(outline.graph)
+    except graphlib.CycleError as error:
+        raise damaged(path, "its nodes form a cycle") from error
+    if outline.SerializeToString() == before:
+        return None
+    onnx.load_external_data_for_model(outline, str(path.parent))
+    return bytes(outline.SerializeToString())
+
+
+def _is_interleaved(onnx: ModuleType, graph: Any, name: str) -> bool | None:
+    """Whether the graph unfolds a flat input with its channels last. None if it does not say."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    for _ in graph.node:
+        node = next((node for node in graph.node if name in node.input), None)
+        if node is None or node.op_type not in (*_ELEMENTWISE, "Reshape"):
+            break
+        if node.op_type == "Reshape":
+            target = constants.get(node.input[1])
+            if target is None or target.external_data or list(target.dims) != [4]:
+                break
+            _, first, _, last = onnx.numpy_helper.to_array(target).tolist()
+            return bool(last == 3) if (first == 3) != (last == 3) else None
+        name = node.output[0]
+    return None
+
+
+def _external_files(graph: Any, path: Path) -> list[Path]:
     locations = {
         entry.value
-        for tensor in _tensors_in(model.graph)
+        for tensor in _tensors_in(graph)
         for entry in tensor.external_data
         if entry.key == "location"
     }
@@ -144,8 +206,14 @@ def _drop_training_mode(graph: Any) -> None:
             node.attribute.remove(attribute)
 
 
-def open_session(runtime: ModuleType, path: Path, *, folded_to: Path | None = None) -> Any:
-    """A session for `path`. It can write the graph, with its constants worked out, to a file."""
+def open_session(
+    runtime: ModuleType,
+    path: Path,
+    content: bytes | str | None = None,
+    *,
+    folded_to: Path | None = None,
+) -> Any:
+    """A session for `path`, or `content` in its place. It can write the graph, constants folded."""
     runtime.disable_telemetry_events()
     settings = runtime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()
@@ -159,9 +227,10 @@ def open_session(runtime: ModuleType, path: Path, *, folded_to: Path | None = No
         settings.add_session_config_entry("session.disable_quant_qdq", "1")
         settings.optimized_model_filepath = str(folded_to)
         external = "session.optimized_model_external_initializers_file_name"
-        settings.add_session_config_entry(external, "weights")
+        settings.add_session_config_entry(external, f"{folded_to.stem}.weights")
     try:
-        return runtime.InferenceSession(str(path), settings, providers=["CPUExecutionProvider"])
+        source = content or str(path)
+        return runtime.InferenceSession(source, settings, providers=["CPUExecutionProvider"])
     except Exception as error:
         raise InputError(
             f"onnxruntime cannot open '{path}': {first_line(error, 300).rstrip('.')}. "

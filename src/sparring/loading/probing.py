@@ -75,11 +75,11 @@ class Fit:
 def find_shape(opened: Opened, options: Options, probe: Probe) -> Fit:
     """The first likely shape for which the model returns scores or candidates."""
     layout = opened.graph.layout if opened.graph else None
-    attempts = [layout.rows if layout else None]
-    if opened.graph and attempts == [None]:
-        attempts.append(1)  # a batch of one may be baked into a graph that does not declare it
     failures: list[tuple[Shape, Exception]] = []
     for shape in _likely_shapes(opened, options):
+        attempts = [layout.rows(shape) if layout else None]
+        if opened.graph and attempts == [None]:
+            attempts.append(1)  # a batch of one may be baked into a graph that does not declare it
         for rows in attempts:
             module = opened.module if rows is None else InGroups(opened.module, rows)
             try:
@@ -124,7 +124,7 @@ def _likely_shapes(opened: Opened, options: Options) -> list[Shape]:
         hints = [options.data_shape] if options.data_shape else []
         hints += layout.shapes() if layout else []
         per_channel = [len(v) for v in (options.mean, options.std) if v is not None and len(v) > 1]
-        declared = [layout.channels] if layout and layout.channels else []
+        declared = layout.channels() if layout else []
         channels = [*declared, *per_channel, *(hint[0] for hint in hints), 3, 1]
         sizes = [*((hint[1], hint[2]) for hint in hints), *((n, n) for n in _COMMON_SIDES)]
     if options.channels is not None:
@@ -134,7 +134,7 @@ def _likely_shapes(opened: Opened, options: Options) -> list[Shape]:
     shapes = list(dict.fromkeys((c, height, width) for height, width in sizes for c in channels))
     if layout is None:
         return shapes
-    if fitting := [shape for shape in shapes if layout.takes(shape)]:
+    if fitting := [shape for shape in shapes if layout.place(shape)]:
         return fitting
     raise InputError(
         f"The model's input is fixed at {layout.describe()}, which {_spelled(shapes[0])} images "
