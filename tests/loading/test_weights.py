@@ -1,6 +1,5 @@
 import argparse
 import copy
-import fractions
 
 import numpy as np
 import pytest
@@ -9,7 +8,12 @@ import torch
 from torch import nn
 
 from sparring.core.errors import InputError
-from sparring.loading.weights import load_weights, read_weights
+from sparring.loading.checkpoints import read_checkpoint
+from sparring.loading.weights import load_weights
+
+
+def load_file(network, path):
+    load_weights(network, read_checkpoint(path).find(network).state, path)
 
 
 def prefixed(prefix, state):
@@ -36,7 +40,7 @@ def state(net):
 @pytest.mark.parametrize("zipped", [True, False])
 def test_usual_checkpoints_load(net, state, tmp_path, packed, zipped):
     torch.save(packed(state), tmp_path / "w.pth", _use_new_zipfile_serialization=zipped)
-    load_weights(net, read_weights(tmp_path / "w.pth"), "w.pth")
+    load_file(net, tmp_path / "w.pth")
     assert torch.equal(net[0].weight, state["0.weight"])
     assert torch.equal(net[1].running_var, state["1.running_var"])
 
@@ -49,7 +53,7 @@ def test_tied_weights_load_from_safetensors_under_any_file_name(tmp_path):
 
     saved, fresh = tied(), tied()
     safetensors.torch.save_model(saved, tmp_path / "w.bin")
-    load_weights(fresh, read_weights(tmp_path / "w.bin"), "w.bin")
+    load_file(fresh, tmp_path / "w.bin")
     torch.testing.assert_close(fresh.state_dict(), saved.state_dict())
 
 
@@ -65,7 +69,7 @@ def test_tied_weights_load_from_safetensors_under_any_file_name(tmp_path):
 def test_failed_downloads_are_named(tmp_path, content, message):
     (tmp_path / "w.pt").write_bytes(content)
     with pytest.raises(InputError, match=rf"w\.pt' {message}"):
-        read_weights(tmp_path / "w.pt")
+        read_checkpoint(tmp_path / "w.pt")
 
 
 @pytest.mark.parametrize(
@@ -81,22 +85,21 @@ def test_half_a_file_is_named(state, tmp_path, save):
     save(state, path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(InputError, match=r"w\.pt' is cut short"):
-        read_weights(path)
+        read_checkpoint(path)
 
 
 @pytest.mark.parametrize(
     ("packed", "message"),
     [
         (lambda s: {"model": nn.ReLU()}, "whole pickled model"),
-        (lambda s: {"model": s, "rate": fractions.Fraction(1, 2)}, "pickled fractions.Fraction"),
-        (lambda s: {"teacher": s, "student": s}, "Cannot tell which entry"),
+        (lambda s: nn.Linear(2, 2), "whole pickled model"),
         (lambda s: list(s.values()), "no named weights"),
     ],
 )
 def test_other_pickles_are_refused(state, tmp_path, packed, message):
     torch.save(packed(state), tmp_path / "w.pt")
     with pytest.raises(InputError, match=message):
-        read_weights(tmp_path / "w.pt")
+        read_checkpoint(tmp_path / "w.pt")
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from sparring.core.errors import InputError
 from sparring.core.model import Model, dtype_of
 from sparring.core.preprocessing import Preprocessing
 from sparring.loading import built_in, timm_models, torchvision_models, transformer_configs
+from sparring.loading.checkpoints import Checkpoint, Found
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs import fetching
 from sparring.loading.hugging_face import BlueFirst, is_transformer
@@ -53,9 +54,10 @@ def own_state(model: Model) -> State:
 
 
 def build(
-    blueprint: Blueprint, preprocessing: Preprocessing, classes: int, state: State, source: object
-) -> nn.Module:
-    """The network with `state` loaded, in evaluation mode. Errors name `source`."""
+    blueprint: Blueprint, preprocessing: Preprocessing, classes: int, checkpoint: Checkpoint
+) -> tuple[nn.Module, Found]:
+    """The network with its weights loaded, in evaluation mode."""
+    source = checkpoint.source
     architecture, outputs = blueprint.architecture or "", blueprint.outputs or classes
     library, _, name = architecture.partition(":")
     with fetching(str(source), f"It may need another version of {library}."):
@@ -65,7 +67,7 @@ def build(
             network = timm_models.build(name, preprocessing.channels, outputs, blueprint.image_size)
         elif library == "torchvision":
             side = (blueprint.image_size or preprocessing.size)[0]
-            network = torchvision_models.build(name, outputs, state, side)
+            network = torchvision_models.build(name, outputs, checkpoint.tensors, side)
         elif library == "hf":
             network = transformer_configs.build(name, blueprint.config or {})
         else:
@@ -74,8 +76,9 @@ def build(
                 f"not built in ({', '.join(built_in.BUILT_IN)}) and not a library's. "
                 "Name the network as MODEL, and give it --weights."
             )
-    load_weights(network, state, source)
-    return (BlueFirst(network) if blueprint.blue_first else network).eval()
+    found = checkpoint.find(network)
+    load_weights(network, found.state, source)
+    return (BlueFirst(network) if blueprint.blue_first else network).eval(), found
 
 
 def find_blueprint(model: Model) -> tuple[Blueprint, str] | None:
@@ -88,7 +91,7 @@ def find_blueprint(model: Model) -> tuple[Blueprint, str] | None:
         return None
     probe = Probe.of(model)
     x = probe.images(3, model.preprocessing.shape)
-    expected, state = probe.run(model.network, x), own_state(model)
+    expected, stored = probe.run(model.network, x), Checkpoint(model.name, own_state(model))
     outputs = None if model.dense else expected.shape[1]
     shared = {"outputs": outputs, "blue_first": network is not model.network}
     with (
@@ -99,7 +102,7 @@ def find_blueprint(model: Model) -> tuple[Blueprint, str] | None:
         for guess in _guesses(network, model.preprocessing):
             blueprint = guess.model_copy(update=shared)
             try:
-                built = build(blueprint, model.preprocessing, len(model.classes), state, model.name)
+                built, _ = build(blueprint, model.preprocessing, len(model.classes), stored)
                 digest = digest_of_module(built)  # before a pass can fill the network's caches
                 if agree(probe.run(built, x), expected, dtype_of(network)):
                     return blueprint, digest

@@ -8,11 +8,11 @@ from torch import nn
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
 from sparring.loading import timm_models
+from sparring.loading.checkpoints import built_for, read_checkpoint
 from sparring.loading.digests import digest_of_module
 from sparring.loading.net_options import OPTIONS, checked_options, options_in
 from sparring.loading.opened import Configuration, Note, Opened
 from sparring.loading.options import Options
-from sparring.loading.weights import built_for, read_weights
 from sparring.nets import CNN, CapsuleNet, Detector, ResNet, SmallCNN
 from sparring.nets.capsules.network import options_of
 
@@ -86,9 +86,8 @@ def open_built_in(spec: str, options: Options) -> Opened:
     notes: tuple[Note, ...] = ()
 
     if options.weights is not None:
-        network, count = built_for(
-            read_weights(options.weights),
-            options.weights,
+        network, count, found = built_for(
+            read_checkpoint(options.weights),
             lambda count: build(name, preprocessing, count, config),
             len(classes) if classes else 2,
         )
@@ -118,5 +117,7 @@ def open_built_in(spec: str, options: Options) -> Opened:
         probabilities=isinstance(network, CapsuleNet),
         notes=notes,
     )
+    if options.weights is not None:
+        configuration = found.configure(configuration, network, options)
     digest = digest_of_module(network)
     return Opened(network.eval().to(options.device), digest, configuration, sized_from_data=True)

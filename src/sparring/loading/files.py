@@ -1,5 +1,7 @@
 """What a model or weights file is, judged by its content and without unpickling it."""
 
+import os
+import re
 import zipfile
 from enum import Enum, auto
 from pathlib import Path
@@ -17,6 +19,21 @@ class FileKind(Enum):
     TORCHSCRIPT = auto()
     EXPORTED = auto()
     OTHER = auto()
+
+
+def split_key(weights: Path) -> tuple[Path, str | None]:
+    """The file and the KEY in FILE:KEY. A colon in a drive or in a file's own name is neither."""
+    text = str(weights)
+    if not weights.exists():
+        for colon in reversed(range(len(weights.drive), len(text))):
+            if text[colon] == ":" and Path(text[:colon]).is_file():
+                return Path(text[:colon]), re.sub(r"[/\\]", ".", text[colon + 1 :]).strip(".")
+    return weights, None
+
+
+def weights_file(weights: str | os.PathLike[str]) -> Path:
+    """The path that `--weights` names, without any `:KEY`."""
+    return split_key(Path(weights).expanduser())[0]
 
 
 def kind_of(path: Path) -> FileKind:

@@ -7,8 +7,10 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from sparring.core.borrowing import set_mode
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, device_of
+from sparring.loading.checkpoints import NOTE_CODES, Found, read_checkpoint
 from sparring.loading.digests import digest_of_files, digest_of_module
 from sparring.loading.exported import is_exported, open_exported
 from sparring.loading.heads import fit_head
@@ -16,7 +18,7 @@ from sparring.loading.hugging_face import configuration_of_transformer, is_trans
 from sparring.loading.opened import Configuration, Graph, Opened
 from sparring.loading.options import Options
 from sparring.loading.timm_models import configuration_of_timm
-from sparring.loading.weights import load_weights, read_weights
+from sparring.loading.weights import load_weights
 
 
 def open_object(module: object, options: Options, *, factory: str | None = None) -> Opened:
@@ -30,14 +32,15 @@ def open_object(module: object, options: Options, *, factory: str | None = None)
         return _reopen(module, options)
     if is_exported(module):
         return open_exported(module, options)
-    module = _prepared(_bare(module), options, owned=factory is not None)
-    if isinstance(module, torch.jit.ScriptModule):
-        return _open_script(module, digest_of_module(module))
+    module, found = _prepared(_bare(module), options, owned=factory is not None)
     configuration = Configuration()
     if is_transformer(module):
         module, configuration = configuration_of_transformer(module, options)
     elif isinstance(getattr(module, "pretrained_cfg", None), dict):
         configuration = configuration_of_timm(module)
+    configuration = found.configure(configuration, module, options)
+    if isinstance(module, torch.jit.ScriptModule):
+        return replace(_open_script(module, digest_of_module(module)), configuration=configuration)
     return Opened(module, digest_of_module(module), configuration)
 
 
@@ -71,15 +74,17 @@ def _bare(module: nn.Module) -> nn.Module:
     return module if inner is None else _bare(inner)
 
 
-def _prepared(module: nn.Module, options: Options, *, owned: bool) -> nn.Module:
+def _prepared(module: nn.Module, options: Options, *, owned: bool) -> tuple[nn.Module, Found]:
     """`module` with the given weights on the given device; a copy, if it is the caller's."""
     tensors = [*module.parameters(), *module.buffers()]
     moves = bool(tensors) and options.device not in (None, device_of(module))
     # A lazy layer would be built by the first image, and inference tensors take no gradient.
     is_unready = any(nn.parameter.is_lazy(t) or t.is_inference() for t in tensors)
-    if not owned and options.weights is None and not moves and not is_unready:
-        return module
-    state = None if options.weights is None else read_weights(options.weights)
+    found = Found({}, None)
+    if options.weights is not None:
+        found = read_checkpoint(options.weights).find(module, any_head=options.fits_head)
+    elif not owned and not moves and not is_unready:
+        return module, found
     if not owned or is_unready:
         try:
             module = copy.deepcopy(module)
@@ -88,14 +93,12 @@ def _prepared(module: nn.Module, options: Options, *, owned: bool) -> nn.Module:
                 f"The module cannot be copied ({first_line(error)}), and yours is never changed. "
                 "Load its weights and move it to its device yourself."
             ) from error
-    if state is not None:
+    if options.weights is not None:
         if options.fits_head:
-            fit_head(module, state)
-        load_weights(module, state, options.weights)
-    for part in module.modules():
-        if hasattr(part, "training"):
-            part.training = False
-    return module.to(options.device) if moves else module
+            fit_head(module, found.state)
+        load_weights(module, found.state, found.source)
+    set_mode(module, False)
+    return module.to(options.device) if moves else module, found
 
 
 def _reopen(model: Model, options: Options) -> Opened:
@@ -112,14 +115,16 @@ def _reopen(model: Model, options: Options) -> Opened:
     digest = model.digest
     if model.original is not None:
         options.refuse_weights("a stored graph")
-    network = _prepared(model.network, options, owned=False)
+    network, found = _prepared(model.network, options, owned=False)
     if options.weights is not None:
         digest = digest_of_module(network)
-        notes = tuple(note for note in model.notes if note[0] != "untrained-model")
-        configuration = replace(configuration, notes=notes)
+        notes = tuple(
+            note for note in model.notes if note[0] not in ("untrained-model", *NOTE_CODES)
+        )
+        configuration = found.configure(replace(configuration, notes=notes), network, options)
     opened = Opened(network, digest, configuration, sized_from_data=not model.configured)
     if model.original is None:
         return opened
     return replace(
-        opened, module=_prepared(model.original, options, owned=False), converted=network
+        opened, module=_prepared(model.original, options, owned=False)[0], converted=network
     )

@@ -12,14 +12,15 @@ from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.core.model import Model
 from sparring.loading.blueprints import Blueprint, build, find_blueprint, own_state
+from sparring.loading.checkpoints import read_checkpoint
 from sparring.loading.description import DESCRIPTION, GRAPH, WEIGHTS, Description, read_description
 from sparring.loading.digests import digest_of_module
+from sparring.loading.files import weights_file
 from sparring.loading.onnx_export import to_onnx
 from sparring.loading.onnx_files import open_onnx
 from sparring.loading.opened import Note, Opened
 from sparring.loading.options import Options
 from sparring.loading.trainable import require_trainable
-from sparring.loading.weights import read_weights
 from sparring.nets.capsules.inspection import gives_activations
 
 
@@ -67,9 +68,10 @@ def open_saved(folder: Path, options: Options) -> Opened:
     saved = read_description(folder)
     if saved.architecture is None:
         return _open_graph(folder, saved, options)
-    weights = options.weights or folder / WEIGHTS
-    network = build(saved, saved.preprocessing, len(saved.classes), read_weights(weights), weights)
-    return Opened(network.to(options.device), digest_of_module(network), saved.configuration())
+    checkpoint = read_checkpoint(options.weights or folder / WEIGHTS)
+    network, found = build(saved, saved.preprocessing, len(saved.classes), checkpoint)
+    configuration = found.configure(saved.configuration(), network, options)
+    return Opened(network.to(options.device), digest_of_module(network), configuration)
 
 
 def resolve_saved_weights(options: Options) -> tuple[Options, Description | None]:
@@ -79,7 +81,7 @@ def resolve_saved_weights(options: Options) -> tuple[Options, Description | None
         if not (path / DESCRIPTION).is_file():
             raise InputError(f"'{path}' is not a saved model's folder. Give --weights a file.")
         saved, path = read_description(path), path / WEIGHTS
-    elif path is not None and path.name == WEIGHTS:
+    elif path is not None and weights_file(path).name == WEIGHTS:
         try:
             saved = read_description(path.parent)
         except InputError:  # other tools use these names too

@@ -11,12 +11,12 @@ from torch import nn
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.loading.checkpoints import built_for, read_checkpoint
 from sparring.loading.class_names import classes_from, imagenet_classes
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs import fetching, import_library, unknown_name
 from sparring.loading.opened import Configuration, Note, Opened
 from sparring.loading.options import Options
-from sparring.loading.weights import built_for, read_weights
 
 
 def open_timm(name: str, options: Options) -> Opened:
@@ -29,8 +29,9 @@ def open_timm(name: str, options: Options) -> Opened:
     if options.weights is None:
         with fetching(f"timm:{name}", "Check the connection, or give a file with --weights."):
             network = timm.create_model(name, pretrained=True)
+        configuration = configuration_of_timm(network)
     else:
-        state = read_weights(options.weights)
+        checkpoint = read_checkpoint(options.weights)
         inputs = {} if options.channels is None else {"in_chans": options.channels}
 
         def for_classes(count: int) -> nn.Module:
@@ -38,8 +39,8 @@ def open_timm(name: str, options: Options) -> Opened:
                 built: nn.Module = timm.create_model(name, num_classes=count, **inputs)
             return built
 
-        network, _ = built_for(state, options.weights, for_classes, 1000)
-    configuration = configuration_of_timm(network)
+        network, _, found = built_for(checkpoint, for_classes, 1000)
+        configuration = found.configure(configuration_of_timm(network), network, options)
     return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
 
 
