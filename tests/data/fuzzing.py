@@ -9,6 +9,7 @@ import faulthandler
 import gzip
 import io
 import json
+import pickle
 import resource
 import struct
 import sys
@@ -111,14 +112,27 @@ def npy(draw, shape):
     return draw(stored(header, shape, np.dtype(kind).itemsize))
 
 
+def saved(shape):
+    buffer = io.BytesIO()
+    np.save(buffer, np.ones(shape, np.uint8))
+    return buffer.getvalue()
+
+
+@st.composite
+def pickled(draw, value):
+    """With a few bytes changed near either end, where the instructions are."""
+    content = bytearray(pickle.dumps(value, draw(st.integers(0, 5))))
+    for place in draw(st.lists(st.integers(-60, 250), max_size=2)):
+        content[place % len(content)] = draw(st.integers(0, 255))
+    return bytes(content)
+
+
 @st.composite
 def npz(draw):
     buffer, method = io.BytesIO(), draw(st.sampled_from([0, 8, 12, 14]))
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, shape in (("x", (2, 4, 4)), ("y", (2,)), ("client", (2,))):
-            sound = io.BytesIO()
-            np.save(sound, np.ones(shape, np.uint8))
-            content = draw(st.just(sound.getvalue()) | npy(shape))
+            content = draw(st.just(saved(shape)) | npy(shape))
             archive.writestr(zipfile.ZipInfo(f"{name}.npy"), content, method)
     content = bytearray(buffer.getvalue())
     for place in draw(st.lists(st.integers(0, len(content) - 1), max_size=2)):
@@ -148,6 +162,14 @@ VOC = (
     "<ymax>~5~</ymax></bndbox></object>~~</annotation>"
 )
 YAML = "path: ~.~\ntrain: ~a.txt~\nval: [~list.txt~]\nnc: ~2~\n~names~:\n  ~0~: ~cat~\n  1: ~dog~"
+TABLES = [
+    "~ImageId~,~TrueLabel~\n~a~,~1~\n",
+    "~file~,~cat~,~dog~\n~a.png~,~0~,~1~\n",
+    "~a.png~\t~cat~\t~0~\t0\t~7~\t7\n",
+    "~a.png~,~3~,~3~,~7~,~7~,~cat~\na.png,4,4,~6~,6,~dog~\n",
+    "file,~width~,height,~class~,~x~,y,w,h\n~a.png~,~8~,~8~,~0~,~1~,1,~3~,3\na,8,8,~1~,2,2,4,~4~",
+    'id,~bbox~\n~a~,"[~5~, ~5~, 2, ~2~]"\n~~',
+]
 CLASS_LISTS = [
     "~cat~\n~dog~\n~n01440764~ ~tench~, ~fish~",
     "~index~,~name~\n~0~,~cat~\n~1~,~dog~",
@@ -212,10 +234,19 @@ PARSERS = {
             "batches.meta.txt": reworded("~cat~\n~dog~\n"),
         },
     ),
+    "cifar-python": files(
+        "",
+        {
+            "test_batch": pickled({"labels": [0], "data": np.zeros((1, 3072), np.uint8)}),
+            "batches.meta": pickled({b"label_names": [b"cat", b"dog"]}),
+        },
+    ),
     "npy": files("a.npy", {"a.npy": npy((2, 4, 4))}),
+    "npy-labels": files("x.npy", {"x.npy": st.just(saved((2, 4, 4))), "y.npy": npy((2,))}),
+    "table": files("", {"a.csv": st.sampled_from(TABLES).flatmap(reworded)}),
     "npz": files("a.npz", {"a.npz": npz()}),
     "manifest": files(
-        "a.csv", {"a.csv": reworded("~image~,~label~,client\n~a.png~,~0~,~7~\na.png,~1~,~8~\n")}
+        "a.csv", {"a.csv": reworded("~image~,~label~,client\n~a.png~,~0~,~7~\na.png,~0~,~8~\n")}
     ),
     "voc": files("", {"a.xml": reworded(VOC), "ImageSets/test.txt": reworded("~a~\n~~")}),
     "coco": files("", {"test.json": coco(), "train.json": coco()}),

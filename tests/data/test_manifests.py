@@ -44,7 +44,8 @@ def test_a_manifest_as_spreadsheets_save_it(load, manifest, text, encoding):
     ("text", "message"),
     [
         ("", "no column named 'image'"),
-        ("photo,client\nimg/a.png,1\n", "no column named 'image'"),
+        ("photo,client\nnobody,1\n", "no column named 'image'.* 'photo', 'client'"),
+        (CLEAN + "img/a.png,cat\n", "Line 4 .* another class than line 2"),
         ("image,label\n", "holds no images"),
         (CLEAN + "img/a.png,\n", "Line 4 .* has no label"),
         (CLEAN + ",cat\n", "Line 4 .* names no image"),
@@ -63,7 +64,6 @@ def test_faults_are_named(prepare, manifest, text, message):
     ("text", "labelled", "notes"),
     [
         ("image\nimg/a.png\n", False, []),
-        ("image,breed\nimg/a.png,cat\n", False, ["labels-not-used"]),
         ("image,label\nimg/a.png,\n", False, ["labels-not-used"]),
         (CLEAN + CLEAN, True, ["repeated-images"]),
     ],

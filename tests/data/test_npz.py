@@ -33,7 +33,7 @@ def test_splits_inside_the_file(load, tmp_path, x):
 
 
 def test_other_names_are_reported(tmp_path, x):
-    np.savez(tmp_path / "a.npz", x=x, truth=Y)
+    np.savez(tmp_path / "a.npz", x=x, mean=[0.5])
     assert open_source(tmp_path / "a.npz").notes[0][0] == "labels-not-used"
     np.savez(tmp_path / "a.npz", photos=x)
     with pytest.raises(InputError, match=r"no array 'x', only \['photos'\]"):

@@ -9,6 +9,10 @@ from sparring.core.errors import InputError
 MAX_TEXT_BYTES = 2**30
 
 
+class NotTextError(InputError):
+    """A file is in no encoding that is read."""
+
+
 def read_text(path: Path) -> str:
     """The text of a UTF-8, UTF-16 or Windows-1252 file, less its byte-order mark."""
     try:
@@ -25,5 +29,5 @@ def read_text(path: Path) -> str:
     )
     match = min(matches, key=lambda found: encodings.index(found.encoding), default=None)
     if match is None or "\0" in str(match):
-        raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
+        raise NotTextError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
     return str(match)

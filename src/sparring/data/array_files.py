@@ -21,7 +21,7 @@ from sparring.data.limits import (
     check_rows,
 )
 from sparring.data.source import Source
-from sparring.data.splits import SPLIT_NAMES, Split, open_split, split_in
+from sparring.data.splits import SPLIT_NAMES, Split, open_split, split_of
 from sparring.data.storage import BEST_COMPRESSION, StoredArray, damaged_file, reading
 
 Header = tuple[tuple[int, ...], np.dtype[Any]]  # the array's shape and type
@@ -90,11 +90,11 @@ def open_by_split(
     folder: Path, files: Mapping[str, Path], open_file: Callable[[Path], Source], split: Split
 ) -> Source:
     """Open the file of images whose prefix names `split`, or else the only one."""
-    if len(files) == 1 and split_in(prefix := next(iter(files))) is None:
+    if len(files) == 1 and split_of(prefix := next(iter(files))) is None:
         return open_file(files[prefix])
     parts = []
     for part in SPLIT_NAMES:
-        paths = [path for prefix, path in files.items() if split_in(prefix) == part]
+        paths = [path for prefix, path in files.items() if split_of(prefix) == part]
         if len(paths) > 1:
             raise _several_sets(folder, paths)
         parts += [(part, partial(open_file, path)) for path in paths]

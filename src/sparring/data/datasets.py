@@ -11,6 +11,8 @@ from torch.utils.data import Subset
 from sparring.core.errors import InputError, first_line
 from sparring.core.preprocessing import Classes
 from sparring.data.boxes import Boxes, Faults
+from sparring.data.columns import find_label_column, given_column, is_bookkeeping, unknown_labels
+from sparring.data.label_options import LabelOptions
 from sparring.data.labels import Labels, labels_from_array
 from sparring.data.limits import MAX_BOXES, check_rows
 from sparring.data.pictures import as_viewed
@@ -26,15 +28,19 @@ _REREAD = 16  # items that are read again to tell whether their boxes are drawn 
 class DatasetSource(Source):
     """A label costs a whole item to read, so only those that are asked for are read, once."""
 
-    def __init__(self, dataset: Any, name: str, labels: Labels | None = None) -> None:
+    def __init__(
+        self, dataset: Any, name: str, labels: Labels | None, options: LabelOptions
+    ) -> None:
         check_rows(len(dataset), name)
         super().__init__(name, len(dataset), labels)
         self._dataset = dataset
-        self._names = _class_names(dataset)
+        self._options = options
+        self._label_key: str | None = None  # where items are dicts
         self._seen: dict[int, int | str | None] = {}  # each item's label
         self._drawn: dict[int, Boxes] = {}  # each item's boxes, as last read
         self._faults = Faults()
         _ = self.shape  # reads the first sound item
+        self._names = _class_names(dataset, self._label_key)
         position, label = next(iter(self._seen.items()))
         self.labelled = labels is not None or label is not None or self.has_boxes
         if labels is None and isinstance(label, str):  # their order depends on all of them
@@ -49,6 +55,7 @@ class DatasetSource(Source):
     def read(self, position: int) -> Pixels:
         try:
             image, label = self._unpack(self._dataset[position])
+            label = None if self._options.no_labels else label
             if isinstance(image, Image.Image):
                 image = as_viewed(image)
         except (InputError, MemoryError):
@@ -144,14 +151,31 @@ class DatasetSource(Source):
             return item[0], item[1] if len(item) > 1 else None
         if not isinstance(item, Mapping):
             return item, None
-        image = next((item[key] for key in _IMAGE_KEYS if key in item), None)
+        self.has_columns = True
+        options, keys = self._options, [key for key in item if isinstance(key, str)]
+        image = next((key for key in _IMAGE_KEYS if key in item), None)
+        if options.image_column is not None:
+            image = keys[given_column(keys, options.image_column, "--image-column", self.name)]
         if image is None:
             raise InputError(
-                f"The items of {self.name} have the keys {list(item)}. Use 'image' and 'label'."
+                f"The items of {self.name} have the keys {list(item)}. Use 'image' and 'label', or "
+                "name them with --image-column and --label-column."
             )
-        if "boxes" in item:
-            return image, item
-        return image, next((item[key] for key in _LABEL_KEYS if key in item), None)
+        if "boxes" in item and options.label_column is None:
+            return item[image], item
+        if self._label_key is None and not options.no_labels and self._labels is None:
+            self._label_key = self._find_label_key([key for key in keys if key != image])
+        return item[image], item.get(self._label_key)
+
+    def _find_label_key(self, keys: Sequence[str]) -> str | None:
+        if (given := self._options.label_column) is not None:
+            return keys[given_column(keys, given, "--label-column", self.name)]
+        if usual := next((key for key in _LABEL_KEYS if key in keys), None):
+            return usual
+        others = [key for key in keys if not is_bookkeeping(key)]
+        if (place := find_label_column(others)) is None and others:
+            raise unknown_labels(self.name, others)
+        return None if place is None else others[place]
 
     def _as_label(self, label: object, position: int) -> int | str | None:
         if isinstance(label, str):
@@ -168,7 +192,7 @@ class DatasetSource(Source):
         return int(labels_from_array(value[None], f"item {position} of {self.name}").codes[0])
 
 
-def _class_names(dataset: Any) -> tuple[str, ...]:
+def _class_names(dataset: Any, label_key: str | None) -> tuple[str, ...]:
     """The names that a torchvision or Hugging Face Dataset gives to its integer labels."""
     while isinstance(dataset, Subset):
         dataset = dataset.dataset
@@ -176,7 +200,8 @@ def _class_names(dataset: Any) -> tuple[str, ...]:
         return ()
     names = getattr(dataset, "wnids", None) or getattr(dataset, "classes", None)
     if isinstance(features := getattr(dataset, "features", None), Mapping):
-        feature = next((features[key] for key in _LABEL_KEYS if key in features), None)
+        keys = (label_key, *_LABEL_KEYS)
+        feature = next((features[key] for key in keys if key in features), None)
         names = getattr(feature, "names", None)
     if isinstance(names, list | tuple) and all(isinstance(name, str) for name in names):
         return tuple(names)

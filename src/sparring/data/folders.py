@@ -1,6 +1,7 @@
 """Folders of pictures: one folder a class, or all of them side by side with no labels."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,9 @@ from sparring.data.pictures import PictureSource, is_picture
 from sparring.data.source import DamagedImageError, Source
 
 _SIZE_SAMPLE = 16  # files whose headers are read to find the commonest size
+_IMAGE_FOLDER = re.compile(
+    r"(?<![a-z])(jpeg|png|train|test|val)?(images?|imgs?)(?![a-z])|^(part|batch)[-_ ]?[0-9]+$"
+)
 _SYSTEM_NAMES = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
     *("lost+found", "thumbs.db", "desktop.ini"),
@@ -98,6 +102,11 @@ def open_pictures(folder: Path, files: Sequence[str], other_classes: Iterable[st
         message = f"Images outside the class folders were left out: {loose:,}, as '{pictures[0]}'."
         source.notes.append(("images-left-out", message))
     return source
+
+
+def holds_images(name: str) -> bool:
+    """Whether a folder's name says only that it holds images, and so is no class's."""
+    return _IMAGE_FOLDER.search(name.lower()) is not None
 
 
 def class_folders(folder: Path) -> list[str]:

@@ -28,16 +28,19 @@ def is_idx_images(name: str) -> bool:
     return _IMAGES.fullmatch(name) is not None
 
 
-def open_idx_folder(folder: Path, split: Split, names: Sequence[str] = ()) -> Source:
-    return open_by_split(folder, by_prefix(folder, _IMAGES), partial(open_idx, names=names), split)
+def open_idx_folder(
+    folder: Path, split: Split, names: Sequence[str] = (), *, labelled: bool = True
+) -> Source:
+    open_file = partial(open_idx, names=names, labelled=labelled)
+    return open_by_split(folder, by_prefix(folder, _IMAGES), open_file, split)
 
 
-def open_idx(path: Path, names: Sequence[str] = ()) -> Source:
+def open_idx(path: Path, names: Sequence[str] = (), *, labelled: bool = True) -> Source:
     """The images in `path`, with the labels in the file of the same prefix beside it."""
     match = _IMAGES.fullmatch(path.name)
     assert match is not None
     images = ArrayFile(path, _read_header)
-    labels_path = by_prefix(path.parent, _LABELS).get(match[1])
+    labels_path = by_prefix(path.parent, _LABELS).get(match[1]) if labelled else None
     labels = None if labels_path is None else _read_labels(labels_path, names)
     return ArraySource(str(path), images.shape, images.rows(images.shape).__getitem__, labels)
 

@@ -1,158 +1,194 @@
-"""NumPy's .npz and .npy files, read a row at a time and without pickle."""
+"""Images in an .npz or .npy file, with their labels in it or in a file beside it."""
 
-import io
-import math
-import struct
-import sys
-import tokenize
-import zipfile
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
-
-import numpy as np
-from numpy.lib import format as npy
-from numpy.typing import NDArray
 
 from sparring.core.errors import InputError
+from sparring.core.text import read_text
+from sparring.data.array_files import open_by_split
+from sparring.data.array_names import find_labels, names_images, names_labels
 from sparring.data.arrays import ArraySource
-from sparring.data.labels import labels_from_array
-from sparring.data.limits import MAX_ARRAY_BYTES, MAX_LOADED_BYTES, check_axes, check_bytes
+from sparring.data.columns import (
+    UnknownLabelsError,
+    find_given,
+    find_label_column,
+    given_column,
+    listed,
+    unknown_labels,
+)
+from sparring.data.folders import list_folder
+from sparring.data.label_options import LabelOptions
+from sparring.data.labels import Labels, labels_from_array, labels_from_cells
+from sparring.data.npy_format import (
+    file_rows,
+    member_rows,
+    member_shape,
+    members_of,
+    read_file,
+    read_member,
+    stored_shape,
+)
 from sparring.data.source import Source
-from sparring.data.splits import SPLIT_NAMES, Split, open_split
-from sparring.data.storage import BEST_COMPRESSION, StoredArray, damaged_file, reading
+from sparring.data.splits import SPLIT_NAMES, Split, is_of_split, open_split, split_of
+from sparring.data.tables import DELIMITERS, TABLE_SUFFIXES, read_rows
 
+ARRAY_SUFFIXES = (".npy", ".npz")
 _IMAGE_KEYS = ("x", "images", "image", "data", "arr_0")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
 _CLIENT_KEYS = ("client", "clients", "client_id")
-_LONGEST_HEADER = 2**14  # NumPy reads none above 10,000 bytes
-_ZIP_HEADER = struct.Struct("<26xHH")  # ends in the lengths of the name and of the extra field
 
 
-@dataclass(frozen=True)
-class _Header:
-    shape: tuple[int, ...]
-    fortran_order: bool
-    dtype: np.dtype[Any]
-    length: int  # in bytes, of the header itself
+def open_array_folder(folder: Path, split: Split, options: LabelOptions) -> Source | None:
+    """None if no file in `folder` is an array of images."""
+    names = [name for name in list_folder(folder, ARRAY_SUFFIXES)[1] if not names_labels(name)]
+    names = list(filter(names_images, names)) or [
+        name
+        for name in names
+        if name.lower().endswith(".npz") or len(stored_shape(folder / name)) > 1
+    ]
+    open_file = partial(open_array_file, split=split, options=options)
+    files = {name: folder / name for name in names}
+    return open_by_split(folder, files, open_file, split) if files else None
 
 
-def open_npz(path: Path, split: Split) -> Source:
-    with reading(path), zipfile.ZipFile(path) as archive:
-        members = {info.filename.removesuffix(".npy").lower(): info for info in archive.infolist()}
+def open_array_file(path: Path, split: Split, options: LabelOptions) -> Source:
+    if path.suffix.lower() == ".npz":
+        return _open_npz(path, split, options)
+    shape, rows = file_rows(path)
+    count = len(ArraySource(str(path), shape, rows.__getitem__, None))  # once they prove images
+    file = None if options.no_labels else _labels_beside(path, count, options)
+    labels = None if file is None else _read_labels(file, count, path, options)
+    source = ArraySource(str(path), shape, rows.__getitem__, labels)
+    source.has_columns = bool(file and file.suffix.lower() != ".npy" and not options.image_column)
+    return source
 
-    def find(keys: tuple[str, ...], part: str = "") -> zipfile.ZipInfo | None:
+
+def _open_npz(path: Path, split: Split, options: LabelOptions) -> Source:
+    members = members_of(path)
+    names = list(members)
+
+    def find(keys: Sequence[str], part: str) -> str | None:
         if part:  # as in Keras' x_test and MedMNIST's test_images
-            keys = tuple(name for key in keys for name in (f"{key}_{part}", f"{part}_{key}"))
-        return next((members[key] for key in keys if key in members), None)
+            keys = [name for key in keys for name in (f"{key}_{part}", f"{part}_{key}")]
+        return next((key for key in keys if key in members), None)
 
-    if x := find(_IMAGE_KEYS):
-        source = _open_members(path, x, find(_LABEL_KEYS), find(_CLIENT_KEYS))
-        if not source.labelled and len(members) > 1 + bool(source.read_clients):
-            message = f"{path} has no array 'y', so none of {list(members)} was read as labels."
+    def find_chosen(given: str, flag: str, part: str) -> str:
+        name = given.lower()
+        return find([name], part) or names[given_column(names, name, flag, path)]
+
+    def labels_of(x: str, part: str, count: int) -> Labels | None:
+        if options.no_labels:
+            return None
+        y = None
+        if options.labels is None and options.label_column is not None:
+            y = find_chosen(options.label_column, "--label-column", part)
+            if part and split_of(y) and not is_of_split(y, part):
+                raise InputError(f"'{y}' in {path} is not of '{x}'. Give --image-column too.")
+        elif options.labels is not None and part:
+            raise InputError(f"{path} has splits. With --labels, give --image-column too.")
+        elif options.labels is None and not (y := find(_LABEL_KEYS, part)):
+            others = [name for name in names if name != x]
+            found, sure = find_labels(x, count, others, lambda n: member_shape(path, members[n]))
+            if len(found) > sure:
+                raise unknown_labels(path, found)
+            y = found[0] if found else None
+        if y:
+            return labels_from_array(read_member(path, members[y]), str(path))
+        file = _labels_beside(path, count, options, part)
+        return None if file is None else _read_labels(file, count, path, options)
+
+    def open_part(x: str, part: str) -> Source:
+        shape, rows = member_rows(path, members[x])
+        count = len(ArraySource(str(path), shape, rows.__getitem__, None))  # once they prove images
+        source = ArraySource(str(path), shape, rows.__getitem__, labels_of(x, part, count))
+        source.has_columns = True
+        if client := find(_CLIENT_KEYS, part):
+            source.read_clients = partial(read_member, path, members[client])
+        if not (source.labelled or part or options.no_labels) and len(names) > 1 + bool(client):
+            message = f"{path} has no array 'y', so none of {names} was read as labels."
             source.notes.append(("labels-not-used", message))
         return source
-    parts = [
-        (part, partial(_open_members, path, x, find(_LABEL_KEYS, part), find(_CLIENT_KEYS, part)))
-        for part in SPLIT_NAMES
-        if (x := find(_IMAGE_KEYS, part))
-    ]
-    if not parts:
+
+    given = options.image_column
+    keys = _IMAGE_KEYS if given is None else [given.lower()]
+    if x := find(keys, ""):
+        return open_part(x, "")
+    parts = [(part, partial(open_part, x, part)) for part in SPLIT_NAMES if (x := find(keys, part))]
+    if parts:
+        return open_split(parts, split)
+    if given is not None:
+        return open_part(find_chosen(given, "--image-column", ""), "")
+    raise InputError(
+        f"{path} has no array 'x', only {names[:8]}. Name the images' with --image-column, or "
+        "write it with numpy.savez(file, x=images, y=labels)."
+    )
+
+
+def _labels_beside(path: Path, count: int, options: LabelOptions, part: str = "") -> Path | None:
+    """The file that holds the labels of the `count` images in `path`."""
+    if options.labels is not None:
+        return Path(options.labels)
+    arrays = list_folder(path.parent, ARRAY_SUFFIXES)[1]
+    tables = filter(names_labels, list_folder(path.parent, TABLE_SUFFIXES)[1])
+    # An array goes before a table of the same name, which may list the classes.
+    files = {
+        Path(name).stem: path.with_name(name) for name in (*tables, *arrays) if name != path.name
+    }
+
+    def shape_of(name: str) -> tuple[int, ...]:
+        if files[name].suffix.lower() in ARRAY_SUFFIXES:
+            return stored_shape(files[name])
+        lines = len(read_text(files[name]).strip().splitlines())
+        return (count,) if lines in (count, count + 1) else ()  # with or without a header
+
+    found, sure = find_labels(f"{path.stem} {part}", count, files, shape_of)
+    paths = [files[name] for name in found]
+    paths = [each for each in paths if each.suffix.lower() in ARRAY_SUFFIXES] or paths
+    if len(paths) > sure:
+        raise UnknownLabelsError(
+            f"The labels of {path} may be in {listed([each.name for each in paths])} beside it. "
+            "Name the file with --labels, or give --no-labels."
+        )
+    return paths[0] if paths else None
+
+
+def _read_labels(file: Path, count: int, images: Path, options: LabelOptions) -> Labels:
+    if file.suffix.lower() == ".npy":
+        labels = labels_from_array(read_file(file), str(file))
+    elif file.suffix.lower() == ".npz":
+        members = members_of(file)
+        member = list(members.values())[_label_place(list(members), file, options)]
+        labels = labels_from_array(read_member(file, member), str(file))
+    else:
+        labels = labels_from_cells(_label_cells(file, count, options))
+    if len(labels.codes) != count:
         raise InputError(
-            f"{path} has no array 'x', only {list(members)[:8]}. "
-            "Write it with numpy.savez(file, x=images, y=labels)."
+            f"{images} has {count:,} images but {file} has {len(labels.codes):,} labels. Name the "
+            "right file with --labels, or give --no-labels."
         )
-    return open_split(parts, split)
+    return labels
 
 
-def open_npy(path: Path) -> Source:
-    with reading(path), path.open("rb") as stream:
-        header = _read_header(stream, path.stat().st_size, path)
-        rows: StoredArray | NDArray[Any] = (
-            _load(stream, header, path)
-            if header.fortran_order
-            else StoredArray(path, header.length, header.shape, header.dtype)
-        )
-        return ArraySource(str(path), header.shape, rows.__getitem__, None)
+def _label_cells(file: Path, count: int, options: LabelOptions) -> list[str]:
+    """A table with a row for each image, in their order."""
+    text = read_text(file)
+    readings = ([row for _, row in read_rows(text, each, file)] for each in DELIMITERS)
+    rows = max(readings, key=lambda rows: len(rows[0]) if rows else 0) or [[]]
+    name = options.label_column or ""
+    headed = find_label_column(rows[0]) is not None or (
+        not name.isdigit() and find_given(rows[0], name) is not None
+    )
+    header = rows.pop(0) if headed else [str(place + 1) for place in range(len(rows[0]))]
+    place = _label_place(header, file, options)
+    if any(len(row) > len(header) or len(row) <= place or not row[place] for row in rows):
+        raise InputError(f"A row of {file} has no label, or too many cells. Give {count:,} labels.")
+    return [row[place] for row in rows]
 
 
-def _open_members(
-    path: Path, x: zipfile.ZipInfo, y: zipfile.ZipInfo | None, client: zipfile.ZipInfo | None
-) -> Source:
-    with reading(path), _open_member(path, x) as stream:
-        header = _read_header(stream, x.file_size, path)
-        rows: StoredArray | NDArray[Any]
-        if header.fortran_order:  # an image's pixels are then spread over the whole file
-            rows = _load(stream, header, path)
-        elif x.compress_type == zipfile.ZIP_STORED:
-            offset = _data_offset(path, x) + header.length
-            rows = StoredArray(path, offset, header.shape, header.dtype)
-        else:
-            unpack = partial(_open_member, path, x)
-            rows = StoredArray(path, header.length, header.shape, header.dtype, unpack)
-        labels = None if y is None else labels_from_array(_read_whole(path, y), str(path))
-        source = ArraySource(str(path), header.shape, rows.__getitem__, labels)
-        source.read_clients = None if client is None else partial(_read_whole, path, client)
-        return source
-
-
-def _read_whole(path: Path, member: zipfile.ZipInfo) -> NDArray[Any]:
-    with reading(path), _open_member(path, member) as stream:
-        header = _read_header(stream, member.file_size, path)
-        return _load(stream, header, path)
-
-
-def _open_member(path: Path, member: zipfile.ZipInfo) -> IO[bytes]:
-    # NumPy writes only these, and zipfile unpacks the others with no bound on memory.
-    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise InputError(f"{path} is not packed as NumPy packs. Write it with numpy.savez.")
-    if max(member.compress_size, member.file_size // BEST_COMPRESSION) > path.stat().st_size:
-        raise damaged_file(path, f"it is too short to hold {member.filename}")
-    with zipfile.ZipFile(path) as archive:
-        return archive.open(member.filename)  # keeps the file open until it is closed itself
-
-
-def _data_offset(path: Path, member: zipfile.ZipInfo) -> int:
-    with path.open("rb") as file:
-        file.seek(member.header_offset)
-        lengths: tuple[int, ...] = _ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size))
-    return member.header_offset + _ZIP_HEADER.size + sum(lengths)
-
-
-def _read_header(stream: IO[bytes], file_size: int, path: Path) -> _Header:
-    start = io.BytesIO(stream.read(_LONGEST_HEADER))  # a damaged header may claim gigabytes
-    old = npy.read_magic(start) == (1, 0)
-    read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
-    try:
-        header = _Header(*read(start), start.tell())
-    except (SyntaxError, TypeError, LookupError, MemoryError, tokenize.TokenError) as error:
-        raise damaged_file(path, "an array's header does not parse") from error
-    stream.seek(header.length)
-    if header.dtype.hasobject:
-        raise InputError(
-            f"{path} holds pickled Python objects, which could run code as they load. Save plain "
-            "arrays: numbers, or text by astype(str). Images of unequal sizes go in a folder."
-        )
-    if header.dtype.kind == "V" or header.dtype.itemsize == 0:
-        raise InputError(
-            f"{path} holds records or empty values. Save plain arrays of numbers or text."
-        )
-    check_axes([abs(length) for length in header.shape], str(path))
-    size = math.prod(header.shape) * header.dtype.itemsize
-    check_bytes(size, MAX_ARRAY_BYTES, str(path))
-    if min(header.shape, default=0) < 0 or header.length + size > file_size:
-        raise damaged_file(path, f"it is too short for an array of shape {header.shape}")
-    return header
-
-
-def _load(stream: IO[bytes], header: _Header, path: Path) -> NDArray[Any]:
-    size = math.prod(header.shape) * header.dtype.itemsize
-    check_bytes(size, MAX_LOADED_BYTES, f"An array of labels or in Fortran order in {path}")
-    values = np.frombuffer(stream.read(size), header.dtype)
-    if (
-        values.dtype.kind == "U"
-        and values.view(f"{values.dtype.byteorder}u4").max(initial=0) > sys.maxunicode
-    ):
-        raise damaged_file(path, "its text is not Unicode")
-    return values.reshape(header.shape, order="F" if header.fortran_order else "C")
+def _label_place(names: Sequence[str], file: Path, options: LabelOptions) -> int:
+    if options.label_column is not None:
+        return given_column(names, options.label_column, "--label-column", file)
+    if (place := 0 if len(names) == 1 else find_label_column(names)) is None:
+        raise unknown_labels(file, names)
+    return place

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from sparring.core.errors import InputError, first_line, import_extra
+from sparring.data.columns import find_label_column, given_column, is_bookkeeping, unknown_labels
+from sparring.data.label_options import LabelOptions
 from sparring.data.labels import Labels, labels_from_array
 from sparring.data.limits import MAX_ARRAY_BYTES, check_bytes, check_rows
 from sparring.data.pictures import PictureSource
@@ -27,40 +29,46 @@ _LABEL_COLUMNS = ("label", "labels", "finelabel", "class", "target")
 _ROWS_AT_ONCE = 16
 
 
-def open_parquet_folder(folder: Path, files: Sequence[str], split: Split) -> Source:
+def open_parquet_folder(
+    folder: Path, files: Sequence[str], split: Split, options: LabelOptions
+) -> Source:
     """`files` are the Parquet files under `folder`, relative to it."""
     shards: dict[str, list[Path]] = {}
     for file in files:
         if part := split_in(file):
             shards.setdefault(part, []).append(folder / file)
     if not shards:
-        return _open_shards(folder, [folder / file for file in files])
-    parts = [(part, partial(_open_shards, folder, paths)) for part, paths in shards.items()]
+        return _open_shards(folder, [folder / file for file in files], options)
+    parts = [
+        (part, partial(_open_shards, folder, paths, options)) for part, paths in shards.items()
+    ]
     return open_split(parts, split)
 
 
-def _open_shards(folder: Path, paths: list[Path]) -> Source:
+def _open_shards(folder: Path, paths: list[Path], options: LabelOptions) -> Source:
     if len(parents := sorted({path.parent for path in paths})) > 1:
         raise InputError(
             f"{folder} holds several sets of Parquet files. Name one folder, such as {parents[0]}."
         )
-    return ParquetSource(paths)
+    return ParquetSource(paths, options)
 
 
 class ParquetSource(PictureSource):
     """A row group can only be read from its start, so each is unpacked once, when first needed."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    has_columns = True
+
+    def __init__(self, paths: Sequence[Path], options: LabelOptions) -> None:
         name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
         self._groups: list[tuple[Path, int]] = []
         self._starts = [0]  # each row group's first position, and then the end
         values: list[Any] = []
         with _opened(paths[0]) as file:
-            layout = self._column, label_column, names = _find_columns(file.schema_arrow, paths[0])
-            others = [column for column in file.schema_arrow.names if column != self._column]
+            layout = _find_columns(file.schema_arrow, paths[0], options)
+        self._column, label_column, names = layout
         for path in paths:
             with _opened(path) as file:
-                if _find_columns(file.schema_arrow, path) != layout:
+                if _find_columns(file.schema_arrow, path, options) != layout:
                     raise InputError(
                         f"{path} and {paths[0]} differ in their columns or classes. Name one file."
                     )
@@ -70,9 +78,6 @@ class ParquetSource(PictureSource):
                     values += table.column(0).to_pylist()
         check_rows(self._starts[-1], name)
         super().__init__(name, self._starts[-1], _labels(values, names, name))
-        if label_column is None and others:
-            message = f"{name} has no column 'label', so none of {others} was read as labels."
-            self.notes.append(("labels-not-used", message))
         self._store = ByteStore()
         self._spans = np.full((len(self), 2), -1, np.int64)  # offset and size in the store
         self._names: dict[int, str] = {}
@@ -129,17 +134,32 @@ def _opened(path: Path) -> Iterator[Any]:
         raise damaged_file(path, first_line(error)) from error
 
 
-def _find_columns(schema: Any, path: Path) -> tuple[str, str | None, tuple[str, ...]]:
+def _find_columns(
+    schema: Any, path: Path, options: LabelOptions
+) -> tuple[str, str | None, tuple[str, ...]]:
     """The column of images, the column of labels and the class names."""
     pictures = [field.name for field in schema if _holds_pictures(field.type)]
     image = _choose(pictures, _IMAGE_COLUMNS, only=pictures)
-    if image is None:
+    if options.image_column is not None:
+        place = given_column(schema.names, options.image_column, "--image-column", path)
+        image = schema.names[place]
+    if image is None or image not in pictures:
         raise InputError(
-            f"{path} has no column 'image' of picture files, only {schema.names}. "
-            "Write it with Hugging Face's datasets, with the feature Image()."
+            f"{path} has no column '{image or 'image'}' of picture files, only {schema.names}. "
+            "Name one with --image-column, or write it with Hugging Face's feature Image()."
         )
     class_names = _class_names(schema)
-    label = _choose(schema.names, _LABEL_COLUMNS, only=list(class_names))
+    others = [name for name in schema.names if name not in pictures and not is_bookkeeping(name)]
+    if options.no_labels:
+        label = None
+    elif options.label_column is not None:
+        label = schema.names[
+            given_column(schema.names, options.label_column, "--label-column", path)
+        ]
+    elif (label := _choose(others, _LABEL_COLUMNS, only=list(class_names))) is None and others:
+        if (found := find_label_column(others)) is None:
+            raise unknown_labels(path, others)
+        label = others[found]
     return image, label, class_names.get(label or "", ())
 
 

@@ -43,11 +43,12 @@ def refuse_other_mat(path: Path) -> None:
         )
 
 
-def open_smallnorb_folder(folder: Path, split: Split) -> Source:
-    return open_by_split(folder, by_prefix(folder, _IMAGES), open_smallnorb, split)
+def open_smallnorb_folder(folder: Path, split: Split, *, labelled: bool = True) -> Source:
+    open_file = partial(open_smallnorb, labelled=labelled)
+    return open_by_split(folder, by_prefix(folder, _IMAGES), open_file, split)
 
 
-def open_smallnorb(path: Path) -> Source:
+def open_smallnorb(path: Path, *, labelled: bool = True) -> Source:
     """Image 2i is the left camera's of pair i, and image 2i + 1 the right one's."""
     match = _IMAGES.fullmatch(path.name)
     assert match is not None
@@ -55,7 +56,7 @@ def open_smallnorb(path: Path) -> Source:
     pairs, cameras, height, width = images.shape
     if cameras != _CAMERAS:
         raise damaged_file(path, f"its shape is {images.shape}, not N x 2 x H x W")
-    labels_path = by_prefix(path.parent, _LABELS).get(match[1])
+    labels_path = by_prefix(path.parent, _LABELS).get(match[1]) if labelled else None
     labels = None if labels_path is None else _read_labels(labels_path, pairs, path)
     shape = (pairs * _CAMERAS, 1, height, width)
     return ArraySource(str(path), shape, images.rows(shape).__getitem__, labels)

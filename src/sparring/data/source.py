@@ -27,6 +27,7 @@ class Source(ABC):
     # Whether the images are picture files, as opposed to arrays prepared for a model.
     encoded = False
     has_boxes = False  # as its labels, in place of a class for each image
+    has_columns = False  # that the user can name
 
     def __init__(self, name: str, count: int, labels: Labels | None) -> None:
         if labels is not None and len(labels.codes) != count:
@@ -39,6 +40,8 @@ class Source(ABC):
         self.labelled = labels is not None
         self.positions: Sequence[int] = range(count)  # of the images that may be used
         self.read_clients: Callable[[], object] | None = None  # each image's, if the data says
+        # The data for a detector, where each image has one box whose class is its label.
+        self.as_boxes: Callable[[], Source] | None = None
         self._count = count
         self._labels = labels
         self._boxes: BoxTable | None = None
@@ -52,10 +55,11 @@ class Source(ABC):
         part.positions, part.notes = sorted(positions), []
         return part
 
-    def without_labels(self, why: str) -> "Source":
+    def without_labels(self, why: str | None = None) -> "Source":
         bare = copy.copy(self)
         bare.labelled, bare._labels, bare.has_boxes, bare._boxes = False, None, False, None
-        bare.notes = [*self.notes, ("labels-not-used", why)]
+        bare.as_boxes = None
+        bare.notes = [*self.notes, *([("labels-not-used", why)] if why else [])]
         return bare
 
     def set_boxes(self, boxes: BoxTable, notes: Sequence[Note]) -> None:

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from sparring.core.errors import InputError
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 DELIMITERS = ",;\t|"
 COMMENTS = ("# ", "```")
 HEADER_ROWS = 50  # how far down a header is looked for
+NO_VALUE = re.compile(r"nan|null|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)  # of pandas and Excel
 
 
 def read_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -31,7 +33,11 @@ def read_rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list
         ) from error
 
 
+def column_key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
 def find_column(header: Sequence[str], names: Sequence[str]) -> int | None:
     """The place of the first of `names` in `header`, whatever its case, spaces and underscores."""
-    keys = [re.sub(r"[\W_]", "", cell.casefold()) for cell in header]
+    keys = list(map(column_key, header))
     return next((keys.index(name) for name in names if name in keys), None)

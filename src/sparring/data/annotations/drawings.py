@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -58,8 +58,9 @@ def open_drawings(
     names: Sequence[str],
     ids: Sequence[int] = (),
     width: int = 0,
+    numbered: bool = True,
 ) -> Source:
-    """`names`, `ids` and `width` are as in `Labels`. With no box at all there are no labels."""
+    """The keywords are as in `Labels`. With no box at all there are no labels."""
     source = FileSource(name, root, [drawing.picture for drawing in drawings], None)
     if not any(len(drawing.rows) for drawing in drawings):
         source.notes.append(("labels-not-used", f"No image of {name} has a box."))
@@ -75,7 +76,9 @@ def open_drawings(
             boxes.append(mended(rows, size, drawing.place, faults))
     if not any(map(len, boxes)) and faults.notes():
         raise InputError(f"No box of {name} can be used. {faults.notes()[0][1]} Check the corners.")
-    source.set_boxes(BoxTable.of(boxes, names, ids, width), faults.notes())
+    table = BoxTable.of(boxes, names, ids, width)
+    table = replace(table, labels=replace(table.labels, numbered=numbered))
+    source.set_boxes(table, faults.notes())
     return source
 
 
