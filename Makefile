@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Two one-thread processes are quicker than one with two. A file's tests share their fixtures.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+LOWEST ?= tests/cli tests/data tests/federation tests/loading tests/report
 
-.PHONY: setup demo test test-slow lint format reference bench
+.PHONY: setup demo test test-slow test-lowest lint format reference bench
 
 setup: .venv/.ready
 
@@ -37,6 +38,15 @@ test: lint
 
 test-slow: setup
 	$(PYTEST) -m slow
+
+# In an environment of its own, with each dependency at the lowest version that is allowed.
+test-lowest: setup
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct \
+		--only-binary :all: --requirements pyproject.toml --all-extras
+	$(BIN)/uv pip install --quiet --python .venv-lowest hypothesis jsonschema pytest
+	$(BIN)/uv pip install --quiet --python .venv-lowest --no-deps --editable .
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest $(LOWEST)
 
 bench: setup
 	$(BIN)/python -m benchmarks $(BENCH)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs `sparring WORDS...` on two "hosts": network namespaces joined by a cable of their own, and
-# to nothing else. They work in ./host0 and ./host1, so they share no run folder either.
+# to nothing else. They work in ./host0 and ./host1, so they share no run folder either. As on Debian,
+# each finds its own name at 127.0.1.1.
 #
 #     scripts/two_hosts.sh train cnn-small fashion-mnist --eps 0.1 --steps 50 --out run
 set -euo pipefail
@@ -11,7 +12,8 @@ fi
 
 unshare --net sleep infinity &
 second=$!
-trap 'kill $(jobs -p) 2>/dev/null || true' EXIT
+names=$(mktemp -d)
+trap 'kill $(jobs -p) 2>/dev/null || true; rm -r "$names"' EXIT
 until [ "$(readlink /proc/$second/ns/net)" != "$(readlink /proc/self/ns/net)" ]; do sleep 0.1; done
 ip link add name cable0 type veth peer name cable1 netns $second
 
@@ -22,8 +24,12 @@ host() { # its number, a process in its namespace, then the words
   "${inside[@]}" ip link set "cable$number" up
   "${inside[@]}" ip link set lo up
   mkdir -p "host$number" && cd "host$number"
-  GLOO_SOCKET_IFNAME=cable$number exec "${inside[@]}" "${PYTHON:-python}" -m torch.distributed.run \
-    --nnodes 2 --node-rank "$number" --master-addr 10.0.0.1 -m sparring "$@"
+  printf '127.0.0.1 localhost\n127.0.1.1 host%d\n10.0.0.%d host%d\n' \
+    "$number" $((2 - number)) $((1 - number)) >"$names/$number"
+  exec "${inside[@]}" unshare --mount --uts sh -ec \
+    'mount --bind "$1" /etc/hosts; hostname "$2"; shift 2; exec "$@"' sh "$names/$number" "host$number" \
+    "${PYTHON:-python}" -m torch.distributed.run \
+    --nnodes 2 --node-rank "$number" --master-addr host0 -m sparring "$@"
 }
 
 host 0 $$ "$@" &

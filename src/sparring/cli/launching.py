@@ -33,6 +33,8 @@ def end_with_the_launcher() -> None:
 def launch(words: Sequence[str], ranks: int) -> int:
     """Run the ranks to their end, and return the job's exit status."""
     require_counts(**{"--devices": ranks})
+    if sys.platform == "win32":  # where a rank that waits on its standard input can load no DLL
+        raise InputError("--devices does not work on Windows. Drop it, or run under WSL.")
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise InputError("torchrun has started the ranks already. Drop --devices.")
     # A file, since a port that is free now may be taken by the time the ranks have loaded torch.

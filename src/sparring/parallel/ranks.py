@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from sparring.core.environment import RENDEZVOUS
 from sparring.core.errors import InputError, RunError
+from sparring.parallel.interfaces import choose_interface
 
 T = TypeVar("T")
 
@@ -121,13 +122,19 @@ def joined(wanted: bool) -> Iterator[Ranks]:
 
 
 def _meet() -> None:
-    if RENDEZVOUS not in os.environ:
-        dist.init_process_group("gloo", timeout=_PATIENCE)
-        return
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    # Not a file:// URL, which torch does not unquote: the path may hold "#" or "?".
-    store = dist.FileStore(os.environ[RENDEZVOUS], size)  # type: ignore[attr-defined]
-    store.set_timeout(_PATIENCE)
+    c10d: Any = dist  # whose stores have no types
+    if RENDEZVOUS in os.environ:
+        rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        # Not a file:// URL, which torch does not unquote: the path may hold "#" or "?".
+        store = c10d.FileStore(os.environ[RENDEZVOUS], size)
+        store.set_timeout(_PATIENCE)
+    else:
+        shared, rank, size = next(c10d.rendezvous("env://", timeout=_PATIENCE))
+        shared.set_timeout(_PATIENCE)
+        # torchrun keeps its store when it restarts the ranks.
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        store = c10d.PrefixStore(f"sparring/{attempt}", shared)
+        choose_interface(c10d.PrefixStore("addresses", store), rank, size)
     dist.init_process_group("gloo", timeout=_PATIENCE, store=store, rank=rank, world_size=size)
 
 
