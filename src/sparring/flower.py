@@ -12,8 +12,8 @@ from flwr.app import Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
+from sparring.cli.flower_jobs import serve
 from sparring.federation.flower import packed, unpacked
-from sparring.runs.flower_app import carry_out
 from sparring.runs.flower_site import answer
 
 __all__ = ["client_app", "server_app"]
@@ -22,7 +22,7 @@ __all__ = ["client_app", "server_app"]
 def server_app(job: Path) -> ServerApp:
     """The app that carries out the command in `job`, a `job.json`, on the SuperLink."""
     app = ServerApp()
-    app.main()(lambda grid, context: carry_out(job, grid))
+    app.main()(lambda grid, context: serve(job, grid))
     return app
 
 

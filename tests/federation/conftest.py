@@ -1,3 +1,5 @@
+import sys
+from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
@@ -5,6 +7,8 @@ import torch
 from torch import nn
 
 import sparring
+from sparring.core.parcels import Parcel
+from sparring.runs.flower_site import answer
 
 
 @pytest.fixture
@@ -36,3 +40,51 @@ def judge():
     top = torch.tensor([1.0] * 8 + [0.0] * 8)
     layers[1].weight.data = torch.stack([top, 1 - top])
     return layers
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """A MODEL for the world's images that a real site can rebuild."""
+    folder, data = tmp_path_factory.mktemp("tiny"), (torch.zeros(8, 1, 4, 4), torch.arange(8) % 2)
+    options = {"recipe": "natural", "rounds": 1, "clients": "iid:1", "test_share": 0.5}
+    sparring.federate_train("cnn-small", data, **options, out=folder, workers=1)
+    return folder
+
+
+class Wire:
+    """Stands for Flower's grid. Real sites answer in this process, and it keeps what they say."""
+
+    def __init__(self):
+        self.heard, self._configs, self._replies = defaultdict(list), [], {}
+
+    def to(self, configs):
+        self._configs = configs
+        return self
+
+    def get_node_ids(self):
+        return range(len(self._configs))
+
+    def push_messages(self, messages):
+        ((request, node),) = messages
+        reply = answer(self._configs[node], Parcel.from_bytes(request.to_bytes()))
+        self.heard[self._configs[node]["name"]].append(reply)
+        name = f"to {node}"
+        self._replies[name] = SimpleNamespace(
+            parcel=Parcel.from_bytes(reply.to_bytes()),
+            has_error=lambda: False,
+            metadata=SimpleNamespace(reply_to_message_id=name),
+        )
+        return [name]
+
+    def pull_messages(self, names):
+        return map(self._replies.pop, names)
+
+
+@pytest.fixture
+def wire(monkeypatch):
+    app = SimpleNamespace(Message=lambda content, node, *_, **__: (content, node))
+    monkeypatch.setitem(sys.modules, "flwr.app", app)
+    monkeypatch.setattr("sparring.federation.flower.packed", lambda parcel: parcel)
+    monkeypatch.setattr("sparring.federation.flower.unpacked", lambda message: message.parcel)
+    monkeypatch.setattr("sparring.federation.flower._POLL", 0)
+    return Wire()

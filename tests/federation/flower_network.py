@@ -10,6 +10,15 @@ import time
 from contextlib import suppress
 
 _TELLING_ITS_PID = ("sh", "-c", 'NODE=$$ exec "$@"', "sh")
+_WITH_A_WRONG_CLOCK = """
+import datetime, os, runpy, time
+from sparring.core.quiet_flower import QUIET
+os.environ.update(QUIET)
+time.time = lambda true=time.time: true() + {}
+from flwr.supernode import node_auth_http_interceptor as signing
+signing.now = lambda: datetime.datetime.fromtimestamp(time.time(), datetime.UTC)
+runpy.run_module("sparring", run_name="__main__")
+"""
 # Below the range that the system hands out, where another test's socket could take a port in
 # the seconds before Flower binds it. The start is random, so that test processes keep apart.
 _PORTS = iter(range(20_000 + 100 * secrets.randbelow(120), 32_768))
@@ -54,7 +63,7 @@ class Network:
             time.sleep(0.1)
         raise RuntimeError(self.log("link"))
 
-    def add_node(self, name, config, *, registered=True):
+    def add_node(self, name, config, *, registered=True, clock=0):
         from cryptography.hazmat.primitives import serialization as forms
         from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -69,14 +78,16 @@ class Network:
             self.flwr("supernode", "register", f"{name}.pub", "link")
         words = ("--superlink", f"127.0.0.1:{self.port}", "--root-certificates", "link.crt")
         words += ("--port", free_port(), "--auth-supernode-private-key", f"{name}.key")
-        self._start(name, "node", *words, "--node-config", f'name="{name}" {config}')
+        words += ("--node-config", f'name="{name}" {config}')
+        start = ("-c", _WITH_A_WRONG_CLOCK.format(clock)) if clock else ("-m", "sparring")
+        self._start(name, "node", *words, start=start)
 
     def flwr(self, *words):
         command = [sys.executable, "-m", "sparring", "flower", *map(str, words)]
         here = {"cwd": self.folder, "env": self.environment, "timeout": 400, "text": True}
-        return subprocess.run(
-            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **here
-        ).stdout
+        ended = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **here)
+        self.status = ended.returncode
+        return ended.stdout
 
     def log(self, name):
         return (self.folder / f"{name}.log").read_text()
@@ -87,10 +98,10 @@ class Network:
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
-    def _start(self, name, *words):
+    def _start(self, name, *words, start=("-m", "sparring")):
         with (self.folder / f"{name}.log").open("w") as log:
             self.processes[name] = subprocess.Popen(
-                [*_TELLING_ITS_PID, sys.executable, "-m", "sparring", "flower", *map(str, words)],
+                [*_TELLING_ITS_PID, sys.executable, *start, "flower", *map(str, words)],
                 cwd=self.folder,
                 env=self.environment | {"SITE": name},
                 stdout=log,

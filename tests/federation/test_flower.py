@@ -1,6 +1,7 @@
 """The three commands over Flower, against the simulator."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -74,19 +75,18 @@ def over_flower(flower, command, tmp_path, monkeypatch):
         app, out = tmp_path / "app", tmp_path / "real"
         written = command("federate", task, model, "sites:2", *words, "--app", app, "--out", out)
         assert written.status == 0, written.err
-        return out, flower.flwr("run", app, "link", "--stream")
+        return out, flower.flwr("run", app, "link", *["--stream"] * (task == "train"))
 
     return run
 
 
 @pytest.fixture
-def both(over_flower, command, tmp_path):
+def both(over_flower, flower, command, tmp_path):
     def run(task, model, *words):
         out, log = over_flower(task, model, *words)
         assert (out / "report.json").exists(), log
-        assert (
-            command("federate", task, model, "sites", *words, "--out", tmp_path / "sim").status == 0
-        )
+        simulation = command("federate", task, model, "sites", *words, "--out", tmp_path / "sim")
+        assert flower.status == simulation.status == int("--fail-under" in words), log
         real, simulated = map(sparring.load_report, (out, tmp_path / "sim"))
         assert (real.settings.transport, real.failed) == ("flower", [])
         assert [each.id for each in real.clients] == ["north", "south"]
@@ -106,13 +106,19 @@ def counts(clients):
 
 
 @pytest.mark.slow
-def test_audit_and_an_unknown_node_is_turned_away(both, flower, saved_model):
+def test_audit_and_nodes_with_a_wrong_key_or_clock_are_turned_away(both, flower, saved_model):
     flower.add_node("stranger", 'data="sites/north.npz"', registered=False)
-    real, _ = both("audit", saved_model, "--eps", 0.1, "--metrics", "own.py:quiet")
+    flower.add_node("early", 'data="sites/north.npz"', clock=30)
+    words = ("--eps", 0.1, "--metrics", "own.py:quiet", "--fail-under", 1)
+    real, _ = both("audit", saved_model, *words)
     assert 0 < real.pooled.results[0].robust < real.pooled.clean
     assert real.metrics == {"quiet": 1}
     assert "--app" in real.command
     assert flower.processes["stranger"].wait(60) != 0
+    assert "clock" not in flower.log("stranger")
+    assert flower.processes["early"].wait(60) == 2
+    assert re.search(r"clock is about \d\d s ahead of the SuperLink's", flower.log("early"))
+    assert re.search(r"its-clock-is-about-\d\d-s-ahead", flower.log("link"))
 
 
 @pytest.mark.slow
@@ -133,9 +139,10 @@ def test_personalize(both, saved_model):
 
 
 @pytest.mark.slow
-def test_below_quorum_it_keeps_the_last_good_model(over_flower):
+def test_below_quorum_it_keeps_the_last_good_model(over_flower, flower):
     words = ("--recipe", "own.py:late_nan", "--rounds", 2, "--quorum", 1)
     out, log = over_flower("train", "cnn-small", *words)
+    assert flower.status == 3
     assert "Only 1 of 2 clients answered in round 2" in log
     assert "'south': Its loss was not finite" in log
     assert not (out / "report.json").exists()

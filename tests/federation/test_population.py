@@ -63,10 +63,12 @@ def sites(tmp_path):
 
 def test_a_folder_each_shares_one_numbering_of_classes(sites, judge):
     judge[1].weight.data[1] += 1  # always the second class
+    for number in (2, 3):
+        Image.new("L", (4, 4), 200).save(sites / f"south/light/{number}.png")
     report = sparring.federate_audit(judge, sites, size=4, channels=1)
     assert [(c.id, c.samples, c.clean) for c in report.clients] == [
         ("north", 3, 2),
-        ("south", 1, 1),
+        ("south", 3, 3),
     ]
 
 

@@ -153,7 +153,8 @@ def test_overwriting_spares_the_users_own_files(train, network, tmp_path):
     (tmp_path / "personal").mkdir()
     (tmp_path / "personal/tax.txt").write_text("mine")
     for personal in ("3", ()):
-        report = train(network(), personal=personal, out=tmp_path, overwrite=True, test_limit=1)
+        options = {"clients": "iid:4", "test_limit": 3, "out": tmp_path, "overwrite": True}
+        report = train(network(), personal=personal, **options)
     assert [path.name for path in (tmp_path / "personal").iterdir()] == ["tax.txt"]
     assert {"clients-not-audited", "tested-on-training-data"} <= {w.code for w in report.warnings}
     (tmp_path / "clients.csv").write_text("image,label,client")

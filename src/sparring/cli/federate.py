@@ -7,7 +7,6 @@ from sparring.cli.federate_flags import USUAL_FEDERATION, FederationFlags
 from sparring.cli.flags import CLIENTS, OUTPUT, TRAINING, USUAL_MODEL, WORK, ModelFlags
 from sparring.cli.gates import check_fail_under
 from sparring.cli.running import carry_out, keywords
-from sparring.core.errors import InputError
 
 
 def audit(
@@ -31,10 +30,6 @@ def audit(
         Exit with 1 if pooled robust accuracy is below this share at any eps, or a client failed.
     """
     check_fail_under(fail_under, run.eps)
-    if fail_under is not None and run.app is not None:
-        raise InputError(
-            "--app runs nothing here, so --fail-under has nothing to compare. Drop it."
-        )
     return _run("audit", locals())
 
 
@@ -164,10 +159,10 @@ def _run(command: str, given: dict[str, Any]) -> int:
     from sparring.cli import terminal
     from sparring.runs.flower_app import is_sent, write_app
 
-    write_app(app.expanduser(), command, keywords(given))
+    write_app(app.expanduser(), command, keywords(given), given.get("fail_under"))
     if not is_sent(given["model"]):
         terminal.say(
             "This MODEL is not sent. Each site names its copy as `model` in --node-config."
         )
-    terminal.say(f"Start it with: sparring flower run {app} CONNECTION --stream")
+    terminal.say(f"Start it with: sparring flower run {app} CONNECTION")
     return 0

@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import sys
 import sysconfig
 from typing import Annotated, NoReturn
 
 from cyclopts import Parameter
 
+from sparring.cli.flower_jobs import follow
 from sparring.core.errors import InputError
 from sparring.core.quiet_flower import QUIET
 
@@ -20,7 +22,7 @@ def flower(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> NoRe
     ----------
     words
         link for flower-superlink or node for flower-supernode, and then that program's flags.
-        Anything else goes to flwr, as in: sparring flower run APP CONNECTION --stream.
+        run APP CONNECTION carries out a job, and exits with its status. Anything else goes to flwr.
     """
     first = words[0] if words else ""
     name, rest = (_PROGRAMS[first], words[1:]) if first in _PROGRAMS else ("flwr", words)
@@ -31,4 +33,13 @@ def flower(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> NoRe
             f"{name} is not installed. Install Sparring's 'flwr' extra: pip install '.[flwr]' in "
             "its source folder."
         )
-    os.execve(program, [program, *rest], os.environ | QUIET | {"PATH": path})
+    environment = os.environ | QUIET | {"PATH": path}
+    if first == "run" and not {"-h", "--help"} & set(rest):
+        sys.exit(follow([program, *rest], environment))
+    if first == "node":
+        from sparring.cli.flower_nodes import run_node
+
+        os.environ.update(environment)
+        run_node(program, rest)
+        sys.exit(0)
+    os.execve(program, [program, *rest], environment)

@@ -14,6 +14,11 @@ from sparring.federation.server import Reply, too_slow
 from sparring.report.schema import Record
 
 _POLL = 0.25  # seconds
+_FIRST_NOTICE = 10.0  # seconds, of waiting for sites to connect; then at twice that, and so on
+_TURNED_AWAY = (
+    "Flower turns away a node whose key is not registered, or whose clock is 5 s ahead of the "
+    "SuperLink's or 5 minutes behind. The SuperLink's log names any such clock."
+)
 
 
 class Greeting(Record):
@@ -24,6 +29,13 @@ class Greeting(Record):
     test: NonNegativeInt
     outlines: list[Outline] = Field(min_length=1)
     notes: list[str]  # only their codes, as a message may name a file
+
+
+class Refusal(Record):
+    """In its place, from a site that will not take part."""
+
+    name: str = Field(min_length=1, max_length=200)
+    reason: str = Field(max_length=500)
 
 
 def packed(parcel: Parcel) -> Any:
@@ -47,13 +59,11 @@ class Sites:
         self._grid = grid
         self._nodes: dict[str, int] = {}
 
-    def greet(self) -> tuple[list[Greeting], dict[str, str]]:
-        """The sites that answer, and why each of the others does not."""
-        deadline = time.monotonic() + self.timeout
-        while len(nodes := sorted(_from_link(self._grid.get_node_ids))) < self.expected:
-            if time.monotonic() > deadline:
-                break
-            time.sleep(_POLL)
+    def greet(
+        self, say: Callable[[str], None] = lambda line: None
+    ) -> tuple[list[Greeting], dict[str, str]]:
+        """The sites that take part, and why each of the others does not."""
+        nodes = self._connected(say)
         absent = {
             f"site {n + 1} of {self.expected}": f"It did not connect within {self.timeout:g} s."
             for n in range(len(nodes), self.expected)
@@ -64,12 +74,17 @@ class Sites:
             try:
                 if isinstance(reply, str):
                     raise ValueError(reply)
-                greetings.append(greeting := Greeting.model_validate(reply.facts))
+                is_refusal = "reason" in reply.facts
+                greeting = Refusal(**reply.facts) if is_refusal else Greeting(**reply.facts)
             except ValueError as error:
                 absent[f"node {node}"] = first_line(error)
                 continue
             if self._nodes.setdefault(greeting.name, node) != node:
                 raise InputError(f"Two sites are named '{greeting.name}'. Give each its own name.")
+            if isinstance(greeting, Refusal):
+                absent[greeting.name] = greeting.reason
+            else:
+                greetings.append(greeting)
         if not greetings:
             reasons = " ".join(f"{name}: {reason}" for name, reason in absent.items())
             raise RunError(f"No site can take part. {reasons}")
@@ -84,6 +99,17 @@ class Sites:
 
         replies = self._exchange({self._nodes[client]: own(client) for client in clients})
         return (replies.pop(self._nodes[client]) for client in clients)
+
+    def _connected(self, say: Callable[[str], None]) -> list[int]:
+        began, notice = time.monotonic(), min(_FIRST_NOTICE, self.timeout)
+        while len(nodes := sorted(_from_link(self._grid.get_node_ids))) < self.expected:
+            if (waited := time.monotonic() - began) >= notice:
+                say(f"Only {len(nodes):,} of {self.expected:,} sites connected yet. {_TURNED_AWAY}")
+                notice *= 2
+            if waited > self.timeout:
+                break
+            time.sleep(_POLL)
+        return nodes
 
     def _exchange(self, requests: Mapping[int, Parcel]) -> dict[int, Reply]:
         from flwr.app import Message

@@ -4,7 +4,6 @@ import hashlib
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 from pydantic import Field, NonNegativeInt
@@ -110,10 +109,3 @@ class Pooling:
             "loss": means.pop("loss", None),
             "metrics": {name.removeprefix("metric/"): mean for name, mean in means.items()},
         }
-
-
-def pooled_mean(clients: Sequence[ClientResult], metric: str | None) -> float | None:
-    """Over all images, of a metric or else of the loss. None if any client's is not finite."""
-    means = [each.loss if metric is None else each.metrics.get(metric) for each in clients]
-    sums = [m * each.samples for m, each in zip(means, clients, strict=True) if m is not None]
-    return sum(sums) / sum(each.samples for each in clients) if len(sums) == len(clients) else None

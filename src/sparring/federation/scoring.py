@@ -27,15 +27,12 @@ Metrics = Callable[[nn.Module, Tensor, Tensor], Mapping[str, Tensor]]
 
 @dataclass
 class Score:
-    """One client's. Only `facts` leave it."""
+    """One client's. `held` never leaves it."""
 
     counts: Counter[str] = field(default_factory=Counter)
     sums: dict[str, float] = field(default_factory=dict)  # the loss, and each metric
     held: list[list[bool]] = field(default_factory=list)  # each image: clean, then at each eps
     hasher: Any = field(default_factory=hashlib.sha256)
-
-    def facts(self) -> dict[str, Any]:
-        return {"counts": dict(self.counts), "sums": self.sums, "sha256": self.hasher.hexdigest()}
 
 
 class Scorer:

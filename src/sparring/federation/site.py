@@ -14,7 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from sparring.core.copies import private_copy
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, SiteError
 from sparring.core.model import Model
 from sparring.core.parcels import Parcel
 from sparring.federation.local_training import MODEL, LocalTrainer
@@ -26,13 +26,21 @@ from sparring.federation.strategies import BUILT_IN, personalised
 from sparring.federation.weights import assign
 from sparring.loading.blueprints import own_network, own_state
 from sparring.loading.trainable import is_trainable
-from sparring.report.federation_schema import RoundSettings, StrategySettings
+from sparring.report.disclosure import without_rare_classes
+from sparring.report.federation_schema import WITHHELD, RoundSettings, StrategySettings
 from sparring.report.schema import AuditSettings
 
 
 def shares_batches(request: Parcel) -> bool:
     """Whether it pays to hand a site many clients at once."""
     return request.facts["task"] == "audit" and not request.facts.get("accepted")
+
+
+def withholding(floor: int) -> str:
+    return (
+        f"{WITHHELD}, which would be on fewer than {floor:,} images, the `floor` of its "
+        "--node-config. It needs more images, or a higher --limit, --test-limit or --test-share."
+    )
 
 
 @dataclass(kw_only=True)
@@ -43,6 +51,7 @@ class Site:
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     context: Mapping[str, Any] = field(default_factory=dict)  # by client
     keep: Path | None = None  # for personal layers
+    floor: int = 1  # images: nothing that rests on fewer is answered
 
     def __post_init__(self) -> None:
         self._trainer: LocalTrainer | None = None
@@ -52,12 +61,12 @@ class Site:
         if shares_batches(request):
             if self._scorer is None or self._scorer[0] is not request:
                 self._scorer = request, self._new_scorer(request, self._loaded(request.tensors))
-            return [Parcel(score.facts()) for score in self._scores(self._scorer[1], clients)]
+            return [Parcel(self._sent(each)) for each in self._scores(self._scorer[1], clients)]
         tasks = {"audit": self._audit, "train": self._train, "personalize": self._personalize}
         return [tasks[request.facts["task"]](request, client) for client in clients]
 
     def _audit(self, request: Parcel, client: str) -> Parcel:
-        return Parcel(self._score(request, self._own_model(request, client), client).facts())
+        return Parcel(self._sent(self._score(request, self._own_model(request, client), client)))
 
     def _train(self, request: Parcel, client: str) -> Parcel:
         facts, holding = request.facts, self.population.training[client]
@@ -71,6 +80,7 @@ class Site:
         pool = self.shelf.pool(holding.source)
         if not (positions := self.shelf.sound(holding)):
             raise InputError("None of its images can be read.")
+        self._require_enough(len(positions))
         loss, state = trainer.train(weights, pool, positions, facts["round"]), trainer.state()
         if trainer.personal:
             layers.write(facts["round"], {name: state[name] for name in trainer.personal})
@@ -84,6 +94,7 @@ class Site:
         settings = StrategySettings.model_validate(facts["strategies"])
         model = self._own_model(request, client)
         data = self.shelf.pool(holding.source), self.shelf.sound(holding)
+        self._require_enough(len(data[1]))
 
         def score(name: str | None) -> Score:
             if name is None:
@@ -102,8 +113,18 @@ class Site:
         for each in map(score, settings.names):
             after = np.array(each.held, bool)
             changes = {"gained": after & ~before, "lost": before & ~after}
-            outcomes.append(each.facts() | {k: v.sum(0).tolist() for k, v in changes.items()})
-        return Parcel(baseline.facts() | {"outcomes": outcomes})
+            outcomes.append(self._sent(each) | {k: v.sum(0).tolist() for k, v in changes.items()})
+        return Parcel(self._sent(baseline) | {"outcomes": outcomes})
+
+    def _sent(self, score: Score) -> dict[str, Any]:
+        self._require_enough(score.counts["samples"])
+        counts = without_rare_classes(score.counts, self.floor)
+        return {"counts": counts, "sums": score.sums, "sha256": score.hasher.hexdigest()}
+
+    def _require_enough(self, images: int) -> None:
+        """`images` are those that could be read. Having none is a failure of another kind."""
+        if 0 < images < self.floor:
+            raise SiteError(withholding(self.floor))
 
     def _own_model(self, request: Parcel, client: str) -> Model:
         """With the client's personal layers, if it has any."""

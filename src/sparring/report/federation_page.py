@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from sparring.report.disclosure import FLOOR
 from sparring.report.drawing import INK, drawn, scale_as_shares
 from sparring.report.federation_schema import Federation, StrategyResult
 from sparring.report.intervals import interval, paired_interval
@@ -66,9 +67,10 @@ def effects(run: Federation, strategy: StrategyResult) -> list[Effect]:
 
 
 def federation_headline(run: Federation) -> str:
-    clients = counted(len(run.clients), "client")
-    missing = len({each.id for each in run.failed if each.round is None})
-    doubt = f" Left out: {counted(missing, 'client')} that failed." * bool(missing)
+    clients, doubt = counted(sum(len(each.names) for each in run.clients), "client"), ""
+    for is_withheld, what in ((False, "failed"), (True, "withheld figures on too few images")):
+        missing = {f.id for f in run.failed if f.round is None and f.is_withheld == is_withheld}
+        doubt += f" Left out: {counted(len(missing), 'client')} that {what}." * bool(missing)
     if run.strategies:
         place = min(1, len(run.pooled.results))
         best = max((effects(run, each)[place] for each in run.strategies), key=lambda e: e.change)
@@ -102,6 +104,7 @@ def federation_page(run: Federation) -> str:
         and first.eps
         and explain_eps(first.eps, first.norm, channels=model.channels, size=model.size),
         attacks=attack_names(run),
+        floor=FLOOR,
         listed=listed[:_LISTED],
         places={each.id: place for place, each in enumerate(run.clients)},
         effects=[effect for each in run.strategies for effect in effects(run, each)],

@@ -9,6 +9,8 @@ from sparring.report.training_schema import TrainSettings
 
 FederationKind = Literal["federate-audit", "federate-train", "federate-personalize"]
 
+WITHHELD = "It withholds its figures"  # starts the reason of a site with too few images
+
 
 class FederationSettings(Record):
     transport: Literal["simulator", "flower"] = "simulator"
@@ -57,6 +59,11 @@ class ClientResult(Record):
     certified: list[int] | None = None  # of `robust_by_eps`; None where no proof was tried
     loss: float | None  # the mean cross-entropy with no attack; None if not finite
     metrics: dict[str, float | None]  # the user's own, as means
+    members: list[str] = Field(default_factory=list)  # of the row that the smallest clients share
+
+    @property
+    def names(self) -> list[str]:
+        return self.members or [self.id]
 
     @property
     def held(self) -> list[int]:
@@ -98,13 +105,17 @@ class Round(Record):
     number: int  # from 1
     clients: int  # whose weights were used
     samples: int  # their training images
-    loss: float  # the mean over those
+    loss: float | None  # the mean over those; None in a report if they are too few
 
 
 class Failure(Record):
     id: str
     round: int | None  # None outside the rounds of a training
     reason: str
+
+    @property
+    def is_withheld(self) -> bool:
+        return self.reason.startswith(WITHHELD)
 
 
 class Federation(Record):

@@ -1,42 +1,45 @@
 """From the clients' sums to the report."""
 
 import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from sparring.core.model import Model
 from sparring.evaluation.findings import findings_in
 from sparring.evaluation.tallies import attacks_in, classes_in, cost_in, results_in, tried_proofs
-from sparring.federation.pooling import Pooling, pooled_mean
+from sparring.federation.pooling import Pooling
 from sparring.report import FederationReport
-from sparring.report.federation_schema import StrategyResult
+from sparring.report.disclosure import (
+    FLOOR,
+    pooled_mean,
+    rows_of,
+    without_rare_classes,
+    without_rare_losses,
+)
+from sparring.report.federation_schema import Failure, StrategyResult
 from sparring.report.ranking import clearly_worst, spread_of
 from sparring.report.schema import Audit, DataFacts, Finding
 from sparring.report.text import counted, short_name
 from sparring.runs.federating import Session
+from sparring.runs.roster import require_reportable
 from sparring.runs.summary import accuracy_notes, model_facts, package_versions
 
 
 def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) -> FederationReport:
     """`own` are the fields that only one of the commands fills."""
+    require_reportable(pooling.counts["samples"])
     if not tried_proofs(pooling.counts, run.job.audit):
         pooling.drop_proofs()
     pooled, place = _pooled(run, model, pooling), {name: n for n, name in enumerate(run.test)}
     order = sorted(range(len(pooling.clients)), key=lambda at: place[pooling.clients[at].id])
-    clients = [pooling.clients[at] for at in order]
+    clients = rows_of([pooling.clients[at] for at in order])
     names = own["personalize"].names if "personalize" in own else []
-    warnings = list(pooled.warnings)
-    if failed := list(dict.fromkeys(each.id for each in run.server.failed)):
-        some = ", ".join(f"'{short_name(name)}'" for name in failed[:5]) + ", ..." * (
-            len(failed) > 5
-        )
-        message = (
-            f"{counted(len(failed), 'client')} failed at least once, and were left out then: "
-            f"{some}. The figures say nothing of a client that was not audited."
-        )
-        warnings.insert(0, Finding(code="clients-failed", message=message))
+    outcomes = [[pooling.outcomes[at][number] for at in order] for number in range(len(names))]
+    warnings = [*_left_out(run.server.failed), *pooled.warnings]
+    own["rounds"] = without_rare_losses(own.get("rounds", []))
     blank: dict[str, Any] = {
-        "rounds": [],
         "resumed_from_round": None,
         "training": None,
         "personalize": None,
@@ -51,8 +54,8 @@ def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) 
         loss=pooled_mean(clients, None),
         metrics={name: pooled_mean(clients, name) for name in clients[0].metrics},
         strategies=[
-            StrategyResult(name=name, clients=[pooling.outcomes[at][number] for at in order])
-            for number, name in enumerate(names)
+            StrategyResult(name=name, clients=rows_of(each))
+            for name, each in zip(names, outcomes, strict=True)
         ],
         warnings=warnings,
         settings=run.job.settings,
@@ -60,6 +63,21 @@ def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) 
         command=run.job.command,
         **blank | own,
     )
+
+
+def _left_out(failures: Sequence[Failure]) -> Iterator[Finding]:
+    for code, is_withheld, what in (
+        ("clients-failed", False, "failed at least once, and were left out then"),
+        ("clients-withheld", True, "had too few images, and withheld all figures on them"),
+    ):
+        names = list(dict.fromkeys(each.id for each in failures if each.is_withheld == is_withheld))
+        if names:
+            some = ", ".join([f"'{short_name(n)}'" for n in names[:5]] + ["..."] * (len(names) > 5))
+            message = (
+                f"{counted(len(names), 'client')} {what}: {some}. The figures say nothing of a "
+                "client that was not audited."
+            )
+            yield Finding(code=code, message=message)
 
 
 def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
@@ -71,6 +89,7 @@ def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
         notes.append(
             ("skipped-images", f"Left out: {counted(counts['skipped'], 'damaged image')}.")
         )
+    by_class = Counter(without_rare_classes(counts, FLOOR))
     return Audit(
         samples=samples,
         clean=clean,
@@ -81,7 +100,7 @@ def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
             *(Finding(code=code, message=message) for code, message in dict.fromkeys(notes)),
         ],
         attacks=attacks_in(counts),
-        classes=classes_in(counts, dict(enumerate(model.classes.names)), len(settings.eps)),
+        classes=classes_in(by_class, dict(enumerate(model.classes.names)), len(settings.eps)),
         model=model_facts(model),
         data=DataFacts(
             name=run.clients.name,

@@ -5,21 +5,21 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import sparring
-from sparring.core.errors import InputError, RunError, flag_of, import_extra, require
+from sparring.core.errors import InputError, flag_of, import_extra, require
 from sparring.core.files import write_atomically
 from sparring.federation.flower import Sites
 from sparring.loading.built_in import is_built_in
-from sparring.report import printable
+from sparring.report import FederationReport
 from sparring.report.folder import MODEL, refuse_occupied
 from sparring.runs.inputs import ModelOptions
 from sparring.tasks.task import task_of, task_with
 
-_FORMAT = 1
+_FORMAT = 2  # which adds `fail_under`
 _JOB = "job.json"
 _COMMANDS = ("audit", "train", "personalize")
 _PATHS = ("model", "out", "weights", "classes", "metrics", "recipe", "baseline", "strategies")
@@ -51,7 +51,9 @@ client = client_app()
 """
 
 
-def write_app(folder: Path, command: str, keywords: Mapping[str, Any]) -> None:
+def write_app(
+    folder: Path, command: str, keywords: Mapping[str, Any], fail_under: float | None
+) -> None:
     """`keywords` are those of the command's function, as the command line gave them."""
     given = dict(keywords)
     data = given.pop("data")
@@ -76,7 +78,9 @@ def write_app(folder: Path, command: str, keywords: Mapping[str, Any]) -> None:
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     if not (is_free or (folder / "sparring_job.py").exists()):
         raise InputError(f"{folder} holds something else. Name a new folder with --app.")
-    job = {"format": _FORMAT, "command": command, "sites": int(data[6:]), "arguments": given}
+    job = {"format": 1, "command": command, "sites": int(data[6:]), "arguments": given}
+    if fail_under is not None:  # an older Sparring must refuse the job, and not skip its gate
+        job |= {"format": _FORMAT, "fail_under": fail_under}
     write_atomically(folder / "pyproject.toml", _PROJECT)
     write_atomically(folder / "sparring_job.py", _MODULE)
     write_atomically(folder / _JOB, json.dumps(job, indent=2) + "\n")
@@ -87,24 +91,16 @@ def is_sent(model: str) -> bool:
     return not (_FACTORY.search(model) or os.path.isfile(model))  # noqa: PTH113
 
 
-def carry_out(file: Path, grid: object) -> None:
+def carry_out(
+    file: Path, grid: object, log: Callable[[str], None] | None = None
+) -> tuple[FederationReport, Path, float | None]:
+    """The job's report, its run folder, and its `--fail-under`."""
     job = json.loads(file.read_bytes())
     if job["format"] > _FORMAT or job["command"] not in _COMMANDS:
         raise InputError("This app is from a newer Sparring. Upgrade the SuperLink's machine.")
-
-    def say(line: str) -> None:
-        print(printable(line), flush=True)
-
     function = getattr(sparring, f"federate_{job['command']}")
-    try:
-        report = function(data=Sites(grid, job["sites"]), **job["arguments"], log=say)
-    except (InputError, RunError) as error:
-        say(f"Error: {error}")
-        raise RunError("The run failed, as said above.") from None  # Flower prints a traceback
-    say(report.headline())
-    for warning in report.warnings:
-        say(f"Warning ({warning.code}): {warning.message}")
-    say(f"Report: {Path(job['arguments']['out'], 'report.html')}")
+    report = function(data=Sites(grid, job["sites"]), **job["arguments"], log=log)
+    return report, Path(job["arguments"]["out"]), job.get("fail_under")
 
 
 def _check_model(model: str) -> None:

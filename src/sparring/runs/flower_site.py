@@ -7,18 +7,18 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, PositiveInt, ValidationError
 
 import sparring
 from sparring.core.errors import RunError, SiteError
 from sparring.core.factories import find_function
 from sparring.core.parcels import Parcel
 from sparring.core.text import read_text
-from sparring.federation.flower import Greeting
+from sparring.federation.flower import Greeting, Refusal
 from sparring.federation.outline import Outline
 from sparring.federation.population import Wanted, open_one_client, sizes_of
 from sparring.federation.shelf import Shelf
-from sparring.federation.site import Site
+from sparring.federation.site import Site, withholding
 from sparring.report.schema import Record
 from sparring.runs.flower_models import model_at_site
 from sparring.runs.leaks import copies_among
@@ -38,6 +38,7 @@ class SiteSettings(Record):
     context: str | None = None  # a JSON file
     keep: str | None = None  # a folder for personal layers
     device: str | None = None
+    floor: PositiveInt = 5  # the fewest images that it trains on, or sends a figure on
 
 
 def answer(config: Mapping[str, object], request: Parcel) -> Parcel:
@@ -68,6 +69,12 @@ def _answer(config: Mapping[str, object], request: Parcel) -> Parcel:
         problem = error.errors()[0]
         raise SiteError(f"Its --node-config, '{problem['loc'][0]}': {problem['msg']}.") from None
     population = open_one_client(own.name, own.data, own.test_data, Wanted(**facts["wanted"]))
+    sizes = [*sizes_of(population.training).values(), *sizes_of(population.test).values()]
+    if min(sizes, default=0) < own.floor:  # even its classes and its size would say too much
+        print(reason := withholding(own.floor), file=sys.stderr)
+        if facts["task"] == "greet":
+            return Parcel(Refusal(name=own.name, reason=reason).model_dump())
+        return Parcel({"failed": reason})
     if facts["task"] == "greet":
         notes = [*copies_among(population), *population.notes]
         for code, message in notes:
@@ -92,5 +99,6 @@ def _answer(config: Mapping[str, object], request: Parcel) -> Parcel:
         ),
         context={own.name: context},
         keep=None if own.keep is None else Path(own.keep).expanduser(),
+        floor=own.floor,
     )
     return site.answer(request, [own.name])[0]

@@ -10,7 +10,9 @@ from sparring.federation.flower import Sites
 from sparring.federation.outline import Outline, stand_in
 from sparring.federation.population import Population, open_population, sizes_of
 from sparring.federation.server import require_quorum
+from sparring.report.disclosure import FLOOR
 from sparring.report.federation_schema import Failure
+from sparring.report.text import counted
 from sparring.runs.federation_settings import Job
 
 
@@ -25,7 +27,18 @@ class Roster:
 
 
 def open_roster(job: Job, data: object, test_data: object) -> Roster:
-    return _of_sites(job, data) if isinstance(data, Sites) else _simulated(job, data, test_data)
+    roster = _of_sites(job, data) if isinstance(data, Sites) else _simulated(job, data, test_data)
+    require_reportable(sum(roster.test.values()))
+    return roster
+
+
+def require_reportable(images: int) -> None:
+    if 0 < images < FLOOR:
+        raise InputError(
+            f"That leaves {counted(images, 'image')} to score, and a federated report holds no "
+            f"figure on fewer than {FLOOR}. Give it more images or clients, or a higher --limit, "
+            "--test-limit or --test-share."
+        )
 
 
 def _simulated(job: Job, data: object, test_data: object) -> Roster:
@@ -51,7 +64,7 @@ def _of_sites(job: Job, sites: Sites) -> Roster:
     job.settings = job.settings.model_copy(update={"transport": "flower"})
     sites.timeout = job.options.timeout or sites.timeout
     sites.shared = job.facts_for_sites(sites.expected)
-    greetings, absent = sites.greet()
+    greetings, absent = sites.greet(job.options.say)
     greetings.sort(key=lambda each: natural_key(each.name))
     failed = [Failure(id=name, round=None, reason=why) for name, why in absent.items()]
     require_quorum(job.options.quorum, len(greetings) + len(failed), failed)
