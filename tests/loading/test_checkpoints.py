@@ -169,6 +169,12 @@ def test_an_average_that_cannot_be_loaded_is_not_passed_over(load, average):
     assert_right(load({"model": RIGHT, "ema": average}, ":model"))
 
 
+def test_lightning_settles_nothing_inside_its_state_dict(load):
+    state = under("model.", RIGHT) | {"ema.shadow": torch.ones(52)}
+    with pytest.raises(InputError, match="averaged weights"):
+        load({"state_dict": state, "pytorch-lightning_version": "2.5.0"})
+
+
 def test_torchs_averaged_model(load):
     averaged = torch.optim.swa_utils.AveragedModel(module_of(RIGHT))
     model = load(averaged.state_dict())
@@ -357,8 +363,17 @@ def test_a_mean_and_std_that_may_not_apply_are_asked_about(load, content, networ
     assert_right(load(content, network=network, mean=MEAN.tolist(), std=STD.tolist()))
 
 
+def test_a_record_of_what_the_network_applies_itself_is_not_applied_again(load):
+    network = layers()
+    network.register_buffer("mean", MEAN.clone())
+    network.register_buffer("std", STD.clone())
+    content = {"model": network.state_dict(), "mean": MEAN.tolist(), "std": STD.tolist()}
+    assert load(content, network=network).normalisation() == (None, None)
+
+
 def test_other_means_are_no_normalisation(load):
-    model = load({"model": RIGHT, "acc_mean": 0.9, "acc_std": 0.1, "args": {"mean": None}})
+    chosen = {"mean": None, "mu": 0.1, "sigma": 0.25, "noise_mean": 0, "noise_std": 0.1}
+    model = load({"model": RIGHT, "acc_mean": 0.9, "acc_std": 0.1, "args": chosen})
     assert (model.notes, model.normalisation()) == ((), (None, None))
 
 

@@ -11,6 +11,7 @@ from torch import nn
 from sparring.core.errors import InputError
 from sparring.loading import load_model
 from sparring.loading.hubs import import_library
+from sparring.loading.layout import Layout
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -143,6 +144,24 @@ def test_a_flat_input_takes_images_that_are_not_square(export, assert_same):
     assert_same(load(path, data_shape=(1, 4, 6)), module, torch.rand(3, 1, 4, 6))
     with pytest.raises(InputError, match="fixed at 24 x 1"):
         load(path, size=(5, 5))
+
+
+@pytest.mark.parametrize(
+    ("dims", "first"),
+    [
+        ((None, 3, None, None), None),
+        ((None, 3, None, 32), None),
+        ((None, None, None, 3), None),
+        ((1, None, 32, 32), (3, 32, 32)),
+        ((1, 5, 32, 48), (5, 32, 48)),
+        ((1, 16, 64), (1, 16, 64)),
+        ((8, 3072), (3, 32, 32)),
+        ((1, 1, 1, 50), (1, 1, 50)),
+    ],
+    ids=str,
+)
+def test_the_shape_that_an_input_suggests(dims, first):
+    assert next(iter(Layout.declared(dims, torch.float32).shapes()), None) == first
 
 
 def test_rows_and_columns_are_never_refolded(export):

@@ -72,20 +72,27 @@ class Checkpoint:
         sets = self._sets(own, scope, any_head)
         if not sets:
             return Found({name: self.tensors[name] for name in scope}, self.source)
+        library, entry = self._convention(sets)
         if not renamed and missing_from(next(iter(sets.values())), own):
             prefix, note = next(iter(sets)), None  # it will be refused for what it lacks
         else:
-            prefix, note = self._choose(sets)
+            prefix, note = self._choose(sets, library, entry)
 
         # Other copies of the network are no leftovers, even where KEY has ruled them out.
-        copies = self._sets(own, self.tensors, any_head) | sets
+        copies = self._sets(own, self.tensors, any_head) | sets if self.key else sets
         used = {name for names in copies.values() for name in names.values()}
         rest = {name: tensor for name, tensor in self.tensors.items() if name not in used}
         state = {name: self.tensors[stored] for name, stored in sets[prefix].items()}
-        if note is None:
-            self._refuse_averages(prefix, rest, state)
         normalisers = normalisers_in({**self.numbers, **rest})
-        for name in set(rest).difference(*(each.names for each in normalisers)):
+        for name in {name for each in normalisers for name in each.names}:
+            rest.pop(name, None)
+        inside = normalisers_in(state)  # which the network applies itself
+        normalisers = tuple(
+            each for each in normalisers if not any(each.equals(n.mean, n.std) for n in inside)
+        )
+        if self.key is None and (renamed or not missing_from(state, own)):
+            self._refuse_averages(prefix, {n: rest[n] for n in rest if n.startswith(entry)}, state)
+        for name in list(rest):
             if name.startswith(prefix) and _is_layer(name.removeprefix(prefix), network):
                 state[name.removeprefix(prefix)] = rest.pop(name)
             elif self.key is None and _follows(name, rest[name], prefix, own):
@@ -138,25 +145,29 @@ class Checkpoint:
         sets = {frozenset(n.values()): (prefix, n) for rank, prefix, n in ranked if rank == best}
         return dict(sorted(sets.values(), key=lambda found: len(found[0])))
 
-    def _choose(self, sets: dict[str, dict[str, str]]) -> tuple[str, str | None]:
+    def _convention(self, prefixes: Collection[str]) -> tuple[str | None, str]:
+        """The library whose file this is, and the prefix of the entry that it takes."""
+        for library, entry, *marks in _CONVENTIONS if self.key is None else ():
+            is_theirs = all(name in self.entries for name in (entry, *marks))
+            if is_theirs and any(prefix.startswith(f"{entry}.") for prefix in prefixes):
+                return library, f"{entry}."
+        return None, ""
+
+    def _choose(
+        self, sets: dict[str, dict[str, str]], library: str | None, entry: str
+    ) -> tuple[str, str | None]:
         """The prefix to take, and a note where that was a choice."""
-        prefixes, reason = list(sets), None
+        prefixes = [prefix for prefix in sets if prefix.startswith(entry)]
         if self.key is not None:
             named = [p for p in sets if f".{_key(p)}".endswith(f".{self.key}")]
             prefixes = [p for p in named if _key(p) == self.key] or named or prefixes
-            reason = "as --weights asks"
-        else:
-            for library, entry, *marks in _CONVENTIONS:
-                inside = [prefix for prefix in sets if prefix.startswith(f"{entry}.")]
-                if inside and all(name in self.entries for name in (entry, *marks)):
-                    prefixes, reason = inside, f"as {library} does"
-                    break
         first = prefixes[0]
         others = [prefix for prefix in sets if not self._equal(sets, first, prefix)]
         if set(others) & set(prefixes):
             raise self._unsettled(prefixes)
-        if reason is None or not (others or self.key is not None or self._has_averages(first)):
+        if not others and self.key is None:
             return first, None
+        reason = f"as {library} does" if library else "as --weights asks"
         note = f"The weights under '{_key(first)}' were taken, {reason}."
         if others:
             keys = ", ".join(f"'{_key(prefix)}'" for prefix in others)
@@ -171,12 +182,9 @@ class Checkpoint:
             if not name.endswith(_COUNTERS)
         )
 
-    def _has_averages(self, prefix: str) -> bool:
-        return any(_AVERAGED.search(n) for n in self.tensors if not n.startswith(prefix))
-
     def _refuse_averages(self, prefix: str, rest: State, state: State) -> None:
         """An average may be stored without buffers or names, and is a second set all the same."""
-        averaged = {name: found for name in rest if (found := _AVERAGED.search(name))}
+        averaged = [name for name in rest if _AVERAGED.search(name)]
         size = sum(rest[name].numel() for name in averaged)
         if averaged and 2 * size > sum(tensor.numel() for tensor in state.values()):
             raise InputError(
@@ -220,7 +228,7 @@ def read_checkpoint(weights: Path) -> Checkpoint:
     is_module = isinstance(content, Record) and "_modules" in (content.state or ())
     if kind is FileKind.PICKLED_MODULE and (is_module or not state):
         raise InputError(
-            f"'{path}' holds a whole pickled model, and opening it could run any code. "
+            f"'{path}' holds a whole pickled model, whose code Sparring never runs. "
             "Save only its weights: torch.save(model.state_dict(), FILE)."
         )
     if all(name.isdigit() or not name for name in state):

@@ -60,12 +60,12 @@ class Layout:
         """The images that the input suggests: its own shape, or the squares of a flat one."""
         shapes: list[Shape] = []
         for axes, _ in self._readings():
-            lengths = [n for n in _long(axes) if n]
-            is_colour = 3 in lengths or len(_long(axes)) == 3
-            for channels in (3, 1, *lengths[:1]) if is_colour else (1, 3):
-                sides = [math.isqrt(n // count) for n in lengths for count in (channels, 1)]
-                sizes = [*itertools.pairwise(lengths), *zip(sides, sides, strict=True)]
-                shapes += [(channels, *size) for size in sizes]
+            long = _long(axes)
+            sizes = [(high, wide) for high, wide in itertools.pairwise(long) if high and wide]
+            if len(long) < 3 and None not in long:
+                sizes = [(math.isqrt(n // c),) * 2 for n in long if n for c in (1, 3)] + sizes
+            counts = (3, 1, long[0] or 3) if 3 in long or len(long) == 3 else (1, 3)
+            shapes += [(channels, *size) for channels in counts for size in sizes]
         if len(self.dims) == 4 and all(self.dims[1:]):  # a strip, one pixel high or wide
             shapes.append(cast("Shape", self.dims[1:]))
         return [shape for shape in dict.fromkeys(shapes) if min(shape) and self.place(shape)]

@@ -17,8 +17,10 @@ from sparring.loading.probing import Probe
 
 _MEAN = re.compile(r"(?<![a-z])(mean|mu)(?=s?(?![a-z])[^.]*$)")
 _SPREADS = ("std", "sigma", "stddev", "stdev", "sd")
-_OF_IMAGES = re.compile(r"normali[sz]|preprocess|transform|pixel|ima?ge?|input|rgb")
-_OF_OTHERS = re.compile(r"running|loss|acc|metric|score|target|label|feat|latent|grad|time|history")
+_OF_IMAGES = re.compile(r"normali[sz]|preprocess|transform(?!er)|pixel|ima?ge?|input|rgb")
+_OF_OTHERS = re.compile(
+    r"running|loss|acc|metric|score|target|label|feat|latent|grad|time|history|noise|init|prior"
+)
 _MOST_CHANNELS = 4
 
 
@@ -28,6 +30,13 @@ class Normaliser:
     mean: list[float]
     std: list[float]
     is_layer: bool  # whether it is plainly a step of the saved model, and not just a record
+
+    def equals(self, mean: Sequence[float] | None, std: Sequence[float] | None) -> bool:
+        return all(
+            (len(one) == len(other) or 1 in (len(one), len(other)))
+            and np.allclose(one, other, rtol=0, atol=1e-4)
+            for one, other in ((self.mean, mean or [0]), (self.std, std or [1]))
+        )
 
 
 def normalisers_in(values: Mapping[str, Any]) -> tuple[Normaliser, ...]:
@@ -39,6 +48,8 @@ def normalisers_in(values: Mapping[str, Any]) -> tuple[Normaliser, ...]:
         partners = (spelled.get(_MEAN.sub(word, lower)) for word in _SPREADS)
         names = (name, *[partner for partner in partners if partner][:1])
         mean, is_tensor = values[name], isinstance(values[name], Tensor)
+        if not is_tensor and "mean" not in lower:  # settings named mu and sigma are of noise
+            continue
         std = values[names[1]] if len(names) == 2 else np.ones(1)
         for_images = is_tensor and (mean.ndim > 2 or bool(_OF_IMAGES.search(lower)))
         mean, std = (each.flatten().tolist() for each in (mean, std))
@@ -57,19 +68,16 @@ def with_normaliser(
         return stated
     stored = found[0]
     rivals = [each for each in found if each.is_layer == stored.is_layer]
-    agree = all(_same(each, stored.mean, stored.std) for each in rivals)
+    agree = all(each.equals(stored.mean, stored.std) for each in rivals)
     where = f"The weights file stores a mean and std for the images ({', '.join(stored.names)})"
     is_given = options.mean is not None or options.std is not None
-    if agree and _same(stored, stated.mean, stated.std) and not is_given:
+    if agree and stored.equals(stated.mean, stated.std) and not is_given:
         outcome = "The model is run with those values."
     elif options.mean is not None and options.std is not None:
         outcome = "--mean and --std are used in their place."
     elif agree and stored.is_layer and _takes_pixels_as_given(network, len(stored.mean), options):
         stated = replace(stated, mean=stored.mean, std=stored.std)
-        outcome = (
-            "They are applied before the network" + ", as far as no option is given" * is_given
-        )
-        outcome += "."
+        outcome = "They are applied before the network, unless --mean or --std says otherwise."
     elif is_given:
         outcome = "The option that was given is used in their place."
     else:
@@ -79,14 +87,6 @@ def with_normaliser(
         )
     note = ("stored-normalisation", f"{where}: {_flags(stored)}. {outcome}")
     return replace(stated, notes=(*stated.notes, note))
-
-
-def _same(stored: Normaliser, mean: Sequence[float] | None, std: Sequence[float] | None) -> bool:
-    return all(
-        (len(one) == len(other) or 1 in (len(one), len(other)))
-        and np.allclose(one, other, rtol=0, atol=1e-4)
-        for one, other in ((stored.mean, mean or [0]), (stored.std, std or [1]))
-    )
 
 
 def _flags(stored: Normaliser) -> str:

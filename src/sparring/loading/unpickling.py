@@ -27,6 +27,7 @@ _REBUILDERS: dict[str, Any] = {
     "torch._utils._rebuild_tensor_v3": torch._utils._rebuild_tensor_v3,
     "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
     "torch._utils._rebuild_parameter_with_state": lambda tensor, *_: tensor,
+    "torch._utils._rebuild_device_tensor_from_cpu_tensor": lambda tensor, *_: tensor,
     "torch._tensor._rebuild_from_type_v2": lambda rebuild, _, arguments, __: rebuild(*arguments),
     "_codecs.encode": lambda text, _: str.encode(text, "latin1"),  # how bytes are pickled
     "builtins.getattr": lambda of, name: _record_type(f"{getattr(of, 'origin', '')}.{name}"),
