@@ -158,7 +158,7 @@ def test_the_command_writes_counts_and_keeps_names_as_text(world, command, judge
         sum(each["robust"] for each in report["clients"])
         == report["pooled"]["results"][0]["robust"]
     )
-    assert sorted(path.name for path in Path("run").iterdir()) == [
+    assert sorted(path.name for path in Path("run").glob("[!.]*")) == [
         "clients.csv",
         "report.html",
         "report.json",

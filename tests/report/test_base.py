@@ -9,11 +9,12 @@ import sys
 import pytest
 
 from sparring.core.errors import InputError
-from sparring.report import base, claim_folder, load_report, write_report
+from sparring.report import base, load_report, write_report
+from sparring.report.written import record
 
 
 def contents(folder):
-    files = [path for path in folder.rglob("*") if path.is_file()]
+    files = [path for path in folder.rglob("[!.]*") if path.is_file()]
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
@@ -65,10 +66,10 @@ def test_examples_that_vanished_do_not_cost_the_saved_copy(with_examples, tmp_pa
 
 
 def test_write_keeps_progress_and_drops_a_stale_gallery(make_audit, tmp_path):
-    claim_folder(tmp_path, overwrite=False)
     (tmp_path / "progress").mkdir()
     (tmp_path / "progress" / "state").write_text("kept")
     (tmp_path / "gallery.json").write_text("[]")
+    record(tmp_path, ["gallery.json"])
     write_report(make_audit(), tmp_path)
     assert set(contents(tmp_path)) == {
         "progress/state",

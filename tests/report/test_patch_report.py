@@ -9,6 +9,7 @@ import pytest
 
 from sparring import InputError, load_report
 from sparring.report.patch_files import as_pdf, as_png
+from sparring.report.written import record
 
 STORED = Path(__file__).parent / "format-1" / "patch"
 
@@ -61,6 +62,7 @@ def test_names_stay_text_and_saving_replaces_the_earlier_patches(tmp_path, hosti
     )
     folder = shutil.copytree(STORED, tmp_path / "run")
     (folder / "patch.pdf").touch()
+    record(folder, ["patch.pdf"])
     assert load_report(report.save(folder, overwrite=True)) == report
     assert "<script" not in (folder / "report.html").read_text()
     assert not (folder / "patch.pdf").exists()

@@ -248,7 +248,7 @@ def test_an_interrupted_run_resumes_to_the_same_patches(tmp_path):
     (tmp_path / "patch-notes.png").write_text("mine")
     run(budget=2, out=tmp_path, overwrite=True, no_images=True)
     files = {"patch.png", "patch.pdf", "report.json", "report.html", "samples.csv"}
-    assert {path.name for path in tmp_path.iterdir()} == files | {"patch-notes.png"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == files | {"patch-notes.png"}
 
 
 @pytest.mark.parametrize(

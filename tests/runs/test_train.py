@@ -116,7 +116,7 @@ def test_overwriting_waits_for_a_sound_recipe_and_leaves_nothing_stale(tmp_path)
     assert train(steps=1, out=tmp_path, resume=True).steps == 1
     assert train(steps=2, out=tmp_path, overwrite=True).steps == 2
     assert not (tmp_path / "tensorboard").exists()
-    with pytest.raises(InputError, match="its own start"):
+    with pytest.raises(InputError, match="would replace the training"):
         train(tmp_path, out=tmp_path, overwrite=True)
 
 

@@ -12,15 +12,20 @@ from sparring.cli.commands import application
 from sparring.cli.config import with_config
 from sparring.cli.flower import flower
 from sparring.cli.folders import is_first_rank
+from sparring.cli.process import outlasting_closed_pipes, terminating_as_interrupt
 from sparring.core.errors import InputError, RunError, first_line
 
 BAD_INPUT, FAILED, INTERRUPTED = 2, 3, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    app = application()
-    words = list(sys.argv[1:] if arguments is None else arguments)
+    with outlasting_closed_pipes(), terminating_as_interrupt():
+        return _status(list(sys.argv[1:] if arguments is None else arguments))
+
+
+def _status(words: list[str]) -> int:
     try:
+        app = application()
         if words[:1] == ["flower"] and words[1:] not in ([], ["--help"], ["-h"]):
             flower(*words[1:])  # every flag is Flower's own
         words = with_config(words)
@@ -46,6 +51,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("SPARRING_DEBUG"):
             traceback.print_exc()
+        if isinstance(error, OSError) and error.filename and error.strerror:
+            cause = f"The run failed at {error.filename}: {error.strerror}."
+            return _fail(FAILED, " ".join([cause, *getattr(error, "__notes__", [])]))
         place = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__}: {first_line(error)} ({place.filename}:{place.lineno})."
         notes = [*getattr(error, "__notes__", []), "Set SPARRING_DEBUG=1 for the traceback."]

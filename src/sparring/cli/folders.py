@@ -51,6 +51,8 @@ def resumable(folder: Path) -> Iterator[None]:
     try:
         yield
     except (KeyboardInterrupt, Exception) as error:
-        if is_first_rank() and any(folder.glob("progress/[!.]*")):
+        from sparring.report.folder import has_progress
+
+        if is_first_rank() and has_progress(folder):
             error.add_note(f"To go on, repeat the command with --out {folder} --resume.")
         raise

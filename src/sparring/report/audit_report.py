@@ -9,7 +9,7 @@ from sparring.core.errors import InputError
 from sparring.report.audit_page import audit_page
 from sparring.report.base import Report
 from sparring.report.detection_page import detection_headline, detection_page
-from sparring.report.folder import EXAMPLES
+from sparring.report.names import EXAMPLES
 from sparring.report.samples import format_rows
 from sparring.report.schema import Audit, Exhibit, Row
 from sparring.report.wording import audit_headline

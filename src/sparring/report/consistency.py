@@ -5,7 +5,7 @@ from collections import Counter
 from sparring.report.comparison_schema import Comparison
 from sparring.report.detection_schema import Detection
 from sparring.report.federation_schema import Federation
-from sparring.report.folder import REPORT
+from sparring.report.names import REPORT
 from sparring.report.patch_files import PATCH_FILE
 from sparring.report.patch_schema import Patching, PatchRow
 from sparring.report.prediction_schema import Answer, Prediction

@@ -1,8 +1,6 @@
 """A federated run, with its model if it trained one."""
 
 from collections.abc import Sequence
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -10,9 +8,11 @@ from pydantic import Field
 from sparring.report.base import ModelReport
 from sparring.report.federation_page import federation_headline, federation_page
 from sparring.report.federation_schema import ClientResult, Federation, Outcome
-from sparring.report.folder import CLIENTS, CLIENTS_HEADER, SAMPLES, refuse_foreign_table
 from sparring.report.intervals import interval
+from sparring.report.names import CLIENTS, GALLERY, SAMPLES
 from sparring.report.samples import format_table
+
+_COLUMNS = ("id", "strategy", "eps", "samples", "clean", "robust", "inconclusive")
 
 
 class FederationReport(Federation, ModelReport):
@@ -28,21 +28,17 @@ class FederationReport(Federation, ModelReport):
         """The content of `report.html`: one page that needs no network and no scripts."""
         return federation_page(self)
 
-    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write the whole run folder. One that holds anything needs `overwrite`."""
-        refuse_foreign_table(Path(folder).expanduser() / CLIENTS)
-        return super().save(folder, overwrite=overwrite)
-
-    def _trains(self) -> bool:
-        return self.training is not None
+    def _products(self) -> tuple[str, ...]:
+        return super()._products() if self.training else ()
 
     def _files(self) -> dict[str, bytes | str | None]:
         files = super()._files()
+        del files[GALLERY]
         return {CLIENTS: files.pop(SAMPLES), **files}
 
     def _samples_csv(self) -> str:
         """A row for each client, strategy and eps."""
-        columns = [*CLIENTS_HEADER, *["certified"] * bool(self.clients[0].certified)]
+        columns = [*_COLUMNS, *["certified"] * bool(self.clients[0].certified)]
         columns += ["low", "high", "gained", "lost", "loss", *(f"metric:{m}" for m in self.metrics)]
         named: list[tuple[str, Sequence[ClientResult]]] = [("", self.clients)]
         named += [(each.name, each.clients) for each in self.strategies]

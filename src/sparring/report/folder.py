@@ -1,127 +1,150 @@
-"""The run folder: claiming it without harm to anything else, and the files within it."""
+"""The run folder: locking and claiming it without harm to anything else."""
 
-import json
-import shutil
+import re
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
 
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
+from sparring.report.names import (
+    CHECKPOINT,
+    EVENT_FILES,
+    LOCK,
+    MODEL_FILES,
+    PATCH_FILES,
+    PLAN,
+    SAMPLES,
+)
+from sparring.report.names import EXAMPLES as EXAMPLES
+from sparring.report.names import MODEL as MODEL
+from sparring.report.names import PROGRESS as PROGRESS
+from sparring.report.names import REPORT as REPORT
+from sparring.report.names import TENSORBOARD as TENSORBOARD
+from sparring.report.names import WEIGHTS as WEIGHTS
+from sparring.report.written import (
+    forget_removed,
+    found,
+    holds_training,
+    record,
+    recording,
+    refuse_foreign,
+    remove,
+    written,
+)
 
-REPORT = "report.json"
-PAGE = "report.html"
-SAMPLES = "samples.csv"
-CLIENTS = "clients.csv"
-BOXES = "boxes.csv"
-GALLERY = "gallery.json"
-EXAMPLES = "examples"
-PROGRESS = "progress"
-MODEL = "model.json"
-WEIGHTS = "model.safetensors"
-ONNX = "model.onnx"
-TENSORBOARD = "tensorboard"
-PERSONAL = "personal"
-CLIENTS_HEADER = ("id", "strategy", "eps", "samples", "clean", "robust", "inconclusive")
-# Tables with names so natural that a user's own may have them, and how Sparring's begin.
-_TABLES = {CLIENTS: ",".join(CLIENTS_HEADER), BOXES: "index,image,label,name,score,left,top,"}
+# Replacing a report must not cost anyone a model or a patch, so only a new one removes these.
+_PRODUCTS = {MODEL: (*MODEL_FILES, EVENT_FILES), PATCH_FILES[0]: PATCH_FILES}
+_PICTURE_CELL = re.compile(r"[^,;\t\"\r\n]+\.(?:png|jpg)")
 
-# The report goes first, so that a half-cleared folder never passes for a finished run.
-OWN_NAMES = (REPORT, PAGE, SAMPLES, GALLERY, EXAMPLES, PROGRESS)
-# Not among those: replacing a report must not cost anyone a model.
-MODEL_NAMES = (WEIGHTS, ONNX, f"{ONNX}.data", TENSORBOARD, MODEL)
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other runs out of `folder`, and list what is written in it.
+
+    The system drops the lock when its process dies. A folder that was made for nothing goes again.
+    """
+    with ExitStack() as stack:
+        try:
+            _refuse_file(folder)
+            stack.callback(_remove_empty, [p for p in (folder, *folder.parents) if not p.exists()])
+            folder.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(folder / LOCK, timeout=0)
+            lock.acquire()
+            stack.callback(_release, lock, folder)
+        except Timeout:
+            raise InputError(
+                f"Another run is writing to {folder}. Wait for it, or choose another --out."
+            ) from None
+        except OSError as error:
+            if not _has_report(folder):  # a finished run can be read where nothing can write
+                raise _unwritable(folder, error) from error
+        with recording(folder):
+            yield
+
+
+def _has_report(folder: Path) -> bool:
+    with suppress(OSError):
+        return (folder / REPORT).is_file()
+    return False
+
+
+def has_progress(folder: Path) -> bool:
+    return bool(found(folder, (PLAN, CHECKPOINT)))
 
 
 def refuse_occupied(folder: Path, *, overwrite: bool = False) -> None:
-    """The part of `claim_folder` that changes nothing, and so can come before all else."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file, not a folder. Name a folder with --out.")
-    if not overwrite and any(folder.glob("*")):
-        resume = ", --resume to go on with it" if (folder / PROGRESS).is_dir() else ""
+    _refuse_file(folder)
+    if not overwrite and any(path.name != LOCK for path in folder.glob("*")):
+        resume = ", --resume to go on with it" if has_progress(folder) else ""
+        what = "replace the run in it" if written(folder) else "write beside the files in it"
         raise InputError(
             f"{folder} is not empty. Choose another folder with --out{resume}, "
-            "or pass --overwrite to replace the run in it."
+            f"or pass --overwrite to {what}."
         )
 
 
-def claim_folder(folder: Path, *, overwrite: bool, spare: Path | None = None) -> None:
-    """Make `folder` ready for a run, or say why it cannot be used.
+def refuse_losses(folder: Path, writes: Collection[str], inputs: Iterable[Path] = ()) -> None:
+    """Refuse a run that would replace a file of the user's, or one that it reads.
 
-    With `overwrite`, an earlier run's own files are removed, except any that hold `spare`.
+    `writes` are glob patterns for all that it may write.
     """
+    refuse_foreign(folder, found(folder, writes))
+    for parent in {folder / parent for each in writes for parent in Path(each).parents}:
+        if parent.is_file():
+            refuse_foreign(folder, [parent.relative_to(folder).as_posix()])
+    root, replaced = folder.resolve(), _replaced(folder, writes)
+    model = {root / name for name in found(folder, MODEL_FILES)}
+    lost = {root / name for name in replaced}
+    for given in inputs if lost else ():
+        path = given.resolve()
+        read = model if path == root else {path}
+        if path != root and path.is_relative_to(root):
+            read |= set(path.rglob("*"))
+        if any(name.startswith(EXAMPLES) for name in replaced):
+            read |= _pictures_listed_in(path)
+        if read & lost or (read & model and holds_training(folder)):
+            what = "the training that made its model" if read & model else "its own input"
+            raise InputError(f"The run would replace {what}, {given}. Choose another --out.")
+
+
+def claim_folder(
+    folder: Path, *, overwrite: bool, writes: Collection[str] = (), spare: Collection[str] = ()
+) -> None:
+    """Make a locked folder ready for a run. With `overwrite`, an earlier run's files go."""
     try:
         refuse_occupied(folder, overwrite=overwrite)
-        folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-        _refuse_foreign_examples(folder)
-        for name in OWN_NAMES:
-            path = folder / name
-            if spare is None or not spare.resolve().is_relative_to(path.resolve()):
-                _remove(path)
-        for name in _TABLES:
-            if _is_own_table(folder / name):
-                _remove(folder / name)
+        # The report and the plan go first, so that a half-cleared folder never passes for a run.
+        replaced = _replaced(folder, writes).difference(spare)
+        record(folder, [])
+        remove(folder, sorted(replaced, key=lambda name: name not in (REPORT, PLAN, MODEL)))
+        forget_removed(folder)
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror or error}. "
-            "Choose another folder with --out."
-        ) from error
-
-
-def refuse_foreign_table(path: Path) -> None:
-    if path.exists() and not _is_own_table(path):
-        raise InputError(
-            f"{path} was not written by Sparring, and this run would replace it. "
-            "Choose another folder with --out."
-        )
+        raise _unwritable(folder, error) from error
 
 
 def model_files(folder: Path) -> list[str]:
-    """Of all in a folder with so common a name as `personal`, only the layers are a run's own."""
-    layers = folder.glob(f"{PERSONAL}/*/round-*.safetensors")
-    return [*(path.relative_to(folder).as_posix() for path in layers), *MODEL_NAMES]
+    return found(folder, (EVENT_FILES, *MODEL_FILES))
 
 
 def copy_between_runs(source: Path, folder: Path, names: Iterable[str]) -> None:
-    """Copy those of the named files and trees that the run folder `source` has into `folder`."""
-    if source.resolve() == folder.resolve():
-        return
-    # Listed before the first write, as `folder` may lie inside a tree.
-    for path in [path for name in names for path in _tree(source / name) if path.is_file()]:
-        write_atomically(folder / path.relative_to(source), path.read_bytes())
+    if source.resolve() != folder.resolve():
+        for name in names:
+            write_atomically(folder / name, (source / name).read_bytes())
 
 
 def has_model(folder: Path) -> bool:
     return (folder / MODEL).is_file() and (folder / WEIGHTS).is_file()
 
 
-def kind_in(folder: Path) -> str | None:
-    """The kind of the finished run that the folder holds, if any."""
-    try:
-        return str(json.loads((folder / REPORT).read_bytes())["kind"])
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        return None
-
-
-def holds_training(folder: Path) -> bool:
-    """Whether the folder holds a finished training run, whose model files are then its own."""
-    return kind_in(folder) in ("train", "federate-train")
-
-
-def remove_model(folder: Path) -> None:
-    """Remove what a training run writes beside its report."""
-    for name in model_files(folder):
-        _remove(folder / name)
-        with suppress(OSError):  # unless they hold anything else
-            for parent in Path(name).parents[:-1]:
-                (folder / parent).rmdir()
-
-
 def check_model_stays_inside(folder: Path) -> None:
     """Refuse a run whose model files link out of it, as saving the report copies them."""
-    for path in (path for name in model_files(folder) for path in _tree(folder / name)):
-        if path.is_symlink() and not path.resolve().is_relative_to(folder.resolve()):
+    for path in (folder / name for name in model_files(folder)):
+        if not path.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{path} is a link that leads out of the run. Put a copy there.")
 
 
@@ -140,31 +163,42 @@ def check_examples_stay_inside(folder: Path, examples: Iterable[str]) -> None:
             raise InputError(f"{path} is a link that leads out of the run's examples. {mend}")
 
 
-def _refuse_foreign_examples(folder: Path) -> None:
-    # Many projects have a folder of this name, and `--out . --overwrite` must not eat it.
-    if (folder / REPORT).exists() or (folder / PROGRESS).exists():
-        return
-    for path in (folder / EXAMPLES).rglob("[!.]*"):
-        if path.is_file() and path.suffix != ".npy" and not path.with_suffix(".npy").exists():
-            raise InputError(
-                f"{path} was not written by Sparring, and --overwrite would remove it. "
-                "Choose another folder with --out."
-            )
+def _replaced(folder: Path, writes: Collection[str]) -> set[str]:
+    """The files of an earlier run that this one would remove."""
+    kept = [each for name, product in _PRODUCTS.items() if name not in writes for each in product]
+    return written(folder).difference(found(folder, kept))
 
 
-def _is_own_table(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(100).startswith(_TABLES[path.name].encode())
+def _pictures_listed_in(table: Path) -> set[Path]:
+    if table.suffix.lower() not in (".csv", ".tsv", ".txt") or not table.is_file():
+        return set()
+    cells = _PICTURE_CELL.findall(table.read_text("utf-8", "replace").replace("\0", ""))
+    return {(table.parent / cell.strip().replace("\\", "/")).resolve() for cell in cells}
+
+
+def _refuse_file(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, not a folder. Name a folder with --out.")
+
+
+def _unwritable(folder: Path, error: OSError) -> InputError:
+    cause = error.strerror or error
+    return InputError(f"Cannot write to {folder}: {cause}. Choose another folder with --out.")
+
+
+def _release(lock: BaseFileLock, folder: Path) -> None:
+    with suppress(OSError, InputError):
+        forget_removed(folder)
+    with suppress(OSError):  # while it is held, or this might remove the next run's
+        (folder / LOCK).unlink()
+    lock.release()
+
+
+def _remove_empty(folders: Iterable[Path]) -> None:
+    with suppress(OSError):
+        for folder in folders:
+            folder.rmdir()
 
 
 def _tree(path: Path) -> list[Path]:
     return [path, *path.rglob("*")]
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

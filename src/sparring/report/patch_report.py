@@ -1,14 +1,12 @@
 """A patch run with its evidence and its patches."""
 
 import json
-from os import PathLike
-from pathlib import Path
 
 from pydantic import ConfigDict, Field
 
 from sparring.report.base import Report
-from sparring.report.folder import kind_in
-from sparring.report.patch_files import PATCH_FILE, as_pdf
+from sparring.report.names import PATCH_FILES
+from sparring.report.patch_files import as_pdf
 from sparring.report.patch_page import patch_headline, patch_page
 from sparring.report.patch_schema import PatchExample, Patching, PatchRow
 from sparring.report.samples import format_patch_rows
@@ -31,14 +29,8 @@ class PatchReport(Patching, Report):
         """The content of `report.html`: one page that needs no network and no scripts."""
         return patch_page(self, self.patches, self.gallery)
 
-    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """Write the whole run folder. One that holds anything needs `overwrite`."""
-        earlier = patches_in(Path(folder).expanduser())
-        saved = super().save(folder, overwrite=overwrite)
-        for path in earlier:
-            if path.with_suffix(".png").name not in self.patches:
-                path.unlink()
-        return saved
+    def _products(self) -> tuple[str, ...]:
+        return PATCH_FILES
 
     def _files(self) -> dict[str, bytes | str | None]:
         pages = {
@@ -52,9 +44,3 @@ class PatchReport(Patching, Report):
 
     def _gallery_json(self) -> str | None:
         return json.dumps([item.model_dump() for item in self.gallery]) if self.gallery else None
-
-
-def patches_in(folder: Path) -> list[Path]:
-    """The patches of a finished patch run, which would pass for those of a run that replaces it."""
-    own = folder.iterdir() if kind_in(folder) == "patch" else ()
-    return [path for path in own if PATCH_FILE.fullmatch(path.name) and not path.is_dir()]

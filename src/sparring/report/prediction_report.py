@@ -8,7 +8,7 @@ from pydantic import Field
 from sparring.report.base import Report
 from sparring.report.box_rows import format_boxes
 from sparring.report.detection_schema import Box
-from sparring.report.folder import BOXES
+from sparring.report.names import BOXES
 from sparring.report.prediction_page import prediction_headline, prediction_page
 from sparring.report.prediction_schema import Answer, Drawn, Prediction
 from sparring.report.samples import format_answers

@@ -28,16 +28,11 @@ from sparring.report.consistency import (
 from sparring.report.federation_report import FederationReport
 from sparring.report.federation_schema import Federation, FederationKind
 from sparring.report.folder import (
-    BOXES,
-    EXAMPLES,
-    GALLERY,
-    PROGRESS,
-    REPORT,
-    SAMPLES,
     check_examples_stay_inside,
     check_model_stays_inside,
     has_model,
 )
+from sparring.report.names import BOXES, EXAMPLES, GALLERY, PROGRESS, REPORT, SAMPLES
 from sparring.report.patch_files import from_png
 from sparring.report.patch_report import PatchReport
 from sparring.report.patch_schema import PatchExample, Patching

@@ -6,7 +6,7 @@ from pydantic import Field, field_validator
 
 from sparring.report.audit_report import AuditReport
 from sparring.report.base import ModelReport
-from sparring.report.folder import ONNX
+from sparring.report.names import ONNX
 from sparring.report.schema import Audit, Exhibit, Finding, Row
 from sparring.report.training_page import training_headline, training_page
 from sparring.report.training_schema import Training

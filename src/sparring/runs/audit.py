@@ -17,8 +17,8 @@ from sparring.data import Images
 from sparring.data.matching import find_class
 from sparring.parallel.ranks import Ranks
 from sparring.report import AuditReport, write_report
-from sparring.report.folder import REPORT
-from sparring.report.schema import AuditSettings
+from sparring.report.names import EXAMPLE_FILES, JOURNAL_FILES, REPORT, REPORT_FILES
+from sparring.report.schema import AuditSettings, Row
 from sparring.runs.auditing import GALLERY_SIZE, Auditing, Progress, chunks_of, evenly_measured
 from sparring.runs.folders import (
     begin_afresh,
@@ -27,6 +27,7 @@ from sparring.runs.folders import (
     scratch_folder,
     stored_report,
 )
+from sparring.runs.identity import Identity
 from sparring.runs.inputs import (
     DataOptions,
     Location,
@@ -140,11 +141,8 @@ def audit(
     options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
 
     with ExitStack() as stack:
-        ranks, folder = stack.enter_context(
-            entered(
-                folder, may_exist=overwrite or resume, distributed=distributed, seed=settings.seed
-            )
-        )
+        writes = (*REPORT_FILES, *JOURNAL_FILES, *(EXAMPLE_FILES if save_examples else ()))
+        ranks, folder = stack.enter_context(entered(given, writes, settings.seed))
         source = reading.open(data)
         loaded = options.open(model, source, settings.seed)
         task_of(loaded).refuse_foreign(**dict(settings) | {"surrogate": surrogate})
@@ -176,7 +174,8 @@ def audit(
         )
         fingerprint = pictures.fingerprint()
         plan = _plan(model_facts(loaded).model_dump(), fingerprint, settings)
-        if folder is not None and resume and (whole := _finished_run(folder, plan, ranks)):
+        identity = Identity({"model": loaded} | ({"surrogate": helper} if helper else {}), pictures)
+        if folder is not None and resume and (whole := _finished(folder, plan, identity, ranks)):
             return whole
         leak = own_training_data(weights or model, loaded, pictures, fingerprint)
 
@@ -189,7 +188,10 @@ def audit(
         auditor = kind(loaded, pictures.classes, at_some_eps, meter, helper)
         meter.deadline = started + (settings.time_limit or math.inf)
 
-        earlier = [] if folder is None else _begin(folder, plan, overwrite, resume, ranks)
+        journal, earlier, is_resumed = None, list[Part](), False
+        if folder is not None:
+            is_resumed = resume and ranks.on_first(Journal(folder).exists)
+            journal, earlier = _begin(folder, plan, identity, overwrite, resume, ranks)
         done = {index for part in earlier for index in part.indices}
         chunks = chunks_of(pictures.indices, auditor.chunk_size, ranks.size, settings.seed)
         chunks = [left for chunk in chunks if (left := [i for i in chunk if i not in done])]
@@ -197,13 +199,14 @@ def audit(
         work = Auditing(
             auditor,
             pictures,
-            journal=None if folder is None else Journal(folder),
+            journal=journal,
             examples_folder=examples_folder,
             gallery_room=0
             if no_images
             else GALLERY_SIZE - sum(len(each.gallery) for each in earlier),
             progress=progress or (lambda title, done, total: None),
             clock=started,
+            is_resumed=is_resumed,
         )
         work.run(ranks.share(chunks))
         parts, finished = _gathered(work, ranks)
@@ -231,29 +234,46 @@ def _plan(model: dict[str, Any], fingerprint: str, settings: AuditSettings) -> d
     return {"model": unnamed, "data": fingerprint, **settings.model_dump(exclude=_FREE_ON_RESUME)}
 
 
-def _finished_run(folder: Path, plan: dict[str, Any], ranks: Ranks) -> AuditReport | None:
+def _finished(
+    folder: Path, plan: dict[str, Any], identity: Identity, ranks: Ranks
+) -> AuditReport | None:
     if not ranks.on_first(lambda: (folder / REPORT).exists() and not Journal(folder).exists()):
         return None
     report = stored_report(folder, AuditReport, ranks)
     before = _plan(report.model.model_dump(), report.data.sha256, report.settings)
     refuse_changes(folder, before, plan)
+    ranks.on_first(lambda: _refuse_others(folder, identity, report.model.sha256, report.rows))
     return report
 
 
 def _begin(
-    folder: Path, plan: dict[str, Any], overwrite: bool, resume: bool, ranks: Ranks
-) -> list[Part]:
-    """Make the folder ready, and return what an earlier stretch of this audit finished."""
+    folder: Path,
+    plan: dict[str, Any],
+    identity: Identity,
+    overwrite: bool,
+    resume: bool,
+    ranks: Ranks,
+) -> tuple[Journal, list[Part]]:
+    """Make the folder ready. It returns what an earlier stretch of this audit finished, too."""
 
-    def begin() -> list[str]:
-        journal = Journal(folder)
+    def begin() -> tuple[str | None, list[str]]:
+        journal, parts = Journal(folder), []
         if resume and journal.exists():
-            return [to_text(part) for part in journal.read(plan)]
-        begin_afresh(folder, overwrite, resume)
-        journal.begin(plan)
-        return []
+            parts = journal.read(plan)
+            rows = [row for part in parts for row in part.rows]
+            _refuse_others(folder, identity, journal.model_sha256(), rows)
+        else:
+            begin_afresh(folder, overwrite, resume, (), identity)
+            journal.begin(plan)
+        return journal.plan_id, list(map(to_text, parts))
 
-    return [from_text(text) for text in ranks.on_first(begin)]
+    plan_id, texts = ranks.on_first(begin)
+    return Journal(folder, plan_id), list(map(from_text, texts))
+
+
+def _refuse_others(folder: Path, identity: Identity, sha256: str, rows: Sequence[Row]) -> None:
+    answers = {row.index: row.prediction for row in rows}
+    identity.refuse_others(folder, sha256, lambda: identity.gives_answers("model", answers))
 
 
 def _gathered(work: Auditing, ranks: Ranks) -> tuple[list[Part], bool]:

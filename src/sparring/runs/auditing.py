@@ -14,7 +14,7 @@ from sparring.core.files import write_atomically
 from sparring.data import Images
 from sparring.evaluation.auditor import Audited
 from sparring.evaluation.efforts import GLANCE, Effort
-from sparring.report.folder import EXAMPLES
+from sparring.report.names import EXAMPLES
 from sparring.report.schema import Exhibit
 from sparring.runs.journal import Journal, Part
 from sparring.runs.specialists import AnyAuditor
@@ -44,17 +44,30 @@ class Auditing:
     gallery_room: int  # exhibits still wanted
     progress: Progress
     clock: float  # when the time that no part has counted yet began
+    is_resumed: bool = False
     parts: list[Part] = field(default_factory=list)
     finished: bool = True
 
     def run(self, chunks: Sequence[list[int]]) -> None:
+        meter, deadline = self.auditor.ledger.meter, self.auditor.ledger.meter.deadline
+        if self.is_resumed and deadline < math.inf:
+            # Or a time limit that is shorter than a chunk would never let the audit end.
+            meter.deadline = math.inf
+            self.parts += self._pass(chunks[:1], self.auditor.effort, "Auditing")
+            meter.deadline, chunks = deadline, chunks[1:]
+            if time.monotonic() > deadline:
+                self.finished = not chunks
+                return
+        self._run_in_time(chunks)
+
+    def _run_in_time(self, chunks: Sequence[list[int]]) -> None:
         settings, meter = self.auditor.settings, self.auditor.ledger.meter
         measures = (settings.minimal, settings.corruptions, settings.smooth, self.auditor.poses)
         glances: dict[int, Part] = {}
         if settings.time_limit is not None and not any(measures) and len(chunks) > 1:
             glances = dict(enumerate(self._pass(chunks, GLANCE, "First look")))
         chunks = [chunk for at, chunk in enumerate(chunks) if not _is_final(glances.get(at))]
-        self.parts = [part for part in glances.values() if _is_final(part)]
+        self.parts += [part for part in glances.values() if _is_final(part)]
         unsettled = [part for part in glances.values() if not _is_final(part)]
 
         late = bool(glances) and time.monotonic() > meter.deadline

@@ -15,6 +15,7 @@ from sparring.report import (
     load_report,
 )
 from sparring.report.base import Report
+from sparring.report.paths import without_paths
 
 Run = AuditReport | TrainReport | str | PathLike[str]
 
@@ -27,8 +28,11 @@ def compare(runs: Sequence[Run] | Mapping[str, Run]) -> ComparisonReport:
     """
     if isinstance(runs, str | PathLike | Report) or len(runs) < 2:
         raise InputError("A comparison needs two or more runs. Name each run's folder.")
-    named = runs if isinstance(runs, Mapping) else dict(zip(_names(runs), runs, strict=True))
-    return compare_reports({name: _opened(run) for name, run in named.items()})
+    if isinstance(runs, Mapping):
+        names, runs = _distinct([without_paths(str(name)) for name in runs]), list(runs.values())
+    else:
+        names = _names(runs)
+    return compare_reports(dict(zip(names, map(_opened, runs), strict=True)))
 
 
 def _opened(run: Run) -> AuditReport:
@@ -50,8 +54,12 @@ def _opened(run: Run) -> AuditReport:
 
 
 def _names(runs: Sequence[Run]) -> list[str]:
-    """Short names where those differ; otherwise whole paths, and then numbers."""
+    """Short names where those differ; otherwise relative paths, and then numbers."""
     whole = [_opened(run).model.name if isinstance(run, Report) else str(run) for run in runs]
     short = [Path(name.removesuffix("report.json")).resolve().name for name in whole]
-    numbered = [f"{name} ({place})" for place, name in enumerate(short, 1)]
-    return next(names for names in (short, whole, numbered) if len(set(names)) == len(names))
+    return _distinct(short, list(map(without_paths, whole)))
+
+
+def _distinct(*choices: list[str]) -> list[str]:
+    numbered = [f"{name} ({place})" for place, name in enumerate(choices[0], 1)]
+    return next(names for names in (*choices, numbered) if len(set(names)) == len(names))

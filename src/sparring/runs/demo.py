@@ -1,5 +1,6 @@
 """`sparring demo`: train a plain and a hardened network, audit both, and compare them."""
 
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -7,6 +8,8 @@ from sparring.core.model import Model
 from sparring.data import open_source
 from sparring.loading import choose_device, save_model
 from sparring.report import ComparisonReport, claim_folder, write_report
+from sparring.report.folder import locked, refuse_losses, refuse_occupied
+from sparring.report.names import JOURNAL_FILES, MODEL_FILES, REPORT_FILES
 from sparring.runs.audit import audit
 from sparring.runs.auditing import Progress
 from sparring.runs.compare import compare
@@ -18,6 +21,7 @@ _DATA = "fashion-mnist"
 _TRAINED_EPS = 0.1
 _AUDITED_EPS = (0.0125, 0.025, 0.05, 0.075, 0.1, 0.125)
 _EPOCHS = 14
+_NETWORKS = ("plain", "hardened")
 
 
 def trained(
@@ -58,15 +62,36 @@ def demo(
     """
     out, progress = Path(out).expanduser(), progress or (lambda title, done, total: None)
     choose_device(device)
-    claim_folder(out, overwrite=overwrite)
+    with locked(out):
+        _claim(out, overwrite)
+        comparison = _compared(out, seed, device, progress)
+        write_report(comparison, out)
+    return comparison
 
+
+def _claim(out: Path, overwrite: bool) -> None:
+    """Nothing is removed until all three folders are known to be fit."""
+    refuse_occupied(out, overwrite=overwrite)
+    refuse_losses(out, REPORT_FILES)
+    writes = (*REPORT_FILES, *JOURNAL_FILES, *MODEL_FILES)
+    with ExitStack() as stack:
+        for name in _NETWORKS:
+            stack.enter_context(locked(out / name))
+            refuse_losses(out / name, writes)
+        for name in _NETWORKS:
+            claim_folder(out / name, overwrite=True, writes=writes)
+    claim_folder(out, overwrite=True)
+
+
+def _compared(out: Path, seed: int, device: str | None, progress: Progress) -> ComparisonReport:
     def retitled(name: str, title: str, done: float, total: int) -> None:
         progress(f"{title} the {name} network", done, total)
 
     reports = {}
-    for name in ("plain", "hardened"):
+    for name in _NETWORKS:
         model = trained(hardened=name == "hardened", seed=seed, device=device, progress=progress)
-        save_model(model, out / name)
+        with locked(out / name):
+            save_model(model, out / name)
         reports[name] = audit(
             out / name,
             _DATA,
@@ -77,6 +102,4 @@ def demo(
             overwrite=True,
             progress=partial(retitled, name),
         )
-    comparison = compare(reports)
-    write_report(comparison, out)
-    return comparison
+    return compare(reports)

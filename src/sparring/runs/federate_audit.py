@@ -60,7 +60,8 @@ def federate_audit(
     `clients` may also name each image's client, and `metrics` be a function from `(model, x, y)`
     to a dict with a value for each image under each name.
     """
-    with session(checked(locals()), data) as run:
+    given = dict(locals())
+    with session(checked(given), given) as run:
         loaded = run.connect(run.open_model(model))
         if report := run.finished():
             return report

@@ -87,9 +87,10 @@ def federate_personalize(
     model in place or returns another. `context` has a value for each client. The other keywords are
     the flags of `sparring federate personalize`.
     """
-    job, settings = checked(dict(locals()))
+    given = dict(locals())
+    job, settings = checked(given)
     contexts = read_context(context)
-    with session(job, data, test_data) as run:
+    with session(job, given) as run:
         if not run.outline.labelled:
             raise InputError(f"{run.clients.name} has no labels, and personalising needs them.")
         loaded = run.open_model(model)

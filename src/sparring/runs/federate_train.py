@@ -22,7 +22,7 @@ from sparring.runs.federating import Session, session
 from sparring.runs.federation_settings import Job
 from sparring.runs.federation_summary import federation_report
 from sparring.runs.inputs import Location, ModelLike
-from sparring.runs.preparing import fitted_head, rate_by_size, refuse_frozen_head, refuse_own_source
+from sparring.runs.preparing import fitted_head, rate_by_size, refuse_frozen_head
 from sparring.runs.settings import validated
 from sparring.runs.train_settings import checked_train_settings, names
 from sparring.runs.values import Duration, Numbers, Size
@@ -101,8 +101,9 @@ def federate_train(
     The keywords are the flags of `sparring federate train`. `recipe` is as for `train`. The
     trained model is `report.trained_model`.
     """
-    job, settings = checked(dict(locals()))
-    with session(job, data, test_data) as run:
+    given = dict(locals())
+    job, settings = checked(given)
+    with session(job, given) as run:
         if not (run.training and run.test):
             raise InputError(
                 f"{run.clients.name} leaves no images to train on, or none to test on."
@@ -138,7 +139,6 @@ def checked(given: Mapping[str, Any]) -> tuple[Job, RoundSettings]:
     """0 rounds, a cohort of 0 and no learning rate are filled in once the clients are known."""
     job = Job.checked("federate-train", given)
     options, recipe = job.options, given["recipe"]
-    refuse_own_source(options.folder, given["model"], options.weights)
     if not isinstance(recipe, str) or ":" in recipe:
         name = job.add_function(recipe, "--recipe", ("model",))
         require(name not in RECIPES, "--recipe", name, "your function a name that is not built in")

@@ -1,6 +1,7 @@
 """What the three federated commands share: the clients, the model, the audit and the report."""
 
 import hashlib
+import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,7 @@ from torch import Tensor
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.parcels import Parcel
+from sparring.core.plans import refuse_changes
 from sparring.data.matching import match_labels
 from sparring.data.overlap import LEAK
 from sparring.federation.flower import Sites
@@ -25,18 +27,18 @@ from sparring.federation.simulator import Simulator
 from sparring.federation.site import Site
 from sparring.parallel.ranks import Ranks
 from sparring.report import FederationReport, write_report
-from sparring.report.federation_schema import Failure, Federation
-from sparring.report.folder import CLIENTS, PERSONAL, REPORT, refuse_foreign_table
+from sparring.report.federation_schema import ClientResult, Failure, Federation
+from sparring.report.names import FEDERATION_FILES, MODEL_FILES, OUTPUTS, PERSONAL, REPORT
 from sparring.report.text import counted, short_name
 from sparring.runs.federation_settings import Job
 from sparring.runs.flower_models import model_for_sites
 from sparring.runs.folders import (
     begin_afresh,
-    begin_training_afresh,
     entered,
     scratch_folder,
     stored_report,
 )
+from sparring.runs.identity import Identity, gets_right
 from sparring.runs.inputs import ModelLike
 from sparring.runs.leaks import run_folder_of
 from sparring.runs.roster import Roster, open_roster
@@ -45,6 +47,8 @@ from sparring.tasks.task import task_of
 from sparring.training.checkpoints import Checkpoints
 
 _SAVE_EVERY = 30.0  # seconds, while clients are audited
+_SHAPE = ("classes", "channels", "size", "resize", "interpolation", "mean", "std")
+_RECHECKED = 8  # of the clients whose counts a run has saved
 
 
 @dataclass(kw_only=True)
@@ -56,6 +60,8 @@ class Session(Roster):
     server: Server = field(init=False)
     plan: dict[str, Any] = field(init=False)
     started: float = field(init=False)
+    identity: Identity = field(init=False)
+    shelf: Shelf | None = None  # the simulator's
     checkpoints: Checkpoints | None = None
     personal: Path | None = None  # where the simulator's clients have their personal layers
     accepted: dict[str, int] = field(default_factory=dict)  # the round of each one's layers
@@ -95,11 +101,14 @@ class Session(Roster):
             model, self.notes = model.replaced(classes=match.classes), [*self.notes, *match.notes]
         self.job.try_metrics(model)
         transport: Transport
+        images = None
         if isinstance(clients, Sites):
             clients.shared |= {"model": model_for_sites(model)}
             transport, digest = clients, clients.name  # a resumed run may meet other sites
         else:
             shelf = Shelf(model, options.skip_damaged)
+            self.shelf = shelf
+            images = shelf.images(next(iter(clients.test.values())).source)
             digest, notes = shelf.check(clients, options.report_progress)
             self.notes = sorted([*self.notes, *notes], key=lambda note: note[0] != LEAK)
             site = Site(
@@ -113,6 +122,7 @@ class Session(Roster):
             transport = Simulator(site, self.ranks, options.workers, options.timeout)
             self.stack.callback(transport.close)
         self.server = Server(transport, options.quorum, self._say_failed)
+        self.identity = Identity({"model": model}, images)
         self.plan = {
             "model": model_facts(model).model_dump(exclude={"name"}),
             "data": digest,
@@ -136,17 +146,48 @@ class Session(Roster):
         ):
             return None
         report = stored_report(folder, FederationReport, self.ranks)
-        if report.plan != self.plan_hash:
+        # A run that kept no outputs hashed its model's code into its plan.
+        if self.ranks.on_first((folder / OUTPUTS).exists):
+            is_same = report.plan == self.plan_hash
+        else:
+            refuse_changes(folder, _plan_of(report), self.plan)
+            is_same = all(self.test.get(each.id, 0) >= each.samples for each in report.clients)
+        if not is_same:
             raise InputError(
                 f"The run in {folder} has finished, with another model, other data or other "
                 "settings. Choose another --out."
             )
+        self._refuse_other_model(
+            folder, None if report.training else report.pooled.model.sha256, report.clients
+        )
         Checkpoints(folder, self.plan, self.ranks).remove()
         return report
 
     @property
     def plan_hash(self) -> str:
-        return hashlib.sha256(ascii(self.plan).encode()).hexdigest()
+        """Without what `Identity` settles, and without what is not set, as new settings are not."""
+        model = {name: self.plan["model"][name] for name in _SHAPE}
+        stated = {name: value for name, value in self.plan.items() if value is not None}
+        content = json.dumps(stated | {"model": model}, sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()
+
+    def _refuse_other_model(
+        self, folder: Path, sha256: str | None, saved: Sequence[ClientResult]
+    ) -> None:
+        def as_then() -> bool:
+            shelf, clients, model = self.shelf, self.clients, self.identity.models["model"]
+            is_changed = (
+                self.job.trains or self.accepted or self.plan.get("strategies", {}).get("baseline")
+            )
+            if shelf is None or isinstance(clients, Sites) or is_changed:
+                return True
+            holdings = [(clients.test[each.id], each.clean) for each in saved[:_RECHECKED]]
+            return all(
+                gets_right(model, shelf.images(holding.source), shelf.sound(holding), clean)
+                for holding, clean in holdings
+            )
+
+        self.ranks.on_first(lambda: self.identity.refuse_others(folder, sha256, as_then))
 
     def begin(self) -> dict[str, Any]:
         """The state to go on from, which is empty once the folder has been made ready afresh."""
@@ -155,10 +196,12 @@ class Session(Roster):
             return {}
         self.checkpoints = Checkpoints(folder, self.plan, self.ranks)
         if options.resume and (state := self.checkpoints.load()):
+            saved = state.get("pooling", {}).get("clients", ())
+            self._refuse_other_model(folder, None, list(map(ClientResult.model_validate, saved)))
             self.started -= state["seconds"]
             return state
-        begin = begin_training_afresh if self.job.trains else begin_afresh
-        self.ranks.on_first(partial(begin, folder, options.overwrite, options.resume))
+        asked = options.overwrite, options.resume, MODEL_FILES if self.job.trains else ()
+        self.ranks.on_first(partial(begin_afresh, folder, *asked, self.identity))
         return {}
 
     def save(self, state: dict[str, Any]) -> None:
@@ -206,10 +249,9 @@ class Session(Roster):
                     self.save(state | {"pooling": pooling.state_dict()})
                     saved_at = time.monotonic()
             self.server.require_quorum(len(clients))
-        except BaseException:
+        finally:  # the report may yet fail to be written
             if pooling.clients:
                 self.save(state | {"pooling": pooling.state_dict()})
-            raise
         self.server.failed += self.absent
         return pooling
 
@@ -226,15 +268,27 @@ class Session(Roster):
         )
 
 
+def _plan_of(report: Federation) -> dict[str, Any]:
+    """As much of a run's plan as its report shows."""
+    plan = {
+        "command": report.kind,
+        **report.pooled.settings.model_dump(include={"eps", "norm", "effort", "seed", "certify"}),
+        **report.settings.model_dump(
+            include={"clients", "metrics", "test_share", "limit", "test_limit"}
+        ),
+    }
+    if training := report.training:
+        plan |= training.model_dump(exclude={"local"}) | training.local.model_dump()
+    if report.personalize:
+        plan["strategies"] = report.personalize.model_dump()
+    return plan | {"model": report.pooled.model.model_dump()}
+
+
 @contextmanager
-def session(job: Job, data: object, test_data: object = None) -> Iterator[Session]:
-    options = job.options
+def session(job: Job, given: Mapping[str, Any]) -> Iterator[Session]:
+    """`given` are the command's arguments."""
+    writes = (*FEDERATION_FILES, *(MODEL_FILES if job.trains else ()))
     with ExitStack() as stack:
-        may_exist, distributed = options.overwrite or options.resume, options.distributed
-        ranks, folder = stack.enter_context(
-            entered(options.folder, may_exist=may_exist, distributed=distributed, seed=options.seed)
-        )
-        if folder is not None:
-            ranks.on_first(partial(refuse_foreign_table, folder / CLIENTS))
-        roster = open_roster(job, data, test_data)
+        ranks, folder = stack.enter_context(entered(given, writes, job.options.seed))
+        roster = open_roster(job, given["data"], given.get("test_data"))
         yield Session(job=job, ranks=ranks, folder=folder, stack=stack, **vars(roster))

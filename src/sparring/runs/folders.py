@@ -4,16 +4,17 @@ import atexit
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from os import PathLike
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
+from sparring.core.model import Model
 from sparring.parallel.ranks import Ranks, joined
 from sparring.report import (
     AuditReport,
@@ -23,14 +24,10 @@ from sparring.report import (
     claim_folder,
     load_report,
 )
-from sparring.report.folder import (
-    PROGRESS,
-    TENSORBOARD,
-    holds_training,
-    refuse_occupied,
-    remove_model,
-)
-from sparring.training.checkpoints import CHECKPOINT
+from sparring.report.folder import has_model, has_progress, locked, refuse_losses, refuse_occupied
+from sparring.report.names import LOCK, PROGRESS, REPORT, TENSORBOARD, WRITTEN
+from sparring.report.written import recording
+from sparring.runs.identity import Identity
 
 Kind = TypeVar("Kind", AuditReport, FederationReport, PatchReport, TrainReport)
 
@@ -45,21 +42,42 @@ def check_output(folder: Path | None, overwrite: bool, resume: bool = False) -> 
 
 @contextmanager
 def entered(
-    folder: Path | None, *, may_exist: bool, distributed: bool, seed: int
+    given: Mapping[str, Any], writes: Collection[str], seed: int
 ) -> Iterator[tuple[Ranks, Path | None]]:
-    """The ranks, and the first one's folder, which is checked but not yet touched.
+    """The ranks, and the first one's folder, which is locked and checked but not yet cleared.
 
+    `given` are the command's arguments, and `writes` glob patterns for all that it may write.
     The global generators are seeded meanwhile, as a Dataset may draw from them.
     """
+    with joined(given["distributed"]) as ranks, ExitStack() as stack:
 
-    def check(folder: Path) -> str:
-        refuse_occupied(folder, overwrite=may_exist)
-        return str(folder)
+        def take() -> str:
+            folder = Path(given["out"]).expanduser()
+            stack.enter_context(locked(folder))
+            refuse_occupied(folder, overwrite=given["overwrite"] or given.get("resume", False))
+            refuse_losses(folder, writes, inputs_among(given))
+            return str(folder)
 
-    with joined(distributed) as ranks:
-        agreed = folder and Path(ranks.on_first(partial(check, folder)))
+        agreed = None if given["out"] is None else Path(ranks.on_first(take))
+        if agreed and ranks.rank:
+            stack.enter_context(recording(agreed))
         with kept_random_state(seed % 2**32):
             yield ranks, agreed
+
+
+def inputs_among(given: Mapping[str, Any]) -> Iterator[Path]:
+    """Each file or folder that a command's arguments name, other than its output."""
+    for value in (value for name, value in given.items() if name not in ("out", "file")):
+        is_few = isinstance(value, list | tuple) and len(value) <= 100  # and so not images
+        for each in value if is_few else [value]:
+            each = each.name if isinstance(each, Model) else each
+            whole = str(each) if isinstance(each, str | PathLike) else ""
+            for text in {whole, *whole.split(",")}:
+                # As it is, and as in FILE:KEY, FILE.py:factory and hf:FOLDER.
+                for name in {text, text.rpartition(":")[0], text.removeprefix("hf:")} - {""}:
+                    with suppress(OSError, ValueError, RuntimeError):
+                        if (path := Path(name).expanduser()).exists():
+                            yield path
 
 
 def stored_report(folder: Path, kind: type[Kind], ranks: Ranks) -> Kind:
@@ -78,21 +96,17 @@ def stored_report(folder: Path, kind: type[Kind], ranks: Ranks) -> Kind:
     return kind.model_validate(content)
 
 
-def begin_afresh(folder: Path, overwrite: bool, resume: bool) -> None:
+def begin_afresh(
+    folder: Path, overwrite: bool, resume: bool, writes: Collection[str], identity: Identity
+) -> None:
     """Claim the folder for a run that has no progress to go on from."""
-    # A run that was killed as it began leaves nothing but these.
-    stillborn = resume and {path.name for path in folder.glob("*")} <= {PROGRESS, TENSORBOARD}
-    if stillborn and any(folder.glob(f"{PROGRESS}/[!.]*")):
+    if resume and has_progress(folder):
         raise InputError(f"{folder} holds another kind of run. Choose another --out.")
-    claim_folder(folder, overwrite=overwrite or stillborn)
-
-
-def begin_training_afresh(folder: Path, overwrite: bool, resume: bool) -> None:
-    """An earlier training's model and curves go too, or they would pass for this run's."""
-    was_training = holds_training(folder) or (folder / PROGRESS / CHECKPOINT).exists()
-    begin_afresh(folder, overwrite, resume)
-    if was_training:
-        remove_model(folder)
+    # A run that ended before it saved any work is begun again.
+    names = {path.name for path in folder.iterdir()} - {LOCK, PROGRESS, TENSORBOARD}
+    is_unsaved = not names or (WRITTEN in names and REPORT not in names and not has_model(folder))
+    claim_folder(folder, overwrite=overwrite or (resume and is_unsaved), writes=writes)
+    identity.save(folder)
 
 
 def scratch_folder(ranks: Ranks) -> Path:

@@ -1,7 +1,7 @@
 """An audit's progress on disk, from which `--resume` continues."""
 
 import json
-import shutil
+import uuid
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,12 @@ from pydantic import Field, ValidationError
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.core.plans import refuse_changes
-from sparring.report.folder import PROGRESS
+from sparring.report.names import JOURNAL_FILES, PLAN, PROGRESS
 from sparring.report.schema import AuditSettings, Exhibit, Record, Row
+from sparring.report.written import found, remove, stored, written
 
-# Any later release resumes this format. See the sample in `tests/runs/progress_format_1`.
-_FORMAT = 1
+# Any later release resumes this format. See the samples in `tests/runs/progress_format_*`.
+_FORMAT = 2
 
 
 class Part(Record):
@@ -27,46 +28,65 @@ class Part(Record):
     skipped: dict[int, str] = Field(default_factory=dict)
     boxes: dict[str, str] = Field(default_factory=dict)  # a detector's, as a `Census` keeps them
     seconds: float = 0.0  # of the wall time of the whole run
+    plan: str | None = None  # the id in `plan.json`
 
 
 class Journal:
-    """`progress/plan.json` says which audit this is; each other file is a finished `Part`."""
+    """`progress/plan.json` says which audit this is; each other file is a finished `Part`.
 
-    def __init__(self, run_folder: Path) -> None:
+    A rank can outlive its run, so a part counts only if it has the plan's id.
+    """
+
+    def __init__(self, run_folder: Path, plan_id: str | None = None) -> None:
         self.folder = run_folder / PROGRESS
-        self._plan = self.folder / "plan.json"
+        self.plan_id = plan_id
+        self._plan = run_folder / PLAN
 
     def exists(self) -> bool:
         return self._plan.is_file()
 
     def begin(self, plan: dict[str, Any]) -> None:
-        write_atomically(self._plan, json.dumps({"format": _FORMAT, "plan": plan}, indent=2))
+        self.plan_id = uuid.uuid4().hex
+        content = {"format": _FORMAT, "id": self.plan_id, "plan": plan}
+        write_atomically(self._plan, json.dumps(content, indent=2))
 
     def add(self, part: Part) -> None:
-        write_atomically(self.folder / f"part-{part.indices[0]}.json", to_text(part))
+        named = part.model_copy(update={"plan": self.plan_id})
+        write_atomically(self.folder / f"part-{part.indices[0]}.json", to_text(named))
+
+    def model_sha256(self) -> str:
+        return str(stored(self._plan)["plan"]["model"]["sha256"])
 
     def read(self, plan: dict[str, Any]) -> list[Part]:
         """The finished parts, if they belong to this plan."""
         try:
-            stored = json.loads(self._plan.read_bytes())
-            if stored["format"] > _FORMAT:
+            content = json.loads(self._plan.read_bytes())
+            if content["format"] > _FORMAT:
                 raise InputError(
                     f"{self.folder} was written by a newer Sparring. Upgrade to resume."
                 )
             # A setting that is newer than the journal had its default.
             defaults = AuditSettings(eps=[]).model_dump(include=set(plan))
-            refuse_changes(self.folder.parent, defaults | stored["plan"], plan)
-            paths = sorted(self.folder.glob("part-*.json"))
-            return [from_text(path.read_text("utf-8")) for path in paths]
+            refuse_changes(self.folder.parent, defaults | content["plan"], plan)
+            self.plan_id = content.get("id")
+            paths = sorted(self.folder.glob("part-[0-9]*.json"))
+            saved = [from_text(path.read_text("utf-8")) for path in paths]
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, ValidationError) as error:
             raise InputError(
                 f"The progress in {self.folder} is damaged. Start again with --overwrite."
             ) from error
+        parts, done = [], set[int]()
+        for part in saved:
+            if part.plan == self.plan_id and done.isdisjoint(part.indices):
+                parts.append(part)
+                done.update(part.indices)
+        return parts
 
     def remove(self) -> None:
         # The plan goes first, so that a half-removed journal is never resumed.
-        self._plan.unlink()
-        shutil.rmtree(self.folder)
+        run = self.folder.parent
+        own = written(run)
+        remove(run, [name for name in found(run, JOURNAL_FILES) if name in own])
 
 
 # Through `json`, which keeps a file name that is not valid Unicode.

@@ -12,9 +12,10 @@ from sparring.data.matching import find_class
 from sparring.evaluation.alarm import require_decoder
 from sparring.nets import Shielded
 from sparring.report import PatchReport
-from sparring.report.patch_files import PATCH_FILE
+from sparring.report.names import CHECKPOINT, PATCH_FILES, REPORT_FILES
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import check_output, entered
+from sparring.runs.identity import Identity
 from sparring.runs.inputs import (
     DataOptions,
     Location,
@@ -25,7 +26,7 @@ from sparring.runs.inputs import (
     suited,
 )
 from sparring.runs.patch_data import for_scoring, for_training
-from sparring.runs.patch_run import PatchRun
+from sparring.runs.patch_run import PatchRun, roles
 from sparring.runs.patch_settings import checked_patch_settings
 from sparring.runs.repeating import command_line
 from sparring.runs.stickers import new_threat, read_drawing, saved_threat
@@ -108,24 +109,23 @@ def patch(
         raise InputError("--checkpoint-every needs the run folder. Name it with --out.")
     saved = None if patch is None else read_drawing(patch, "--patch")
     outline = None if mask is None else read_drawing(mask, "--mask")
-    _refuse_own_source(folder, patch or mask)
     options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
     progress = progress or (lambda title, done, total: None)
 
     with ExitStack() as stack:
-        ranks, folder = stack.enter_context(
-            entered(
-                folder, may_exist=overwrite or resume, distributed=distributed, seed=settings.seed
-            )
-        )
+        writes = (*REPORT_FILES, *PATCH_FILES, CHECKPOINT)
+        ranks, folder = stack.enter_context(entered(given, writes, settings.seed))
         source = reading.open(data, "test" if saved else "train")
         if saved and test_data is not None:
             source = reading.open_test(data, test_data)
         first = options.open(model, source, settings.seed)
         task_of(first).refuse_foreign(others=further, **{name: given[name] for name in _BY_TASK})
         source = suited(source, first)
+        beside = {}
         if locator is not None:
-            first, facts = _shielded(first, locator)
+            first, finder = _shielded(first, locator)
+            beside = {"locator": finder}
+            facts = {"locator": finder.name, "locator_sha256": finder.digest}
             settings = settings.model_copy(update=facts)
         if false_alarms is not None:
             require_decoder(first)
@@ -153,6 +153,7 @@ def patch(
             ready = for_training(first, source, both, settings, skip_damaged, ranks, progress)
         run = PatchRun(
             models=models,
+            identity=Identity(dict(zip(roles(models), models, strict=True)) | beside, ready.test),
             target=None if target is None else find_class(target, ready.test.classes, "--target"),
             settings=settings,
             threats=threats,
@@ -168,8 +169,8 @@ def patch(
         return run.finished(resume) or run.carry_out(overwrite, resume, checkpoint_every, say)
 
 
-def _shielded(model: Model, locator: ModelLike) -> tuple[Model, dict[str, str]]:
-    """The model behind the locator, and the settings that say so."""
+def _shielded(model: Model, locator: ModelLike) -> tuple[Model, Model]:
+    """The model behind the locator, and the locator."""
     finder = ModelOptions(device=str(device_of(model))).open(locator)
     if not task_of(finder).boxes:
         raise InputError(
@@ -184,11 +185,4 @@ def _shielded(model: Model, locator: ModelLike) -> tuple[Model, dict[str, str]]:
         std=None,
         probabilities=False,
     )
-    return whole, {"locator": finder.name, "locator_sha256": finder.digest}
-
-
-def _refuse_own_source(folder: Path | None, file: Location | None) -> None:
-    if folder is not None and file is not None:
-        path = Path(file).expanduser().resolve()
-        if path.parent == folder.resolve() and PATCH_FILE.fullmatch(path.name):
-            raise InputError(f"The run would replace its own {file}. Choose another --out.")
+    return whole, finder

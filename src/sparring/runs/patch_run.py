@@ -18,14 +18,14 @@ from sparring.evaluation.patch_watching import doubt_about
 from sparring.evaluation.victims import AnyVictim
 from sparring.parallel.ranks import Ranks
 from sparring.report import PatchReport, write_report
-from sparring.report.folder import REPORT
+from sparring.report.names import PATCH_FILES, REPORT
 from sparring.report.patch_files import TRAINED_FOR, TRAINED_ON, patch_name
-from sparring.report.patch_report import patches_in
 from sparring.report.patch_schema import AlarmFacts, PatchResult, PatchSettings
 from sparring.report.schema import Cost, DataFacts, Finding, ModelFacts
 from sparring.report.text import counted, percent_of_area, short_name
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import begin_afresh, stored_report
+from sparring.runs.identity import Identity
 from sparring.runs.patch_alarm import set_alarm
 from sparring.runs.patch_data import PatchData
 from sparring.runs.patch_testing import PatchTesting
@@ -50,6 +50,7 @@ _SURVEYED = {
 @dataclass(kw_only=True)
 class PatchRun:
     models: Sequence[Model]  # borrowed
+    identity: Identity
     target: int | None
     settings: PatchSettings
     threats: Sequence[Patch]  # one for each area that is to be trained
@@ -78,6 +79,16 @@ class PatchRun:
         run = stored_report(folder, PatchReport, self.ranks)
         before = _plan([run.model, *run.others], run.data, run.test_data, run.settings, run.target)
         refuse_changes(folder, before, self.plan)
+
+        def as_then() -> bool:
+            return all(
+                self.identity.gives_answers(
+                    role, {row.index: row.prediction for row in run.rows if row.model == number}
+                )
+                for number, role in enumerate(roles(self.models))
+            )
+
+        self.ranks.on_first(lambda: self.identity.refuse_others(folder, run.model.sha256, as_then))
         Checkpoints(folder, self.plan, self.ranks).remove()
         return run
 
@@ -91,6 +102,8 @@ class PatchRun:
         folder, ranks, settings = self.folder, self.ranks, self.settings
         checkpoints = None if folder is None else Checkpoints(folder, self.plan, ranks)
         state = checkpoints.load() if checkpoints and resume else None
+        if folder and state:
+            ranks.on_first(lambda: self.identity.refuse_others(folder, None, lambda: True))
         meter = Meter(settings.batch_size if self.saved else None)
         meter.forward = sum(model.probe_passes for model in self.models)
         kind, names = specialists_for(self.models[0]).victim, self.data.test.classes.names
@@ -112,7 +125,9 @@ class PatchRun:
                 log=log,
             )
         if folder is not None and state is None:
-            ranks.on_first(lambda: _clear(folder, overwrite, resume))
+            ranks.on_first(
+                lambda: begin_afresh(folder, overwrite, resume, PATCH_FILES, self.identity)
+            )
 
         made = training.run(self.threats, state) if training else self._given()
         report = self._scored(made, victims, meter, training)
@@ -253,8 +268,5 @@ def _plan(
     }
 
 
-def _clear(folder: Path, overwrite: bool, resume: bool) -> None:
-    earlier = patches_in(folder)
-    begin_afresh(folder, overwrite, resume)
-    for path in earlier:
-        path.unlink()
+def roles(models: Sequence[Model]) -> list[str]:
+    return ["model", *(f"model {number} of --others" for number in range(1, len(models)))]

@@ -19,7 +19,7 @@ from sparring.data import Images
 from sparring.data.images import ForeignLabelsError
 from sparring.parallel.ranks import Ranks
 from sparring.report import PredictionReport, claim_folder, write_report
-from sparring.report.folder import BOXES, refuse_foreign_table
+from sparring.report.names import BOXES, PICTURE_FILES, REPORT_FILES
 from sparring.report.prediction_schema import Answer, AnswerTally, PredictSettings
 from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted
@@ -98,9 +98,8 @@ def predict(
     options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
 
     with ExitStack() as stack:
-        ranks, folder = stack.enter_context(
-            entered(folder, may_exist=overwrite, distributed=distributed, seed=settings.seed)
-        )
+        writes = (*REPORT_FILES, BOXES, *(PICTURE_FILES if save_pictures else ()))
+        ranks, folder = stack.enter_context(entered(given, writes, settings.seed))
         source = reading.open(data)
         loaded = options.open(model, source, settings.seed)
         task_of(loaded).refuse_foreign(**shown)
@@ -125,7 +124,6 @@ def predict(
             pictures = read(suited(source, loaded))
         fingerprint = pictures.fingerprint()
         if folder is not None:
-            refuse_foreign_table(folder / BOXES)
             ranks.on_first(lambda: claim_folder(folder, overwrite=overwrite))
 
         stack.enter_context(borrowed(loaded))

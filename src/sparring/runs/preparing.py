@@ -2,8 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -167,14 +165,3 @@ def affordable_images(model: Model) -> int:
         model(x)
     budget = _AUDIT_OPERATIONS.get(device.type, _GPU_AUDIT_OPERATIONS)
     return int(np.clip(budget / max(1, counter.get_total_flops() + sum(routed)), *_AUDITED))
-
-
-def refuse_own_source(folder: Path | None, *inputs: object) -> None:
-    paths = [
-        Path(each).expanduser().resolve() for each in inputs if isinstance(each, str | PathLike)
-    ]
-    if folder is not None and folder.resolve() in {
-        *paths,
-        *(p.parent for p in paths if p.name == "model.safetensors"),
-    }:
-        raise InputError(f"Training would replace its own start in {folder}. Choose another --out.")

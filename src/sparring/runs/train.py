@@ -12,6 +12,7 @@ from sparring.data.overlap import LEAK
 from sparring.data.pool import Pool
 from sparring.loading import trainable_copy
 from sparring.report import TrainReport
+from sparring.report.names import CHECKPOINT, MODEL_FILES, REPORT_FILES
 from sparring.report.schema import DataFacts
 from sparring.runs.announcing import require_tensorboard
 from sparring.runs.auditing import Progress
@@ -33,7 +34,6 @@ from sparring.runs.preparing import (
     divided,
     fitted_head,
     refuse_frozen_head,
-    refuse_own_source,
     usual_learning_rate,
     with_margins,
 )
@@ -134,16 +134,14 @@ def train(
     pipelining = Pipelining.checked(settings, pipeline, sync_every, stage_steps, stage_timeout)
     folder = None if out is None else Path(out).expanduser()
     check_output(folder, overwrite, resume)
-    refuse_own_source(folder, model, weights)
     if tensorboard:
         require_tensorboard()
     options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
     progress = progress or (lambda title, done, total: None)
 
     with ExitStack() as stack:
-        ranks, folder = stack.enter_context(
-            entered(folder, may_exist=overwrite or resume, distributed=distributed, seed=seed)
-        )
+        writes = (*REPORT_FILES, *MODEL_FILES, CHECKPOINT)
+        ranks, folder = stack.enter_context(entered(given, writes, seed))
         if pipelining:
             pipelining.check_ranks(ranks.size)
         source = reading.open(data, "train")

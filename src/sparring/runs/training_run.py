@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,16 @@ from sparring.data.source import Note
 from sparring.loading import renewed, save_model
 from sparring.parallel.ranks import Ranks
 from sparring.report import AuditReport, TrainReport, write_report
-from sparring.report.folder import REPORT
+from sparring.report.names import EVENT_FILES, MODEL_FILES, REPORT
 from sparring.report.schema import DataFacts, Finding, ModelFacts
 from sparring.report.text import counted
-from sparring.report.training_schema import TrainSettings
-from sparring.runs.announcing import announcing
+from sparring.report.training_schema import Check, TrainSettings
+from sparring.report.written import found, record
+from sparring.runs.announcing import OnCheck, announcing
 from sparring.runs.audit import audit
 from sparring.runs.auditing import Progress
-from sparring.runs.folders import begin_training_afresh, stored_report
+from sparring.runs.folders import begin_afresh, stored_report
+from sparring.runs.identity import Identity, gets_right
 from sparring.runs.pipelining import Pipelining
 from sparring.runs.preparing import Parts
 from sparring.runs.specialists import specialists_for
@@ -67,6 +70,7 @@ class TrainingRun:
         self.plan = _plan(
             model_facts(self.start), self.data, self.settings, len(self.parts.training)
         )
+        self.identity = Identity({"model": self.start}, self.feed.pool.images)
 
     def finished(self, resume: bool) -> TrainReport | None:
         """The report, if the run that is to be resumed has one already."""
@@ -84,6 +88,7 @@ class TrainingRun:
             self.plan | {"no_images": self.auditing["no_images"]},
             further if self.settings.steps > report.settings.steps else None,
         )
+        self._refuse_other_model(report.before.model.sha256, report.checks[0].clean)
         if report.audit.data.sha256 != self._test_fingerprint():
             raise InputError(
                 f"The run in {folder} has finished, and was audited on other images. Resume with "
@@ -107,11 +112,15 @@ class TrainingRun:
         plan = self.plan if isinstance(self.recipe, str) else self.plan | outline(recipe)
         checkpoints = Checkpoints(self.folder, plan, ranks)
         state = checkpoints.load() if resume else None
+        if state:
+            self._refuse_other_model(None, state["watcher"]["checks"][0]["clean"])
         resumed_from = state["tally"]["step"] if state else None
         board = self.folder if tensorboard and ranks.rank == 0 else None
 
         def on_start() -> None:
-            ranks.on_first(lambda: begin_training_afresh(self.folder, overwrite, resume))
+            if not self.is_scratch:
+                asked = self.folder, overwrite, resume, MODEL_FILES, self.identity
+                ranks.on_first(lambda: begin_afresh(*asked))
             if resume:
                 log("There is no checkpoint to resume, so training starts afresh.")
 
@@ -127,7 +136,7 @@ class TrainingRun:
                 hardens=settings.recipe not in WITHOUT_EPS,
                 average=settings.average,
                 patience=settings.patience,
-                on_check=on_check,
+                on_check=partial(_listing_events, on_check, board) if board else on_check,
                 yardstick=yardstick_for(settings),
             )
             loop = Loop(
@@ -181,6 +190,16 @@ class TrainingRun:
             checkpoints.remove()
         return report
 
+    def _refuse_other_model(self, sha256: str | None, clean: int) -> None:
+        """`clean` is what the run's starting model got right of the held-out images."""
+
+        def as_then() -> bool:
+            images, held_out = self.feed.pool.images, self.parts.validation
+            is_known = held_out and not self.settings.resize  # or the images have margins
+            return not is_known or gets_right(self.start, images, held_out, clean)
+
+        self.feed.ranks.on_first(lambda: self.identity.refuse_others(self.folder, sha256, as_then))
+
     def _audit(self, model: Model, when: str) -> AuditReport:
         return audit(
             model,
@@ -213,6 +232,14 @@ class TrainingRun:
         # One set of images for everything has been explained already.
         notes = [note for note in images.notes if note[0] not in ("resized", "other-split")]
         return notes + damage_notes(images.skipped, "Left out of training")
+
+
+def _listing_events(on_check: OnCheck, folder: Path, check: Check, alarm: str | None) -> None:
+    """TensorBoard names and writes its own files."""
+    before = set(found(folder, [EVENT_FILES]))
+    on_check(check, alarm)
+    if new := set(found(folder, [EVENT_FILES])) - before:
+        record(folder, new)
 
 
 def _plan(model: ModelFacts, data: DataFacts, settings: TrainSettings, size: int) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 import io
 import json
 import pickle
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,9 @@ from sparring.core.errors import InputError, RunError
 from sparring.core.files import write_atomically
 from sparring.core.plans import refuse_changes
 from sparring.parallel.ranks import Ranks
-from sparring.report.folder import MODEL_NAMES, OWN_NAMES, PROGRESS
+from sparring.report.names import CHECKPOINT, MODEL_FILES
+from sparring.report.written import remove, remove_partial
 
-CHECKPOINT = "checkpoint.pt"
 _FORMAT = 1
 
 
@@ -24,7 +23,7 @@ class Checkpoints:
 
     def __init__(self, run_folder: Path, plan: dict[str, Any], ranks: Ranks) -> None:
         """`plan` is all that must stay the same for two stretches of work to be one run."""
-        self.path = run_folder / PROGRESS / CHECKPOINT
+        self.path = run_folder / CHECKPOINT
         self._folder, self._plan, self._ranks = run_folder, plan, ranks
 
     def save(self, state: dict[str, Any]) -> None:
@@ -42,9 +41,7 @@ class Checkpoints:
         """The last state, on every rank; None if there is none yet."""
         content = b""
         if self._ranks.rank == 0:
-            for own in (self.path, *(self._folder / name for name in OWN_NAMES + MODEL_NAMES)):
-                for leftover in own.parent.glob(f".{own.name}.*.partial"):  # of a killed save
-                    leftover.unlink()
+            remove_partial(self._folder / name for name in (CHECKPOINT, *MODEL_FILES))
             content = self.path.read_bytes() if self.path.exists() else b""
         if not (content := self._ranks.from_first(content)):
             return None
@@ -69,4 +66,4 @@ class Checkpoints:
 
     def remove(self) -> None:
         if self._ranks.rank == 0:
-            shutil.rmtree(self.path.parent, ignore_errors=True)
+            remove(self._folder, [CHECKPOINT])
