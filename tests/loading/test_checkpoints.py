@@ -203,6 +203,14 @@ def test_the_network_is_found_under_any_prefix(prefix, beside):
     assert Checkpoint("w.pt", tensors).find(layers()).state == RIGHT
 
 
+def test_sets_that_differ_only_under_names_that_the_caller_maps():
+    old = {"1.bias": RIGHT["1.bias"], "1.kernel": RIGHT["1.weight"]}
+    tensors = under("a.", old | {"1.kernel": OTHER["1.weight"]}) | under("b.", old)
+    with pytest.raises(InputError, match="2 sets of weights"):
+        Checkpoint("w.pt", tensors).find(layers(), renamed=True)
+    assert Checkpoint("w.pt", tensors, "b").find(layers(), renamed=True).state == old
+
+
 def test_wrappers_inside_the_names_and_in_the_network():
     network = nn.ModuleDict({"features": layers()})
     for stored in ("features.module.", "features._orig_mod."):

@@ -72,6 +72,12 @@ class Checkpoint:
         sets = self._sets(own, scope, any_head)
         if not sets:
             return Found({name: self.tensors[name] for name in scope}, self.source)
+        if renamed:  # the tensors under older names belong to their sets too
+            for stored in scope:
+                prefix = max((p for p in sets if stored.startswith(p)), key=len, default=None)
+                name = stored.removeprefix(prefix or "")
+                if prefix is not None and _is_layer(name, network):
+                    sets[prefix][name] = stored
         library, entry = self._convention(sets)
         if not renamed and missing_from(next(iter(sets.values())), own):
             prefix, note = next(iter(sets)), None  # it will be refused for what it lacks
