@@ -1,9 +1,11 @@
 import json
+import shutil
 
 import pytest
 import torch
 import transformers
 
+import sparring
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
 from sparring.data.fitting import fit
@@ -76,10 +78,39 @@ def test_a_loaded_module_brings_its_processor_too(folder):
     assert model.classes.names[2] == "eel"
 
 
-def test_a_missing_processor_is_noted(folder):
-    (folder / "preprocessor_config.json").unlink()
-    model = load_model(f"hf:{folder}", data_shape=(3, 16, 16))
-    assert ([code for code, _ in model.notes], model.configured) == (["no-preprocessing"], False)
+@pytest.mark.parametrize("content", [None, "{", '{"image_processor_type": "Unheard"}', "[]"])
+def test_without_its_processor_the_preprocessing_must_be_stated(folder, content):
+    file = folder / "preprocessor_config.json"
+    file.unlink() if content is None else file.write_text(content)
+    network = transformers.AutoModelForImageClassification.from_pretrained(folder)
+    for model in (f"hf:{folder}", network):
+        for given in ({}, {"size": (16, 16)}, {"mean": [0.5]}):
+            with pytest.raises(InputError, match=r"image processor .* --mean and --std"):
+                load_model(model, **given)
+        loaded = load_model(model, size=(16, 16), mean=[0.5], std=[0.25])
+        assert (loaded.notes, loaded.std.flatten().tolist()) == ((), [0.25] * 3)
+
+
+def test_a_revision_chooses_the_commit_that_is_reported(folder, tmp_path_factory, monkeypatch):
+    cache = tmp_path_factory.mktemp("hub")
+    repository, commits = cache / "models--owner--net", {"main": "a" * 40, "old": "b" * 40}
+    (repository / "refs").mkdir(parents=True)
+    for side, (branch, commit) in zip((8, 12), commits.items(), strict=True):
+        (repository / "refs" / branch).write_text(commit)
+        snapshot = shutil.copytree(folder, repository / "snapshots" / commit)
+        transformers.ViTImageProcessor(size=side).save_pretrained(snapshot)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cache))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for suffix, commit, side in (("", "a", 8), ("@old", "b", 12), ("@" + "b" * 40, "b", 12)):
+        model = load_model(f"hf:owner/net{suffix}", device="cpu")
+        assert (model.revision, model.preprocessing.size) == (commit * 40, (side, side))
+    report = sparring.predict(model, torch.rand(2, 3, 12, 12), out=cache / "run")
+    assert report.model.revision == "b" * 40
+    assert "b" * 40 in (cache / "run" / "report.html").read_text()
+    assert model.replaced(digest="of other weights").revision is None
+    for name in ("owner/net@none", "owner/net@", f"{folder}@main"):
+        with pytest.raises(InputError, match="@REVISION"):
+            load_model(f"hf:{name}")
 
 
 def test_weights_replace_the_repositorys(folder, images):
@@ -97,6 +128,7 @@ def test_weights_replace_the_repositorys(folder, images):
     ("changes", "message"),
     [
         ({"problem_type": "multi_label_classification"}, "multi-label"),
+        ({"problem_type": "regression"}, "regression"),
         ({"architectures": ["OwlViTForObjectDetection"]}, "needs text"),
         ({"architectures": ["SegformerForSemanticSegmentation"]}, "segmentation"),
         ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}, "never runs"),
@@ -122,5 +154,6 @@ def test_from_the_hub(name, assert_same_pixels, capfd):
     model = load_model(f"hf:{name}", device="cpu")
     assert capfd.readouterr().out == ""
     assert (model.classes.names[859], model.notes, model.probe_passes) == ("toaster", (), 2)
+    assert len(model.revision) == 40
     assert "n01440764" in model.classes.aliases[0]
     assert_same_pixels(model, transform_of(transformers.AutoImageProcessor.from_pretrained(name)))

@@ -69,7 +69,7 @@ def test_the_stored_sample_still_opens():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 2, "new": 1}, "format 2.*Upgrade Sparring"),
+        ({"format": 3, "new": 1}, "format 3.*Upgrade Sparring"),
         ({"architecture": "net.py:make"}, "not built in"),
         ({"classes": {"names": ["a", "b", "c"]}}, "do not fit"),
         ({"preprocessing": {"channels": 1}}, "preprocessing.size"),

@@ -14,6 +14,9 @@ from torch import Tensor
 from sparring.core.errors import InputError
 
 EDGES, LOG_VARIANCE, ODDS = slice(0, 4), slice(4, 8), slice(8, None)
+# A labelled box's last column, where it is not 0. Any box within a crowd is neither right nor
+# wrong, and so is a box that fits a difficult object.
+CROWD, DIFFICULT = 1, 2
 _CONTRACT = (
     "Return the predictions from before NMS, as a dict of 'boxes' (N x candidates x 4: left, top, "
     "right and bottom in pixels), 'logits' or 'scores' (N x candidates x classes), and perhaps "
@@ -27,6 +30,8 @@ class Dense:
 
     variances: bool = False  # without them, the log-variances are all 0
     distinct: bool = False  # one candidate for each object, as in DETR, so no NMS
+    exclusive: bool = False  # a candidate has only its likeliest class, as in DETR
+    limit: int | None = None  # the most boxes that the detector itself reports for an image
 
 
 def fields_of(output: object) -> Mapping[str, Any] | None:
@@ -43,7 +48,11 @@ def fields_of(output: object) -> Mapping[str, Any] | None:
 
 
 def reading_of(fields: Mapping[str, Any]) -> Dense:
-    return Dense(fields.get("log_variance") is not None, bool(fields.get("distinct", False)))
+    limit = fields.get("limit")
+    if limit is not None and not (isinstance(limit, int) and limit > 0):
+        raise InputError(f"The detector's 'limit' is {limit!r}. Give a whole number above 0.")
+    distinct, exclusive = (bool(fields.get(key, False)) for key in ("distinct", "exclusive"))
+    return Dense(fields.get("log_variance") is not None, distinct, exclusive, limit)
 
 
 def packed(fields: Mapping[str, Any]) -> Tensor:

@@ -6,15 +6,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from sparring.core.dense import Dense, fields_of, packed
 from sparring.core.outputs import as_scores, unwrap
+from sparring.core.padding import padding_of, unpadded_sizes
 from sparring.core.preprocessing import Classes, Preprocessing
 
 _FIELDS = (
     *("network", "name", "preprocessing", "classes", "probabilities", "original"),
     *("digest", "configured", "probe_passes", "notes", "untrainable", "dense"),
-    *("classifies", "presumed_size", "trained_on"),
+    *("classifies", "presumed_size", "trained_on", "revision"),
 )
 
 
@@ -50,6 +52,7 @@ class Model(nn.Module):
         classifies: bool = True,
         presumed_size: bool = False,
         trained_on: frozenset[str] = frozenset(),
+        revision: str | None = None,
     ) -> None:
         super().__init__()
         self.network = network
@@ -70,6 +73,7 @@ class Model(nn.Module):
         # Whether the size is only its architecture's usual one, and the weights are from elsewhere.
         self.presumed_size = presumed_size
         self.trained_on = trained_on  # the digests of its training images, as far as they are known
+        self.revision = revision  # the commit of a hub's repository that it was loaded from
         self.register_buffer("mean", _per_channel(mean, device_of(network)), persistent=False)
         self.register_buffer("std", _per_channel(std, device_of(network)), persistent=False)
 
@@ -95,11 +99,23 @@ class Model(nn.Module):
         mean, std = self.normalisation()
         kept: dict[str, Any] = {field: getattr(self, field) for field in _FIELDS}
         kept.update(mean=mean, std=std)
+        if changes.get("digest", self.digest) != self.digest:  # no longer the hub's weights
+            kept["revision"] = None
         model = Model(**(kept | changes))
         model.training = self.training
         return model
 
     def _scores(self, network: nn.Module, x: Tensor) -> Tensor:
+        if self.dense is None or self.preprocessing.fit != "letterbox" or is_exporting():
+            return self._read(network, x)
+        if not self.preprocessing.cuts_padding:  # it is seen, but no attack is to spend on it
+            return self._read(network, x.detach().where(padding_of(x, self.preprocessing), x))
+        sizes = unpadded_sizes(x, self.preprocessing)
+        if len(set(sizes)) > 1:
+            return torch.cat([self._scores(network, row) for row in x.split(1)])
+        return self._read(network, x[..., : sizes[0][0], : sizes[0][1]] if sizes else x)
+
+    def _read(self, network: nn.Module, x: Tensor) -> Tensor:
         output = network(self.normalised(x).to(dtype_of(network)))
         if self.dense is not None:
             return packed(fields_of(output) or {}).to(x.device)

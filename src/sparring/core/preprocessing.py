@@ -1,31 +1,52 @@
 """What a model asks of the images that it is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+FitName = Literal["letterbox", "stretch", "crop"]
 
 
 @dataclass(frozen=True)
 class Preprocessing:
     """From a decoded image to the tensor in [0, 1] on which eps is measured.
 
-    An image that is already `size` is left alone. Any other is resized and its centre cropped
-    to `size`.
+    An image is resized and its centre cropped to `size`, or else letterboxed: resized to lie within
+    `size`, and padded. Unless `fit` is stated, one that is already `size` is left alone.
     """
 
     channels: int
     size: tuple[int, int]  # height, width
     # Before the crop. An int: the shorter side, keeping the aspect. A pair: exactly that
     # height and width. None: just large enough to cover `size`, keeping the aspect.
+    # A letterbox heeds only an int, and only as far as the image then lies within `size`.
     resize: int | tuple[int, int] | None = None
     interpolation: Interpolation = "bilinear"
     # Where the margins are uneven, torchvision rounds the crop's start and transformers floors it.
     floors_crop: bool = False
+    fit: FitName | None = None  # where the user or the model has stated it
+    # Whether the network takes each image at its own size. A letterbox's padding then lies below
+    # and to the right, only to make a batch, and `Model` cuts it off again.
+    cuts_padding: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
         return (self.channels, *self.size)
+
+    @property
+    def method(self) -> FitName:
+        return self.fit or ("stretch" if self.resize == self.size else "crop")
+
+    @property
+    def padding(self) -> tuple[int, ...]:
+        """A letterbox's colour: YOLO's grey or, where it is cut off, one that images lack."""
+        return (117, 109, 123) if self.cuts_padding and self.channels == 3 else (114,)
+
+    def fitted_by(self, fit: FitName) -> "Preprocessing":
+        """With `fit` stated. Where that is its own way already, the margins or padding stay."""
+        resize = self.resize if fit == self.method else self.size if fit == "stretch" else None
+        cuts = self.cuts_padding and fit == "letterbox"
+        return replace(self, fit=fit, resize=resize, cuts_padding=cuts)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Bringing an image to a model's channels and size, as torchvision does with Pillow."""
 
+from dataclasses import replace
+
 import numpy as np
 from PIL import Image
 
@@ -18,22 +20,41 @@ def fit(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
     """`pixels`, which are uint8 or float32 in [0, 1], in the shape that the model takes."""
     shape = (preprocessing.channels, *preprocessing.size)
     to_grey = len(pixels) > preprocessing.channels
-    resized = pixels.shape[1:] != shape[1:]
+    resized = not is_left_alone((pixels.shape[1], pixels.shape[2]), preprocessing)
     if to_grey or resized:
         pixels = as_uint8_if_lossless(pixels)  # so that the container does not change the result
     if to_grey:
         pixels = _grey(pixels)
-    if resized:
+    if resized and preprocessing.fit == "letterbox":
+        pixels = _letterboxed(pixels, preprocessing)
+    elif resized:
         pixels = np.stack([_resize_and_crop(plane, preprocessing) for plane in pixels])
     return pixels if pixels.shape == shape else np.broadcast_to(pixels, shape)
 
 
 def placement(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[float, float, int, int]:
     """What `fit` does to an image of `size`: its scale across and down, then the crop's corner."""
-    if size == preprocessing.size:
+    if is_left_alone(size, preprocessing):
         return 1, 1, 0, 0
     height, width, top, left = _plan(*size, preprocessing)
     return width / size[1], height / size[0], left, top
+
+
+def is_left_alone(size: tuple[int, int], preprocessing: Preprocessing) -> bool:
+    if size != preprocessing.size:
+        return False
+    return preprocessing.fit is None or _resized_size(*size, preprocessing) == size
+
+
+def _letterboxed(pixels: Pixels, preprocessing: Preprocessing) -> Pixels:
+    height, width, top, left = _plan(pixels.shape[1], pixels.shape[2], preprocessing)
+    inner = replace(preprocessing, size=(height, width), resize=(height, width), fit="stretch")
+    resized = np.stack([_resize_and_crop(plane, inner) for plane in pixels])
+    colour = np.array(preprocessing.padding, resized.dtype)[:, None, None]
+    canvas = np.empty(preprocessing.shape, resized.dtype)
+    canvas[:] = colour if resized.dtype == np.uint8 else colour / np.float32(255)
+    canvas[:, -top : height - top, -left : width - left] = resized
+    return canvas
 
 
 def _grey(pixels: Pixels) -> Pixels:
@@ -66,12 +87,16 @@ def _resize_and_crop(plane: Pixels, preprocessing: Preprocessing) -> Pixels:
 def _plan(height: int, width: int, preprocessing: Preprocessing) -> tuple[int, int, int, int]:
     """The height and width after the resize, and the crop's top and left."""
     height, width = _resized_size(height, width, preprocessing)
+    if preprocessing.cuts_padding:
+        return height, width, 0, 0
     top = _crop_start(height, preprocessing.size[0], preprocessing.floors_crop)
     left = _crop_start(width, preprocessing.size[1], preprocessing.floors_crop)
     return height, width, top, left
 
 
 def _resized_size(height: int, width: int, preprocessing: Preprocessing) -> tuple[int, int]:
+    if preprocessing.fit == "letterbox":
+        return _size_within(height, width, preprocessing)
     resize = preprocessing.resize
     if resize is not None and not isinstance(resize, int):
         return resize
@@ -81,8 +106,22 @@ def _resized_size(height: int, width: int, preprocessing: Preprocessing) -> tupl
     return least_width * height // width, least_width
 
 
+def _size_within(height: int, width: int, preprocessing: Preprocessing) -> tuple[int, int]:
+    """Before a letterbox's padding."""
+    shorter, most = preprocessing.resize, preprocessing.size
+    is_alike = abs(height * most[1] - width * most[0]) < max(height, width)  # within a pixel
+    if preprocessing.cuts_padding and shorter == most and is_alike:
+        return most
+    if isinstance(shorter, int):  # as transformers does, which rounds down
+        sides = shorter * height // min(height, width), shorter * width // min(height, width)
+        if sides[0] <= most[0] and sides[1] <= most[1]:
+            return sides
+    scale = min(most[0] / height, most[1] / width)
+    return max(round(height * scale), 1), max(round(width * scale), 1)
+
+
 def _crop_start(length: int, crop: int, floors: bool) -> int:
-    """Negative where the crop is the larger, which pads with black."""
+    """Negative where the crop is the larger, which pads."""
     if length < crop:
         return -((crop - length) // 2)
     return (length - crop) // 2 if floors else round((length - crop) / 2)

@@ -1,23 +1,28 @@
 """A source as one model takes it: chosen, checked, fitted and labelled."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 
 from sparring.core.batch import Batch
+from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data.boxes import PADDING, Boxes, cropped
-from sparring.data.fitting import can_fit_channels, fit, placement
+from sparring.data.fitting import can_fit_channels, fit, is_left_alone, placement
 from sparring.data.matching import Match, match_labels
 from sparring.data.pixels import Pixels, check_range, digest, in_range
 from sparring.data.source import DamagedImageError, Note, Source
 from sparring.report.text import counted
 
 _RANGE_SAMPLE = 256  # images read before a wrong range is refused, so that the range seen is fair
+_SIZE_SAMPLE = 256  # of arrays or a Dataset's items, which show their size only as they are read
 
 
 class ForeignLabelsError(InputError):
@@ -28,7 +33,8 @@ class Images:
     """Batches for one model. Whatever can be refused without decoding is refused at once.
 
     `limit` takes a seeded sample, which a larger limit extends. Picture files are always fitted to
-    `preprocessing`, and arrays only with `fit_arrays`.
+    `preprocessing`, and arrays only with `fit_arrays`. Images at the model's size skip its resize
+    and crop only if the whole source is at that size.
     """
 
     def __init__(
@@ -51,9 +57,11 @@ class Images:
         self._shape = (preprocessing.channels, *preprocessing.size)
         self._skip_damaged = skip_damaged
         self._fits = fit_arrays or source.encoded
+        self._sizes: Counter[tuple[int, int]] = Counter()  # of the chosen images
 
         self._match([], classes)  # a wrong label shows at once, and checking images takes a while
         self.indices = self._choose(limit, seed)
+        self._fitting = self._settle_fitting()
         match = self._match(self.indices, classes)
         self.classes = match.classes
         self._outputs = match.outputs
@@ -69,6 +77,16 @@ class Images:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    @property
+    def other_proportions(self) -> int:
+        """How many of the images differ from the model's input in aspect, by more than rounding."""
+        height, width = self.preprocessing.size
+        return sum(
+            count
+            for (down, across), count in self._sizes.items()
+            if abs(down * width - across * height) > max(down, across)
+        )
 
     def batch(self, indices: Sequence[int]) -> Batch:
         """The images at these positions of the source, less any that are damaged and skipped."""
@@ -86,7 +104,7 @@ class Images:
                 self._skip(position, error)
                 continue
             self._check_shape(pixels, position)
-            fitted = fit(pixels, self.preprocessing)
+            fitted = fit(pixels, self._fitting)
             x[len(kept)] = fitted / np.float32(255) if fitted.dtype == np.uint8 else fitted
             kept.append(position)
             digests.append(digest(pixels))
@@ -102,7 +120,7 @@ class Images:
 
     def to_stored(self, position: int) -> tuple[float, float, float, float]:
         """Scale and shift, each as x and y: stored pixels = the model's pixels * scale + shift."""
-        across, down, left, top = placement(self.source.size(position), self.preprocessing)
+        across, down, left, top = placement(self.source.size(position), self._fitting)
         return 1 / across, 1 / down, left / across, top / down
 
     def fingerprint(self, on_read: Callable[[int, bytes], None] | None = None) -> str:
@@ -119,7 +137,9 @@ class Images:
                 continue
             label: object = None
             if self.source.has_boxes:
-                label = self._boxes(position).tobytes().hex()
+                boxes = self._boxes(position)
+                boxes[:, 5] = boxes[:, 5] > 0  # stored hashes do not tell the ignored kinds apart
+                label = boxes.tobytes().hex()
             elif self.source.labelled:
                 label = self._label(position)
             hasher.update(f"{position},{label},{len(content)},".encode())
@@ -127,6 +147,21 @@ class Images:
             if on_read is not None:
                 on_read(position, content)
         return hasher.hexdigest()
+
+    def _settle_fitting(self) -> Preprocessing:
+        """One rule for every image, whichever of them a limit, a rank or a client takes."""
+        own = self.preprocessing
+        for_all = own.fitted_by(own.method)
+        if own.fit is not None or is_left_alone(own.size, for_all):
+            return own
+        if any(size != own.size for size in chain(self._sizes, stored_sizes(self.source))):
+            return for_all
+        message = (
+            f"Every image is {_by(own.size)}, as the model takes them, so they were taken as "
+            "final, without the model's own resize and crop. To apply those, give --fit crop."
+        )
+        self.notes.append(("taken-as-final", message))
+        return own
 
     def _match(self, positions: Sequence[int], classes: Classes) -> Match:
         labels = self.source.labels(positions)
@@ -153,7 +188,7 @@ class Images:
                 f"There are now {len(boxes)} boxes on {self.source.describe(position)}, but room "
                 f"was made for {len(padded)}. Let the Dataset's transforms add fewer."
             )
-        across, down, left, top = placement(size, self.preprocessing)
+        across, down, left, top = placement(size, self._fitting)
         padded[: len(boxes)] = torch.from_numpy(boxes * np.array([across, down] * 2 + [1, 1]))
         return cropped(padded[None], torch.tensor([[left, top]]), self.preprocessing.size)
 
@@ -173,9 +208,10 @@ class Images:
         for position in map(int, order):
             try:
                 if source.encoded and chosen:
-                    source.check(position)
+                    size = source.size(position)
                 else:
                     pixels = source.read(position)
+                    size = pixels.shape[1], pixels.shape[2]
                     self._check_shape(pixels, position)
                     if not source.encoded:
                         seen.add(pixels)
@@ -185,6 +221,7 @@ class Images:
                 self._skip(position, error)
                 continue
             chosen.append(position)
+            self._sizes[size] += 1
             if len(chosen) == limit:
                 break
             if len(chosen) % _RANGE_SAMPLE == 0:
@@ -223,6 +260,17 @@ class Images:
             ) from error
         name = self.source.image_name(position) or f"image {position}"
         self.skipped[position] = f"{name} {error}"
+
+
+def stored_sizes(source: Source) -> Iterator[tuple[int, int]]:
+    """Every picture's height and width, from its header; of other images, an even sample's."""
+    step = 1 if source.encoded else max(1, len(source) // _SIZE_SAMPLE)
+    for position in range(0, len(source), step):
+        # A Dataset may draw random numbers.
+        with suppress(DamagedImageError):
+            with nullcontext() if source.encoded else kept_random_state(0):
+                size = source.size(position)
+            yield size
 
 
 def damage_notes(skipped: Mapping[Any, str], outcome: str = "Left out") -> list[Note]:

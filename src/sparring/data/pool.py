@@ -47,7 +47,7 @@ class Pool:
     def take(self, positions: Tensor, keys: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The images at these positions of the source, and their labels (-1 for none) or boxes.
 
-        `keys` place each image's window. Without them it is in the centre.
+        `keys`, which a training step gives, place each window. Without them it is in the centre.
         """
         x, y = self._whole(positions)
         corners = torch.zeros(len(x), 2)  # each window's left and top
@@ -62,6 +62,8 @@ class Pool:
             corners[:, 3 - axis] = starts
         if self._window and self.images.source.has_boxes:
             y = cropped(y, corners, self._window)
+        if keys is not None and self.images.source.has_boxes:  # recipes know one kind of ignored
+            y = torch.cat([y[..., :5], y[..., 5:].clamp_max(1)], -1)
         return x, y
 
     def _whole(self, positions: Tensor) -> tuple[Tensor, Tensor]:

@@ -18,11 +18,12 @@ DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
 GRAPH = "model.onnx"
 
-_FORMAT = 1
+_FORMAT = 2
+_SINCE_2 = ("fit", "cuts_padding")  # of `preprocessing`
 
 
 class Description(Blueprint):
-    format: Literal[1]
+    format: Literal[1, 2]
     preprocessing: Preprocessing
     mean: list[FiniteFloat] | None = None
     std: list[Annotated[FiniteFloat, Field(gt=0)]] | None = None
@@ -36,6 +37,11 @@ class Description(Blueprint):
 
     def to_json(self) -> str:
         fields = self.model_dump(mode="json")
+        # The lowest format that holds it, so that a site with an earlier release can read it.
+        fields["format"] = 1 if self.preprocessing.fit is None else 2
+        if fields["format"] == 1:
+            for key in _SINCE_2:
+                del fields["preprocessing"][key]
         stated = {key: value for key, value in fields.items() if value is not None}
         first = {"format": self.format, "architecture": self.architecture}
         return json.dumps(first | stated, indent=2, ensure_ascii=False) + "\n"

@@ -1,6 +1,7 @@
 """Telling which kind of model a MODEL string names."""
 
 import difflib
+from dataclasses import replace
 from pathlib import Path
 
 from sparring.core.errors import InputError, first_line
@@ -8,6 +9,7 @@ from sparring.core.factories import call_factory, is_factory
 from sparring.loading.built_in import BUILT_IN, is_built_in, open_built_in
 from sparring.loading.exported import open_exported_file
 from sparring.loading.files import FileKind, kind_of
+from sparring.loading.hubs import commit_of_timm
 from sparring.loading.hugging_face import open_hugging_face
 from sparring.loading.modules import open_object, open_torchscript_file
 from sparring.loading.onnx_files import open_onnx
@@ -31,7 +33,10 @@ def open_named(spec: str, options: Options) -> Opened:
     if colon and prefix in _LIBRARIES:
         if not name:
             raise InputError(f"'{spec}' lacks the model's name. {_FORMS}")
-        return _LIBRARIES[prefix](name, options)
+        opened = _LIBRARIES[prefix](name, options)
+        if prefix == "timm" and options.weights is None:
+            return replace(opened, revision=commit_of_timm(opened.module))
+        return opened
     if is_built_in(spec):
         return open_built_in(spec, options)
     try:

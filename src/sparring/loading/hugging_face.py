@@ -1,4 +1,4 @@
-"""`hf:REPO` or `hf:FOLDER`: a model of the transformers library. No remote code runs."""
+"""`hf:REPO[@REVISION]` or `hf:FOLDER`: a transformers model. No remote code runs."""
 
 import sys
 from collections.abc import Iterator
@@ -10,15 +10,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, first_line
 from sparring.loading.class_names import classes_from
 from sparring.loading.digests import digest_of_module
-from sparring.loading.hubs import fetching, import_library
+from sparring.loading.hubs import commit_of, fetching, import_library
 from sparring.loading.image_processors import read_processor
 from sparring.loading.opened import Configuration, Opened
 from sparring.loading.options import Options
 from sparring.loading.reading import multi_label_error
-from sparring.loading.transformer_detectors import Queries, aspect_notes, is_detector, whole_image
+from sparring.loading.transformer_detectors import Queries, is_detector, whole_image
 from sparring.loading.weights import read_weights, refuse_misfit
 
 _OTHER_TASKS = {
@@ -42,27 +42,41 @@ class BlueFirst(nn.Module):
 
 def open_hugging_face(name: str, options: Options) -> Opened:
     source = str(Path(name).expanduser()) if name.startswith("~") else name
-    mend = "Check the name and the connection; a private model needs HF_TOKEN."
-    if Path(source).is_dir():
+    mend = "Check the name, any @REVISION and the connection; a private model needs HF_TOKEN."
+    revision = None
+    if is_folder := Path(source).is_dir():
         mend = "The folder must hold what save_pretrained() writes."
-    elif source.startswith((".", "/")):
+    elif "@" in source:
+        source, _, revision = source.partition("@")
+        if not revision or Path(source).is_dir():
+            raise InputError(
+                f"'hf:{name}' names no revision of a repository. Write hf:OWNER/NAME@REVISION, "
+                "with a branch, a tag or a commit, or else hf:FOLDER."
+            )
+    if not is_folder and source.startswith((".", "/")):
         raise InputError(f"There is no folder '{name}'. Write hf:FOLDER or hf:OWNER/NAME.")
     with quiet_transformers() as transformers, fetching(f"hf:{name}", mend):
+        commit = None
+        if not is_folder:  # every file is from one commit, even if the branch moves meanwhile
+            file = transformers.utils.cached_file(source, "config.json", revision=revision)
+            commit = commit_of(file)
+        where = {"revision": commit or revision or "main"}
         # Read as plain JSON first: building some configurations downloads others.
-        fields, _ = transformers.PretrainedConfig.get_config_dict(source)
+        fields, _ = transformers.PretrainedConfig.get_config_dict(source, **where)
         _refuse_other_tasks(fields.get("architectures") or [], fields.get("problem_type"))
         if "auto_map" in fields and fields.get("model_type") not in transformers.CONFIG_MAPPING:
             raise InputError(
                 f"'hf:{name}' needs code from its repository, which Sparring never runs. "
                 "If you trust it, load it in a factory of your own: FILE.py:factory."
             )
-        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False, **where)
         auto = transformers.AutoModelForImageClassification
         if is_detector(config.architectures or []):
             auto = transformers.AutoModelForObjectDetection
-        network = _network(auto, source, config, options)
-        module, configuration = _configured(transformers, network, source, options, offline=False)
-    return Opened(module.eval().to(options.device), digest_of_module(module), configuration)
+        network = _network(auto, source, config, options, **where)
+        module, configuration = _configured(transformers, network, source, options, **where)
+    module = module.eval().to(options.device)
+    return Opened(module, digest_of_module(module), configuration, revision=commit)
 
 
 def is_transformer(module: nn.Module) -> bool:
@@ -75,7 +89,7 @@ def configuration_of_transformer(network: Any, options: Options) -> tuple[nn.Mod
     _refuse_other_tasks([type(network).__name__], network.config.problem_type)
     with quiet_transformers() as transformers:
         return _configured(
-            transformers, network, network.config.name_or_path, options, offline=True
+            transformers, network, network.config.name_or_path, options, local_files_only=True
         )
 
 
@@ -90,11 +104,11 @@ def _refuse_other_tasks(architectures: list[str], problem_type: str | None) -> N
         raise InputError("This is a regression model. Give a classifier or a detector.")
 
 
-def _network(auto: Any, source: str, config: Any, options: Options) -> Any:
+def _network(auto: Any, source: str, config: Any, options: Options, **where: object) -> Any:
     checked = {"config": config, "output_loading_info": True, "ignore_mismatched_sizes": True}
     if options.weights is None:
         network, info = auto.from_pretrained(
-            source, trust_remote_code=False, weights_only=True, **checked
+            source, trust_remote_code=False, weights_only=True, **where, **checked
         )
         if any("classifier" in key for key in info["missing_keys"]):
             raise InputError(
@@ -115,7 +129,7 @@ def _network(auto: Any, source: str, config: Any, options: Options) -> Any:
 
 
 def _configured(
-    transformers: ModuleType, network: Any, source: str, options: Options, *, offline: bool
+    transformers: ModuleType, network: Any, source: str, options: Options, **where: object
 ) -> tuple[nn.Module, Configuration]:
     labels = network.config.id2label or {}
     classes = classes_from([str(labels[key]) for key in sorted(labels)]) if labels else None
@@ -125,20 +139,28 @@ def _configured(
     module = Queries(network, network.config.num_labels) if detects else network
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(
-            source, trust_remote_code=False, local_files_only=offline
+            source, trust_remote_code=False, **where
         )
-    except (OSError, ValueError):
+    except Exception as error:
+        # With no source it was built from a configuration, and is a module like any other.
+        is_stated = options.fits_head or None not in (options.mean, options.std)
+        if source and not is_stated:
+            raise InputError(
+                f"The image processor of '{source}' does not load ({first_line(error, 100)}), so "
+                "the model's normalisation is unknown. Download or save the processor beside the "
+                "model, or say what it was trained with: --size, --mean and --std."
+            ) from error
         message = (
-            "The model's image processor was not found, so its size and normalisation are "
-            "unknown. Make sure that --size, --mean and --std say what it was trained with."
+            "The model's image processor was not found. Make sure that --size, --mean and --std "
+            "say what it was trained with."
         )
-        return module, Configuration(classes=classes, notes=(("no-preprocessing", message),))
+        notes = () if is_stated and options.size else (("no-preprocessing", message),)
+        return module, Configuration(classes=classes, notes=notes)
     configuration, blue_first = read_processor(
         processor, getattr(network.config, "num_channels", 3)
     )
-    if detects and configuration.preprocessing:
-        whole = whole_image(processor, configuration.preprocessing, options.data_shape)
-        configuration = replace(configuration, preprocessing=whole, notes=aspect_notes(processor))
+    if detects:
+        configuration = whole_image(processor, configuration, options)
     return BlueFirst(module) if blue_first else module, replace(configuration, classes=classes)
 
 

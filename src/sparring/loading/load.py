@@ -2,10 +2,11 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import nn
@@ -15,7 +16,7 @@ from sparring.core.dense import ODDS
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.outputs import sums_to_one
-from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.core.preprocessing import Classes, FitName, Preprocessing
 from sparring.loading.conversion import convert
 from sparring.loading.devices import choose_device
 from sparring.loading.forms import open_named
@@ -26,6 +27,7 @@ from sparring.loading.options import Options, Shape
 from sparring.loading.probing import Probe, find_shape
 from sparring.loading.reading import returns_probabilities
 from sparring.loading.saved import resolve_saved_weights
+from sparring.nets import Detector
 
 _HUBS = ("timm:", "hf:", "torchvision:")
 
@@ -45,12 +47,14 @@ def load_model(
     seed: int = 0,
     data_shape: tuple[int, int, int] | None = None,
     data_classes: Classes | None = None,
+    data_sizes: Callable[[], Iterable[tuple[int, int]]] | None = None,
 ) -> Model:
     """A `Model` from a MODEL string, a path or a module. The caller's module is never changed.
 
-    `mean`, `std`, `size`, `channels` and `classes` override the model's own configuration.
+    `mean`, `std`, `size`, `channels`, `fit` and `classes` override the model's own configuration.
     `data_shape` (C, H, W) and `data_classes` size a built-in network; for a model that has no
     configuration, `data_shape` is the first shape tried. `seed` sets any weights that are drawn.
+    `data_sizes` gives every image's height and width, for a model that takes each at its own.
     """
     is_named = isinstance(model, str | Path)
     options = Options(
@@ -66,6 +70,7 @@ def load_model(
         seed=seed,
         data_shape=data_shape,
         data_classes=data_classes,
+        data_sizes=data_sizes,
     )
     if (
         isinstance(model, Model)
@@ -93,13 +98,15 @@ def load_model(
     if isinstance(model, Model):  # which says how to read it, whatever its outputs are
         settled.classifies = model.classifies or task == "classify"
         settled.trained_on = model.trained_on if weights is None else frozenset()
+        settled.revision = model.revision if weights is None else None
     elif saved is not None or (is_named and name.startswith(_HUBS) and weights is None):
         settled.classifies |= saved is not None
     else:
         is_stated = (
             size is not None or opened.graph or opened.configuration.probabilities is not None
         )
-        settled.presumed_size = settled.configured and not is_stated and channels is None
+        has_own = opened.configuration.preprocessing is not None and not opened.sized_from_data
+        settled.presumed_size = has_own and not is_stated and channels is None
     return settled
 
 
@@ -133,11 +140,14 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         notes.append(("flat-input-order", message))
 
     preprocessing, count = _preprocessing(stated.preprocessing, fit.shape), fit.output.shape[-1]
-    if probe.dense:  # a crop would cut objects off
-        preprocessing = replace(preprocessing, resize=preprocessing.size)
+    if probe.dense and preprocessing.fit is None:  # a crop would cut objects off
+        own: FitName | None = "stretch" if isinstance(network, Detector) else None
+        preprocessing = replace(preprocessing, resize=preprocessing.size, fit=own)
+    if options.fit is not None:
+        preprocessing = preprocessing.fitted_by(cast(FitName, options.fit))
     count = count - ODDS.start if probe.dense else max(count, 2)
     classes, class_notes = _classes(options.classes, stated.classes, count)
-    has_shape_option = options.size is not None or options.channels is not None
+    has_shape_option = (options.size, options.channels, options.fit) != (None, None, None)
     model = Model(
         network,
         name=name,
@@ -153,7 +163,9 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         notes=(*notes, *class_notes),
         untrainable=stated.untrainable,
         dense=probe.dense,
+        revision=opened.revision,
         classifies=options.task == "classify"
+        or probe.dense is not None  # its candidates say what they are
         or classes.named
         or stated.probabilities is not None  # Sparring built or trained it
         or sums_to_one(fit.output)

@@ -43,3 +43,4 @@ class Opened:
     graph: Graph | None = None
     converted: nn.Module | None = None  # where the conversion has been made already
     sized_from_data: bool = False
+    revision: str | None = None  # a hub model's commit

@@ -1,14 +1,15 @@
 """What the caller asked for, checked before any model is opened."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import torch
 
 from sparring.core.errors import InputError, require
-from sparring.core.preprocessing import Classes
+from sparring.core.preprocessing import Classes, FitName
 
 Shape = tuple[int, int, int]  # channels, height, width
 
@@ -31,6 +32,7 @@ class Options:
     seed: int
     data_shape: Shape | None
     data_classes: Classes | None
+    data_sizes: Callable[[], Iterable[tuple[int, int]]] | None = None
     fits_head: bool = False  # whether `weights` come from training, which may replace the head
     saved_config: Mapping[str, object] | None = None  # of the network that `weights` come from
 
@@ -38,6 +40,8 @@ class Options:
         require(
             self.task in (None, "classify", "detect"), "--task", self.task, "classify or detect"
         )
+        fits = (None, *get_args(FitName))
+        require(self.fit in fits, "--fit", self.fit, "letterbox, stretch or crop")
         _check_scale("--mean", self.mean)
         _check_scale("--std", self.std)
         if self.std is not None and min(self.std) <= 0:

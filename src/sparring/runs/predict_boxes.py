@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from sparring.attacks.oracle import Meter
+from sparring.boxes.geometry import clipped
 from sparring.core.batch import Batch
 from sparring.core.files import write_atomically
 from sparring.core.model import Model, device_of
@@ -85,7 +86,8 @@ class BoxAnswers:
 
     def _as_stored(self, index: int, boxes: Detections) -> Detections:
         scale, shift = torch.tensor(self.images.to_stored(index)).view(2, 2).repeat(1, 2)
-        return boxes._replace(boxes=boxes.boxes * scale + shift, sigmas=boxes.sigmas * scale)
+        edges = clipped(boxes.boxes * scale + shift, self.images.source.size(index))  # of padding
+        return boxes._replace(boxes=edges, sigmas=boxes.sigmas * scale)
 
     def _rows(self, index: int, image: str, boxes: Detections) -> Iterator[Box]:
         for edges, sigmas, score, label, _ in zip(*(each.tolist() for each in boxes), strict=True):

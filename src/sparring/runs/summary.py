@@ -61,6 +61,8 @@ def model_facts(model: Model) -> ModelFacts:
         size=shape.size,
         resize=shape.resize,
         interpolation=shape.interpolation,
+        fit=shape.method,
+        revision=model.revision,
         mean=None if model.mean is None else [round(v, 7) for v in model.mean.flatten().tolist()],
         std=None if model.std is None else [round(v, 7) for v in model.std.flatten().tolist()],
     )
@@ -158,8 +160,23 @@ def input_warnings(
     notes = [*accuracy_notes(model, images.source.labelled, samples, clean), *model.notes]
     # Resizing as the model's own configuration asks is no news.
     notes += [note for note in images.notes if not (note[0] == "resized" and model.configured)]
-    notes += damage_notes(skipped)
+    notes += [*_aspect_notes(model, images), *damage_notes(skipped)]
     return [Finding(code=code, message=message) for code, message in notes]
+
+
+def _aspect_notes(model: Model, images: Images) -> list[Note]:
+    fit, count = model.preprocessing.fit, images.other_proportions
+    subject = f"{counted(count, 'image')} of other proportions than the model's input"
+    if count and fit == "letterbox" and not model.dense:
+        message = f"Padding was added to {subject}. Attacks may change it too, like any pixel."
+        return [("letterboxed", message)]
+    if count and fit is None and model.dense:
+        message = (
+            f"The detector does not say how it is fed, so stretching was chosen for {subject}. "
+            "If it was trained on padded images, give --fit letterbox; if not, --fit stretch."
+        )
+        return [("stretched", message)]
+    return []
 
 
 def accuracy_notes(model: Model, labelled: bool, samples: int, clean: int) -> list[Note]:

@@ -64,7 +64,7 @@ def test_difficult_objects_are_ignored_and_parts_are_no_objects(files):
     files.picture("a.jpg")
     part = "<part><name>paw</name><bndbox><xmin>1</xmin></bndbox></part>"
     files.xml("a.xml", CAT, extra=f"{part}<difficult>1</difficult>")
-    assert files.open().boxes(0).tolist() == [[2, 4, 10, 12, 0, 1]]
+    assert files.open().boxes(0).tolist() == [[2, 4, 10, 12, 0, 2]]
 
 
 def test_a_click_has_no_area_and_a_corner_at_0_is_inside(files):

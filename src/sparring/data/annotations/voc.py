@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 
+from sparring.core.dense import DIFFICULT
 from sparring.core.errors import InputError, first_line
 from sparring.data.annotations.drawings import (
     Drawing,
@@ -57,7 +58,7 @@ def _open(
     drawings = []
     for picture, file in part.pairs.items():
         annotation = files[file] if file else _Annotation([])
-        rows = [[*corners, codes[name], hard] for name, corners, hard in annotation.objects]
+        rows = [[*box, codes[name], DIFFICULT * hard] for name, box, hard in annotation.objects]
         drawings.append(Drawing(picture, f"'{file or picture}'", as_rows(rows), annotation.stated))
     return open_drawings(str(root), root, drawings, part.faults(), names=names)
 

@@ -22,6 +22,7 @@ from sparring.core.preprocessing import Classes
 from sparring.evaluation.auditor import Audited, Example
 from sparring.evaluation.detection.census import CLEAN, Census
 from sparring.evaluation.detection.hunt import BUDGETS, FIRST_LOOK, Hunt
+from sparring.evaluation.detection.letterbox import ball_for, with_padding_of
 from sparring.evaluation.detection.pictures import exhibit_of
 from sparring.evaluation.detection.sights import Eyes, Sight
 from sparring.evaluation.efforts import EFFORTS, Effort
@@ -29,7 +30,7 @@ from sparring.evaluation.evidence import JPEG_QUALITY
 from sparring.evaluation.ledger import Ledger
 from sparring.report.detection_schema import Detection
 from sparring.report.schema import AuditSettings, Row
-from sparring.tasks.detection.goals import BoxGoal, padded, usual_goal
+from sparring.tasks.detection.goals import padded, usual_goal
 from sparring.tasks.detection.matching import counted
 from sparring.threats import Ball
 from sparring.threats.saving import through_jpeg, to_8_bits
@@ -78,7 +79,7 @@ class DetectorAuditor:
         ledger.add("finding", "non-finite-outputs", int((~finite).sum()))
 
         truth = padded([sight.truth for sight in clean]).to(x.device)
-        goal = BoxGoal.against(truth, self.goal, settings.target, self.eyes.min_score)
+        goal = self.eyes.goal(truth, self.goal, settings.target)
         keys = randomness.keys_of(x, settings.seed)
         start = State(torch.arange(len(x), device=x.device), x, goal, keys, x)
         clean = self.eyes.against(clean, truth)
@@ -88,7 +89,7 @@ class DetectorAuditor:
 
         audited, doubts = Audited(), set[tuple[int, str]]()
         for place, eps in enumerate(settings.eps):
-            ball = Ball(settings.norm, eps)
+            ball = ball_for(self.model.preprocessing, settings.norm, eps)
             hunt.run(ball, FIRST_LOOK if effort.provisional else BUDGETS[settings.effort], right)
             for row, sight, before in zip(rows, hunt.sights, clean, strict=True):
                 census.add(str(place), row.index, sight, before)
@@ -161,9 +162,8 @@ class DetectorAuditor:
 
         with self.ledger.stage("saving"):
             holds = works(rounded) & ball.contains(x, rounded)
-            self.ledger.add(
-                "jpeg", repr(ball.eps), int(works(through_jpeg(rounded, JPEG_QUALITY)).sum())
-            )
+            jpeg = with_padding_of(x, through_jpeg(rounded, JPEG_QUALITY), self.model.preprocessing)
+            self.ledger.add("jpeg", repr(ball.eps), int(works(jpeg).sum()))
         self.ledger.add("8bit", repr(ball.eps), int(holds.sum()))
         self.ledger.add("saving", "tried", len(broken))
         return {image: rounded[row] if holds[row] else None for row, image in enumerate(broken)}

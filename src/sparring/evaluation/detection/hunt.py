@@ -33,7 +33,6 @@ BUDGETS = {
 }
 FIRST_LOOK = Budget(3)
 
-_UNLIMITED = Ball("linf", 1.0)
 _JOLT = 0.1  # of the way to a random point of the ball
 _FINE = 0.15  # of the usual length of a step
 _BEATEN = 1.25  # how much more than the gradients queries must gain, to discredit them
@@ -133,7 +132,8 @@ class Hunt:
             self._doubt(state.owner, "incomplete-gradients")
         with self.ledger.stage("self-checks"):
             first = state.goal.lead(self.eyes.queries.scores(state.x))
-            free = climb_for(_UNLIMITED, replace(pace_of(max(budget.steps // 2, 10)), reach=0.1))
+            unlimited = replace(self._ball, norm="linf", eps=1.0)
+            free = climb_for(unlimited, replace(pace_of(max(budget.steps // 2, 10)), reach=0.1))
             points = drive(free, self.eyes.routes[0], self._jolted(state), stop_early=False).point
             sights = self.eyes.look(points, state.goal.label)
         fell = [

@@ -14,7 +14,7 @@ from sparring.core.model import Model
 from sparring.evaluation import repairs
 from sparring.evaluation.survey import made_up_images, survey
 from sparring.tasks.detection.decoding import NOTHING, Detections, decoded
-from sparring.tasks.detection.goals import MIN_SCORE
+from sparring.tasks.detection.goals import MIN_SCORE, BoxGoal
 from sparring.tasks.detection.matching import Harm, Matching, harm, matched
 
 
@@ -65,6 +65,11 @@ class Eyes:
         self.routes = [
             Oracle(with_quick_stem(repairs.REPAIRS[name](private)), meter) for name in names
         ]
+
+    def goal(self, truth: Tensor, aim: str, target: int | None) -> BoxGoal:
+        """What to climb, by the rules that `read` judges by."""
+        assert self.model.dense is not None
+        return BoxGoal.against(truth, aim, target, self.min_score, self.model.dense.exclusive)
 
     def look(self, x: Tensor, truth: Tensor | None) -> list[Sight]:
         return self.read(self.judge.scores(x), truth) if len(x) else []

@@ -14,6 +14,7 @@ from sparring.attacks.oracle import Meter
 from sparring.boxes import geometry
 from sparring.core.errors import InputError
 from sparring.core.model import Model
+from sparring.core.padding import padding_of
 from sparring.evaluation.alarm import Alarm
 from sparring.evaluation.detection.census import CLEAN, Census
 from sparring.evaluation.detection.pictures import for_page, found_in_words, in_words
@@ -71,9 +72,15 @@ class DetectorVictim:
         return "harmed" if answer == _HARMED else "unharmed"
 
     def goal(self, x: Tensor, y: Tensor | None) -> SceneGoal:
+        shape = self.model.preprocessing
+        if shape.fit == "letterbox" and padding_of(x, shape).any():
+            raise InputError(
+                "These images are padded to the detector's proportions, and a patch could fall on "
+                "the padding. Give --fit stretch, or a --size with the images' proportions."
+            )
         clean = self.eyes.look(x, y if y is not None and y.ndim == 3 else None)
         truth = padded([sight.truth for sight in clean]).to(x.device)
-        goal = BoxGoal.against(truth, self._goal, self.target, self.eyes.min_score)
+        goal = self.eyes.goal(truth, self._goal, self.target)
         goal = replace(goal, false_boxes=0)  # they would all be on the patch, and harm nothing
         return SceneGoal(**vars(goal), x=x, clean=tuple(self.eyes.against(clean, truth)))
 

@@ -1,9 +1,11 @@
 """From a detector's candidates to the boxes that it reports."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.boxes import nms
@@ -11,7 +13,8 @@ from sparring.boxes.geometry import area, clipped
 from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense
 
 MOST_BOXES = 100  # for an image, as in COCO
-_CANDIDATES, _LEAST_SCORE = 1000, 0.01  # of those that enter NMS
+_CANDIDATES = 1000  # that enter NMS at first; more follow if too few of them are left
+_LEAST_VOTER = 0.01  # below this score a candidate is background, whose variance was never trained
 _OVERLAP = 0.5
 
 
@@ -60,20 +63,26 @@ def _decoded(
     dense: Tensor, reading: Dense, size: tuple[int, int], method: str, vote: bool
 ) -> Detections:
     boxes, odds = clipped(dense[:, EDGES], size), dense[:, ODDS]
-    chances = (odds.sigmoid() * (area(boxes) > 0)[:, None]).flatten()
-    scores, pairs = chances.topk(min(_CANDIDATES, int((chances >= _LEAST_SCORE).sum())))
-    candidates, labels = pairs // odds.shape[1], pairs % odds.shape[1]
-    boxes, spread = boxes[candidates], dense[candidates, LOG_VARIANCE]
-    kept = nms(
-        boxes,
-        scores,
-        spread if vote and reading.variances and not reading.distinct else None,
-        labels=labels,
-        method=method,
-        iou=1.0 if reading.distinct else _OVERLAP,
-        min_score=_LEAST_SCORE,
-        limit=MOST_BOXES,
-    )
-    own = kept.indices
-    sigmas = (spread[own] / 2).exp() if reading.variances else torch.full_like(kept.boxes, math.nan)
-    return Detections(kept.boxes, sigmas, kept.scores, labels[own], candidates[own])
+    chances = odds.sigmoid() * (area(boxes) > 0)[:, None]
+    if reading.exclusive:
+        chances *= F.one_hot(odds.argmax(1), odds.shape[1])
+    limit, possible = min(reading.limit or MOST_BOXES, MOST_BOXES), int((chances > 0).sum())
+    overlap = 1.0 if reading.distinct else _OVERLAP
+    suppress = partial(nms, method=method, iou=overlap, min_score=0, limit=limit)
+    count = _CANDIDATES
+    while True:
+        scores, pairs = chances.flatten().topk(min(count, possible))
+        candidates, labels = pairs // odds.shape[1], pairs % odds.shape[1]
+        kept = suppress(boxes[candidates], scores, labels=labels)
+        if len(kept.indices) == limit or count >= possible:
+            break
+        count *= 8
+    own, edges, spread = kept.indices, kept.boxes, dense[candidates, LOG_VARIANCE]
+    if vote and reading.variances and not reading.distinct:
+        voters = slice(int((scores >= _LEAST_VOTER).sum()))
+        voted = suppress(
+            boxes[candidates[voters]], scores[voters], spread[voters], labels=labels[voters]
+        )
+        edges = boxes[candidates].index_copy(0, voted.indices, voted.boxes)[own]
+    sigmas = (spread[own] / 2).exp() if reading.variances else torch.full_like(edges, math.nan)
+    return Detections(edges, sigmas, kept.scores, labels[own], candidates[own])

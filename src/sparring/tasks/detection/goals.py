@@ -39,6 +39,7 @@ class BoxGoal(Goal):
     target: int | None = None  # the class to relabel as, or to make appear
     min_score: float = MIN_SCORE
     false_boxes: int = MOST_BOXES  # that "any" raises too, since they cost precision
+    exclusive: bool = False  # whether a candidate shows only its likeliest class
 
     @classmethod
     def against(
@@ -47,9 +48,12 @@ class BoxGoal(Goal):
         aim: str = "any",
         target: int | None = None,
         min_score: float = MIN_SCORE,
+        exclusive: bool = False,
     ) -> "BoxGoal":
         chosen = counted(truth) & (truth[..., 4] != (-1 if target is None else target))
-        return cls(truth, chosen=chosen, aim=aim, target=target, min_score=min_score)
+        return cls(
+            truth, chosen=chosen, aim=aim, target=target, min_score=min_score, exclusive=exclusive
+        )
 
     def select(self, rows: Tensor | slice) -> "BoxGoal":
         return replace(self, label=self.label[rows], chosen=self.chosen[rows])
@@ -70,8 +74,13 @@ class BoxGoal(Goal):
         return self._left(*self._read(scores))
 
     def _read(self, dense: Tensor) -> tuple[Tensor, Tensor]:
-        """The log-odds above the threshold, and N x candidates x objects IoUs."""
+        """The log-odds by which each class is shown, and N x candidates x objects IoUs."""
         odds = dense[..., ODDS].clamp_min(_NEVER) - math.log(self.min_score / (1 - self.min_score))
+        # A class must beat its rivals too. But some class always does, so none vanishes that way.
+        if self.exclusive and odds.shape[2] > 1 and self.aim != "vanish":
+            best, which = odds.topk(2, 2)
+            rival = best[..., :1].expand_as(odds).scatter(2, which[..., :1], best[..., 1:])
+            odds = odds - rival.clamp_min(0)
         return odds, iou(dense[:, :, None, EDGES], self.label[:, None, :, :4])
 
     def _left(self, odds: Tensor, fit: Tensor) -> Tensor:

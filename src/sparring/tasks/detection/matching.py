@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sparring.boxes.geometry import area, iou, shared_area
+from sparring.core.dense import CROWD, DIFFICULT
 from sparring.tasks.detection.decoding import Detections
 
 MATCH, NEARBY = 0.5, 0.1  # the IoU at which a box is an object's, and at which it is beside it
@@ -18,6 +19,17 @@ NINETY = 1.6449  # sigmas either way that hold 90% of a Gaussian
 def counted(truth: Tensor) -> Tensor:
     """The objects that are neither padding nor marked to be ignored."""
     return (truth[..., 4] >= 0) & (truth[..., 5] == 0)
+
+
+def fit_to_difficult(boxes: Tensor, labels: Tensor, truth: Tensor) -> Tensor:
+    """Each box's IoU with the object of its class that it fits best, if that is difficult, or 0.
+
+    The Pascal VOC kit leaves a box out where this is enough for a match.
+    """
+    if not len(truth):
+        return boxes.new_zeros(len(boxes))
+    fit, best = (iou(boxes[:, None], truth[:, :4]) * (labels[:, None] == truth[:, 4])).max(1)
+    return fit * (truth[best, 5] == DIFFICULT)
 
 
 class Matching(NamedTuple):
@@ -34,13 +46,15 @@ def matched(detections: Detections, truth: Tensor, min_score: float) -> Matching
     """As COCO does: each box in turn takes the free object of its class that it fits best."""
     shown = detections.above(min_score)
     alike = shown.labels[:, None] == truth[:, 4]
-    fit = (iou(shown.boxes[:, None], truth[:, :4]) * alike * counted(truth)).numpy()
+    left_out = fit_to_difficult(shown.boxes, shown.labels, truth) >= MATCH
+    eligible = alike & counted(truth) & ~left_out[:, None]
+    fit = (iou(shown.boxes[:, None], truth[:, :4]) * eligible).numpy()
     box, false = torch.full((len(truth),), -1), torch.ones(len(fit), dtype=torch.bool)
     for number, row in enumerate(fit if len(truth) else ()):
         if row[best := int(row.argmax())] >= MATCH:
             box[best], false[number], fit[:, best] = number, False, 0
     inside = shared_area(shown.boxes[:, None], truth[:, :4]) / area(shown.boxes)[:, None]
-    excused = ((inside >= MATCH) & alike & (truth[:, 5] > 0)).any(1)
+    excused = left_out | ((inside >= MATCH) & alike & (truth[:, 5] == CROWD)).any(1)
     return Matching(shown, box, false & ~excused)
 
 
