@@ -43,9 +43,8 @@ test-slow: setup
 test-lowest: setup
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-lowest
 	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct \
-		--only-binary :all: --requirements pyproject.toml --all-extras
+		--only-binary :all: --editable ".[all]"
 	$(BIN)/uv pip install --quiet --python .venv-lowest hypothesis jsonschema pytest
-	$(BIN)/uv pip install --quiet --python .venv-lowest --no-deps --editable .
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest $(LOWEST)
 
 bench: setup

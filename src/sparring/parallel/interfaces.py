@@ -13,7 +13,7 @@ _CHOICE = "GLOO_SOCKET_IFNAME"
 
 
 def choose_interface(store: Any, rank: int, size: int) -> None:
-    """Every rank must call it, with their common `Store`. A choice that the user has made stands."""
+    """Every rank must call it, with their common `Store`. The user's own choice stands."""
     own = _address_towards(os.environ["MASTER_ADDR"])
     store.set(str(rank), own)
     if os.environ.get(_CHOICE):
