@@ -20,7 +20,7 @@ def labels_of(data, split="test", **options):
 
 def save(path, values):
     if path.suffix == ".csv":
-        path.write_text("id,label\n" + "".join(f"{i},{y}\n" for i, y in enumerate(values)))
+        path.write_text("Pets\nid,label\n" + "".join(f"{i},{y}\n" for i, y in enumerate(values)))
     elif path.suffix == ".txt":
         np.savetxt(path, values)
     else:

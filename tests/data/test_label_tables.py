@@ -75,7 +75,7 @@ def test_a_table_and_its_folder_read_alike(root, text):
     order=st.permutations(range(4)),
     numbers=st.permutations(range(6)),
     delimiter=st.sampled_from(",;\t|"),
-    suffix=st.sampled_from(["", ".png"]),
+    suffix=st.sampled_from(["", ".0", ".png"]),
     image=st.sampled_from(["id", "photo", "file"]),
 )
 def test_numbers_that_also_name_files_are_not_the_images(
@@ -235,6 +235,14 @@ def test_class_folders_keep_their_labels(pictures):
     root = pictures("dog/a1.png", "cat/b2.png")
     write(root, table="image,label\ndog/a1.png,eel\ncat/b2.png,eel\n")
     assert sorted(read(root)) == KNOWN[:2]
+
+
+def test_folders_that_a_table_shows_to_be_no_classes(pictures):
+    root = pictures("north/a1.png", "north/b2.png", "south/c3.png")
+    table = write(root, table="image,label\n" + ROWS)
+    with pytest.raises(InputError, match=r"different classes\. Give the table"):
+        read(root)
+    assert read(table) == read(root, label_column="label") == KNOWN
 
 
 def test_class_lists_and_prose_are_not_labels(pictures):

@@ -1,6 +1,7 @@
 """A folder's labels are in the one table that names its images."""
 
 import os
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -9,8 +10,9 @@ from sparring.core.errors import InputError
 from sparring.core.text import NotTextError
 from sparring.data.annotations.text import contains
 from sparring.data.columns import UnknownLabelsError, find_label_column, words_in
-from sparring.data.folders import list_folder
+from sparring.data.folders import FileSource, list_folder
 from sparring.data.label_options import LabelOptions
+from sparring.data.labels import name_key
 from sparring.data.manifests import Manifest
 from sparring.data.paths import exists
 from sparring.data.picture_finder import TABLE_FOLDERS, PictureFinder
@@ -61,6 +63,8 @@ def open_by_tables(
     classes: Sequence[str],
 ) -> Source | None:
     """None if none of `tables` has labels for any of `pictures`, all those in `folder`."""
+    if not tables:
+        return None
     images, finders = _Images(folder, pictures), cache(PictureFinder)
     stems = {Path(picture).stem for picture in pictures}
     by_split: dict[str | None, list[Manifest]] = {}
@@ -102,6 +106,31 @@ def open_by_tables(
             "them as the data."
         )
     return source
+
+
+def refuse_other_classes(folder: Path, pictures: Sequence[str], split: Split) -> None:
+    """For class folders: stop at a table whose classes cut across them, as across sites."""
+    try:
+        source = open_by_tables(folder, pictures, tables_in(folder), split, LabelOptions(), ())
+    except InputError:  # a stray file
+        return
+    if not isinstance(source, FileSource) or source.has_boxes or not source.labelled:
+        return
+    homes = {picture.partition("/")[0] for picture in pictures}
+    names = getattr(source.labels(source.positions), "names", ())
+    if set(map(name_key, names)) & set(map(name_key, homes)):
+        return
+    depth = len(folder.resolve().parts)
+    real = cache(Path.resolve)
+    counts: dict[tuple[str, ...], Counter[int]] = defaultdict(Counter)
+    for position in source.positions:
+        home = real(source.locate(position).parent).parts[: depth + 1]
+        counts[home][source.label_code(position)] += 1
+    if sum(max(each.values()) for each in counts.values()) < 0.9 * len(source):
+        raise InputError(
+            f"The folders in {folder} and the table {source.name} give its images different "
+            "classes. Give the table as the data, or move it away."
+        )
 
 
 def refuse_unread_labels(folder: Path, pictures: Sequence[str]) -> None:

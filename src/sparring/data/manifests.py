@@ -62,9 +62,9 @@ class Manifest:
         ]
         places = [] if options.no_labels else given or _label_columns(table, others)
         cells = _label_cells(table, places)
-        as_boxes = boxes and partial(open_box_table, table, boxes, self.root, files, cells)
+        as_boxes = partial(open_box_table, table, boxes, self.root, files, cells) if boxes else None
         firsts = {file: row for row, file in reversed(list(enumerate(files)))}
-        if as_boxes and options.no_labels:
+        if options.no_labels:  # an image may have had a row for each of its labels
             return self.rows(sorted(firsts.values()))._with_classes(None)
         # With one box on each image, a classifier takes its class and a detector the box.
         if as_boxes and not (cells and all(cells) and len(firsts) == len(files)):
@@ -73,7 +73,7 @@ class Manifest:
             return source
         if not cells or not any(cells):
             source = self._with_classes(None)
-            if len(table.header) > 1 + bool(source.read_clients) and not options.no_labels:
+            if len(table.header) > 1 + bool(source.read_clients):
                 message = f"{table.path} has no column of labels with values in it."
                 source.notes.append(("labels-not-used", message))
             return source

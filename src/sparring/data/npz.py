@@ -31,7 +31,7 @@ from sparring.data.npy_format import (
 )
 from sparring.data.source import Source
 from sparring.data.splits import SPLIT_NAMES, Split, is_of_split, open_split, split_of
-from sparring.data.tables import DELIMITERS, TABLE_SUFFIXES, read_rows
+from sparring.data.tables import DELIMITERS, HEADER_ROWS, TABLE_SUFFIXES, read_rows
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 _IMAGE_KEYS = ("x", "images", "image", "data", "arr_0")
@@ -174,12 +174,19 @@ def _label_cells(file: Path, count: int, options: LabelOptions) -> list[str]:
     """A table with a row for each image, in their order."""
     text = read_text(file)
     readings = ([row for _, row in read_rows(text, each, file)] for each in DELIMITERS)
-    rows = max(readings, key=lambda rows: len(rows[0]) if rows else 0) or [[]]
+    rows = max(readings, key=lambda rows: len(rows[-1]) if rows else 0)
+    if not rows:
+        raise InputError(f"{file} is empty. Give a label for each image, or give --no-labels.")
     name = options.label_column or ""
-    headed = find_label_column(rows[0]) is not None or (
-        not name.isdigit() and find_given(rows[0], name) is not None
-    )
-    header = rows.pop(0) if headed else [str(place + 1) for place in range(len(rows[0]))]
+    headers = [
+        place
+        for place, row in enumerate(rows[: max(1, min(len(rows) - count, HEADER_ROWS))])
+        if find_label_column(row) is not None
+        or (not name.isdigit() and find_given(row, name) is not None)
+    ]
+    header = [str(place + 1) for place in range(len(rows[0]))]
+    if headers:  # below any title
+        header, rows = rows[headers[-1]], rows[headers[-1] + 1 :]
     place = _label_place(header, file, options)
     if any(len(row) > len(header) or len(row) <= place or not row[place] for row in rows):
         raise InputError(f"A row of {file} has no label, or too many cells. Give {count:,} labels.")

@@ -27,6 +27,7 @@ from sparring.data.folder_tables import (
     SHEET_SUFFIXES,
     open_by_tables,
     open_given_table,
+    refuse_other_classes,
     refuse_unread_labels,
     tables_in,
 )
@@ -317,7 +318,10 @@ def _open_pictures(
     """Labels are the names of class folders, or else in a table."""
     inner = Counter(file.partition("/")[0] for file in pictures if "/" in file)
     flat = 2 * inner.total() < len(pictures)
-    if not flat and len(inner) > 1 and not any(map(holds_images, inner)):
+    columns = request.options.image_column or request.options.label_column
+    if not (flat or columns) and len(inner) > 1 and not any(map(holds_images, inner)):
+        if request.labelled:
+            refuse_other_classes(folder, pictures, request.split)
         return open_pictures(folder, files, request.classes)
     tables = [*tables_in(folder), *request.tables]
     below = replace(request, tables=tables)
@@ -326,16 +330,13 @@ def _open_pictures(
     )
     if lone and (parts := _split_parts(lone, *list_folder(lone), below)):
         return open_split(parts, request.split, labelled=request.labelled)
-    if tables and (
-        source := open_by_tables(
-            folder, pictures, tables, request.split, request.options, request.classes
-        )
-    ):
+    split, options, classes = request.split, request.options, request.classes
+    if source := open_by_tables(folder, pictures, tables, split, options, classes):
         return source
     if lone:
         source = _open_folder(lone, replace(request, tables=()))
     else:
-        source = open_pictures(folder, files, request.classes)
+        source = open_pictures(folder, files, classes)
     if request.labelled and not source.labelled:
         refuse_unread_labels(folder, pictures)
     return source

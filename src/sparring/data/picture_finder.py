@@ -71,13 +71,13 @@ class PictureFinder:
             return [cell]
         folder, slash, name = cell.rpartition("/")
         spelled, index = self._listing(root, folder + slash)
-        return [posixpath.join(spelled, file) for file in index.get(folded(name), ())]
+        return [posixpath.join(spelled, file) for file in _look_up(index, folded(name))]
 
     def _below(self, cell: str) -> list[str]:
         """The pictures anywhere near the table whose paths end in `cell`."""
         ending = folded(cell).removeprefix("./")
         parts = ending.count("/") + 1
-        return self._by_ending(parts).get(ending, []) if parts <= _DEEPEST else []
+        return _look_up(self._by_ending(parts), ending) if parts <= _DEEPEST else []
 
     def _index_endings(self, parts: int) -> _Index:
         return _index([("/".join(file.split("/")[-parts:]), file) for file in self._pictures])
@@ -103,6 +103,10 @@ def _index(named: Sequence[tuple[str, str]]) -> _Index:
         whole[folded(name)].append(file)
         stems[folded(name.rpartition(".")[0])].append(file)
     return stems | whole
+
+
+def _look_up(index: _Index, name: str) -> list[str]:
+    return index.get(name) or index.get(name.removesuffix(".0"), [])  # pandas writes 7 as 7.0
 
 
 def _pictures_in(folder: Path, prefix: str, levels: int) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,7 @@ _Numbers = NDArray[np.float64]  # a row for each box
 
 # What a box's four numbers may mean, and the matrix that takes them to its corners.
 _CORNERS, _SIZE, _CENTRE = "xmin,ymin,xmax,ymax", "xmin,ymin,w,h", "x_center,y_center,w,h"
-_TO_CORNERS = {
+_TO_CORNERS: dict[str, NDArray[Any]] = {
     _CORNERS: np.eye(4),
     _SIZE: np.kron([[1, 1], [0, 1]], np.eye(2)),
     _CENTRE: np.kron([[1, 1], [-0.5, 0.5]], np.eye(2)),
@@ -115,10 +116,10 @@ def open_box_table(
         and table.columns[columns.ignored][row].casefold() in ("1", "1.0", "true")
         for row in boxes
     ]
-    rows = np.column_stack([numbers @ _TO_CORNERS[reading], labels.codes, ignored])
+    rows = np.column_stack([numbers @ _TO_CORNERS[reading], labels.codes, np.array(ignored)])
     own = defaultdict(list)
-    for place, file in enumerate(owners):
-        own[file].append(place)
+    for box_number, file in enumerate(owners):
+        own[file].append(box_number)
     drawings = [
         Drawing(file, f"'{file}' of {table.path.name}", rows[own[file]], size, relative)
         for file, size in stated.items()
