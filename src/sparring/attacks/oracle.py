@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from sparring.attacks.smoothing import Smoothing
+from sparring.core.errors import is_out_of_memory
 from sparring.tasks.classification import Goal, Objective
 
 T = TypeVar("T")
 
 # Scores move by a few roundings with the batch size, so a win must be wider than that.
 _ROUNDING = 4e-6
+_NUDGE = 1e-6  # of the way to grey: enough to leave a wall of [0, 1] in float32
 
 
 class OutOfTime(Exception):
@@ -54,8 +56,8 @@ class Meter:
             try:
                 results.append(work(slice(start, start + size)))
                 start += size
-            except (MemoryError, RuntimeError) as error:
-                if size <= 1 or not _is_out_of_memory(error):
+            except Exception as error:
+                if size <= 1 or not is_out_of_memory(error):
                     raise
                 self.batch_size = size // 2
             if self.on_pass:
@@ -117,7 +119,12 @@ class Oracle:
         return Reading(scores, value.nan_to_num(-math.inf, neginf=-math.inf), success, gradient)
 
     def _read(
-        self, point: Tensor, goal: Goal, objective: Objective, softness: float | None
+        self,
+        point: Tensor,
+        goal: Goal,
+        objective: Objective,
+        softness: float | None,
+        nudged: bool = False,
     ) -> tuple[Tensor, Tensor, Tensor]:
         with torch.set_grad_enabled(softness is not None):
             point = point.detach().requires_grad_(softness is not None)
@@ -131,7 +138,7 @@ class Oracle:
         if not value.requires_grad:
             return scores, value, torch.zeros_like(point)
 
-        if self.met_bad_gradient:
+        if nudged:
             clean_each_step(value)
         (gradient,) = torch.autograd.grad(
             value, point, torch.ones_like(value), materialize_grads=True
@@ -139,9 +146,12 @@ class Oracle:
         self.meter.backward += len(point)
         if not math.isfinite(gradient.sum()):
             spoilt = value.isfinite() & ~gradient.flatten(1).isfinite().all(1)
-            if not self.met_bad_gradient and spoilt.any():
+            if spoilt.any() and not nudged:
+                # A root at a pixel of exactly 0 has no slope, though there is one just beside it.
                 self.met_bad_gradient = True
-                return self._read(point, goal, objective, softness)
+                beside = point + _NUDGE * (0.5 - point)
+                mended = self._read(beside, goal, objective, softness, nudged=True)[2]
+                gradient = gradient.where(gradient.isfinite(), mended)
             gradient = gradient.nan_to_num(0, 0, 0)
         return scores.detach(), value.detach(), gradient.contiguous()
 
@@ -163,10 +173,3 @@ def clean_each_step(value: Tensor) -> None:
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts))
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    # On a CPU, torch raises a plain RuntimeError.
-    words = ("out of memory", "can't allocate memory", "not enough memory")
-    known = isinstance(error, MemoryError | torch.OutOfMemoryError)
-    return known or any(word in str(error).lower() for word in words)

@@ -34,7 +34,9 @@ class _QuickStem(Interceptor):
     def call(
         self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if name == "conv2d" and (output := _convolve(*args, **kwargs)) is not None:
+        # A quantised layer calls a `conv2d` of its own, with packed weights.
+        ordinary = name == "conv2d" and len(args) > 1 and isinstance(args[1], Tensor)
+        if ordinary and (output := _convolve(*args, **kwargs)) is not None:
             return output
         return function(*args, **kwargs)
 

@@ -1,8 +1,18 @@
 """The errors that Sparring raises on purpose."""
 
 import importlib
+import re
 from numbers import Integral
 from types import ModuleType
+
+# Only torch's own allocators for GPUs have a type of error. Others say it in their own words.
+_NO_MEMORY = re.compile(
+    r"out ?of ?memory|not enough memory|(can't|cannot|failed to) allocate memory|bad_alloc"
+    r"|alloc(ation)?_failed"  # cuBLAS, cuDNN and their kin
+    r"|unable to find (a valid cudnn algorithm|an engine)"  # none whose workspace fits
+    r"|invalid buffer size",  # MPS
+    re.IGNORECASE,
+)
 
 
 class InputError(ValueError):
@@ -32,6 +42,12 @@ def first_line(error: BaseException, limit: int = 200) -> str:
     """Another library's error, cut down to fit inside one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0][:limit] if lines else type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(
+        _NO_MEMORY.search(f"{type(error).__name__}: {error}")
+    )
 
 
 def require(condition: object, flag: str, given: object, wanted: str) -> None:

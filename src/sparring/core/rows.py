@@ -11,6 +11,11 @@ def per_row(values: Tensor, like: Tensor) -> Tensor:
     return values.view(-1, *(1,) * (like.ndim - 1))
 
 
+def in_float64(tensor: Tensor) -> Tensor:
+    """On the CPU, unless its device is sure to have float64. Apple's has none."""
+    return (tensor if tensor.is_cuda else tensor.cpu()).double()
+
+
 def row_sum(tensor: Tensor) -> Tensor:
     """Each row's sum, shaped to broadcast against the tensor."""
     return tensor.sum(tuple(range(1, tensor.ndim)), keepdim=True)

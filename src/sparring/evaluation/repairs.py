@@ -28,6 +28,7 @@ _CUTS = {"detach", "data"}
 _EXITS = {"numpy", "array", "tolist"}
 _RETURNS = {"tensor", "as_tensor", "asarray"}
 _CASTS = {"to", "to_copy", "type", "type_as", "byte", "char", "short", "int", "long"}
+_DYNAMIC = {f"linear{relu}_dynamic{half}" for relu in ("", "_relu") for half in ("", "_fp16")}
 _LAYERS = {"conv2d", "convolution", "linear", "matmul", "mm", "addmm"}
 
 
@@ -55,16 +56,15 @@ class _Excursions:
         if not (places and value.ndim and value.is_floating_point()) or value.requires_grad:
             return value
         source = self.left.pop(places[0])
-        with torch.enable_grad():
-            rows = source.to(value.device).reshape(len(value), -1)
-            stand_in = _slope(rows, value.reshape(rows.shape), (1,)) * rows
-            joined = with_gradient_of(value, stand_in.reshape(value.shape))
+        rows = source.to(value.device).reshape(len(value), -1)
+        stand_in = _slope(rows, value.reshape(rows.shape), (1,)) * rows
+        joined = with_gradient_of(value, stand_in.reshape(value.shape))
         self._joined[id(value)] = (value, joined)
         return joined
 
 
 class _StraightThrough(Interceptor):
-    """Rounding, casts to integers, `detach`, `no_grad` and NumPy all pass the gradient on."""
+    """Rounding, integers, dynamic int8, `detach`, `no_grad` and NumPy all pass the gradient on."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -75,10 +75,18 @@ class _StraightThrough(Interceptor):
     def call(
         self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
+        if name == "set_grad_enabled":  # `no_grad` itself, which restores what it finds
+            return function(*args, **kwargs)
+        with torch.inference_mode(False), torch.enable_grad():
+            return self._passed(name, function, args, kwargs)
+
+    def _passed(
+        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         args = self._excursions.seen(args)
         first, rest = (args[0], args[1:]) if args else (None, ())
         if not needs_gradient(first):
-            output = _with_gradients(function, args, kwargs)
+            output = function(*args, **kwargs)
             if id(first) in self._integers and isinstance(output, Tensor):
                 return self._rejoin(name, function, args, kwargs, output)
             return self._excursions.joined(output) if name in _RETURNS else output
@@ -88,16 +96,20 @@ class _StraightThrough(Interceptor):
         if name in _EXITS:
             self._excursions.left.append(first)
             return function(first.detach(), *rest, **kwargs)
-        with torch.enable_grad():
-            if name in _STEPS or name in _SAWS or kwargs.get("rounding_mode"):
-                slope = torch.zeros_like(first) if name in _SAWS else None
-                if rest and name not in _SAWS and name != "round":  # a division
-                    slope = torch.ones_like(first) / rest[0]
-                return WithSlope.apply(first, lambda h: function(h, *rest, **kwargs), slope)
-            output = function(*args, **kwargs)
-            if name in _CASTS and isinstance(output, Tensor) and not output.is_floating_point():
-                self._integers[id(output)] = (output, first)
-            return output
+        if name in _DYNAMIC:
+            weight = rest[0].unpack()[0].dequantize()
+            output = function(first.detach(), *rest, **kwargs)
+            stand_in = F.linear(first, weight)
+            return with_gradient_of(output, stand_in * (output > 0) if "relu" in name else stand_in)
+        if name in _STEPS or name in _SAWS or kwargs.get("rounding_mode"):
+            slope = torch.zeros_like(first) if name in _SAWS else None
+            if rest and name not in _SAWS and name != "round":  # a division
+                slope = torch.ones_like(first) / rest[0]
+            return WithSlope.apply(first, lambda h: function(h, *rest, **kwargs), slope)
+        output = function(*args, **kwargs)
+        if name in _CASTS and isinstance(output, Tensor) and not output.is_floating_point():
+            self._integers[id(output)] = (output, first)
+        return output
 
     def _rejoin(
         self,
@@ -109,20 +121,12 @@ class _StraightThrough(Interceptor):
     ) -> Tensor:
         """Follow an integer tensor until it is a float again."""
         stand_in = self._integers[id(args[0])][1]
-        with torch.enable_grad():
-            if name not in _CASTS:
-                stand_in = function(stand_in.clone(), *args[1:], **kwargs)
-            if output.is_floating_point():
-                return with_gradient_of(output, stand_in)
+        if name not in _CASTS:
+            stand_in = function(stand_in.clone(), *args[1:], **kwargs)
+        if output.is_floating_point():
+            return with_gradient_of(output, stand_in)
         self._integers[id(output)] = (output, stand_in)
         return output
-
-
-def _with_gradients(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if torch.is_grad_enabled() or not any(map(needs_gradient, args)):
-        return function(*args, **kwargs)
-    with torch.enable_grad():
-        return function(*args, **kwargs)
 
 
 class _Bypass(Interceptor):

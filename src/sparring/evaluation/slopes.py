@@ -10,6 +10,7 @@ from torch import Tensor
 from sparring.attacks.oracle import Oracle
 from sparring.core import randomness
 from sparring.core.borrowing import kept_random_state
+from sparring.core.rows import in_float64
 from sparring.tasks.classification import Goal, margin
 
 _DIRECTIONS = 6  # for each image
@@ -63,4 +64,4 @@ class Slopes:
 
 
 def _unit(values: Tensor) -> Tensor:
-    return F.normalize(values.double(), dim=0, eps=1e-300)
+    return F.normalize(in_float64(values), dim=0, eps=1e-300)

@@ -35,8 +35,11 @@ class Prover:
     def __init__(self, model: Model, on_work: Callable[[], None] = lambda: None) -> None:
         """`on_work` is called before each pass back through the layers, and may raise."""
         traced = trace(model)
-        if traced.device.type == "mps":
-            raise Unsupported("bounds need float64, which this device lacks (try --device cpu)")
+        try:
+            torch.zeros(1, dtype=torch.float64, device=traced.device)
+        except (TypeError, RuntimeError) as error:
+            reason = "bounds need float64, which this device lacks (try --device cpu)"
+            raise Unsupported(reason) from error
         with torch.no_grad():
             self.network = lowered(traced, torch.float64)
         if self.network.values > _MOST_VALUES:

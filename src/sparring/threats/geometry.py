@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.core import randomness
-from sparring.core.rows import peak_scaled, row_peak, row_sum, unit_length
+from sparring.core.rows import in_float64, peak_scaled, row_peak, row_sum, unit_length
 
 Radius = float | Tensor
 
@@ -78,7 +78,8 @@ def _project_l1(x: Tensor, point: Tensor, radius: Radius) -> Tensor:
     size = torch.lerp(inner, outer, blend.clamp_min_(0))
     moved = torch.addcmul(x, change.sign(), size).clamp_(0, 1)
     # Adding to x rounds each value, and many roundings can add up to more than the radius.
-    over = row_sum((moved - x).abs_().double()) > radius
+    limit = in_float64(radius) if isinstance(radius, Tensor) else radius
+    over = (row_sum(in_float64((moved - x).abs_())) > limit).to(x.device)
     return torch.where(over, torch.nextafter(moved, x), moved) if over.any() else moved
 
 
