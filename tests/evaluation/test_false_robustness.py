@@ -134,20 +134,20 @@ def test_a_choice_that_is_seldom_made_is_noticed(source, chance, findings, linea
 
 class _Reversed(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, scores, rows):
+    def forward(ctx, x, rows):
         ctx.rows = rows
-        return scores.clone()
+        return x.clone()
 
     @staticmethod
     def backward(ctx, gradient):
-        return torch.where(ctx.rows[:, None], -gradient, gradient), None
+        return torch.where(ctx.rows[:, None, None, None], -gradient, gradient), None
 
 
 class Misleading(nn.Sequential):
     """Its gradient points the wrong way on an image whose top is dark: never a made-up one."""
 
     def forward(self, x):
-        return _Reversed.apply(super().forward(x), x[:, :, 0].amax((1, 2)) < 0.2)
+        return super().forward(_Reversed.apply(x, x[:, :, 0].amax((1, 2)) < 0.2))
 
 
 def test_a_warning_counts_an_image_once_however_many_eps(linear):

@@ -94,7 +94,7 @@ def test_a_surrogate_lends_its_gradient(linear):
 
 def test_a_gradient_that_points_the_wrong_way_is_caught(linear):
     model = linear(3)
-    liar = Wrapped(model, after=lambda scores: 2 * scores.detach() - scores)
+    liar = Wrapped(model, before=lambda x: 2 * x.detach() - x)
     report = sparring.audit(liar, (model.x, model.y), 0.02, effort="quick")
     breakable = (model.distance("linf") < 0.02).tolist()
     assert not any(r.status == "robust" for r, b in zip(report.rows, breakable, strict=True) if b)

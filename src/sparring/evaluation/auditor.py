@@ -20,7 +20,7 @@ from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Classes
 from sparring.evaluation.efforts import EFFORTS, Effort
 from sparring.evaluation.evidence import try_saving
-from sparring.evaluation.findings import NO_PROOFS
+from sparring.evaluation.findings import NO_PROOFS, SURROGATE
 from sparring.evaluation.ledger import Ledger
 from sparring.evaluation.proving import Proofs, prover_for
 from sparring.evaluation.race import Entrants
@@ -101,6 +101,8 @@ class Auditor:
         for code in self.survey.findings:  # with every batch, as any may be the only one kept
             self.ledger.add("finding", code, 1)
         audited.counts = self.ledger.take()
+        if any(route.name == "transfer" for route in self.survey.routes):
+            audited.counts[SURROGATE] = 1
         if self._unprovable:
             audited.counts[NO_PROOFS + self._unprovable] = 1
         return audited

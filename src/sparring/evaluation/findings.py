@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from sparring.report.schema import Finding
 from sparring.report.text import counted, printable
 
+SURROGATE = "finding/surrogate"  # counted if one was given
 NO_PROOFS = "finding/no-proofs/"  # the name of this count ends with the reason
 
 # {images} is the number concerned. A finding about the model as a whole leaves it out.
@@ -25,7 +26,7 @@ _MESSAGES = {
     "no-gradients": (
         "No gradient reaches the image, so only queries could be used. They find much less than "
         "gradients do, so every image that they did not break is inconclusive. Audit a "
-        "differentiable version of the model, or name one with --surrogate."
+        "differentiable version of the model{or_a_surrogate}."
     ),
     "incomplete-gradients": (
         "The model's scores change in ways that its gradient does not show, as when a branch is "
@@ -36,6 +37,11 @@ _MESSAGES = {
         "On {images} the network that was attacked and the model that gives the verdicts disagree, "
         "so a failed attack proves nothing and they are inconclusive. If the model is an exported "
         "file, audit the PyTorch module that it came from."
+    ),
+    "hidden-scores": (
+        "On {images} the model's scores jump where its answer changes, or leave out most classes, "
+        "so they do not show how near a mistake is, and none that do were found inside it. They "
+        "are inconclusive. Audit the network without the step that changes its scores."
     ),
     "attack-failed": (
         "On {images} the attack could not move the model's scores, or failed even when allowed "
@@ -54,9 +60,13 @@ _MESSAGES = {
         "compression or a step through NumPy. Ordinary attacks would overstate its robustness. "
         "The audit passed the gradient around that step, and checked the result with queries."
     ),
+    "bent-scores": (
+        "The model changes its scores in a way that keeps its answers. That can mislead ordinary "
+        "attacks, and adds no robustness. The audit attacked the scores from before the change."
+    ),
     "non-finite-gradients": (
-        "Some of the model's gradients are NaN or infinite. The audit dropped those parts where "
-        "they arose, and checked the result with queries."
+        "Some of the model's gradients are NaN or infinite. The audit took them from just beside "
+        "the point, dropped those that stayed so, and checked the result with queries."
     ),
     "transfer-beats-gradients": (
         "On {images} the surrogate's gradient got clearly further than the model's own, so the "
@@ -91,11 +101,12 @@ _MESSAGES = {
 def findings_in(counts: Mapping[str, int], clean: int) -> list[Finding]:
     """A warning for each code counted under "finding/", the gravest first."""
     findings = []
+    advice = "" if counts.get(SURROGATE) else ", or name one with --surrogate"
     for code, message in _MESSAGES.items():
         count = counts.get(f"finding/{code}", 0)
         # A few very confident answers are ordinary.
         if count > (clean / 2 if code == "saturated-outputs" else 0):
-            text = message.format(images=counted(count, "image"))
+            text = message.format(images=counted(count, "image"), or_a_surrogate=advice)
             findings.append(Finding(code=code, message=text))
     for name in sorted(name for name in counts if name.startswith(NO_PROOFS))[:1]:
         text = (

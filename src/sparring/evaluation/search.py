@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from sparring.attacks.climb import Pace, climb_for
-from sparring.attacks.driver import drive
+from sparring.attacks.climb import Pace
 from sparring.attacks.oracle import OutOfTime
 from sparring.attacks.square import Square
 from sparring.core.rows import row_sum
+from sparring.evaluation import boundaries
 from sparring.evaluation.efforts import OPENING, Effort, Round
 from sparring.evaluation.ledger import Ledger
 from sparring.evaluation.race import Entrants, Race
@@ -27,7 +27,6 @@ _RETRIAL = Round("long shots", Pace(15), "rim", rivals=2)
 # Queries may have reached ground on which the gradient works.
 _POLISH = Round("polish", Pace(20, reach=0.5, softness=0.1), "best")
 _RESCUES = {"transfer": "transfer-beats-gradients", "votes": "votes-beat-gradients"}
-_UNLIMITED = Ball("linf", 1.0)
 
 
 class Search:
@@ -39,13 +38,17 @@ class Search:
         self.doubts = [""] * len(entrants)  # why a standing image is inconclusive
         self.noticed: list[set[str]] = [set() for _ in self.doubts]  # warnings that it gave rise to
         self._route = torch.zeros_like(entrants.goal.label)  # the one that served each image best
+        self._jumps = torch.zeros_like(self.race.finite)  # its scores do, at a boundary
 
     def run(
         self,
         effort: Effort,
         on_round: Callable[[float], None] = lambda share: None,
         after_opening: Callable[[], None] = lambda: None,
+        *,
+        trusted: bool = False,
     ) -> None:
+        """A `trusted` search has had its failures checked already, on the plain scores."""
         race = self.race
         try:
             for number, route in enumerate(self.survey.routes):
@@ -53,7 +56,8 @@ class Search:
             if effort.provisional:
                 self._doubt(race.standing, "time-limit")
             else:
-                self._check(effort)
+                if not trusted:
+                    self._check(effort)
                 self._check_copy(effort)
         except OutOfTime:
             self._doubt(race.standing, "time-limit")
@@ -126,24 +130,34 @@ class Search:
         race.run(_POLISH, self.survey.routes[0].oracle, close, salt=-1)
         self._doubt(beaten, "queries-beat-gradients")
         self._doubt(stuck, "attack-failed")
+        self._doubt(self._jumps | self.survey.hides_rivals, "hidden-scores")
 
     def _check_copy(self, effort: Effort) -> None:
         """Search again, on the model as it is, for each image on which the copy is unlike it."""
         race, untuned = self.race, self.survey.untuned
-        if self.survey.judge.random:  # its draws differ anyway
-            return
-        unlike = self._copy_is_unlike()
+        # A random model's draws differ anyway.
+        unlike = (
+            torch.zeros_like(race.finite) if self.survey.judge.random else self._copy_is_unlike()
+        )
         if untuned is None:
             self._doubt(unlike, "copy-differs")
-        elif len(images := (unlike & race.standing).nonzero()[:, 0]):
+            return
+        self._again(untuned, unlike & race.standing, effort, trusted=False)
+        if self.survey.bent:  # what follows the plain scores may yet favour a class
+            self._again(untuned, ~unlike & race.standing, effort, trusted=True)
+
+    def _again(self, untuned: Survey, among: Tensor, effort: Effort, *, trusted: bool) -> None:
+        race = self.race
+        if len(images := among.nonzero()[:, 0]):
             entrants = race.entrants.select(images)
             with self.ledger.stage("self-checks"):
                 entrants = replace(entrants, scores=untuned.queries.scores(entrants.x))
             again = Search(entrants, self.ball, entrants.x, untuned, self.ledger)
-            again.run(effort)
+            again.run(effort, trusted=trusted)
             race.adopt(images, again.race)
             for row, image in enumerate(images.tolist()):
-                self.doubts[image] = again.doubts[row]
+                kept = self.doubts[image] if trusted and again.race.standing[row] else ""
+                self.doubts[image] = kept or again.doubts[row]
                 self.noticed[image] |= again.noticed[row]
 
     def _copy_is_unlike(self) -> Tensor:
@@ -196,22 +210,18 @@ class Search:
         return route.oracle.read(point, goal, margin).value - here.value < 0.1 * promised
 
     def _survives_anything(self, route: Route, images: Tensor) -> Tensor:
-        """Whether the attack fails even when it may change the image at will."""
-        state = self.race.fresh_state(images, "unlimited")
-        survives = torch.ones_like(images, dtype=torch.bool)
-        for pace, random_start in (
-            (Pace(1, 0.5), False),
-            (Pace(20, 0.4), False),
-            (Pace(100, 0.3), True),
-        ):
-            if not len(rows := survives.nonzero()[:, 0]):
-                break
-            part = state.select(rows)
-            if random_start:
-                part = part.at(_UNLIMITED.sample(part.x, part.keys))
-            best = drive(climb_for(_UNLIMITED, pace), route.oracle, part, stop_early=True)
-            survives[rows] = ~best.success
-        return survives
+        """Whether the attack fails even when it may change the image at will.
+
+        Where it gets through, scores that are still in doubt are followed to the boundary.
+        """
+        survey, state = self.survey, self.race.fresh_state(images, "unlimited")
+        far, crossed = boundaries.cross(route.oracle, state, boundaries.FULL)
+        if not survey.continuous and len(rows := crossed.nonzero()[:, 0]):
+            state, clean = state.select(rows), self.race.entrants.scores[images[rows]]
+            near = boundaries.near_tie(clean, survey.precision, stepped=route.name != "exact")
+            least = boundaries.least_lead(survey.queries.scores, state.x, far[rows], state.goal)
+            self._jumps[images[rows]] = least > near
+        return ~crossed
 
     def _notice(self, among: Tensor, code: str) -> None:
         for image in among.nonzero()[:, 0].tolist():

@@ -12,16 +12,18 @@ from torch import Tensor
 
 from sparring.attacks.interception import Function, Interceptor
 from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.state import State
 from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.borrowing import kept_random_state
+from sparring.core.errors import RunError, first_line, is_out_of_memory
 from sparring.core.model import Model, device_of, dtype_of
 from sparring.core.rows import unit_length
-from sparring.evaluation import repairs
+from sparring.evaluation import boundaries, repairs
 from sparring.evaluation.judge import Judge
+from sparring.evaluation.plain import Plain, Suspects, close, decides
 from sparring.evaluation.repairs import Scorer
 from sparring.evaluation.slopes import Slopes
-from sparring.evaluation.squashing import Unsquashed, unsquashings
 from sparring.evaluation.tuning import tuned_copy
 from sparring.nets.capsules.inspection import has_routing
 from sparring.tasks.classification import Goal, margin, rivals
@@ -45,11 +47,13 @@ class Survey:
     judge: Judge
     queries: Oracle  # the private copy, for scores alone
     routes: tuple[Route, ...]  # those that give a gradient, and not the same one, best first
-    unsquashed: Unsquashed | None  # the copy, if its scores skip a final squashing
+    unsquashed: Plain | None  # if the copy stops at its plain scores
     precision: float  # of the model's numbers, as a share of their size
     batch_size: int
     findings: tuple[str, ...]
     incomplete: bool  # no route's gradient is the model's whole slope
+    continuous: bool  # the scores were seen to come to a tie at a boundary
+    hides_rivals: bool  # they tell nothing of the classes that are not near the top
     untuned: "Survey | None" = None  # the model as it is, for images on which the copy is unlike it
 
     @property
@@ -61,13 +65,20 @@ class Survey:
         """Whether the copy's scores are on another scale than the judge's."""
         return self.unsquashed is not None
 
+    @property
+    def bent(self) -> bool:
+        """Whether the judge's scores share no more than their decisions with the copy's."""
+        return self.unsquashed is not None and self.unsquashed.ending is None
+
     def unlike(self, copied: Tensor, judged: Tensor, clean: Tensor) -> Tensor:
         """For each row, whether the copy's scores are not the judge's at the same point.
 
         `clean` holds the copy's scores with no attack, which keep their spread at a near tie.
         """
         if self.unsquashed:
-            copied, clean = map(self.unsquashed.squashed, (copied, clean))
+            if self.unsquashed.ending is None:
+                return ~decides(copied, judged)
+            copied, clean = map(self.unsquashed.ending, (copied, clean))
         copied, judged, clean = (each.nan_to_num(0, 0, 0) for each in (copied, judged, clean))
         spread = torch.maximum(*(each.amax(1) - each.amin(1) for each in (judged, clean)))
         rounding = max(4 * self.precision, 1e-5) * judged.abs().amax(1)
@@ -87,21 +98,26 @@ def survey(
     sizes = _Activations()
     with sizes:
         alone = Oracle(private, meter).scores(x[:1])
-    if not random and not _close(alone, scores[:1], _UNLIKE):
+    if not random and not close(alone, scores[:1], _UNLIKE):
         findings.append("batch-dependent")
         meter.batch_size = 1
     budget = _BATCH_VALUES.get(x.device.type, _GPU_BATCH_VALUES)
     fitting = min(max(budget // (sizes.values + x[0].numel()), 4), budget // 2**14)
     meter.batch_size = meter.batch_size or fitting
 
-    forms = unsquashings(private, x)
-    unsquashed = next((form for form, implied, true in forms if _close(implied, true)), None)
-    meter.count_forward(len(x))
-    scorer: Scorer = unsquashed or private
-    names = [name for name in repairs.REPAIRS if name != "votes" or has_routing(model)]
-    names, incomplete = _ranked_routes(names if attacks else [], scorer, x, scores, meter)
-    if attacks and names[:1] != ["exact"]:
-        findings.append("masked-gradients" if names else "no-gradients")
+    precision = torch.finfo(dtype_of(model.network)).eps
+    known = [name for name in repairs.REPAIRS if name != "votes" or has_routing(model)]
+    plain, trial = None, _Trial([])
+    if attacks:
+        plain, trial = _plain_scores(private, known, x, meter, precision)
+        if not (plain or trial.continuous) and meter.batch_size > 1:
+            # A model that loops over its images holds only one's scores at a time.
+            usual, meter.batch_size = meter.batch_size, 1
+            plain, alone_trial = _plain_scores(private, known, x, meter, precision, trial)
+            meter.batch_size, trial = (1, alone_trial) if plain else (usual, trial)
+        if trial.names[:1] != ["exact"]:
+            findings.append("masked-gradients" if trial.names else "no-gradients")
+    scorer = plain.scorer if plain else private
     helper = None
     if surrogate is not None:
         helper = tuned_copy(surrogate, lambda each: each(made_up_images(each)))
@@ -119,22 +135,106 @@ def survey(
     tuned = Survey(
         judge=Judge(own, random=random),
         queries=Oracle(scorer, meter, draws=draws),
-        routes=routes(scorer, names),
-        unsquashed=unsquashed,
-        precision=torch.finfo(dtype_of(model.network)).eps,
+        routes=routes(scorer, trial.names),
+        unsquashed=plain,
+        precision=precision,
         batch_size=fitting,
         findings=tuple(findings),
-        incomplete=incomplete,
+        incomplete=trial.incomplete,
+        continuous=trial.continuous,
+        hides_rivals=trial.hides_rivals,
     )
-    # What the made-up images did not show may be a step, which has no gradient of its own.
-    names = [*dict.fromkeys([*names, "straight-through"])] if names else []
+    if plain:
+        trial = _Trial(*_ranked_routes(known, private, x, scores, meter))
+    names = trial.names
+    if tuned.bent:
+        tuned = replace(tuned, findings=(*findings, "bent-scores"))
+    elif names:  # what the made-up images did not show may be a step, which has no gradient
+        names = [*dict.fromkeys([*names, "straight-through"])]
     untuned = replace(
         tuned,
         queries=Oracle(model, meter, draws=draws),
         routes=routes(model, names),
         unsquashed=None,
+        incomplete=trial.incomplete,
+        continuous=trial.continuous,
     )
     return replace(tuned, untuned=untuned)
+
+
+class _Trial(NamedTuple):
+    """What the made-up images show of some scores; see `Survey`."""
+
+    names: list[str]  # of its routes
+    incomplete: bool = False
+    crossed: bool = False  # an attack got to another class
+    continuous: bool = False
+    hides_rivals: bool = False
+
+
+def _plain_scores(
+    private: Model,
+    names: list[str],
+    x: Tensor,
+    meter: Meter,
+    precision: float,
+    whole: _Trial | None = None,
+) -> tuple[Plain | None, _Trial]:
+    """Where in the model to attack, if not at its output, and how those scores behave.
+
+    `whole` is the trial of its output, if there has been one.
+    """
+    suspects = Suspects(private, x, meter, precision)
+    while suspects.places:
+        place = suspects.places[0]
+        trial = _tried(suspects.plain(place).scorer, names, x, meter, precision, suspects)
+        if place not in suspects.places:
+            continue
+        if trial.crossed:
+            plain = suspects.settled(place)
+            ranked = _tried(plain.scorer if plain else private, names, x, meter, precision)
+            return plain, ranked
+        if (plain := suspects.plain(place)).ending:
+            return plain, trial
+        suspects.places.remove(place)
+    return None, whole or _tried(private, names, x, meter, precision)
+
+
+def _tried(
+    scorer: Scorer,
+    names: list[str],
+    x: Tensor,
+    meter: Meter,
+    precision: float,
+    suspects: Suspects | None = None,
+) -> _Trial:
+    """Rank the routes, and follow the best to a boundary. `suspects` see the way there."""
+    oracle, seen = Oracle(scorer, meter), []
+
+    def scores_at(points: Tensor) -> Tensor:
+        if suspects:
+            suspects.show(points)
+        with kept_random_state(0):
+            seen.append(oracle.scores(points))
+        return seen[-1]
+
+    scores = scores_at(x)
+    names, incomplete = _ranked_routes(names, scorer, x, scores, meter)
+    if not names:
+        return _Trial([])
+    goal, rows = Goal(scores.nan_to_num().argmax(1)), torch.arange(len(x), device=x.device)
+    route = Oracle(repairs.REPAIRS[names[0]](scorer), meter)
+    attempts = boundaries.FULL if suspects else boundaries.BRIEF
+    with kept_random_state(0), meter.without_deadline():
+        far, crossed = boundaries.cross(route, State(rows, x, goal, rows, x), attempts)
+    if not crossed.any():
+        return _Trial(names, incomplete)
+    scores_at(far)
+    near = boundaries.near_tie(scores, precision, stepped=names[0] != "exact")
+    near = near.masked_fill(~crossed, torch.inf)
+    least = boundaries.least_lead(scores_at, x, far, goal, None if suspects else near)
+    continuous = bool((least <= near).all())
+    return _Trial(names, incomplete, True, continuous, boundaries.hides_rivals(torch.cat(seen)))
 
 
 def made_up_images(model: Model) -> Tensor:
@@ -144,19 +244,13 @@ def made_up_images(model: Model) -> Tensor:
     return blotches.lerp(randomness.uniform(keys + 2, (channels, *size)), 0.3)
 
 
-def _close(scores: Tensor, expected: Tensor, share: float = 1e-4) -> bool:
-    finite = expected.nan_to_num(0, 0, 0)
-    tolerance = share * (finite.max() - finite.min()) + 1e-5 * finite.abs().max()
-    return torch.allclose(scores, expected, 0, float(tolerance), equal_nan=True)
-
-
 def _scores_and_randomness(model: Model, own: Oracle, x: Tensor) -> tuple[Tensor, bool]:
     """Two draws of a choice among a few often match, so a model that draws gets many more."""
     before = _generator_states()
     scores = own.scores(x)
     held = (value for part in model.modules() for value in vars(part).values())
     may_draw = _generator_states() != before or any(isinstance(v, _GENERATORS) for v in held)
-    return scores, any(not _close(own.scores(x), scores) for _ in range(_LOOKS if may_draw else 1))
+    return scores, any(not close(own.scores(x), scores) for _ in range(_LOOKS if may_draw else 1))
 
 
 def _generator_states() -> bytes:
@@ -179,7 +273,12 @@ def _ranked_routes(
                 reading = Oracle(repair(scorer), meter).read(x, goal, margin, 0)
                 if not reading.gradient.any():  # flat here, but perhaps not once it is smoothed
                     reading = Oracle(repair(scorer), meter).read(x, goal, margin, 0.1)
-        except Exception:  # such as `.numpy()` on a tensor that needs its gradient
+        except Exception as error:  # such as `.numpy()` on a tensor that needs its gradient
+            if is_out_of_memory(error) and not gradients:
+                raise RunError(
+                    f"Memory ran out for the gradient of a single image ({first_line(error)}). "
+                    "Free some, or choose another --device."
+                ) from error
             continue
         # NaN scores say nothing about the gradient on real images.
         if reading.gradient.any() or (name == "exact" and not reading.value.isfinite().any()):
@@ -189,9 +288,9 @@ def _ranked_routes(
 
     slopes = Slopes(Oracle(scorer, meter), x, goal)
     first = next(iter(gradients))
-    if error := slopes.error(gradients[first]):
+    if angle := slopes.error(gradients[first]):
         best = min(gradients, key=lambda name: slopes.error(gradients[name]))
-        first = best if slopes.error(gradients[best]) < error / 2 else first
+        first = best if slopes.error(gradients[best]) < angle / 2 else first
     kept: dict[str, Tensor] = {}
     for name in dict.fromkeys([first, *gradients]):
         direction = unit_length(gradients[name]).flatten()

@@ -29,7 +29,7 @@ def returns_probabilities(network: nn.Module, fit: Fit, probe: Probe) -> tuple[b
         )
     if not _within_unit(output):
         return False, []
-    if sums_to_one(output):
+    if sums_to_one(output) or _keeps_only_the_top(output):
         return True, []
 
     # Small logits also lie in [0, 1], so ask what computed them.
@@ -64,6 +64,12 @@ def returns_probabilities(network: nn.Module, fit: Fit, probe: Probe) -> tuple[b
 
 def _within_unit(output: Tensor) -> bool:
     return not bool(((output < 0) | (output > 1)).any())
+
+
+def _keeps_only_the_top(output: Tensor) -> bool:
+    """Whether these may be probabilities, of which all but the highest few were zeroed."""
+    total = output.float().sum(1)
+    return bool(((output == 0).any(1) & (total > 0) & (total < 1.01)).all())
 
 
 def _last_step(network: nn.Module, x: Tensor, probe: Probe) -> str:
