@@ -100,7 +100,7 @@ def kept_values(tensors: Iterable[Tensor]) -> Iterator[None]:
     """Each tensor gets back its memory and its values, so a graph that holds it stays valid."""
     plain = tuple(t for t in tensors if not (nn.parameter.is_lazy(t) or t.is_inference()))
     saved = [(tensor, tensor.data, tensor.data.clone(), tensor.requires_grad) for tensor in plain]
-    with torch.autograd._unsafe_preserve_version_counter(plain):
+    with torch.autograd.grad_mode._unsafe_preserve_version_counter(plain):
         try:
             yield
         finally:
