@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import shutil
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -288,3 +290,13 @@ def test_stored_hashes_and_recipes_know_one_kind_of_ignored_box(tmp_path):
     content, label = (tmp_path / "a.png").read_bytes(), np.float32([0, 0, 4, 4, 0, 1]).tobytes()
     stored = hashlib.sha256(f"0,{label.hex()},{len(content)},".encode() + content)
     assert images.fingerprint() == stored.hexdigest()
+
+
+@pytest.mark.slow
+def test_a_detectors_progress_of_format_1_resumes(tmp_path, monkeypatch):
+    """One of its two images is done. Each has a difficult object, and other proportions."""
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "progress_format_1", tmp_path / "in"))
+    given = {"size": 640, "effort": "quick", "device": "cpu", "no_images": True, "out": "run"}
+    report = sparring.audit("net.py:Quarters", "voc", 0.15, resume=True, **given)
+    assert [row.status for row in report.rows] == ["broken", "robust"]
+    assert (report.detection.objects, report.detection.clean.ap) == (2, pytest.approx(1))

@@ -1,0 +1,1 @@
+<annotation><object><name>0</name><difficult>0</difficult><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>16</xmax><ymax>8</ymax></bndbox></object><object><name>0</name><difficult>1</difficult><bndbox><xmin>17</xmin><ymin>1</ymin><xmax>32</xmax><ymax>8</ymax></bndbox></object></annotation>
