@@ -43,7 +43,7 @@ test-slow: setup
 test-lowest: setup
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-lowest
 	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct \
-		--only-binary :all: --editable ".[all]"
+		--only-binary :all: --no-binary sparring --editable ".[all]"
 	$(BIN)/uv pip install --quiet --python .venv-lowest hypothesis jsonschema pytest
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest $(LOWEST)
 

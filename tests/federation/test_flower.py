@@ -184,6 +184,7 @@ def test_a_sites_error_names_none_of_its_files(config, reason):
         (("sites:2", "--app", "app"), "needs --out"),
         (("data", "--app", "app", "--out", "run"), "sites:N"),
         (("sites:2", "--app", "app", "--out", "run", "--clients", "iid:2"), "for the simulator"),
+        (("sites:2", "--app", "app", "--out", "run", "--labels", "y.npy"), "for the simulator"),
         (("sites:2", "--app", "app", "--out", "run", "--rounds", 0), "--rounds is 0"),
     ],
 )

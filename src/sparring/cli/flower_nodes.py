@@ -1,6 +1,6 @@
 """A SuperNode that says so when its clock is why the SuperLink turned it away.
 
-Flower takes a node's signed time only within a window, and answers any other as a wrong key.
+Flower takes a node's signed time only within a window. Outside it, the node ends with no word.
 """
 
 import argparse

@@ -24,7 +24,7 @@ _JOB = "job.json"
 _COMMANDS = ("audit", "train", "personalize")
 _PATHS = ("model", "out", "weights", "classes", "metrics", "recipe", "baseline", "strategies")
 _FACTORY = re.compile(r"\.py:[\w.]+$")
-_OF_THE_SIMULATOR = ("clients", "test_data", "workers", "context")
+_OF_THE_SIMULATOR = ("clients", "test_data", "workers", "context", "labels")
 
 _PROJECT = """\
 [project]
