@@ -227,8 +227,8 @@ def test_an_app_and_personal_layers_of_format_1_still_serve(monkeypatch):
     stored, calls = Path(__file__).with_name("format-1"), []
     assert PersonalLayers(stored, "north").read(2)["model.9.bias"].tolist() == [1, 2]
 
-    def checked_only(job, data, test_data):
-        calls.append((job.audit.eps, data.expected))
+    def checked_only(job, given):
+        calls.append((job.audit.eps, given["data"].expected))
         raise KeyboardInterrupt
 
     monkeypatch.setattr("sparring.runs.federate_train.session", checked_only)
