@@ -14,6 +14,7 @@ from sparring.evaluation import auditor
 
 # The journal of `stored_audit`, stopped after one chunk of two. Never write it anew.
 STORED = Path(__file__).with_name("progress_format_1")
+STORED_FOLDER = Path(__file__).with_name("progress_format_2")  # with the folder's hidden files
 
 each_measure = pytest.mark.parametrize(
     ("asked", "field"),
@@ -102,9 +103,10 @@ def stored_audit(**options):
     return sparring.audit(model, (x, y), 0.05, effort="quick", device="cpu", **options)
 
 
-def test_a_stored_journal_resumes_under_any_later_version(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("stored", "place"), [(STORED, "progress"), (STORED_FOLDER, "")])
+def test_a_stored_journal_resumes_under_any_later_version(stored, place, tmp_path, monkeypatch):
     monkeypatch.setattr(sparring, "__version__", "99.0")
-    shutil.copytree(STORED, tmp_path / "progress")
+    shutil.copytree(stored, tmp_path / place, dirs_exist_ok=True)
     totals = set()
     report = stored_audit(out=tmp_path, resume=True, progress=lambda *now: totals.add(now[2]))
     assert totals == {16}

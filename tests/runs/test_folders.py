@@ -274,3 +274,18 @@ def test_a_closed_pipe_does_not_change_the_status(words, status, run, monkeypatc
         assert run("audit", *words).status == status
     for pipe in pipes:
         pipe.close()  # which raises if anything is left to write
+
+
+@pytest.mark.slow
+def test_ranks_share_the_list_and_keep_their_work_on_sigterm(
+    saved_model, start, wait_for, command, tmp_path
+):
+    words = ("audit", saved_model, "fashion-mnist", "--eps", 0.3, "--effort", "quick")
+    words += ("--limit", 600, "--save-examples", "--out", "run")
+    process = start(*words, "--devices", 2)
+    wait_for(lambda: len(list(tmp_path.glob("run/progress/part-*"))) > 1, process)
+    assert "Another run" in command(*words, "--overwrite").err
+    process.terminate()
+    assert (process.wait(), "--resume" in process.stderr.read()) == (130, True)
+    assert command("predict", *words[1:3], "--limit", 1, "--out", "run", "--overwrite").status == 0
+    assert not any(path.is_dir() for path in Path("run").iterdir())

@@ -23,7 +23,9 @@ def verdicts(report):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
+)
 def test_a_stopped_run_resumes_to_the_same_verdicts(
     stop, status, unbroken, saved_model, start, wait_for, command, tmp_path
 ):

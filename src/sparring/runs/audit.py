@@ -242,7 +242,9 @@ def _finished(
     report = stored_report(folder, AuditReport, ranks)
     before = _plan(report.model.model_dump(), report.data.sha256, report.settings)
     refuse_changes(folder, before, plan)
-    ranks.on_first(lambda: _refuse_others(folder, identity, report.model.sha256, report.rows))
+    ranks.on_first(
+        lambda: _refuse_others(folder, identity, report.model.sha256, report.rows, report.settings)
+    )
     return report
 
 
@@ -261,7 +263,10 @@ def _begin(
         if resume and journal.exists():
             parts = journal.read(plan)
             rows = [row for part in parts for row in part.rows]
-            _refuse_others(folder, identity, journal.model_sha256(), rows)
+            settings = {name: plan[name] for name in ("eps", "goal", "min_score")}
+            _refuse_others(
+                folder, identity, journal.model_sha256(), rows, AuditSettings(**settings)
+            )
         else:
             begin_afresh(folder, overwrite, resume, (), identity)
             journal.begin(plan)
@@ -271,9 +276,15 @@ def _begin(
     return Journal(folder, plan_id), list(map(from_text, texts))
 
 
-def _refuse_others(folder: Path, identity: Identity, sha256: str, rows: Sequence[Row]) -> None:
-    answers = {row.index: row.prediction for row in rows}
-    identity.refuse_others(folder, sha256, lambda: identity.gives_answers("model", answers))
+def _refuse_others(
+    folder: Path, identity: Identity, sha256: str, rows: Sequence[Row], settings: AuditSettings
+) -> None:
+    def as_then() -> bool:
+        if identity.models["model"].dense is not None:
+            return identity.finds_objects({row.index: row.found for row in rows}, settings)
+        return identity.gives_answers("model", {row.index: row.prediction for row in rows})
+
+    identity.refuse_others(folder, sha256, as_then)
 
 
 def _gathered(work: Auditing, ranks: Ranks) -> tuple[list[Part], bool]:

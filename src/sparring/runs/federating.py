@@ -151,7 +151,10 @@ class Session(Roster):
             is_same = report.plan == self.plan_hash
         else:
             refuse_changes(folder, _plan_of(report), self.plan)
-            is_same = all(self.test.get(each.id, 0) >= each.samples for each in report.clients)
+            is_same = all(
+                sum(self.test.get(name, 0) for name in each.names) >= each.samples
+                for each in report.clients
+            )
         if not is_same:
             raise InputError(
                 f"The run in {folder} has finished, with another model, other data or other "
@@ -181,7 +184,8 @@ class Session(Roster):
             )
             if shelf is None or isinstance(clients, Sites) or is_changed:
                 return True
-            holdings = [(clients.test[each.id], each.clean) for each in saved[:_RECHECKED]]
+            single = [each for each in saved if not each.members][:_RECHECKED]
+            holdings = [(clients.test[each.id], each.clean) for each in single]
             return all(
                 gets_right(model, shelf.images(holding.source), shelf.sound(holding), clean)
                 for holding, clean in holdings
@@ -197,7 +201,8 @@ class Session(Roster):
         self.checkpoints = Checkpoints(folder, self.plan, self.ranks)
         if options.resume and (state := self.checkpoints.load()):
             saved = state.get("pooling", {}).get("clients", ())
-            self._refuse_other_model(folder, None, list(map(ClientResult.model_validate, saved)))
+            sha256 = self.checkpoints.loaded_plan["model"]["sha256"]
+            self._refuse_other_model(folder, sha256, list(map(ClientResult.model_validate, saved)))
             self.started -= state["seconds"]
             return state
         asked = options.overwrite, options.resume, MODEL_FILES if self.job.trains else ()

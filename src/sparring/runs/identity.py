@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from pydantic import ValidationError
 from torch import Tensor
 
+from sparring.attacks.oracle import Meter
 from sparring.core import randomness
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
@@ -20,10 +21,13 @@ from sparring.core.files import write_atomically
 from sparring.core.model import Model, device_of, dtype_of
 from sparring.core.plans import changed_error
 from sparring.data import Images
+from sparring.evaluation.efforts import GLANCE
 from sparring.report.folder import has_progress
 from sparring.report.names import OUTPUTS, WRITTEN
 from sparring.report.record import Record
+from sparring.report.schema import AuditSettings
 from sparring.report.written import stored
+from sparring.runs.specialists import specialists_for
 
 _FORMAT = 1
 _IMAGES = 4  # of the run's own; half of them are tried with noise too
@@ -91,6 +95,18 @@ class Identity:
             return True
         answers = _possible_answers(model, self.images, _spread(sorted(saved), _RECHECKED))
         return all(saved[index] in (None, *possible) for index, _, possible in answers)
+
+    def finds_objects(self, saved: Mapping[int, int | None], settings: AuditSettings) -> bool:
+        """Whether a detector finds as many with no attack. Rounding may sway a few images."""
+        if self.images is None or not saved:
+            return True
+        model, meter = self.models["model"], Meter()
+        with borrowed(model), full_precision():
+            auditor = specialists_for(model).auditor(model, self.images.classes, settings, meter)
+            meter.deadline = -math.inf  # so that no attack begins
+            batch = self.images.batch(_spread(sorted(saved), _RECHECKED // 8))
+            rows = auditor.audit(batch, GLANCE, lambda share: None).rows
+        return 16 * sum(row.found != saved[row.index] for row in rows) <= len(rows)
 
     def _outputs(self, model: Model) -> Outputs:
         x = self._probes(model)

@@ -102,8 +102,9 @@ class PatchRun:
         folder, ranks, settings = self.folder, self.ranks, self.settings
         checkpoints = None if folder is None else Checkpoints(folder, self.plan, ranks)
         state = checkpoints.load() if checkpoints and resume else None
-        if folder and state:
-            ranks.on_first(lambda: self.identity.refuse_others(folder, None, lambda: True))
+        if folder and checkpoints and state:
+            sha256 = checkpoints.loaded_plan["model"][0]["sha256"]
+            ranks.on_first(lambda: self.identity.refuse_others(folder, sha256, lambda: True))
         meter = Meter(settings.batch_size if self.saved else None)
         meter.forward = sum(model.probe_passes for model in self.models)
         kind, names = specialists_for(self.models[0]).victim, self.data.test.classes.names

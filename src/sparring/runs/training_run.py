@@ -113,7 +113,8 @@ class TrainingRun:
         checkpoints = Checkpoints(self.folder, plan, ranks)
         state = checkpoints.load() if resume else None
         if state:
-            self._refuse_other_model(None, state["watcher"]["checks"][0]["clean"])
+            sha256 = checkpoints.loaded_plan["model"]["sha256"]
+            self._refuse_other_model(sha256, state["watcher"]["checks"][0]["clean"])
         resumed_from = state["tally"]["step"] if state else None
         board = self.folder if tensorboard and ranks.rank == 0 else None
 
@@ -190,7 +191,7 @@ class TrainingRun:
             checkpoints.remove()
         return report
 
-    def _refuse_other_model(self, sha256: str | None, clean: int) -> None:
+    def _refuse_other_model(self, sha256: str, clean: int) -> None:
         """`clean` is what the run's starting model got right of the held-out images."""
 
         def as_then() -> bool:

@@ -25,6 +25,7 @@ class Checkpoints:
         """`plan` is all that must stay the same for two stretches of work to be one run."""
         self.path = run_folder / CHECKPOINT
         self._folder, self._plan, self._ranks = run_folder, plan, ranks
+        self.loaded_plan: dict[str, Any] = {}
 
     def save(self, state: dict[str, Any]) -> None:
         if self._ranks.rank:
@@ -62,6 +63,7 @@ class Checkpoints:
         ) as error:
             raise InputError(f"{self.path} is damaged. Start again with --overwrite.") from error
         refuse_changes(self._folder, plan, self._plan)
+        self.loaded_plan = plan
         return state
 
     def remove(self) -> None:
