@@ -97,7 +97,7 @@ class _StraightThrough(Interceptor):
             self._excursions.left.append(first)
             return function(first.detach(), *rest, **kwargs)
         if name in _DYNAMIC:
-            weight = rest[0].unpack()[0].dequantize()
+            weight = args[1].unpack()[0].dequantize()
             output = function(first.detach(), *rest, **kwargs)
             stand_in = F.linear(first, weight)
             return with_gradient_of(output, stand_in * (output > 0) if "relu" in name else stand_in)
