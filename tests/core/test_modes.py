@@ -184,6 +184,33 @@ def test_it_trains_as_its_twin(kind, recipe):
     assert_alike(report.trained_model, twins.trained_model)
 
 
+@each_kind
+@pytest.mark.parametrize("training", [True, False])
+def test_the_saved_weights_open_as_the_trained_model(kind, training, tmp_path):
+    report = trained(kind, out=tmp_path / "run")
+    sparring.loading.save_model(report.trained_model, tmp_path / "again")
+    for name in ("run", "again"):
+        opened = sparring.load_model(kind().train(training), weights=tmp_path / name)
+        assert_close(opened(X), report.trained_model(X))
+
+
+@each_kind
+@pytest.mark.parametrize("training", [True, False])
+def test_it_federates_as_its_twin(kind, training):
+    usual = {"clients": "iid:2", "workers": 1, "effort": "quick"}
+    rounds = {"rounds": 2, "test_data": TEST, "learning_rate": 0.1, "batch_size": 25}
+
+    def outcomes(network):
+        hardened = sparring.federate_train(network, TRAIN, 0.02, **usual, **rounds)
+        audited = sparring.federate_audit(network, TEST, 0.02, **usual)
+        own = sparring.federate_personalize(network, TRAIN, 0.02, strategies="all", **usual)
+        reports = (hardened, audited, own, *own.strategies)
+        losses = [client.loss for report in reports for client in report.clients]
+        return answers(hardened.trained_model), losses
+
+    assert_close(outcomes(kind().train(training)), outcomes(Twin()), rtol=1e-4, atol=1e-4)
+
+
 def test_a_merging_network_resumes_exactly(tmp_path):
     def stop(title, done, total):
         if (title, done) == ("Training", 8):

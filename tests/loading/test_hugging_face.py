@@ -157,3 +157,18 @@ def test_from_the_hub(name, assert_same_pixels, capfd):
     assert len(model.revision) == 40
     assert "n01440764" in model.classes.aliases[0]
     assert_same_pixels(model, transform_of(transformers.AutoImageProcessor.from_pretrained(name)))
+
+
+def test_a_checkpoint_with_several_sets_in_the_published_names(folder):
+    import safetensors.torch
+
+    own = load_model(f"hf:{folder}", device="cpu")
+    state = safetensors.torch.load_file(folder / "model.safetensors")
+    raw = {f"net.{name}": tensor + 1 for name, tensor in state.items()}
+    averaged = {f"module.{name}": tensor for name, tensor in state.items()}
+    content = {"model": raw, "model_ema": {**averaged, "n_averaged": torch.tensor(3)}}
+    torch.save(content, folder / "w.pt")
+    model = load_model(f"hf:{folder}", weights=folder / "w.pt", device="cpu")
+    torch.testing.assert_close(model.network.state_dict(), own.network.state_dict())
+    assert {"weights-chosen", "weights-left-over"} <= dict(model.notes).keys()
+    assert load_model(f"hf:{folder}", weights=f"{folder}/w.pt:net").digest != model.digest

@@ -77,4 +77,5 @@ def test_a_failed_search_is_not_worded_as_robustness():
     assert alone.headline().startswith("The search failed, which does not show")
     assert "The search failed at 3% of the image" in beside.headline()
     assert beside.to_html().count(">Failed<") == 1
+    assert [note.code for note in beside.warnings].count("search-failed") == 1
     assert "failed" not in run().headline()

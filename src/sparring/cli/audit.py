@@ -45,8 +45,8 @@ def audit(
         timm:NAME, hf:REPO, torchvision:NAME, FILE.py:factory, an .onnx, .pt2 or TorchScript file,
         a saved folder, or a built-in network.
     data
-        A folder of images or of class folders, a CSV, .npz or Parquet file, IDX, smallNORB or CIFAR
-        files, Pascal VOC, COCO or YOLO, FILE.py:factory, or fashion-mnist.
+        A folder of images or of class folders, a table (CSV), .npz, .npy or Parquet file, IDX,
+        smallNORB or CIFAR files, Pascal VOC, COCO or YOLO, FILE.py:factory, or fashion-mnist.
     eps
         How far an image in [0, 1] may be changed, such as 8/255 or 2/255,4/255.
     norm

@@ -63,7 +63,8 @@ class ModelFlags:
     Parameters
     ----------
     weights
-        A safetensors or PyTorch file, or a saved folder, to load into MODEL.
+        A safetensors or PyTorch file, or a saved folder, to load into MODEL. FILE:KEY chooses one
+        set of weights.
     mean
         Subtracted from each channel, such as 0.485,0.456,0.406.
     std

@@ -2,6 +2,7 @@
 
 from sparring.cli.terminal import gate_missed
 from sparring.report import ComparisonReport, FederationReport, format_eps, percent
+from sparring.report.gates import obstacles, worst_share
 from sparring.report.schema import Audit
 
 GATE_MISSED = 1
@@ -12,20 +13,27 @@ def status_under(report: Audit | FederationReport, least: float) -> int:
         if report.failed:
             return _missed("a client was not audited")
         return status_under(report.pooled, least)
-    if not report.samples or any(warning.code == "cut-short" for warning in report.warnings):
-        return _missed("the run did not reach every image")
+    for obstacle in obstacles(report.data, report.samples, report.warnings):
+        return _missed(obstacle)
     worst = min(report.results, key=lambda result: result.robust)
-    if worst.robust / report.samples >= least:
+    if (sure := worst_share(worst.robust, report.samples, report.data)) >= least:
         return 0
     share, eps = percent(worst.robust, report.samples), format_eps(worst.eps, worst.norm)
-    return _missed(f"{share} robust at eps {eps} is under {100 * least:g}%")
+    if worst.robust / report.samples < least:
+        return _missed(f"{share} robust at eps {eps} is under {100 * least:g}%")
+    return _missed(
+        f"robust accuracy at eps {eps} may be as low as {100 * sure:.1f}%, under {100 * least:g}%, "
+        f"as {report.data.skipped:,} images were not read and {report.data.trained_on:,} were "
+        "trained on"
+    )
 
 
 def status_of_drop(report: ComparisonReport, most: float) -> int:
     if (drop := report.worst_drop()) <= most:
         return 0
-    what = "robust accuracy or AP50" if report.runs[0].detection else "robust accuracy"
-    fell = "may have fallen" if any(any(run.inconclusive) for run in report.runs) else "fell"
+    what = "accuracy or AP50" if report.runs[0].detection else "clean or robust accuracy"
+    in_doubt = any(any(run.inconclusive) or run.data.skipped for run in report.runs)
+    fell = "may have fallen" if in_doubt else "fell"
     return _missed(f"{what} {fell} {100 * drop:.1f} points, over {100 * most:g}")
 
 

@@ -10,7 +10,6 @@ from torch import nn
 
 from sparring.core.model import device_of
 from sparring.core.modes import in_mode, kept_values
-from sparring.core.modes import set_mode as set_mode
 
 # What lies behind each `fp32_precision` of `torch.backends`. Parents come first.
 _PRECISION_FLAGS = (

@@ -54,6 +54,7 @@ class Images:
         self.preprocessing = preprocessing
         self.skipped: dict[int, str] = {}
         self.notes: list[Note] = []
+        self._digests: dict[int, str] = {}  # of the images read so far
         self._shape = (preprocessing.channels, *preprocessing.size)
         self._skip_damaged = skip_damaged
         self._fits = fit_arrays or source.encoded
@@ -115,8 +116,16 @@ class Images:
             y = torch.cat(boxes) if boxes else torch.empty(0, *self.label_shape)
         elif self.source.labelled:
             y = torch.tensor([self._label(position) for position in kept], dtype=torch.int64)
+        self._digests.update(zip(kept, digests, strict=True))
         names = tuple(self.source.image_name(position) for position in kept)
         return Batch(torch.from_numpy(x[: len(kept)]), y, tuple(kept), names, tuple(digests))
+
+    def digests(self, positions: Sequence[int]) -> frozenset[str]:
+        """Of the pixels, as in a `Batch`: the same for an image in any container."""
+        with kept_random_state(0):  # a Dataset may draw
+            for position in set(positions) - self._digests.keys() - self.skipped.keys():
+                self.batch([position])
+        return frozenset(self._digests[each] for each in positions if each in self._digests)
 
     def to_stored(self, position: int) -> tuple[float, float, float, float]:
         """Scale and shift, each as x and y: stored pixels = the model's pixels * scale + shift."""
@@ -168,7 +177,7 @@ class Images:
         if labels is None or len(labels.codes) == 0:
             return Match({}, classes)
         try:
-            return match_labels(labels, classes, self.source.name)
+            return match_labels(labels, classes, self.source.name, self.source.numbering)
         except InputError as error:
             raise ForeignLabelsError(str(error)) from None
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes
-from sparring.data.labels import Labels, as_index, name_key
+from sparring.data.label_options import AS_GIVEN, Numbering
+from sparring.data.labels import Labels, as_index, name_key, natural_key
 from sparring.data.source import Note
 
 _GIVE_NAMES = "list the model's classes in order, one a line, with --classes FILE"
@@ -33,10 +34,40 @@ class Match:
     notes: tuple[Note, ...] = ()
 
 
-def match_labels(labels: Labels, classes: Classes, source: str) -> Match:
+def match_labels(
+    labels: Labels, classes: Classes, source: str, numbering: Numbering = AS_GIVEN
+) -> Match:
     used: list[int] = np.unique(labels.codes).tolist()
     if not used:  # images with no boxes
         return Match({}, classes)
+    if numbering == AS_GIVEN:
+        return _as_given(labels, used, classes, source)
+    names = {code: labels.names[code] if labels.names else str(code) for code in used}
+    indices = {code: n for code, name in names.items() if (n := as_index(name)) is not None}
+    if numbering.order is None and len(indices) == len(used):
+        numbers = indices
+    elif numbering.order is None and labels.numbered:
+        numbers = _own_numbers(labels, used, len(classes) - numbering.shift)
+    else:
+        count = len(classes) - numbering.shift
+        every = labels.names
+        if len(every) != count and len(indices) == len(used):  # some have no images
+            names = {code: str(index) for code, index in indices.items()}
+            every = tuple(map(str, range(count)))
+        if len(every) != count or not set(names.values()) <= set(every):
+            raise InputError(
+                f"{source} does not have all {count} classes, so it cannot tell their order. "
+                f"Instead {_GIVE_NAMES}."
+            )
+        ordered = sorted(every, key=natural_key if numbering.order == "natural" else None)
+        place = {name: index for index, name in enumerate(ordered)}
+        numbers = {code: place[name] for code, name in names.items()}
+        if not (classes.named or numbering.shift):
+            classes = Classes(tuple(ordered))
+    return _by_index({code: n + numbering.shift for code, n in numbers.items()}, classes, source)
+
+
+def _as_given(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:
     if not labels.names:
         return _by_index({code: code for code in used}, classes, source)
     numbers = {code: n for code in used if (n := as_index(labels.names[code])) is not None}
@@ -74,23 +105,28 @@ def find_class(given: int | str, classes: Classes, flag: str) -> int:
 
 def _by_index(outputs: dict[int, int], classes: Classes, source: str) -> Match:
     low, high = min(outputs.values()), max(outputs.values())
-    if high >= len(classes):
+    if low < 0 or high >= len(classes):
         mend = "Check that the model and the data belong together."
-        if low >= 1 and high == len(classes):
-            mend = "If the labels count from 1, subtract 1 from each."
+        if low < 0:
+            mend = "Check --label-shift."
+        elif low >= 1 and high == len(classes):
+            mend = "If the labels count from 1, give --label-shift -1."
         raise InputError(
-            f"{source} has the label {high}, but the model's {len(classes)} classes run from 0 to "
-            f"{len(classes) - 1}. {mend}"
+            f"{source} has the label {low if low < 0 else high}, but the model's {len(classes)} "
+            f"classes run from 0 to {len(classes) - 1}. {mend}"
         )
     return Match(outputs, classes)
 
 
+def _own_numbers(labels: Labels, used: list[int], count: int) -> dict[int, int]:
+    # COCO's ids have gaps. A model with room for them has outputs there too; any other has none.
+    by_id = len(labels.names) != count and 0 <= max(labels.ids, default=-1) < count
+    return {code: labels.ids[code] if by_id else code for code in used}
+
+
 def _in_own_order(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:
     """The data numbers its classes and the model names none, so the numbers stand."""
-    # COCO's ids have gaps. A model with room for them has outputs there too; any other has none.
-    by_id = len(labels.names) != len(classes) and 0 <= max(labels.ids, default=-1) < len(classes)
-    numbers = {code: labels.ids[code] if by_id else code for code in used}
-    outputs = _by_index(numbers, classes, source).outputs
+    outputs = _by_index(_own_numbers(labels, used, len(classes)), classes, source).outputs
     if len(labels.names) == len(classes):
         return Match(outputs, Classes(labels.names))
     message = (

@@ -40,7 +40,7 @@ from sparring.data.folders import (
     open_pictures,
 )
 from sparring.data.idx import is_idx_images, open_idx, open_idx_folder
-from sparring.data.label_options import LabelOptions
+from sparring.data.label_options import AS_GIVEN, LabelOptions
 from sparring.data.labels import labels_from_array
 from sparring.data.manifests import open_manifest
 from sparring.data.npz import ARRAY_SUFFIXES, open_array_file, open_array_folder
@@ -102,7 +102,7 @@ def open_source(
     """
     if isinstance(data, Source):
         return data.without_labels() if options.no_labels and data.labelled else data
-    source = _open(data, _Request(split, options))
+    numbering, source = options.numbering, _open(data, _Request(split, options))
     columns = {"--image-column": options.image_column, "--label-column": options.label_column}
     for flag, column in columns.items():
         if column is not None and not source.has_columns:
@@ -113,6 +113,9 @@ def open_source(
     if options.no_labels:
         source = source.without_labels()
         source.notes = [note for note in source.notes if note[0] != "labels-not-used"]
+    if numbering != AS_GIVEN and not source.labelled:
+        raise InputError(f"{source.name} has no labels for --label-shift or --class-order to mend.")
+    source.no_labels, source.numbering = options.no_labels, numbering
     return source
 
 

@@ -3,9 +3,7 @@
 from collections import Counter
 
 from sparring.data.source import Note
-from sparring.report.text import counted
-
-LEAK = "tested-on-training-data"
+from sparring.report.gates import leak_warnings
 
 
 class Overlap:
@@ -22,9 +20,5 @@ class Overlap:
         self._copies += self._unseen.pop(hash(content), 0)
 
     def notes(self) -> list[Note]:
-        count, total = self._copies, self._copies + self._unseen.total()
-        message = (
-            f"{count:,} of {counted(total, 'test image')} {'is' if count == 1 else 'are'} also "
-            "among the training images, so the figures are too good."
-        )
-        return [(LEAK, message)] if count else []
+        found = leak_warnings(self._copies, self._copies + self._unseen.total())
+        return [(each.code, each.message) for each in found]

@@ -11,6 +11,7 @@ import numpy as np
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes
 from sparring.data.boxes import Boxes, BoxTable
+from sparring.data.label_options import AS_GIVEN
 from sparring.data.labels import Labels
 from sparring.data.pixels import Pixels
 
@@ -28,6 +29,8 @@ class Source(ABC):
     encoded = False
     has_boxes = False  # as its labels, in place of a class for each image
     has_columns = False  # that the user can name
+    no_labels = False  # whether the user has said that there are none
+    numbering = AS_GIVEN
 
     def __init__(self, name: str, count: int, labels: Labels | None) -> None:
         if labels is not None and len(labels.codes) != count:
@@ -113,7 +116,12 @@ class Source(ABC):
     def own_classes(self) -> Classes | None:
         """The classes that the data itself implies; None if it has no labels."""
         labels = self.labels(range(len(self)))
-        return None if labels is None else labels.classes(fewest=1 if self.has_boxes else 2)
+        if labels is None:
+            return None
+        classes = labels.classes(fewest=1 if self.has_boxes else 2)
+        if self.numbering == AS_GIVEN:
+            return classes
+        return Classes.numbered(max(len(classes) + self.numbering.shift, 1))
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:

@@ -1,15 +1,15 @@
 """Which client holds which images: those to train on, and those to be scored on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparring.core.errors import InputError
-from sparring.data import Source, open_source
+from sparring.data import LabelOptions, Source, open_source
 from sparring.data.folders import list_folder
 from sparring.data.source import Note
 from sparring.data.splits import SPLIT_NAMES, Split, are_alike
@@ -37,6 +37,7 @@ class Wanted:
     limit: int | None = None  # images to train on or, with no training, to score on
     test_limit: int | None = None
     seed: int = 0
+    labels: Mapping[str, Any] = field(default_factory=dict)  # the fields of `LabelOptions`
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,11 @@ def open_population(
 ) -> Population:
     """All the clients of a simulation."""
 
-    def holdings(data: object, split: Split) -> Holdings:
-        return _divided(data, split, clients, wanted.seed)
+    options = LabelOptions(**wanted.labels)
+
+    def holdings(given: object, split: Split) -> Holdings:
+        own = options if given is data else replace(options, labels=None)
+        return _divided(given, split, clients, wanted.seed, own)
 
     if wanted.test_share is None:
         return _population(data, {}, holdings(data, "test"), wanted)
@@ -63,9 +67,10 @@ def open_population(
 
 
 def open_one_client(name: str, data: object, test_data: object, wanted: Wanted) -> Population:
-    """A real site's own images."""
-    training = {} if wanted.test_share is None else {name: _whole(_opened(data, "train"))}
-    test = {name: _whole(_opened(data if test_data is None else test_data, "test"))}
+    """A real site's own images. No request may name a file."""
+    options = LabelOptions(**{**wanted.labels, "labels": None})
+    training = {} if wanted.test_share is None else {name: _whole(_opened(data, "train", options))}
+    test = {name: _whole(_opened(data if test_data is None else test_data, "test", options))}
     return _population(data, training, test, wanted)
 
 
@@ -77,19 +82,21 @@ def sources_of(*groups: Holdings) -> list[Source]:
     return list(dict.fromkeys(each.source for holdings in groups for each in holdings.values()))
 
 
-def _opened(data: object, split: Split) -> Source:
-    source = open_source(data, split=split)
+def _opened(data: object, split: Split, options: LabelOptions) -> Source:
+    source = open_source(data, split=split, options=options)
     task_with(boxes=source.has_boxes).require_federated()
     return source
 
 
-def _divided(data: object, split: Split, clients: Division, seed: int) -> Holdings:
+def _divided(
+    data: object, split: Split, clients: Division, seed: int, options: LabelOptions
+) -> Holdings:
     if isinstance(clients, str) and clients.lower() == FOLDERS:
-        return _folder_each(data, split)
+        return _folder_each(data, split, options)
     rule = Simulated.parsed(clients) if isinstance(clients, str) else None
-    if clients is None and _has_folder_each(data):
-        return _folder_each(data, split)
-    source = _opened(data, split)
+    if clients is None and _has_folder_each(data, options):
+        return _folder_each(data, split, options)
+    source = _opened(data, split, options)
     if rule is not None:
         owners = rule.owners(source, seed)
     elif clients is not None:
@@ -126,7 +133,7 @@ def _members(folder: Path) -> dict[str, Path]:
     return members or {Path(f).stem: folder / f for f in files if f.lower().endswith(_FILES)}
 
 
-def _has_folder_each(data: object) -> bool:
+def _has_folder_each(data: object, options: LabelOptions) -> bool:
     """Whether each member has labels of its own, which a class's folder has not."""
     if not (isinstance(data, str | Path) and (folder := Path(data).expanduser()).is_dir()):
         return False
@@ -134,17 +141,21 @@ def _has_folder_each(data: object) -> bool:
     if len(members) < 2 or any(name.lower().split("-")[0] in SPLIT_NAMES for name in members):
         return False
     try:
-        return open_source(next(iter(members.values()))).labelled
+        return open_source(
+            next(iter(members.values())), options=replace(options, no_labels=False)
+        ).labelled
     except InputError:
         return False
 
 
-def _folder_each(data: object, split: Split) -> Holdings:
+def _folder_each(data: object, split: Split, options: LabelOptions) -> Holdings:
+    if options.labels is not None:
+        raise InputError("--labels is one file. Put each client's labels beside its images.")
     folder = Path(data).expanduser() if isinstance(data, str | Path) else None
     if folder is None or not folder.is_dir() or not (members := _members(folder)):
         raise InputError(f"--clients {FOLDERS} needs DATA to be a folder that holds one for each.")
     _allow_open_files(4 * len(members) + 256)  # an array's file stays open, for each split
-    return {name: _whole(_opened(path, split)) for name, path in members.items()}
+    return {name: _whole(_opened(path, split, options)) for name, path in members.items()}
 
 
 def _allow_open_files(count: int) -> None:

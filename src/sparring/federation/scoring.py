@@ -78,6 +78,7 @@ class Scorer:
         for score, batch, start, end in zip(scores, batches, ends, ends[1:], strict=False):
             rows = audited.rows[start * step : end * step]
             score.counts.update(tallied(rows, self._eps))
+            score.counts["trained on"] += sum(d in self._model.trained_on for d in batch.digests)
             score.held += [
                 _held(rows[at : at + step], self._eps) for at in range(0, len(rows), step)
             ]

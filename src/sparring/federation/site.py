@@ -16,6 +16,7 @@ from torch import Tensor
 from sparring.core.copies import private_copy
 from sparring.core.errors import InputError, SiteError
 from sparring.core.model import Model
+from sparring.core.modes import loading_weights
 from sparring.core.parcels import Parcel
 from sparring.federation.local_training import MODEL, LocalTrainer
 from sparring.federation.personal import PersonalLayers
@@ -137,8 +138,9 @@ class Site:
         if not weights:
             return self.model
         model = self.model.replaced(network=private_copy(self.model.network))
-        state = own_network(model).state_dict()
-        assign({k: v for k, v in state.items() if isinstance(v, Tensor)}, of_the_model(weights))
+        with loading_weights(model):
+            state = own_network(model).state_dict()
+            assign({k: v for k, v in state.items() if isinstance(v, Tensor)}, of_the_model(weights))
         return model
 
     def _new_scorer(self, request: Parcel, model: Model) -> Scorer:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, dtype_of
+from sparring.core.modes import in_mode
 from sparring.core.preprocessing import Preprocessing
 from sparring.loading import built_in, timm_models, torchvision_models, transformer_configs
 from sparring.loading.checkpoints import Checkpoint, Found
@@ -45,12 +46,16 @@ def own_network(model: Model) -> nn.Module:
 
 
 def own_state(model: Model) -> State:
-    """Dense copies on the CPU, as safetensors takes neither tied nor channels-last tensors."""
-    return {
-        key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for key, value in own_network(model).state_dict().items()
-        if isinstance(value, Tensor)
-    }
+    """Dense copies on the CPU, as safetensors takes neither tied nor channels-last tensors.
+
+    They are those of training mode, in which no adapter is merged.
+    """
+    with in_mode(model.network, True):
+        return {
+            key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+            for key, value in own_network(model).state_dict().items()
+            if isinstance(value, Tensor)
+        }
 
 
 def build(

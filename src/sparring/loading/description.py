@@ -12,7 +12,8 @@ from sparring.loading.blueprints import Blueprint
 from sparring.loading.files import damaged
 from sparring.loading.opened import Configuration
 from sparring.loading.options import LARGEST_SIDE
-from sparring.report.folder import PROGRESS
+from sparring.loading.trained_on import read_trained_on
+from sparring.report.names import PROGRESS
 
 DESCRIPTION = "model.json"
 WEIGHTS = "model.safetensors"
@@ -30,9 +31,14 @@ class Description(Blueprint):
     classes: Classes
     probabilities: bool = False
 
-    def configuration(self) -> Configuration:
+    def configuration(self, folder: Path) -> Configuration:
         return Configuration(
-            self.preprocessing, self.mean, self.std, self.classes, self.probabilities
+            self.preprocessing,
+            self.mean,
+            self.std,
+            self.classes,
+            self.probabilities,
+            trained_on=read_trained_on(folder),
         )
 
     def to_json(self) -> str:

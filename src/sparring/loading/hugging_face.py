@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from sparring.core.errors import InputError, first_line
+from sparring.loading.checkpoints import Found, read_checkpoint
 from sparring.loading.class_names import classes_from
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs import commit_of, fetching, import_library
@@ -19,7 +20,7 @@ from sparring.loading.opened import Configuration, Opened
 from sparring.loading.options import Options
 from sparring.loading.reading import multi_label_error
 from sparring.loading.transformer_detectors import Queries, is_detector, whole_image
-from sparring.loading.weights import read_weights, refuse_misfit
+from sparring.loading.weights import refuse_misfit
 
 _OTHER_TASKS = {
     "Segmentation": "a segmentation model",
@@ -73,8 +74,9 @@ def open_hugging_face(name: str, options: Options) -> Opened:
         auto = transformers.AutoModelForImageClassification
         if is_detector(config.architectures or []):
             auto = transformers.AutoModelForObjectDetection
-        network = _network(auto, source, config, options, **where)
+        network, found = _network(auto, source, config, options, **where)
         module, configuration = _configured(transformers, network, source, options, **where)
+    configuration = found.configure(configuration, module, options)
     module = module.eval().to(options.device)
     return Opened(module, digest_of_module(module), configuration, revision=commit)
 
@@ -104,7 +106,10 @@ def _refuse_other_tasks(architectures: list[str], problem_type: str | None) -> N
         raise InputError("This is a regression model. Give a classifier or a detector.")
 
 
-def _network(auto: Any, source: str, config: Any, options: Options, **where: object) -> Any:
+def _network(
+    auto: Any, source: str, config: Any, options: Options, **where: object
+) -> tuple[Any, Found]:
+    found = Found({}, None)
     checked = {"config": config, "output_loading_info": True, "ignore_mismatched_sizes": True}
     if options.weights is None:
         network, info = auto.from_pretrained(
@@ -116,16 +121,16 @@ def _network(auto: Any, source: str, config: Any, options: Options, **where: obj
             )
     else:
         # Through transformers, which renames the keys of older checkpoints.
-        state = read_weights(options.weights)
-        kind = type(auto.from_config(config, trust_remote_code=False))
-        network, info = kind.from_pretrained(None, state_dict=state, **checked)
+        blank = auto.from_config(config, trust_remote_code=False)
+        found = read_checkpoint(options.weights).find(blank, renamed=True)
+        network, info = type(blank).from_pretrained(None, state_dict=found.state, **checked)
     refuse_misfit(
         options.weights or f"hf:{source}",
         missing=[key for key in info["missing_keys"] if "num_batches_tracked" not in key],
         unexpected=info["unexpected_keys"] if options.weights else (),
         misshapen=[key for key, *_ in info["mismatched_keys"]],
     )
-    return network
+    return network, found
 
 
 def _configured(

@@ -91,8 +91,8 @@ def load_model(
         else:
             name = model.name if isinstance(model, Model) else type(model).__name__
             opened = open_object(model, options)
-        if saved is not None:  # what the weights were trained with; the network may differ
-            stated = replace(saved.configuration(), probabilities=None)
+        if saved is not None and options.weights:  # as trained; the network may differ
+            stated = replace(saved.configuration(options.weights.parent), probabilities=None)
             opened = replace(opened, configuration=stated)
         settled = _settle(opened, name, options)
     if isinstance(model, Model):  # which says how to read it, whatever its outputs are
@@ -163,6 +163,7 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         notes=(*notes, *class_notes),
         untrainable=stated.untrainable,
         dense=probe.dense,
+        trained_on=stated.trained_on,
         revision=opened.revision,
         classifies=options.task == "classify"
         or probe.dense is not None  # its candidates say what they are

@@ -1,15 +1,15 @@
 """Opening a module: the caller's own, a factory's, or one in a TorchScript file."""
 
-import copy
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from sparring.core.borrowing import set_mode
+from sparring.core.copies import private_copy
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, device_of
+from sparring.core.modes import set_mode
 from sparring.loading.checkpoints import NOTE_CODES, Found, read_checkpoint
 from sparring.loading.digests import digest_of_files, digest_of_module
 from sparring.loading.exported import is_exported, open_exported
@@ -86,19 +86,15 @@ def _prepared(module: nn.Module, options: Options, *, owned: bool) -> tuple[nn.M
     elif not owned and not moves and not is_unready:
         return module, found
     if not owned or is_unready:
-        try:
-            module = copy.deepcopy(module)
-        except Exception as error:
-            raise InputError(
-                f"The module cannot be copied ({first_line(error)}), and yours is never changed. "
-                "Load its weights and move it to its device yourself."
-            ) from error
+        module = private_copy(module)
     if options.weights is not None:
         if options.fits_head:
             fit_head(module, found.state)
+            set_mode(module, True)  # Sparring saves weights as they stand in training mode
         load_weights(module, found.state, found.source)
-    set_mode(module, False)
-    return module.to(options.device) if moves else module, found
+    module = module.to(options.device) if moves else module
+    set_mode(module, False)  # last, as what it computes would not move
+    return module, found
 
 
 def _reopen(model: Model, options: Options) -> Opened:

@@ -21,6 +21,7 @@ from sparring.loading.onnx_files import open_onnx
 from sparring.loading.opened import Note, Opened
 from sparring.loading.options import Options
 from sparring.loading.trainable import require_trainable
+from sparring.loading.trained_on import save_trained_on
 from sparring.nets.capsules.inspection import gives_activations
 
 
@@ -45,6 +46,7 @@ def save_model(model: Model, folder: str | Path) -> list[Note]:
     (folder / DESCRIPTION).unlink(missing_ok=True)
     (folder / GRAPH).unlink(missing_ok=True)
     write_atomically(folder / WEIGHTS, weights)
+    save_trained_on(model.trained_on, folder)
     if graph is not None:
         write_atomically(folder / GRAPH, graph)
     write_atomically(folder / DESCRIPTION, description.to_json())
@@ -70,7 +72,7 @@ def open_saved(folder: Path, options: Options) -> Opened:
         return _open_graph(folder, saved, options)
     checkpoint = read_checkpoint(options.weights or folder / WEIGHTS)
     network, found = build(saved, saved.preprocessing, len(saved.classes), checkpoint)
-    configuration = found.configure(saved.configuration(), network, options)
+    configuration = found.configure(saved.configuration(folder), network, options)
     return Opened(network.to(options.device), digest_of_module(network), configuration)
 
 
@@ -104,7 +106,7 @@ def _open_graph(folder: Path, saved: Description, options: Options) -> Opened:
         f"'{folder}' opens through its {GRAPH}, which cannot be trained. "
         f"Name the network: {_with_factory(folder)}"
     )
-    configuration = replace(saved.configuration(), normalises=True, untrainable=untrainable)
+    configuration = replace(saved.configuration(folder), normalises=True, untrainable=untrainable)
     return replace(open_onnx(folder / GRAPH, options), configuration=configuration)
 
 

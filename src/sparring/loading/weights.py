@@ -1,7 +1,6 @@
 """Loading all of a network's weights, or none."""
 
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -54,13 +53,3 @@ def refuse_misfit(
 
 def listed(names: Collection[str], most: int) -> str:
     return "; ".join(sorted(names)[:most]) + "; ..." * (len(names) > most)
-
-
-def read_weights(path: Path) -> State:
-    """The tensors in a file, without the prefix that they all share."""
-    from sparring.loading.checkpoints import read_checkpoint
-
-    state = read_checkpoint(path).tensors
-    while all("." in name for name in state) and len({n.split(".")[0] for n in state}) == 1:
-        state = {name.partition(".")[2]: tensor for name, tensor in state.items()}
-    return state

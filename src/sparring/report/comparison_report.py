@@ -8,18 +8,19 @@ from sparring.core.errors import InputError
 from sparring.report.base import Report
 from sparring.report.comparison_page import comparison_headline, comparison_page, precision_gaps
 from sparring.report.comparison_schema import Comparison, PairedRow
+from sparring.report.gates import LEAK, obstacles
 from sparring.report.samples import format_paired_rows
 from sparring.report.schema import Exhibit
 
 # Warnings under which a drop could be hidden, each with its mend.
 _NOT_COMPARABLE = {
-    "cut-short": "a run did not reach every image. Finish it with --resume",
     "attack-cut-short": "the time limit ended a run's attack. Finish it with --resume",
     "different-targets": "the runs have different targets. Audit with the same --target",
     "different-goals": "the runs have different goals. Audit with the same --goal and --min-score",
     "different-efforts": "the runs have different efforts. Audit with the same --effort",
     "different-labels": "the runs have different labels. Audit with the same labels and classes",
 }
+_ENOUGH_SHARED = 100  # images; fewer must be at least half of each run's
 
 
 class ComparisonReport(Comparison, Report):
@@ -29,13 +30,22 @@ class ComparisonReport(Comparison, Report):
     gallery: dict[str, list[Exhibit]] = Field(default_factory=dict, exclude=True, repr=False)
 
     def worst_drop(self) -> float:
-        """The most that robust accuracy may have fallen from the baseline, at any eps, or 0.
+        """The most that clean accuracy, or robust accuracy at any eps, may have fallen; or 0.
 
-        An inconclusive image counts as robust for the baseline, and as not for a later run.
-        For detectors, a fall in AP50 counts too.
+        An inconclusive or unread image counts as robust for the baseline, and as not for a later
+        run. For detectors, a fall in AP50 counts too.
         Raises `InputError` for runs that are too unlike, or too incomplete, to tell.
         """
         causes = [_NOT_COMPARABLE[w.code] for w in self.warnings if w.code in _NOT_COMPARABLE]
+        counts_copies = any(run.data.trained_on for run in self.runs)
+        warnings = [each for each in self.warnings if not (each.code == LEAK and counts_copies)]
+        causes += [why for run in self.runs for why in obstacles(run.data, run.samples, warnings)]
+        most = max(run.samples for run in self.runs)
+        if self.samples < min(_ENOUGH_SHARED, most / 2):
+            causes.append(
+                f"the runs share only {self.samples:,} of {most:,} images. Audit the same data, "
+                "with one --limit and --seed"
+            )
         if not any(self.eps):
             causes.append("the runs share no eps above 0. Audit with the same --eps")
         if self.runs[0].detection and any(run.samples != self.samples for run in self.runs):
@@ -48,9 +58,13 @@ class ComparisonReport(Comparison, Report):
             for run in later
             for at in range(len(self.eps))
         ]
+        falls += [baseline.clean - run.clean for run in later]
+        unread = max(run.data.skipped for run in self.runs)
         # Where images have many objects, hardly any is robust even before a fall.
-        precision_falls = (gap.before - gap.after for gap in precision_gaps(self))
-        return max([max([0, *falls]) / self.samples, *precision_falls])
+        precision_falls = [gap.before - gap.after for gap in precision_gaps(self)]
+        clean = [run.detection.clean.ap50 or 0 for run in self.runs if run.detection]
+        precision_falls += [clean[0] - each for each in clean]
+        return max([max(0, max(falls) + unread) / (self.samples + unread), *precision_falls])
 
     def headline(self) -> str:
         """The finding in one plain sentence."""

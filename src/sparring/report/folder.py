@@ -13,18 +13,16 @@ from sparring.core.files import write_atomically
 from sparring.report.names import (
     CHECKPOINT,
     EVENT_FILES,
+    EXAMPLES,
     LOCK,
+    MODEL,
     MODEL_FILES,
     PATCH_FILES,
     PLAN,
+    REPORT,
     SAMPLES,
+    WEIGHTS,
 )
-from sparring.report.names import EXAMPLES as EXAMPLES
-from sparring.report.names import MODEL as MODEL
-from sparring.report.names import PROGRESS as PROGRESS
-from sparring.report.names import REPORT as REPORT
-from sparring.report.names import TENSORBOARD as TENSORBOARD
-from sparring.report.names import WEIGHTS as WEIGHTS
 from sparring.report.written import (
     forget_removed,
     found,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sparring.core.errors import import_extra
 from sparring.report import percent, printable
-from sparring.report.folder import TENSORBOARD
+from sparring.report.names import TENSORBOARD
 from sparring.report.training_schema import Check
 
 OnCheck = Callable[[Check, str | None], None]

@@ -144,7 +144,8 @@ def audit(
         writes = (*REPORT_FILES, *JOURNAL_FILES, *(EXAMPLE_FILES if save_examples else ()))
         ranks, folder = stack.enter_context(entered(given, writes, settings.seed))
         source = reading.open(data)
-        loaded = options.open(model, source, settings.seed)
+        # A training has checked its inputs, and hands its own over as a Source.
+        loaded = (options.load if data is source else options.open)(model, source, settings.seed)
         task_of(loaded).refuse_foreign(**dict(settings) | {"surrogate": surrogate})
         source = suited(source, loaded)
         helper = (

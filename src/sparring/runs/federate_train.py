@@ -6,6 +6,7 @@ from typing import Any
 
 from sparring.core.errors import InputError, RunError, flag_of, require, require_counts
 from sparring.core.model import Model
+from sparring.core.modes import set_mode
 from sparring.federation.aggregation import SERVER_RATES, Aggregator
 from sparring.federation.flower import Sites
 from sparring.federation.local_training import LocalTrainer
@@ -204,8 +205,10 @@ def _carry_out(run: Session, training: Rounds, own: LocalTrainer) -> FederationR
     def saved() -> Model:
         assign(own.state(), training.aggregator.weights)
         name = str(run.folder) if run.folder else f"{own.model.name}, trained"
-        trained, home = renewed(own.model, name).eval(), run.home
+        trained, home = renewed(own.model, name), run.home
+        trained.trained_on |= run.training_digests()
         notes = run.ranks.on_first(lambda: save_model(trained, home))
+        set_mode(trained, False)  # after saving, as undoing a merge leaves rounding errors
         run.notes += [(code, message) for code, message in notes]
         return trained
 

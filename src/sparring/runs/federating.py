@@ -13,12 +13,13 @@ from typing import Any
 
 from torch import Tensor
 
+from sparring.attacks.oracle import Meter
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.parcels import Parcel
 from sparring.core.plans import refuse_changes
 from sparring.data.matching import match_labels
-from sparring.data.overlap import LEAK
+from sparring.evaluation.input_checks import check_labels
 from sparring.federation.flower import Sites
 from sparring.federation.pooling import Pooling
 from sparring.federation.server import Server, Transport
@@ -28,6 +29,7 @@ from sparring.federation.site import Site
 from sparring.parallel.ranks import Ranks
 from sparring.report import FederationReport, write_report
 from sparring.report.federation_schema import ClientResult, Failure, Federation
+from sparring.report.gates import LEAK
 from sparring.report.names import FEDERATION_FILES, MODEL_FILES, OUTPUTS, PERSONAL, REPORT
 from sparring.report.text import counted, short_name
 from sparring.runs.federation_settings import Job
@@ -39,7 +41,7 @@ from sparring.runs.folders import (
     stored_report,
 )
 from sparring.runs.identity import Identity, gets_right
-from sparring.runs.inputs import ModelLike
+from sparring.runs.inputs import ModelLike, suited
 from sparring.runs.leaks import run_folder_of
 from sparring.runs.roster import Roster, open_roster
 from sparring.runs.summary import model_facts
@@ -67,16 +69,29 @@ class Session(Roster):
     accepted: dict[str, int] = field(default_factory=dict)  # the round of each one's layers
 
     def open_model(self, model: ModelLike) -> Model:
-        opened = self.job.options.of_the_model().open(model, self.outline, self.job.options.seed)
+        options, seed, clients = (
+            self.job.options.of_the_model(),
+            self.job.options.seed,
+            self.clients,
+        )
+        sources = [] if isinstance(clients, Sites) else clients.sources  # sites check their own
+        opened = (options.open if len(sources) == 1 else options.load)(model, self.outline, seed)
         task_of(opened).require_federated()
+        suited(self.outline, opened, needs_labels=self.job.kind != "federate-audit")
+        meter = Meter()
+        for source in sorted(sources, key=len)[-_RECHECKED:] if len(sources) > 1 else ():
+            check_labels(opened, source, seed, meter)
+        opened = opened.replaced(probe_passes=opened.probe_passes + meter.forward)
         self.started = time.monotonic()
         if self.job.trains:
             self.personal = self.home / PERSONAL
         elif isinstance(origin := self.job.options.weights or model, str | PathLike):
-            self._recall_training(run_folder_of(origin))
+            self._recall_training(
+                run_folder_of(origin), knows_images=bool(opened.trained_on and sources)
+            )
         return opened
 
-    def _recall_training(self, folder: Path) -> None:
+    def _recall_training(self, folder: Path, *, knows_images: bool) -> None:
         """What a model's own federated training means for clients of the same names."""
         try:
             run = Federation.model_validate_json((folder / REPORT).read_bytes())
@@ -85,7 +100,11 @@ class Session(Roster):
         if run.training is None:
             return
         held_out = any(each.code == "test-data-held-out" for each in run.warnings)
-        if held_out and any(each.id in self.test for each in run.clients):
+        if (
+            held_out
+            and not knows_images
+            and any(name in self.test for each in run.clients for name in each.names)
+        ):
             message = (
                 "The model was trained over clients of these names, on data with no test split. If "
                 "these are the same images, it has seen many of them, and the figures are too good."
@@ -97,7 +116,7 @@ class Session(Roster):
         """Check the clients' images against the model. It returns that with the data's classes."""
         options, clients = self.job.options, self.clients
         if (labels := self.outline.labels(range(len(self.outline)))) is not None:
-            match = match_labels(labels, model.classes, self.outline.name)
+            match = match_labels(labels, model.classes, self.outline.name, self.outline.numbering)
             model, self.notes = model.replaced(classes=match.classes), [*self.notes, *match.notes]
         self.job.try_metrics(model)
         transport: Transport
@@ -132,6 +151,17 @@ class Session(Roster):
             update={"device": str(device_of(model)), "ranks": self.ranks.size}
         )
         return model
+
+    def training_digests(self) -> frozenset[str]:
+        """Those of simulated clients' images. A real site's never leave it."""
+        if self.shelf is None or isinstance(self.clients, Sites):
+            return frozenset()
+        return frozenset().union(
+            *(
+                self.shelf.images(source).digests(positions.tolist())
+                for source, positions in self.clients.training.values()
+            )
+        )
 
     @cached_property
     def home(self) -> Path:

@@ -22,7 +22,7 @@ from sparring.report.federation_schema import FederationKind, FederationSettings
 from sparring.report.schema import AuditSettings
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import check_output
-from sparring.runs.inputs import Location, ModelOptions, chosen_from
+from sparring.runs.inputs import DataOptions, Location, ModelOptions, chosen_from
 from sparring.runs.repeating import command_line
 from sparring.runs.settings import checked_settings
 from sparring.runs.values import Numbers, Size, seconds
@@ -152,7 +152,8 @@ class Job:
     @property
     def wanted(self) -> Wanted:
         own = self.settings
-        return Wanted(own.test_share, own.limit, own.test_limit, self.options.seed)
+        labels = asdict(chosen_from(DataOptions, vars(self.options)))
+        return Wanted(own.test_share, own.limit, own.test_limit, self.options.seed, labels)
 
     def add_function(
         self, given: object, flag: str, takes: Sequence[str], name: str | None = None

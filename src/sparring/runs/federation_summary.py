@@ -19,6 +19,7 @@ from sparring.report.disclosure import (
     without_rare_losses,
 )
 from sparring.report.federation_schema import Failure, StrategyResult
+from sparring.report.gates import leak_warnings
 from sparring.report.ranking import clearly_worst, spread_of
 from sparring.report.schema import Audit, DataFacts, Finding
 from sparring.report.text import counted, short_name
@@ -96,6 +97,7 @@ def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
         results=results_in(counts, settings),
         cost=cost_in(counts, time.monotonic() - run.started),
         warnings=[
+            *leak_warnings(counts["trained on"], samples),
             *findings_in(counts, clean),
             *(Finding(code=code, message=message) for code, message in dict.fromkeys(notes)),
         ],
@@ -108,6 +110,8 @@ def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
             available=sum(run.test.values()),
             skipped=counts["skipped"],
             labelled=labelled,
+            no_labels=run.outline.no_labels,
+            trained_on=counts["trained on"],
         ),
         settings=settings,
         command=None,

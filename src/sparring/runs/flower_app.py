@@ -15,7 +15,8 @@ from sparring.core.files import write_atomically
 from sparring.federation.flower import Sites
 from sparring.loading.built_in import is_built_in
 from sparring.report import FederationReport
-from sparring.report.folder import MODEL, refuse_occupied
+from sparring.report.folder import refuse_occupied
+from sparring.report.names import MODEL
 from sparring.runs.inputs import ModelOptions
 from sparring.tasks.task import task_of, task_with
 

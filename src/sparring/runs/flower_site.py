@@ -10,10 +10,12 @@ from typing import Any, NoReturn
 from pydantic import ConfigDict, Field, PositiveInt, ValidationError
 
 import sparring
+from sparring.attacks.oracle import Meter
 from sparring.core.errors import RunError, SiteError
 from sparring.core.factories import find_function
 from sparring.core.parcels import Parcel
 from sparring.core.text import read_text
+from sparring.evaluation.input_checks import MisreadLabelsError, check_labels
 from sparring.federation.flower import Greeting, Refusal
 from sparring.federation.outline import Outline
 from sparring.federation.population import Wanted, open_one_client, sizes_of
@@ -89,6 +91,13 @@ def _answer(config: Mapping[str, object], request: Parcel) -> Parcel:
         return Parcel(greeting.model_dump())
 
     model = model_at_site(facts["model"], request.tensors, own.model, own.device)
+    try:
+        for source in population.sources if facts.get("round", 1) == 1 else ():
+            check_labels(model, source, facts["wanted"]["seed"], Meter())
+    except MisreadLabelsError as error:
+        raise SiteError(
+            f"Its labels do not line up with the model's classes. {error.mend}"
+        ) from error
     context = own.context and json.loads(read_text(Path(own.context).expanduser()))
     site = Site(
         model=model,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from os import PathLike
 from os.path import isfile
 from pathlib import Path
@@ -10,14 +11,17 @@ from typing import Any, TypeVar
 from torch import nn
 
 from sparring import loading
+from sparring.attacks.oracle import Meter
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Classes
 from sparring.data import LabelOptions, open_source, read_class_names
+from sparring.data.images import stored_sizes
 from sparring.data.source import Source
 from sparring.data.splits import Split
+from sparring.evaluation.input_checks import check_labels, likelier_size
 from sparring.loading.built_in import is_built_in
-from sparring.report.folder import MODEL
+from sparring.report.names import MODEL
 from sparring.runs.values import Numbers, Size, height_and_width, numbers
 from sparring.tasks.task import task_of
 
@@ -35,23 +39,11 @@ def chosen_from(group: type[Group], given: Mapping[str, Any]) -> Group:
     return group(**{each.name: given[each.name] for each in fields(group)})
 
 
-@dataclass(frozen=True)
-class DataOptions:
-    """What the user says about the labels."""
-
-    image_column: str | None = None
-    label_column: str | None = None
-    labels: Location | None = None
-    no_labels: bool = False
-    label_shift: int = 0
-    class_order: str | None = None
-
+class DataOptions(LabelOptions):
     def open(self, data: object, split: Split = "test") -> Source:
         """`open_source`, with a better refusal where DATA is a MODEL."""
-        file = None if self.labels is None else str(self.labels)
-        options = LabelOptions(self.image_column, self.label_column, file, self.no_labels)
         try:
-            return open_source(data, split=split, options=options)
+            return open_source(data, split=split, options=self)
         except InputError as error:
             name = str(data) if isinstance(data, str | PathLike) else ""
             is_named = (
@@ -83,6 +75,42 @@ class ModelOptions:
     fit: str | None = None
 
     def open(self, model: ModelLike, source: Source | None = None, seed: int = 0) -> Model:
+        """With a `source`, the model's answers must bear out its size and the labels."""
+        opened = self.load(model, source, seed)
+        if source is None:
+            return opened
+        if task_of(opened).boxes and source.as_boxes is not None:
+            source = suited(source, opened)
+        if source.has_boxes != task_of(opened).boxes:
+            return opened
+        meter, size = Meter(), source.shape[1:]
+        if opened.presumed_size and not source.has_boxes and size != opened.preprocessing.size:
+            opened = self._at_likelier_size(opened, source, seed, meter)
+        check_labels(opened, source, seed, meter)
+        if not meter.forward:
+            return opened
+        return opened.replaced(probe_passes=opened.probe_passes + meter.forward)
+
+    def _at_likelier_size(self, usual: Model, source: Source, seed: int, meter: Meter) -> Model:
+        size = source.shape[1:]
+        some = source.positions[:: max(1, len(source.positions) // 16)]
+        try:
+            if any(source.size(position) != size for position in some):
+                return usual
+            fitting = ModelOptions(size=size).load(usual)
+        except InputError:  # it takes only its own size, or an image is damaged
+            return usual
+        meter.count_forward(fitting.probe_passes)
+        if likelier_size(usual, fitting, source, seed, meter) is usual:
+            return usual
+        message = (
+            f"The model was run at the images' own size, {size[0]} x {size[1]}, where it is right "
+            "far more often than at its configuration's. To choose, give --size."
+        )
+        notes = (*usual.notes, ("size-from-images", message))
+        return usual.replaced(preprocessing=fitting.preprocessing, notes=notes, presumed_size=False)
+
+    def load(self, model: ModelLike, source: Source | None = None, seed: int = 0) -> Model:
         if not isinstance(model, str | PathLike | nn.Module):
             raise InputError(
                 f"The model is a {type(model).__name__}. Pass a torch.nn.Module, or a name such "
@@ -102,6 +130,7 @@ class ModelOptions:
             fit=self.fit,
             seed=seed,
             data_shape=None if source is None else source.shape,
+            data_sizes=None if source is None else partial(stored_sizes, source),
             data_classes=source.own_classes() if source is not None and built_in else None,
         )
 
@@ -117,19 +146,30 @@ def suited(source: Source, model: Model, *, needs_labels: bool = False) -> Sourc
     """The source, without its labels if they are not of the kind that the model's task has."""
     task = task_of(model)
     task.prepare()
-    if not source.labelled or source.has_boxes == task.boxes:
-        return source
-    kind = "boxes" if source.has_boxes else "one class for each image"
-    why = f"{source.name} has {kind}, and the model is a {task.noun}."
-    if needs_labels:
-        mend = "Train `detector`." if source.has_boxes else "Give Pascal VOC, COCO or YOLO data."
-        raise InputError(f"{why} {mend}")
-    return source.without_labels(f"The labels were not used: {why}")
+    if task.boxes and source.as_boxes is not None:
+        numbering, source = source.numbering, source.as_boxes()
+        source.numbering = numbering
+    if source.labelled and source.has_boxes != task.boxes:
+        kind = "boxes" if source.has_boxes else "one class for each image"
+        why = f"{source.name} has {kind}, and the model is a {task.noun}."
+        if needs_labels:
+            mend = (
+                "Train `detector`." if source.has_boxes else "Give data with boxes, such as COCO's."
+            )
+            raise InputError(f"{why} {mend}")
+        source = source.without_labels(f"The labels were not used: {why}")
+    if not (source.labelled or needs_labels or task.boxes or model.classifies):
+        raise InputError(
+            f"Nothing shows that {model.name} returns class scores: it has no class names and no "
+            f"softmax, and {source.name} has no labels for it. If it picks one class, give --task "
+            "classify. Regression, multi-label and embedding models cannot be audited."
+        )
+    return source
 
 
 def open_beside(model: Model, other: ModelLike, source: Source, flag: str) -> Model:
     """A second model, by its own configuration, which must answer with the first one's classes."""
-    opened = ModelOptions(device=str(device_of(model))).open(other, source)
+    opened = ModelOptions(device=str(device_of(model))).load(other, source)
     if task_of(opened) is not task_of(model):
         raise InputError(
             f"{opened.name} is no {task_of(model).noun}, as {flag} needs. Name another."

@@ -8,10 +8,12 @@ from pathlib import Path
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.data import Images
-from sparring.data.overlap import LEAK, Overlap
+from sparring.data.overlap import Overlap
 from sparring.data.source import DamagedImageError, Note
 from sparring.federation.population import Population
-from sparring.report.folder import REPORT, WEIGHTS
+from sparring.loading.files import weights_file
+from sparring.report.gates import LEAK
+from sparring.report.names import REPORT, WEIGHTS
 from sparring.report.schema import Finding
 from sparring.report.text import counted
 from sparring.report.training_schema import Training
@@ -36,8 +38,8 @@ def fingerprint_and_leak(
 
 
 def own_training_data(origin: object, model: Model, images: Images, sha256: str) -> list[Finding]:
-    """A warning if the weights come from a training run, and the images from its training data."""
-    if not isinstance(origin, str | PathLike):
+    """For a run that kept only a hash of all its training data: a warning if these are the same."""
+    if model.trained_on or not isinstance(origin, str | PathLike):
         return []
     try:
         run = Training.model_validate_json((run_folder_of(origin) / REPORT).read_bytes())
@@ -78,5 +80,5 @@ def copies_among(population: Population) -> list[Note]:
 
 
 def run_folder_of(origin: str | PathLike[str]) -> Path:
-    path = Path(origin).expanduser()
+    path = weights_file(origin)
     return path.parent if path.name == WEIGHTS else path

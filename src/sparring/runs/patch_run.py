@@ -12,14 +12,15 @@ import torch
 from sparring.attacks.oracle import Meter
 from sparring.core.model import Model
 from sparring.core.plans import refuse_changes
-from sparring.data.overlap import LEAK
 from sparring.data.source import Note
 from sparring.evaluation.patch_watching import doubt_about
 from sparring.evaluation.victims import AnyVictim
 from sparring.parallel.ranks import Ranks
 from sparring.report import PatchReport, write_report
+from sparring.report.gates import LEAK
 from sparring.report.names import PATCH_FILES, REPORT
 from sparring.report.patch_files import TRAINED_FOR, TRAINED_ON, patch_name
+from sparring.report.patch_page import failure_notes
 from sparring.report.patch_schema import AlarmFacts, PatchResult, PatchSettings
 from sparring.report.schema import Cost, DataFacts, Finding, ModelFacts
 from sparring.report.text import counted, percent_of_area, short_name
@@ -175,11 +176,12 @@ class PatchRun:
                     "failures do not show that the model is robust. Raise --budget."
                 )
                 notes.append(("not-converged", message))
+            failed = any(score.failure for score in scores)
             result = PatchResult(
                 **dict(own),
                 area=area,
                 file=patch_name(area if training and len(areas) > 1 else None),
-                converged=not doubt if training else None,
+                converged=not (doubt or failed) if training else None,
                 others=others,
                 places=places,
                 checks=each.checks,
@@ -188,6 +190,7 @@ class PatchRun:
 
         first = [row for row in testing.rows if (row.area, row.model) == (areas[0], 0)]
         clean = sum(row.prediction == row.label for row in first)
+        notes += failure_notes(results, [model.name for model in self.models])
         notes += [*self._findings(results, victims), *self._slips(), *self.data.notes]
         warnings = [Finding(code=code, message=message) for code, message in notes]
         warnings += input_warnings(self.models[0], images, images.skipped, len(first), clean)

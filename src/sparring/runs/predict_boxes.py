@@ -22,8 +22,8 @@ from sparring.evaluation.detection.pictures import LONGEST_SIDE, drawn
 from sparring.evaluation.detection.sights import Eyes
 from sparring.parallel.ranks import Ranks
 from sparring.report.detection_schema import Box, Detection
-from sparring.report.folder import EXAMPLES
 from sparring.report.gallery import as_base64
+from sparring.report.names import EXAMPLES
 from sparring.report.prediction_schema import Answer, Drawn, PredictSettings
 from sparring.tasks.detection.decoding import Detections
 

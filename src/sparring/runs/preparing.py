@@ -13,13 +13,13 @@ from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Preprocessing
 from sparring.data import Source
 from sparring.data.matching import match_labels
-from sparring.data.overlap import LEAK
 from sparring.data.pool import Pool
 from sparring.data.source import Note
 from sparring.data.splits import are_alike
 from sparring.loading import with_new_head
 from sparring.loading.options import LARGEST_SIDE
 from sparring.nets.capsules.inspection import counting_operations
+from sparring.report.gates import LEAK
 from sparring.report.text import counted
 from sparring.tasks.task import task_of
 
@@ -50,7 +50,9 @@ def fitted_head(
             "with a label column, or an .npz with y."
         )
     try:
-        used = set(match_labels(labels, model.classes, source.name).outputs.values())
+        used = set(
+            match_labels(labels, model.classes, source.name, source.numbering).outputs.values()
+        )
         # Labels 0 to 9 also fit a model of 1,000 classes, but they are not its first ten.
         differ = len(classes) < len(model.classes) and used == set(range(len(classes)))
     except InputError:
@@ -67,10 +69,11 @@ def fitted_head(
     message = (
         f"The model's last layer{why}. The figures before training are of that untrained layer."
     )
-    if not classes.named and 0 not in match_labels(labels, classes, source.name).outputs.values():
+    outputs = match_labels(labels, classes, source.name, source.numbering).outputs
+    if not classes.named and 0 not in outputs.values():
         message += (
-            " Class 0 has no images. Labels count from 0: if yours count from 1, subtract 1 from "
-            "each."
+            " Class 0 has no images. Labels count from 0: if yours count from 1, give "
+            "--label-shift -1."
         )
     return *with_new_head(model, classes, seed), [("new-head", message)]
 
@@ -87,6 +90,8 @@ def with_margins(model: Model, source: Source, resize: int | None) -> tuple[Mode
     """The model that crops as `--resize` asks, and how to read the images that it trains on."""
     if resize is None:
         return model, model.preprocessing
+    if (fit := model.preprocessing.fit) not in (None, "crop"):
+        raise InputError(f"--resize crops images, but the fit is {fit}. Give --fit crop.")
     size = model.preprocessing.size
     larger = f"a side above the model's {size[0]} x {size[1]}, or a smaller --size"
     require(max(size) < resize <= LARGEST_SIDE, "--resize", resize, larger)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from sparring.core.errors import InputError
-from sparring.data import Source
+from sparring.data import LabelOptions, Source
 from sparring.data.labels import natural_key
 from sparring.data.source import Note
 from sparring.federation.flower import Sites
@@ -29,6 +29,8 @@ class Roster:
 def open_roster(job: Job, data: object, test_data: object) -> Roster:
     roster = _of_sites(job, data) if isinstance(data, Sites) else _simulated(job, data, test_data)
     require_reportable(sum(roster.test.values()))
+    said = LabelOptions(**job.wanted.labels)
+    roster.outline.no_labels, roster.outline.numbering = said.no_labels, said.numbering
     return roster
 
 

@@ -21,6 +21,7 @@ from sparring.evaluation.findings import findings_in
 from sparring.evaluation.smoothed import smoothed_in, smoothing_warnings
 from sparring.evaluation.tallies import attacks_in, classes_in, cost_in, results_in, tallied
 from sparring.report import AuditReport, percent
+from sparring.report.gates import leak_warnings
 from sparring.report.schema import (
     AuditSettings,
     CorruptionTally,
@@ -93,7 +94,8 @@ def summarise(
     counts.update(tallied(rows, settings.eps))
     correct = [row for row in samples if row.prediction == row.label]
 
-    warnings = findings_in(counts, len(correct))
+    copies = sum(row.digest in model.trained_on for row in samples)
+    warnings = [*leak_warnings(copies, len(samples)), *findings_in(counts, len(correct))]
     unfinished = [name for name in _MEASURES if counts[f"unfinished/{name}"]]
     if names := " or ".join(_MEASURES[name] for name in unfinished):
         message = f"The time limit left no figures for {names}. --resume goes on from here."
@@ -143,6 +145,8 @@ def summarise(
             available=len(images.source.positions),
             skipped=len(skipped),
             labelled=images.source.labelled,
+            no_labels=images.source.no_labels,
+            trained_on=copies,
         ),
         settings=settings,
         command=command,

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from sparring.core.model import device_of
 from sparring.data import Images
-from sparring.data.overlap import LEAK
 from sparring.data.pool import Pool
 from sparring.loading import trainable_copy
 from sparring.report import TrainReport
+from sparring.report.gates import LEAK
 from sparring.report.names import CHECKPOINT, MODEL_FILES, REPORT_FILES
 from sparring.report.schema import DataFacts
 from sparring.runs.announcing import require_tensorboard
@@ -166,6 +166,7 @@ def train(
         parts = divided(
             trainee, pool, reading.open_test(data, test_data), test_data is not None, seed
         )
+        learnt = trainee.trained_on | pictures.digests(parts.training)
         test_limit = test_limit or min(affordable_images(trainee), len(parts.test.positions))
         # Bad test data is refused now, not after the training.
         tested = read(
@@ -195,6 +196,7 @@ def train(
 
         run = TrainingRun(
             model=trainee,
+            learnt=learnt,
             head=head,
             recipe=recipe,
             settings=settings.model_copy(update=settled | where | {"batch_size": feed.batch_size}),

@@ -11,6 +11,7 @@ from typing import Any
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model
+from sparring.core.modes import set_mode
 from sparring.core.plans import refuse_changes
 from sparring.data import Images
 from sparring.data.images import damage_notes
@@ -50,6 +51,7 @@ _FREE_ON_RESUME = {"accumulate", "compile", "device", "ranks"}
 @dataclass(kw_only=True)
 class TrainingRun:
     model: Model  # a private copy
+    learnt: frozenset[str]  # the digests of all that it will have been trained on
     head: str | None
     recipe: RecipeLike
     settings: TrainSettings
@@ -160,8 +162,9 @@ class TrainingRun:
 
         watcher.finish()
         name = f"{self.model.name}, trained" if self.is_scratch else str(self.folder)
-        trained = renewed(self.model, name).eval()
+        trained = renewed(self.model, name).replaced(trained_on=self.learnt)
         saving = ranks.on_first(lambda: save_model(trained, self.folder))
+        set_mode(trained, False)  # after saving, as undoing a merge leaves rounding errors
         before, after = self._audit(self.start, "before"), self._audit(trained, "after")
         notes = [*_findings(watcher, tally, settings), *self.notes, *saving, *self._data_notes()]
         report = TrainReport(

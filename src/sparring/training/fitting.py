@@ -1,6 +1,7 @@
 """`sparring.training.fit`: any recipe on any data."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data import Images, open_source
 from sparring.data.pool import Pool
 from sparring.parallel.ranks import joined
+from sparring.report.folder import locked
 from sparring.training.checkpoints import Checkpoints
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop
@@ -54,7 +56,7 @@ def fit(
     counts = {"batch_size": batch_size, "checkpoint_every": checkpoint_every}
     check_options(mechanics, augment, epochs=epochs, steps=steps, **counts)
 
-    with joined(distributed) as ranks, kept_random_state(seed % 2**32):
+    with joined(distributed) as ranks, kept_random_state(seed % 2**32), ExitStack() as stack:
         source = open_source(data, split="train")
         shape = Preprocessing(source.shape[0], source.shape[1:])
         images = Images(source, shape, source.own_classes() or Classes.numbered(2))
@@ -74,6 +76,7 @@ def fit(
                 "precision": precision,
                 "seed": seed,
             }
+            ranks.on_first(lambda: stack.enter_context(locked(Path(out).expanduser())))
             checkpoints = Checkpoints(Path(out).expanduser(), plan, ranks)
             if not resume and ranks.on_first(checkpoints.path.exists):
                 raise InputError(f"{out} holds a run. Pass resume=True, or choose another folder.")

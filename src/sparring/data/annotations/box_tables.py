@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.core.dense import CROWD, DIFFICULT
 from sparring.core.errors import InputError
 from sparring.data.annotations.drawings import Drawing, as_number, open_drawings, stated_size
 from sparring.data.boxes import Faults
@@ -116,7 +117,9 @@ def open_box_table(
         and table.columns[columns.ignored][row].casefold() in ("1", "1.0", "true")
         for row in boxes
     ]
-    rows = np.column_stack([numbers @ _TO_CORNERS[reading], labels.codes, np.array(ignored)])
+    is_voc = columns.ignored is not None and table.header[columns.ignored] == "difficult"
+    kinds = np.array(ignored) * (DIFFICULT if is_voc else CROWD)
+    rows = np.column_stack([numbers @ _TO_CORNERS[reading], labels.codes, kinds])
     own = defaultdict(list)
     for box_number, file in enumerate(owners):
         own[file].append(box_number)

@@ -1,0 +1,171 @@
+"""Whether the model's own answers bear out the way in which its images and labels are read."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from scipy.special import bdtrc
+
+from sparring.attacks.oracle import Meter, Oracle
+from sparring.boxes.geometry import iou
+from sparring.core.batch import Batch
+from sparring.core.borrowing import borrowed, kept_random_state
+from sparring.core.dense import EDGES, ODDS
+from sparring.core.errors import InputError
+from sparring.core.model import Model, device_of
+from sparring.data import Images, Source
+from sparring.data.label_options import Numbering
+from sparring.data.matching import match_labels
+from sparring.tasks.classification import predict
+
+_MOST_IMAGES, _AT_ONCE = 256, 16
+_REFUTING = 4  # answers that only the present reading gets right, and more than the other does
+_NUMBERINGS = [
+    Numbering(shift, order) for order in (None, "sorted", "natural") for shift in (0, -1, 1)
+]
+
+
+class Answer(NamedTuple):
+    """For one image, or one object."""
+
+    label: int
+    prediction: int
+
+
+class MisreadLabelsError(InputError):
+    def __init__(self, evidence: str, mend: str) -> None:
+        super().__init__(f"The labels do not line up with the model's classes: {evidence}. {mend}")
+        self.mend = mend  # which tells nothing of the images
+
+
+def check_labels(model: Model, source: Source, seed: int, meter: Meter) -> None:
+    """Refuse labels that the model misses as they are read, and hits under another numbering."""
+    with kept_random_state(seed % 2**32), borrowed(model):
+        if not source.labelled or (images := _sample(model, source, seed)) is None:
+            return
+        others = _other_numberings(images, model)
+        answers: list[Answer] = []
+        for batch in _batches(images) if others else ():
+            answers += _answers(model, batch, meter)
+            others = {how: own for how, own in others.items() if not _is_refuted(answers, own)}
+            if not others:
+                return
+    readings = {
+        how: [Answer(own[label], prediction) for label, prediction in answers]
+        for how, own in others.items()
+    }
+    for how, other in sorted(readings.items(), key=lambda item: -_right(item[1])):
+        gained, lost = _changes(answers, other)
+        if gained > 3 * lost and _beats_chance(other):
+            raise MisreadLabelsError(
+                f"it gets {_right(answers)} of {len(answers)} right as they are read, and "
+                f"{_right(other)} when they are {how.described()}",
+                how.mend(source.numbering),
+            )
+
+
+def likelier_size(usual: Model, fitting: Model, source: Source, seed: int, meter: Meter) -> Model:
+    """One network at its architecture's usual size and at the images' own: the one that is right.
+
+    Where the answers do not tell, images are shrunk to the usual size, but never enlarged to it.
+    """
+    answers: list[list[Answer]] = []
+    with kept_random_state(seed % 2**32), borrowed(usual), borrowed(fitting):
+        for model in (usual, fitting):
+            if (images := _sample(model, source, seed, 64)) is None:
+                return usual
+            batches = _batches(images) if source.labelled else ()
+            answers.append([each for batch in batches for each in _answers(model, batch, meter)])
+    gained, lost = _changes(*answers)
+    if _chance_of(gained, gained + lost, 0.5) < 0.05:
+        return fitting
+    own, other = ("x".join(map(str, each.preprocessing.size)) for each in (fitting, usual))
+    enlarges = math.prod(fitting.preprocessing.size) < math.prod(usual.preprocessing.size)
+    if enlarges and (gained > lost or not source.labelled):
+        raise InputError(
+            f"The images are {own} and the model's configuration says {other}, but it takes "
+            f"both. Give the size that it was trained at: --size {own} or --size {other}."
+        )
+    return usual
+
+
+def _sample(model: Model, source: Source, seed: int, limit: int = _MOST_IMAGES) -> Images | None:
+    shape, fits = model.preprocessing, model.configured
+    try:
+        return Images(
+            source, shape, model.classes, limit=limit, seed=seed, skip_damaged=True, fit_arrays=fits
+        )
+    except InputError:  # the command meets it too, and knows what to make of it
+        return None
+
+
+def _batches(images: Images) -> Iterator[Batch]:
+    """Each is spread over the whole sample, which may be sorted by class."""
+    count = math.ceil(len(images) / _AT_ONCE)
+    return filter(len, (images.batch(images.indices[start::count]) for start in range(count)))
+
+
+def _other_numberings(images: Images, model: Model) -> dict[Numbering, dict[int, int]]:
+    """For each that fits the model and differs, from the class now meant to the one then meant."""
+    source = images.source
+    if (labels := source.labels(images.indices)) is None:
+        return {}
+    now = source.numbering
+    present = match_labels(labels, model.classes, source.name, now).outputs
+    found = {now: {own: own for own in present.values()}}
+    for numbering in _NUMBERINGS:
+        try:
+            other = match_labels(labels, model.classes, source.name, numbering).outputs
+        except InputError:
+            continue
+        if (table := {present[code]: other[code] for code in present}) not in found.values():
+            found[numbering] = table
+    del found[now]
+    return found
+
+
+def _answers(model: Model, batch: Batch, meter: Meter) -> list[Answer]:
+    assert batch.y is not None
+    scores = Oracle(model.judge, meter).scores(batch.x.to(device_of(model))).cpu()
+    if model.dense is None:
+        return list(map(Answer, batch.y.tolist(), predict(scores).tolist()))
+    answers = []
+    for dense, truth in zip(scores, batch.y, strict=True):
+        # An object is taken for the class of the surest candidate that fits it.
+        truth = truth[truth[:, 4] >= 0]
+        odds, classes = dense[:, ODDS].max(1)
+        fits = iou(truth[:, None, :4], dense[:, EDGES]) >= 0.5
+        best = torch.where(fits, odds, -math.inf).argmax(1)
+        taken = classes[best].masked_fill(~fits.any(1), -1)
+        answers += map(Answer, truth[:, 4].long().tolist(), taken.tolist())
+    return answers
+
+
+def _right(answers: list[Answer]) -> int:
+    return sum(label == prediction for label, prediction in answers)
+
+
+def _changes(before: list[Answer], after: list[Answer]) -> tuple[int, int]:
+    """How many answers turn right, and how many wrong."""
+    turns = Counter((_right([a]), _right([b])) for a, b in zip(before, after, strict=True))
+    return turns[0, 1], turns[1, 0]
+
+
+def _is_refuted(answers: list[Answer], table: dict[int, int]) -> bool:
+    gained, lost = _changes(answers, [Answer(table[label], own) for label, own in answers])
+    return lost >= max(_REFUTING, gained)
+
+
+def _beats_chance(answers: list[Answer]) -> bool:
+    """Against labels shuffled among the answers, so a model with one answer for all never does."""
+    labels, predictions = (Counter(each) for each in zip(*answers, strict=True))
+    count, right = len(answers), _right(answers)
+    chance = sum(own * predictions[label] for label, own in labels.items()) / count**2
+    return _chance_of(right, count, chance) < (0.005 if 2 * right >= count else 1e-6)
+
+
+def _chance_of(successes: int, trials: int, share: float) -> float:
+    """Of at least so many."""
+    return float(bdtrc(successes - 1, trials, share)) if successes else 1.0

@@ -1,0 +1,39 @@
+"""Whether a run's figures mean what they say, so that a gate may pass on them."""
+
+from collections.abc import Iterator, Sequence
+
+from sparring.report.schema import DataFacts, Finding
+from sparring.report.text import counted
+
+LEAK = "tested-on-training-data"
+_STRAY_COPIES = 0.01  # of the images: public test sets repeat a few training images
+
+
+def leak_warnings(copies: int, samples: int) -> list[Finding]:
+    message = (
+        f"{copies:,} of {counted(samples, 'test image')} {'is' if copies == 1 else 'are'} also "
+        "among the training images, so the figures are too good."
+    )
+    return [Finding(code=LEAK, message=message)] if copies else []
+
+
+def obstacles(data: DataFacts, samples: int, warnings: Sequence[Finding]) -> Iterator[str]:
+    """Each reason why no gate can pass, with its mend."""
+    codes = {warning.code for warning in warnings}
+    if not samples or "cut-short" in codes:
+        yield "a run did not reach every image. Finish it with --resume"
+    if not (data.labelled or data.no_labels):
+        yield (
+            "the model was scored against its own answers. Give labels, or say with --no-labels "
+            "that there are none"
+        )
+    if data.trained_on > _STRAY_COPIES * samples:
+        seen = f"{data.trained_on:,} of the {counted(samples, 'image')}"
+        yield f"the model was trained on {seen}. Audit it on others"
+    elif LEAK in codes and not data.trained_on:  # which of them is not known
+        yield "the model was trained on this data. Audit it on other images"
+
+
+def worst_share(count: int, samples: int, data: DataFacts) -> float:
+    """`count / samples`, if no unread image and no copy of a training image is among `count`."""
+    return max(0, count - data.trained_on) / (samples + data.skipped)
