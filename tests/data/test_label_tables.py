@@ -21,7 +21,7 @@ def read(data, split="test", **options):
     labels = source.labels(source.positions)
     found = []
     for position in source.positions:
-        source.check(position)
+        source.size(position)
         code = labels and source.label_code(position)
         label = labels.names[code] if labels and labels.names else code
         found.append((source.locate(position).stem, label))

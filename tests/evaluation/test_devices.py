@@ -12,6 +12,7 @@ from sparring.core.errors import RunError
 from sparring.evaluation.slopes import Slopes
 from sparring.tasks.classification import Goal, margin
 from sparring.threats import Ball
+from sparring.threats.saving import to_8_bits
 
 NO_MEMORY = [
     torch.OutOfMemoryError("Tried to get 2 GiB"),
@@ -105,3 +106,4 @@ def test_balls_need_no_float64_on_the_device(norm):
     x, far = torch.rand(2, 3, 1, 6, 6).as_subclass(WithoutFloat64)
     ball = Ball(norm, 1)
     assert ball.contains(x, ball.project(x, far)).all()
+    assert to_8_bits(ball, x, ball.project(x, far)).shape == x.shape

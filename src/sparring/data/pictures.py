@@ -40,10 +40,6 @@ class PictureSource(Source):
     def locate(self, position: int) -> Path | bytes:
         """The picture's file, or its content."""
 
-    def check(self, position: int) -> None:
-        with _opened(self.locate(position)):
-            pass
-
     def size(self, position: int) -> tuple[int, int]:
         return self.view(position)[0]
 

@@ -73,10 +73,6 @@ class Source(ABC):
     def read(self, position: int) -> Pixels:
         """One image. The result may share memory with the caller's data."""
 
-    def check(self, position: int) -> None:
-        """Raise `DamagedImageError` for damage that shows without decoding."""
-        self.read(position)
-
     def stored_bytes(self, position: int) -> bytes:
         """Bytes that change whenever the image does, as cheaply as they can be had."""
         pixels = self.read(position)

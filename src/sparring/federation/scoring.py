@@ -90,7 +90,7 @@ class Scorer:
     def _values(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
         with self._auditor.ledger.stage("clean"):
             logits = self._auditor.survey.judge.oracle.scores(x)
-        values = {"loss": F.cross_entropy(logits.double(), y, reduction="none")}
+        values = {"loss": F.cross_entropy(logits.cpu().double(), y.cpu(), reduction="none")}
         if self._metrics is not None:
             size = self._auditor.ledger.meter.batch_size or len(x)
             parts = [
@@ -110,7 +110,7 @@ def measured(metrics: Metrics, model: Model, x: Tensor, y: Tensor) -> dict[str, 
             "The --metrics function must return a dict such as {'name': tensor}, with a value "
             "for each image. A mean will not do, as means of batches and of clients do not add up."
         )
-    return {name: values.detach().double() for name, values in found.items()}
+    return {name: values.detach().cpu().double() for name, values in found.items()}
 
 
 def _held(rows: Sequence[Row], eps: Sequence[float]) -> list[bool]:

@@ -8,6 +8,7 @@ from torch import Tensor, fx, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sparring.core.borrowing import borrowed, kept_random_state
+from sparring.core.errors import RunError, is_out_of_memory
 from sparring.core.model import dtype_of
 from sparring.loading.batching import AllGroupsAtOnce, InGroups
 from sparring.loading.layout import scores_in
@@ -36,6 +37,10 @@ def convert(
                 return _checked(make().to(device), batches, expected, probe), []
             except Exception:
                 continue
+        if is_out_of_memory(error):
+            raise RunError(
+                f"Memory ran out while converting the model ({last_words(error)})."
+            ) from error
         if graph.code_if_unconverted is None:
             return None, []
         return _checked(copy.deepcopy(plainest()).to(device), batches, expected, probe), []

@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sparring.core.rows import choose
+from sparring.core.rows import choose, in_float64
 from sparring.threats.ball import Ball
 
 _SLACK = 1e-5  # of a level: k / 255 is not exact in float32
@@ -16,8 +16,9 @@ _SLACK = 1e-5  # of a level: k / 255 is not exact in float32
 def to_8_bits(ball: Ball, x: Tensor, point: Tensor) -> Tensor:
     """A point near `point` whose values are multiples of 1/255, inside the ball if one is found."""
     if ball.norm == "linf":
-        low = ((x.double() - ball.eps) * 255 - 2 * _SLACK).ceil().float()
-        high = ((x.double() + ball.eps) * 255 + 2 * _SLACK).floor().float()
+        exact = in_float64(x)
+        low = ((exact - ball.eps) * 255 - 2 * _SLACK).ceil().float().to(x.device)
+        high = ((exact + ball.eps) * 255 + 2 * _SLACK).floor().float().to(x.device)
         return torch.clamp((point * 255).round(), low, high).clamp_(0, 255) / 255
     rounded = (point * 255).round() / 255
     for share in (0.995, 0.98, 0.95, 0.9, 0.8, 0.65, 0.5):
