@@ -37,14 +37,12 @@ def convert(
                 return _checked(make().to(device), batches, expected, probe), []
             except Exception:
                 continue
-        if is_out_of_memory(error):
-            raise RunError(
-                f"Memory ran out while converting the model ({last_words(error)})."
-            ) from error
         if graph.code_if_unconverted is None:
             return None, []
         return _checked(copy.deepcopy(plainest()).to(device), batches, expected, probe), []
     except Exception as error:
+        if is_out_of_memory(error):
+            raise RunError(f"Memory ran out converting the model: {last_words(error)}") from error
         if graph.code_if_unconverted is None:
             return None, []
         message = (
