@@ -7,7 +7,7 @@ from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.report import claim_folder
 from sparring.report.folder import locked
-from sparring.report.names import WRITTEN
+from sparring.report.names import OUTPUTS, WRITTEN
 from sparring.report.written import record, written
 
 
@@ -34,6 +34,7 @@ def write(folder, *names):
 
 def test_a_folder_that_was_made_for_nothing_goes_again(tmp_path):
     claim(tmp_path / "a" / "b", overwrite=False)
+    write(tmp_path / "c", OUTPUTS)
     assert names_in(tmp_path) == []
 
 
@@ -64,6 +65,16 @@ def test_no_write_replaces_a_file_of_the_users(tmp_path):
     fill(tmp_path, "deep/mine")
     with pytest.raises(InputError, match="mine was not written by Sparring"):
         write(tmp_path, "report.json", "deep/mine")
+
+
+def test_a_file_that_the_user_has_replaced_is_theirs(tmp_path):
+    write(tmp_path, "samples.csv", "progress/plan.json")
+    for name in ("samples.csv", "progress/plan.json"):
+        (tmp_path / name).write_text(name.upper())
+    claim(tmp_path)
+    assert names_in(tmp_path) == [WRITTEN, "samples.csv"]
+    with pytest.raises(InputError, match="not written by Sparring"):
+        write(tmp_path, "samples.csv")
 
 
 def test_a_name_is_the_users_again_once_its_file_is_gone(tmp_path):

@@ -25,6 +25,7 @@ def home(tmp_path, monkeypatch):
         ("{home}/my work/runs/a", "runs/a"),
         ("{home}/my work", "."),
         ("{home}", "~"),
+        ("{home}/net.pt", "../net.pt"),
         ("{home}/old models/net.py:make", "net.py:make"),
         ("hf:{home}/old models/vit/", "hf:vit/"),
         ("/srv/a b/one.onnx,/srv/two.onnx", "one.onnx,two.onnx"),

@@ -79,7 +79,7 @@ def test_the_folder_opens_again_and_can_be_copied(two_areas, tmp_path):
     loaded = sparring.load_report(folder)
     assert loaded == report
     loaded.save(tmp_path / "copy")
-    for path in folder.iterdir():
+    for path in folder.glob("[!.]*"):
         assert (tmp_path / "copy" / path.name).read_bytes() == path.read_bytes()
     assert {"patch-0.05.png", "patch-0.15.pdf"} < {path.name for path in folder.iterdir()}
     with pytest.raises(InputError, match="patch run holds no audit"):

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # By folder. Forked workers inherit it.
-_watchers: dict[Path, Callable[[str], None]] = {}
+_watchers: dict[Path, Callable[[str, bytes], None]] = {}
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -17,7 +17,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        _announce(path.absolute())
+        _announce(path.absolute(), data)
         with partial.open("wb") as file:
             file.write(data)
             file.flush()
@@ -31,8 +31,8 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 
 @contextmanager
-def watching(folder: Path, before_write: Callable[[str], None]) -> Iterator[None]:
-    """Call `before_write` with the name within `folder` of each file that is to be written."""
+def watching(folder: Path, before_write: Callable[[str, bytes], None]) -> Iterator[None]:
+    """Call `before_write` with the name and content of each file that is written in `folder`."""
     _watchers[key := folder.absolute()] = before_write
     try:
         yield
@@ -40,8 +40,8 @@ def watching(folder: Path, before_write: Callable[[str], None]) -> Iterator[None
         _watchers.pop(key, None)
 
 
-def _announce(path: Path) -> None:
+def _announce(path: Path, data: bytes) -> None:
     for folder in path.parents:
         if before_write := _watchers.get(folder):
-            before_write(path.relative_to(folder).as_posix())
+            before_write(path.relative_to(folder).as_posix(), data)
             return

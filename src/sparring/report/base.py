@@ -107,7 +107,7 @@ class Report(Record):
         copy_between_runs(source, folder, attached)
         for name, content in files.items():
             if content is None:
-                remove(folder, {name} & written(folder))
+                remove(folder, {name} & written(folder, [name]))
             else:
                 write_atomically(folder / name, content)
 

@@ -1,6 +1,7 @@
 """Taking absolute paths out of a report, as they give away who ran it and where.
 
-A path within the working folder becomes relative to that, and any other becomes its last name.
+A path becomes relative to the working folder where that names no folder outside it. Any other
+becomes its last name.
 """
 
 import os
@@ -109,7 +110,7 @@ def _shortened(text: str, start: re.Match[str], is_prose: bool) -> tuple[str, in
     passes_home = parent.is_relative_to(home) and not here.is_relative_to(home)
     if here.name and parent.is_relative_to(here) and not passes_home:
         return "".join(f"{part}/" for part in parent.relative_to(here).parts), end
-    return "", end
+    return "../" * (here.parents.index(parent) + 1 if parent in here.parents[:-1] else 0), end
 
 
 def _home() -> Path:

@@ -1,16 +1,19 @@
 """The list of the files that runs wrote in a folder, which are all that a run may remove.
 
-Each line is JSON: the format, or a name. A name is appended before its file is written, so ranks
-and workers can share the list, and a killed run leaves no file out of it.
+Each line is JSON: the format, a name with a checksum, or a name alone for any content. A line is
+appended before its file is written, so ranks and workers can share the list, and a killed run
+leaves no file out of it.
 """
 
+import io
 import json
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from sparring.core.errors import InputError
 from sparring.core.files import watching, write_atomically
@@ -19,23 +22,20 @@ from sparring.report.names import WRITTEN
 
 _FORMAT = 1
 _HEADER = {"format": _FORMAT}
+_END = 2**16  # bytes at each end of a file, which with its size make its checksum
+_TABLES = {names.SAMPLES: b"index,", names.BOXES: b"index,", names.CLIENTS: b"id,strategy,"}
 
 
-def written(folder: Path) -> set[str]:
-    """The names within `folder`, with forward slashes. Some of the files may be gone."""
+def written(folder: Path, among: Collection[str] | None = None) -> set[str]:
+    """The names within `folder` of runs' files, less any that the user has changed or replaced."""
     if not (folder / WRITTEN).is_file():
-        return set(found(folder, _shown_by_its_files(folder)))
-    listed = set()
-    for line in (folder / WRITTEN).read_bytes().splitlines():
-        try:
-            entry = json.loads(line)
-        except ValueError:  # an append that failed halfway
-            continue
-        if isinstance(entry, str):
-            listed.add(entry)
-        elif entry != _HEADER:
-            raise InputError(f"{folder} was written by a newer Sparring. Upgrade Sparring.")
-    return listed
+        shown = found(folder, _shown_by_its_files(folder))
+        return {name for name in shown if _begins_as_ours(folder / name, _TABLES.get(name))}
+    return {
+        name
+        for name, checksums in _listed(folder).items()
+        if (among is None or name in among) and _is_one_of(folder / name, checksums)
+    }
 
 
 def found(folder: Path, patterns: Iterable[str]) -> list[str]:
@@ -43,7 +43,7 @@ def found(folder: Path, patterns: Iterable[str]) -> list[str]:
     return [path.relative_to(folder).as_posix() for each in patterns for path in folder.glob(each)]
 
 
-def record(folder: Path, new: Iterable[str]) -> None:
+def record(folder: Path, new: Iterable[str | tuple[str, str]]) -> None:
     first = [] if (folder / WRITTEN).is_file() else [_HEADER, *sorted(written(folder))]
     with (folder / WRITTEN).open("ab") as file:
         file.write(_lines([*first, *new]).encode())
@@ -51,16 +51,18 @@ def record(folder: Path, new: Iterable[str]) -> None:
 
 def recording(folder: Path) -> AbstractContextManager[None]:
     """List each file that `write_atomically` writes in `folder`, and let it replace no other."""
-    ours = {WRITTEN}
+    settled = {WRITTEN}
 
-    def before_write(name: str) -> None:
-        exists = os.path.lexists(folder / name)
-        if exists and name not in ours:
-            ours.update(written(folder))
-            refuse_foreign(folder, {name} - ours)
-        if name != WRITTEN and not (exists and (folder / WRITTEN).is_file()):
+    def before_write(name: str, content: bytes) -> None:
+        if name in settled:
+            return
+        refuse_foreign(folder, [name])
+        # Progress that is damaged must give way to --overwrite.
+        if name == names.OUTPUTS or name.startswith(f"{names.PROGRESS}/"):
             record(folder, [name])
-        ours.add(name)
+            settled.add(name)
+        else:
+            record(folder, [(name, _checksum(io.BytesIO(content)))])
 
     return watching(folder, before_write)
 
@@ -68,10 +70,10 @@ def recording(folder: Path) -> AbstractContextManager[None]:
 def refuse_foreign(folder: Path, wanted: Iterable[str]) -> None:
     """Refuse to write files of these names if any is there, and no run wrote it."""
     there = {name for name in wanted if os.path.lexists(folder / name)}
-    if there and (foreign := there - written(folder)):
+    if there and (foreign := there - written(folder, there)):
         raise InputError(
-            f"{folder / min(foreign)} was not written by Sparring, and this run would replace it. "
-            "Move it, or choose another folder with --out."
+            f"{folder / min(foreign)} was not written by Sparring as it stands, and this run "
+            "would replace it. Move it, or choose another folder with --out."
         )
 
 
@@ -104,13 +106,18 @@ def remove_partial(paths: Iterable[Path]) -> None:
 def forget_removed(folder: Path) -> None:
     """Drop the names whose files are gone, as the user may come to have files of those names."""
     if (folder / WRITTEN).is_file():
-        listed = written(folder)
+        listed = _listed(folder)
         kept = {name for name in listed if os.path.lexists(folder / name)}
-        remove(folder, listed - kept)
+        if kept == {names.OUTPUTS}:  # of a run that was refused as it began
+            kept.clear()
+        remove(folder, listed.keys() - kept)
         if not kept:
             (folder / WRITTEN).unlink()
-        elif kept != listed:
-            write_atomically(folder / WRITTEN, _lines([_HEADER, *sorted(kept)]))
+        elif len(kept) < len(listed):
+            entries = [
+                (name, each) if each else name for name in sorted(kept) for each in listed[name]
+            ]
+            write_atomically(folder / WRITTEN, _lines([_HEADER, *entries]))
 
 
 def stored(path: Path) -> dict[str, Any]:
@@ -126,6 +133,43 @@ def holds_training(folder: Path) -> bool:
     """Whether the run in the folder, finished or not, is one that trains a model."""
     is_finished = stored(folder / names.REPORT).get("kind") in ("train", "federate-train")
     return is_finished or b'"recipe": ' in _checkpoint_outline(folder)
+
+
+def _listed(folder: Path) -> dict[str, set[str]]:
+    """Each name's checksums, among which "" stands for any."""
+    listed: dict[str, set[str]] = {}
+    for line in (folder / WRITTEN).read_bytes().splitlines():
+        with suppress(json.JSONDecodeError, UnicodeError):  # an append that failed halfway
+            match json.loads(line):
+                case str(name):
+                    listed.setdefault(name, set()).add("")
+                case [str(name), str(checksum)]:
+                    listed.setdefault(name, set()).add(checksum)
+                case {"format": version} if version != _FORMAT:
+                    raise InputError(f"{folder} was written by a newer Sparring. Upgrade Sparring.")
+    return listed
+
+
+def _checksum(file: IO[bytes]) -> str:
+    start, size = file.read(_END), file.seek(0, os.SEEK_END)
+    file.seek(max(size - _END, 0))
+    return f"{size}:{zlib.crc32(start + file.read()):08x}"
+
+
+def _is_one_of(path: Path, checksums: set[str]) -> bool:
+    if "" in checksums:
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return _checksum(file) in checksums
+
+
+def _begins_as_ours(path: Path, header: bytes | None) -> bool:
+    if header is None or not path.is_file():
+        return header is None
+    with path.open("rb") as file:
+        return file.read(len(header)) == header
 
 
 def _lines(entries: Iterable[object]) -> str:

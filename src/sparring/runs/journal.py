@@ -85,8 +85,9 @@ class Journal:
     def remove(self) -> None:
         # The plan goes first, so that a half-removed journal is never resumed.
         run = self.folder.parent
-        own = written(run)
-        remove(run, [name for name in found(run, JOURNAL_FILES) if name in own])
+        names = found(run, JOURNAL_FILES)
+        own = written(run, set(names))
+        remove(run, [name for name in names if name in own])
 
 
 # Through `json`, which keeps a file name that is not valid Unicode.
