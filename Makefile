@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Two one-thread processes are quicker than one with two. A file's tests share their fixtures.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
-LOWEST ?= tests/cli tests/data tests/federation tests/loading tests/report
+LOWEST ?= tests/cli tests/data tests/detection tests/federation tests/loading tests/report
 
 .PHONY: setup demo test test-slow test-lowest lint format reference bench
 
@@ -44,7 +44,7 @@ test-lowest: setup
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) .venv-lowest
 	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct \
 		--only-binary :all: --no-binary sparring --editable ".[all]"
-	$(BIN)/uv pip install --quiet --python .venv-lowest hypothesis jsonschema pytest
+	$(BIN)/uv pip install --quiet --python .venv-lowest hypothesis jsonschema pycocotools pytest
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest $(LOWEST)
 
 bench: setup
