@@ -11,9 +11,10 @@ import torch
 
 import sparring
 from benchmarks.subjects import CACHE, PUBLIC
+from sparring.core.stats import Stats
 from sparring.data import Images, open_source
 from sparring.tasks.detection.decoding import decoded
-from sparring.tasks.detection.precision import average_precision
+from sparring.tasks.detection.precision import average_precision, precision_stats
 
 BCCD, PHOTOS = PUBLIC / "bccd", PUBLIC / "photos"
 SEEDS = (0, 1, 2)
@@ -55,6 +56,12 @@ def _tables(variance, seed, **how):
     return [y[y[:, 4] >= 0].numpy() for y in batch.y], [each.as_table().numpy() for each in boxes]
 
 
+def by_sparring(truths, detections):
+    """From each image's tables, by way of its stats."""
+    pairs = (map(torch.as_tensor, pair) for pair in zip(truths, detections, strict=True))
+    return average_precision(sum((precision_stats(*pair) for pair in pairs), Stats()))
+
+
 def by_pycocotools(truths, detections):
     """AP, AP50 and AP75, by the reference's own way of loading results."""
     from pycocotools.coco import COCO
@@ -84,10 +91,10 @@ def by_pycocotools(truths, detections):
 
 def variant_row(name):
     variance, how = VARIANTS[name]
-    runs = [average_precision(*_tables(variance, seed, **how)) for seed in SEEDS]
+    runs = [by_sparring(*_tables(variance, seed, **how)) for seed in SEEDS]
     row = {"Detector": name}
     for metric in ("ap50", "ap", "ap75", "ap90"):
-        values = [getattr(run, metric) for run in runs]
+        values = [run[metric] for run in runs]
         row[metric.upper()] = f"{statistics.mean(values):.3f} ± {statistics.stdev(values):.3f}"
     return row
 

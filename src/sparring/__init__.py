@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from sparring.runs.patch import patch
     from sparring.runs.predict import predict
     from sparring.runs.train import train
+    from sparring.tasks.task import Task
 
 __version__ = "0.1.0"
 
@@ -42,6 +43,7 @@ __all__ = [
     "PatchReport",
     "PredictionReport",
     "RunError",
+    "Task",
     "TrainReport",
     "attacks",
     "audit",
@@ -83,6 +85,7 @@ _HOMES = {
     "patch": "runs.patch",
     "predict": "runs.predict",
     "train": "runs.train",
+    "Task": "tasks.task",
 }
 
 

@@ -5,7 +5,8 @@ from torch import nn
 
 from sparring.attacks.oracle import Meter, Oracle
 from sparring.attacks.smoothing import Smoothing
-from sparring.tasks.classification import Goal, margin
+from sparring.tasks.classification import ClassGoal
+from sparring.tasks.goal import margin
 
 
 def test_running_out_of_memory_halves_the_batch(linear):
@@ -17,7 +18,7 @@ def test_running_out_of_memory_halves_the_batch(linear):
         return model(x)
 
     meter = Meter()
-    reading = Oracle(cramped, meter).read(model.x, Goal(model.y), margin, 0)
+    reading = Oracle(cramped, meter).read(model.x, ClassGoal(model.y), margin, 0)
     torch.testing.assert_close(reading.scores, model(model.x))
     assert (meter.batch_size, meter.forward, meter.backward) == (5, 40, 40)
 

@@ -11,7 +11,7 @@ from sparring.attacks.climb import Approach, Pace
 from sparring.attacks.driver import walk
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
-from sparring.tasks.classification import Goal
+from sparring.tasks.classification import ClassGoal
 from sparring.threats import Ball
 
 
@@ -102,7 +102,7 @@ def test_an_approach_starts_outside_and_ends_on_a_linear_models_best_point(linea
         reached.append(ball.distance(model.x, point.detach()).max())
         return model(point)
 
-    rows, goal = torch.arange(len(model.x)), Goal(model.y)
+    rows, goal = torch.arange(len(model.x)), ClassGoal(model.y)
     state = State(rows, model.x, goal, rows, model.x)
     point = walk(Approach(ball, Pace(20, inertia=0.9), 20), Oracle(watched), state)
     slope = (model[1].weight[0] - model[1].weight[1]).norm()

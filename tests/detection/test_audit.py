@@ -118,7 +118,7 @@ def test_images_of_the_target_class_are_left_out(tiles):
 
 
 def test_a_time_limit_never_passes_a_first_look_for_the_attack(tiles, monkeypatch):
-    monkeypatch.setattr("sparring.evaluation.detection.auditor._CHUNK_VALUES", 5000)
+    monkeypatch.setattr("sparring.evaluation.auditor._CHUNK_VALUES", 5000)
     run = (tiles(), tiles.scenes([0.5] * 4), 0.04)
     ample = sparring.audit(*run, time_limit=600)
     assert ample.detection == sparring.audit(*run).detection
@@ -180,7 +180,7 @@ def test_saved_examples_give_the_reports_figures_at_any_batch_size(training, sha
 
 
 def test_a_resumed_audit_has_the_whole_runs_precision(tiles, tmp_path, monkeypatch):
-    monkeypatch.setattr("sparring.evaluation.detection.auditor._CHUNK_VALUES", 5000)
+    monkeypatch.setattr("sparring.evaluation.auditor._CHUNK_VALUES", 5000)
     run = (tiles(), tiles.scenes([0.48, 0.5, 0.52, 0.6, 0.7, 0.9]), 0.04)
 
     def interrupt(title, done, total):

@@ -5,13 +5,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.detectors import by_pycocotools
+from benchmarks.detectors import by_pycocotools, by_sparring
 from sparring.boxes.geometry import iou
 from sparring.core.dense import Dense, packed
 from sparring.tasks.detection.decoding import Detections, decoded
-from sparring.tasks.detection.goals import BoxGoal
 from sparring.tasks.detection.matching import harm, matched
-from sparring.tasks.detection.precision import Precision, average_precision
+from sparring.tasks.detection.task import Detection
 from sparring.training.augmenting import AUGMENTATIONS, augmented
 
 
@@ -34,15 +33,17 @@ def test_average_precision_is_that_of_pycocotools(seed):
         near = boxes.repeat(3, 1) + 2 * torch.randn(3 * count, 4, generator=draws)
         scores = torch.rand(3 * count, 1, generator=draws)
         answers.append(torch.cat([near, labels.repeat(3, 1).roll(seed % 2), scores], 1).numpy())
-    ours = average_precision(truths, answers)
-    assert ours[:3] == pytest.approx(by_pycocotools(truths, answers), abs=1e-9)
+    ours = by_sparring(truths, answers)
+    assert (ours["ap"], ours["ap50"], ours["ap75"]) == pytest.approx(
+        by_pycocotools(truths, answers), abs=1e-9
+    )
 
 
 def test_no_boxes_score_nothing_and_no_objects_have_no_score():
     one, none = torch.tensor([[0.0, 0, 9, 9, 1, 0]]).numpy(), torch.empty(0, 6).numpy()
-    assert average_precision([one], [none]).ap50 == 0
-    assert average_precision([one], [one]).ap == pytest.approx(1)
-    assert average_precision([none], [one]) == Precision()
+    assert by_sparring([one], [none])["ap50"] == 0
+    assert by_sparring([one], [one])["ap"] == pytest.approx(1)
+    assert by_sparring([none], [one]) == {}
 
 
 def test_each_lost_object_has_one_fate():
@@ -50,10 +51,10 @@ def test_each_lost_object_has_one_fate():
     before = matched(detections(*([*row[:5], 0.9] for row in truth.tolist())), truth, 0.3)
     rows = [0, 0, 10, 10, 0, 0.9], [20, 0, 30, 10, 1, 0.9], [45, 0, 55, 10, 0, 0.9]
     after = matched(detections(*rows, [60, 0, 70, 10, 0, 0.2]), truth, 0.3)
-    done = harm(before, after, truth)
+    done = harm(before.found, before.false_boxes, after, truth)
     assert [mask.nonzero().flatten().tolist() for mask in done[:3]] == [[3], [1], [2]]
     assert (done.appeared, done.towards("any"), done.towards("move")) == (2, 3, 1)
-    assert harm(before, after, truth, target=2).towards("relabel") == 0
+    assert harm(before.found, before.false_boxes, after, truth, target=2).towards("relabel") == 0
 
 
 def test_a_second_box_is_false_and_one_in_a_crowd_is_not():
@@ -80,7 +81,9 @@ def test_every_goal_has_a_finite_gradient_at_any_confidence(aim):
     truth = torch.tensor([[[0.0, 0, 10, 10, 0, 0]], [[0, 0, 0, 0, -1, 0]]])
     boxes = torch.tensor([[1.0, 0, 10, 10], [30, 30, 30, 30]]).repeat(2, 1, 1).requires_grad_()
     logits = torch.tensor([[300.0, -math.inf], [-300, -5]]).repeat(2, 1, 1).requires_grad_()
-    lead = BoxGoal.against(truth, aim).lead(packed({"boxes": boxes, "logits": logits}))
+    goal = Detection("ab", Dense(), (40, 40), aim).goal(truth)
+    dense = packed({"boxes": boxes, "logits": logits})
+    lead = goal.loss(dense) + goal.margin(dense)
     slopes = torch.cat(
         [each.flatten(1) for each in torch.autograd.grad(lead.sum(), [boxes, logits])], 1
     )

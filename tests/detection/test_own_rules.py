@@ -16,7 +16,7 @@ from PIL import Image
 from torch import nn
 
 import sparring
-from benchmarks.detectors import by_pycocotools
+from benchmarks.detectors import by_pycocotools, by_sparring
 from sparring.boxes.geometry import clipped, iou
 from sparring.core.dense import CROWD, DIFFICULT, Dense, packed
 from sparring.core.errors import InputError
@@ -28,9 +28,8 @@ from sparring.data.images import stored_sizes
 from sparring.data.pool import Pool
 from sparring.loading import load_model
 from sparring.tasks.detection.decoding import decoded
-from sparring.tasks.detection.goals import BoxGoal
 from sparring.tasks.detection.matching import matched
-from sparring.tasks.detection.precision import average_precision
+from sparring.tasks.detection.task import Detection
 
 
 def tiny(family):
@@ -148,7 +147,8 @@ def test_the_attack_raises_a_rival_only_where_that_hides_the_object():
     dense = packed({"boxes": truth[..., :4], "logits": logits})
 
     def slope(aim, exclusive):
-        left = BoxGoal.against(truth, aim, exclusive=exclusive).resistance(dense).sum()
+        goal = Detection("ab", Dense(exclusive=exclusive), (8, 8), aim).goal(truth)
+        left = -goal.aimed(torch.tensor([0])).margin(dense).sum()
         return float(torch.autograd.grad(left, logits, retain_graph=True)[0][0, 0, 1])
 
     assert slope("any", True) < slope("any", False) == 0 < slope("vanish", True)
@@ -159,9 +159,9 @@ def test_faint_boxes_count_for_precision_as_in_pycocotools():
     boxes, scores = torch.cat([corners, corners + 8], 1), 10 ** -torch.linspace(0.1, 6, 30)
     dense = packed({"boxes": boxes[None], "scores": scores[None, :, None]})
     truth = [torch.cat([boxes[::2], torch.zeros(15, 2)], 1).numpy()]
-    ours = average_precision(truth, [decoded(dense, Dense(), (300, 300))[0].as_table().numpy()])
+    ours = by_sparring(truth, [decoded(dense, Dense(), (300, 300))[0].as_table().numpy()])
     whole = torch.cat([boxes, torch.zeros(30, 1), scores[:, None]], 1).numpy()
-    assert ours[:3] == pytest.approx(by_pycocotools(truth, [whole]))
+    assert (ours["ap"], ours["ap50"], ours["ap75"]) == pytest.approx(by_pycocotools(truth, [whole]))
 
 
 def test_no_box_is_lost_behind_the_copies_of_another_and_faint_ones_do_not_vote():
@@ -202,8 +202,10 @@ def test_difficult_objects_are_as_in_the_voc_kit(seed):
         for _ in range(3)
     ]
     theirs = [by_the_voc_rule([truth] * 3, answers, at) for at in np.linspace(0.5, 0.95, 10)]
-    ours = average_precision([truth] * 3, answers)
-    assert ours[:3] == pytest.approx((np.mean(theirs), theirs[0], theirs[5]))
+    ours = by_sparring([truth] * 3, answers)
+    assert (ours["ap"], ours["ap50"], ours["ap75"]) == pytest.approx(
+        (np.mean(theirs), theirs[0], theirs[5])
+    )
 
 
 @pytest.mark.parametrize(("kind", "false"), [(CROWD, False), (DIFFICULT, True)])

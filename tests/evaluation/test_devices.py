@@ -10,7 +10,8 @@ from benchmarks.forms import Wrapped
 from sparring.attacks.oracle import Meter, Oracle
 from sparring.core.errors import RunError
 from sparring.evaluation.slopes import Slopes
-from sparring.tasks.classification import Goal, margin
+from sparring.tasks.classification import ClassGoal
+from sparring.tasks.goal import margin
 from sparring.threats import Ball
 from sparring.threats.saving import to_8_bits
 
@@ -46,7 +47,7 @@ def cramped(network, rows, error):
 @pytest.mark.parametrize("error", NO_MEMORY, ids=repr)
 def test_every_allocators_error_halves_the_batch(error, linear):
     model, meter = linear(3, count=8), Meter()
-    reading = Oracle(cramped(model, 2, error), meter).read(model.x, Goal(model.y), margin, 0)
+    reading = Oracle(cramped(model, 2, error), meter).read(model.x, ClassGoal(model.y), margin, 0)
     assert meter.batch_size == 2
     assert reading.gradient.flatten(1).any(1).all()
 
@@ -61,7 +62,7 @@ def test_another_error_is_not_taken_for_a_lack_of_memory(linear):
     model, meter = linear(3, count=8), Meter()
     network = cramped(model, 2, RuntimeError("CUDA error: an illegal memory access"))
     with pytest.raises(RuntimeError, match="illegal"):
-        Oracle(network, meter).read(model.x, Goal(model.y), margin, 0)
+        Oracle(network, meter).read(model.x, ClassGoal(model.y), margin, 0)
     assert meter.batch_size is None
 
 
@@ -94,7 +95,7 @@ class WithoutFloat64(torch.Tensor):
 
 def test_slopes_need_no_float64_on_the_device(linear):
     model = linear(3, count=2)
-    x, goal = model.x.as_subclass(WithoutFloat64), Goal(model.y)
+    x, goal = model.x.as_subclass(WithoutFloat64), ClassGoal(model.y)
     with pytest.raises(TypeError, match="no float64"):
         x.double()
     oracle = Oracle(nn.Sequential(*model))

@@ -14,7 +14,7 @@ from sparring.attacks import APGD
 from sparring.attacks.oracle import Meter, Oracle
 from sparring.evaluation.judge import Judge
 from sparring.evaluation.tuning import tuned_copy
-from sparring.tasks.classification import Goal
+from sparring.tasks.classification import ClassGoal
 from sparring.threats import Ball
 
 WARNINGS = {
@@ -137,7 +137,7 @@ def test_a_model_that_mixes_its_batch_sees_one_image_at_a_time(linear):
 
 def test_the_judge_trusts_neither_the_attack_nor_its_point(linear):
     model = linear(2)
-    judge, goal = Judge(Oracle(model), random=False), Goal(model.y)
+    judge, goal = Judge(Oracle(model), random=False), ClassGoal(model.y)
     far = APGD(0.2)(model, model.x, model.y)
     assert (judge.verdict(Ball("linf", 0.2), model.x, far, goal) >= 0).all()
     assert (judge.verdict(Ball("linf", 0.19), model.x, far, goal) < 0).all()

@@ -72,8 +72,8 @@ def test_proved_images_and_rivals_leave_the_race(linear, monkeypatch):
     net, raced, attack = linear(count=200), set(), proving.Race.attack
 
     def overheard(race, name, stepper, oracle, state):
-        if state.goal.rival is not None:
-            raced.update(zip(state.x[:, 0, 0, 0].tolist(), state.goal.rival.tolist(), strict=True))
+        if state.goal.aim is not None:
+            raced.update(zip(state.x[:, 0, 0, 0].tolist(), state.goal.aim.tolist(), strict=True))
         return attack(race, name, stepper, oracle, state)
 
     eps, data = float(net.distance("linf").median()) * 1.001, (net.x, net.y)

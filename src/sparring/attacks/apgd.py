@@ -13,7 +13,8 @@ from sparring.attacks.state import State
 from sparring.core import randomness
 from sparring.core.errors import InputError, require_counts
 from sparring.core.rows import choose, per_row
-from sparring.tasks.classification import Goal, Objective, objective_named, rivals
+from sparring.tasks.classification import objective_named, rivals
+from sparring.tasks.goal import Objective
 
 _NEW_SHARE = 0.75  # alpha: of each move; the rest repeats the previous one
 _RISING_SHARE = 0.75  # rho: of the steps between checkpoints, that must raise the objective
@@ -41,7 +42,7 @@ class APGD(BoundedAttack):
         return objective_named(self.loss)
 
     def runs(self, state: State, scores: Tensor) -> Iterator[State]:
-        if self.rivals is not None and state.goal.targeted:
+        if self.rivals is not None and state.goal.aim is not None:
             raise InputError("APGD takes `rivals` or a `target`, not both. Drop one.")
         for run in super().runs(state, scores):
             if self.rivals is None:
@@ -49,7 +50,7 @@ class APGD(BoundedAttack):
                 continue
             for rival in rivals(scores, run.goal.label, self.rivals).T:
                 keys = randomness.derive(run.keys, rival)
-                yield State(run.owner, run.x, Goal(run.goal.label, rival), keys, run.point)
+                yield State(run.owner, run.x, run.goal.aimed(rival), keys, run.point)
 
     def init(self, state: State) -> State:
         point = self.ball.sample(state.x, state.keys)

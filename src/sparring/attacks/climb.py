@@ -10,6 +10,7 @@ from sparring.attacks.oracle import Reading
 from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
 from sparring.core.rows import peak_scaled, unit_length
+from sparring.tasks.goal import Objective, margin
 from sparring.threats import Ball
 from sparring.threats.geometry import top_pixels
 
@@ -38,18 +39,23 @@ class Pace:
         return (1 + math.cos(math.pi * (step / self.steps) ** self.hold)) / 2
 
 
-def climb_for(ball: Ball, pace: Pace) -> "Climb":
+def climb_for(ball: Ball, pace: Pace, climbs: Objective = margin) -> "Climb":
     pace = replace(pace, softness=pace.softness * SOFTNESS_BY_NORM[ball.norm])
-    return (PixelClimb if ball.norm == "l0" else Climb)(ball, pace, pace.steps)
+    return (PixelClimb if ball.norm == "l0" else Climb)(ball, pace, pace.steps, climbs)
 
 
 @dataclass(frozen=True)
 class Climb(Stepper):
-    """Climbs the margin from the state's point."""
+    """Climbs from the state's point."""
 
     ball: Ball
     pace: Pace
     steps: int
+    climbs: Objective = margin
+
+    @property
+    def objective(self) -> Objective:
+        return self.climbs
 
     def softness(self, step: int) -> float:
         return float(self.pace.softness * (1 - step / self.steps) ** self.pace.cooling)

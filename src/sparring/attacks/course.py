@@ -15,7 +15,8 @@ from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.core import randomness
 from sparring.core.rows import choose
-from sparring.tasks.classification import Goal, margin, predict
+from sparring.tasks.classification import ClassGoal, predict
+from sparring.tasks.goal import margin
 
 if TYPE_CHECKING:
     from sparring.attacks.base import Attack
@@ -39,9 +40,9 @@ class Course:
     ) -> "Course":
         scores = oracle.scores(x)
         label = predict(scores).clamp_min(0) if y is None else as_classes(y, scores, "y")
-        goal = Goal(label)
+        goal = ClassGoal(label)
         if target is not None:
-            goal = Goal(label, as_classes(target, scores, "target"), targeted=True)
+            goal = ClassGoal(label, as_classes(target, scores, "target"), targeted=True)
         owner = torch.arange(len(x), device=x.device)
         start = State(owner, x, goal, randomness.keys_of(x, attack.seed), x)
         if attack.softness(0) is not None and not oracle.read(x, goal, margin, 0).gradient.any():

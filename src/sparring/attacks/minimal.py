@@ -15,7 +15,7 @@ from sparring.attacks.oracle import Reading
 from sparring.attacks.state import State
 from sparring.core.errors import InputError, require_counts
 from sparring.core.rows import per_row, row_sum, unit_length
-from sparring.tasks.classification import Objective, cross_entropy
+from sparring.tasks.goal import Objective, loss
 from sparring.threats.geometry import GEOMETRIES, usable
 
 
@@ -44,7 +44,7 @@ class DDN(MinimalAttack):
 
     @property
     def objective(self) -> Objective:
-        return cross_entropy
+        return loss
 
     def init(self, state: State) -> State:
         return state.at(state.x, radius=torch.ones_like(row_sum(state.x)))

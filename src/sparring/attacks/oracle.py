@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sparring.attacks.smoothing import Smoothing
 from sparring.core.errors import is_out_of_memory
-from sparring.tasks.classification import Goal, Objective
+from sparring.tasks.goal import Goal, Objective
 
 T = TypeVar("T")
 
@@ -76,12 +76,21 @@ class Reading(NamedTuple):
 
 class Oracle:
     def __init__(
-        self, model: Callable[[Tensor], Tensor], meter: Meter | None = None, *, draws: int = 1
+        self,
+        model: Callable[[Tensor], Tensor],
+        meter: Meter | None = None,
+        *,
+        draws: int = 1,
+        surrogate: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
-        """`draws` above 1 averages scores and gradients over a random model's draws."""
+        """`draws` above 1 averages scores and gradients over a random model's draws.
+
+        With a `surrogate`, the scores are the model's and the gradients are the surrogate's.
+        """
         self.model = model
         self.meter = meter or Meter()
         self.draws = draws
+        self._surrogate = surrogate and Oracle(surrogate, self.meter)
         self.met_bad_gradient = False  # NaN or infinite, at a finite output
 
     def scores(self, point: Tensor) -> Tensor:
@@ -126,6 +135,10 @@ class Oracle:
         softness: float | None,
         nudged: bool = False,
     ) -> tuple[Tensor, Tensor, Tensor]:
+        if self._surrogate and softness is not None:
+            scores, value, _ = self._read(point, goal, objective, None)
+            nearest = goal.aimed(goal.margins(scores).argmax(1)) if goal.aim is None else goal
+            return scores, value, self._surrogate._read(point, nearest, objective, softness)[2]
         with torch.set_grad_enabled(softness is not None):
             point = point.detach().requires_grad_(softness is not None)
             given = point.clone()

@@ -6,7 +6,8 @@ from sparring.attacks.base import BoundedAttack
 from sparring.attacks.oracle import Reading
 from sparring.attacks.state import State
 from sparring.core.errors import InputError
-from sparring.tasks.classification import Objective, objective_named
+from sparring.tasks.classification import objective_named
+from sparring.tasks.goal import Objective
 
 
 @dataclass(frozen=True, kw_only=True)

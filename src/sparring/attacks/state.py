@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from sparring.tasks.classification import Goal
+from sparring.tasks.goal import Goal
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,10 @@ class State:
     def concat(states: Sequence["State"]) -> "State":
         """The rows of several states at the same step, as one batch."""
         first = states[0]
-        rivals = [state.goal.rival for state in states if state.goal.rival is not None]
-        labels = torch.cat([state.goal.label for state in states])
         return State(
             torch.cat([state.owner for state in states]),
             torch.cat([state.x for state in states]),
-            Goal(labels, torch.cat(rivals) if rivals else None, first.goal.targeted),
+            first.goal.joined([state.goal for state in states[1:]]),
             torch.cat([state.keys for state in states]),
             torch.cat([state.point for state in states]),
             {name: torch.cat([state.memory[name] for state in states]) for name in first.memory},

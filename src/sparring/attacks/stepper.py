@@ -6,7 +6,7 @@ from torch import Tensor
 
 from sparring.attacks.oracle import Reading
 from sparring.attacks.state import State
-from sparring.tasks.classification import Objective, margin
+from sparring.tasks.goal import Objective, margin
 
 
 class Stepper(ABC):

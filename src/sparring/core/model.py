@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +13,13 @@ from sparring.core.outputs import as_scores, unwrap
 from sparring.core.padding import padding_of, unpadded_sizes
 from sparring.core.preprocessing import Classes, Preprocessing
 
+if TYPE_CHECKING:
+    from sparring.tasks.task import Task
+
 _FIELDS = (
     *("network", "name", "preprocessing", "classes", "probabilities", "original"),
     *("digest", "configured", "probe_passes", "notes", "untrainable", "dense"),
-    *("classifies", "presumed_size", "trained_on", "revision"),
+    *("classifies", "presumed_size", "trained_on", "revision", "task"),
 )
 
 
@@ -53,6 +56,7 @@ class Model(nn.Module):
         presumed_size: bool = False,
         trained_on: frozenset[str] = frozenset(),
         revision: str | None = None,
+        task: "Task | None" = None,
     ) -> None:
         super().__init__()
         self.network = network
@@ -74,6 +78,7 @@ class Model(nn.Module):
         self.presumed_size = presumed_size
         self.trained_on = trained_on  # the digests of its training images, as far as they are known
         self.revision = revision  # the commit of a hub's repository that it was loaded from
+        self.task = task  # the user's own, which then reads its outputs
         self.register_buffer("mean", _per_channel(mean, device_of(network)), persistent=False)
         self.register_buffer("std", _per_channel(std, device_of(network)), persistent=False)
 
@@ -117,6 +122,8 @@ class Model(nn.Module):
 
     def _read(self, network: nn.Module, x: Tensor) -> Tensor:
         output = network(self.normalised(x).to(dtype_of(network)))
+        if self.task is not None:
+            return self.task.outputs(output).to(x.device)
         if self.dense is not None:
             return packed(fields_of(output) or {}).to(x.device)
         return as_scores(unwrap(output, len(x)), probabilities=self.probabilities).to(x.device)

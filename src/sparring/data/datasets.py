@@ -78,7 +78,7 @@ class DatasetSource(Source):
         return pixels
 
     def labels(self, positions: Sequence[int]) -> Labels | None:
-        if self._labels is not None or not self.labelled:
+        if self._labels is not None or not self.labelled or self.label_array:
             return self._labels
         readable = [position for position in positions if self._readable(position)]
         if self.has_boxes:
@@ -115,7 +115,7 @@ class DatasetSource(Source):
         return most
 
     def own_classes(self) -> Classes | None:
-        if self._names and self.labelled and self._labels is None:
+        if self._names and self.labelled and self._labels is None and not self.label_array:
             return Classes(self._names)
         return super().own_classes()
 

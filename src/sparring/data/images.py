@@ -72,6 +72,8 @@ class Images:
         self.label_shape: tuple[int, ...] = ()
         if source.has_boxes:
             self.label_shape = max(source.most_boxes(self.indices), 1), len(PADDING)
+        elif source.label_array:
+            self.label_shape = source.label_array(self.indices[0]).shape
         if limit is not None and limit > len(self.indices):
             message = f"{limit:,} images were asked for, but the data has {len(self.indices):,}."
             self.notes.append(("limit-exceeds-data", message))
@@ -114,6 +116,8 @@ class Images:
         y = None
         if self.source.has_boxes:
             y = torch.cat(boxes) if boxes else torch.empty(0, *self.label_shape)
+        elif read := self.source.label_array:
+            y = torch.from_numpy(np.array([*map(read, kept)])).view(-1, *self.label_shape)
         elif self.source.labelled:
             y = torch.tensor([self._label(position) for position in kept], dtype=torch.int64)
         self._digests.update(zip(kept, digests, strict=True))
@@ -149,6 +153,8 @@ class Images:
                 boxes = self._boxes(position)
                 boxes[:, 5] = boxes[:, 5] > 0  # stored hashes do not tell the ignored kinds apart
                 label = boxes.tobytes().hex()
+            elif self.source.label_array:
+                label = self.source.label_array(position).tobytes().hex()
             elif self.source.labelled:
                 label = self._label(position)
             hasher.update(f"{position},{label},{len(content)},".encode())

@@ -48,6 +48,7 @@ class LabelOptions:
     no_labels: bool = False  # there are none, or any are to be ignored
     label_shift: int = 0
     class_order: str | None = None
+    arrays: bool = False  # whether to take each label as it is, and not as a class or as boxes
 
     def __post_init__(self) -> None:
         for field in ("image_column", "label_column", "labels"):

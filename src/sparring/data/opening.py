@@ -40,6 +40,7 @@ from sparring.data.folders import (
     open_pictures,
 )
 from sparring.data.idx import is_idx_images, open_idx, open_idx_folder
+from sparring.data.label_arrays import with_label_arrays
 from sparring.data.label_options import AS_GIVEN, LabelOptions
 from sparring.data.labels import labels_from_array
 from sparring.data.manifests import open_manifest
@@ -102,6 +103,11 @@ def open_source(
     """
     if isinstance(data, Source):
         return data.without_labels() if options.no_labels and data.labelled else data
+    if options.arrays and not options.no_labels:
+        data = call_factory(data) if isinstance(data, str) and is_factory(data) else data
+        bare = replace(options, no_labels=True, label_column=None)
+        images = open_source(data, split=split, options=bare)
+        return with_label_arrays(images, data, options.label_column or "y")
     numbering, source = options.numbering, _open(data, _Request(split, options))
     columns = {"--image-column": options.image_column, "--label-column": options.label_column}
     for flag, column in columns.items():

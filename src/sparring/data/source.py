@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes
@@ -31,6 +32,7 @@ class Source(ABC):
     has_columns = False  # that the user can name
     no_labels = False  # whether the user has said that there are none
     numbering = AS_GIVEN
+    label_array: Callable[[int], NDArray[np.float32]] | None = None  # in place of a class
 
     def __init__(self, name: str, count: int, labels: Labels | None) -> None:
         if labels is not None and len(labels.codes) != count:
@@ -52,6 +54,11 @@ class Source(ABC):
     def __len__(self) -> int:
         return self._count
 
+    @property
+    def label_kind(self) -> str:
+        """As `Task.labels` names it."""
+        return "boxes" if self.has_boxes else "arrays" if self.label_array else "classes"
+
     def only(self, positions: Sequence[int]) -> "Source":
         """A part of the source, in which each image keeps its position."""
         part = copy.copy(self)
@@ -61,7 +68,7 @@ class Source(ABC):
     def without_labels(self, why: str | None = None) -> "Source":
         bare = copy.copy(self)
         bare.labelled, bare._labels, bare.has_boxes, bare._boxes = False, None, False, None
-        bare.as_boxes = None
+        bare.as_boxes = bare.label_array = None
         bare.notes = [*self.notes, *([("labels-not-used", why)] if why else [])]
         return bare
 
@@ -111,6 +118,8 @@ class Source(ABC):
 
     def own_classes(self) -> Classes | None:
         """The classes that the data itself implies; None if it has no labels."""
+        if self.label_array:
+            return Classes.numbered(len(self.label_array(0)))
         labels = self.labels(range(len(self)))
         if labels is None:
             return None

@@ -2,11 +2,10 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,33 +16,39 @@ from sparring.core.batch import Batch
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
-from sparring.core.preprocessing import Classes
+from sparring.core.stats import Stats
+from sparring.evaluation.damage import most_damaging
 from sparring.evaluation.efforts import EFFORTS, Effort
 from sparring.evaluation.evidence import try_saving
 from sparring.evaluation.findings import NO_PROOFS, SURROGATE
+from sparring.evaluation.found import Found
 from sparring.evaluation.ledger import Ledger
 from sparring.evaluation.proving import Proofs, prover_for
 from sparring.evaluation.race import Entrants
 from sparring.evaluation.smallest import Smallest
 from sparring.evaluation.smoothed import smoothed_columns
 from sparring.evaluation.survey import survey
-from sparring.evaluation.sweep import Found, sweep
+from sparring.evaluation.sweep import sweep
+from sparring.evaluation.tallies import view
 from sparring.proofs.tracing import Unsupported
 from sparring.report import exhibit
 from sparring.report.schema import AuditSettings, Exhibit, Row
-from sparring.tasks.classification import Goal
+from sparring.tasks.built_in import task_of
+from sparring.tasks.goal import Goal
+from sparring.tasks.task import Columns, measured
 from sparring.threats import Ball
 from sparring.threats.corruptions import CORRUPTIONS
+from sparring.threats.letterbox import ball_for
 from sparring.threats.poses import pose_grid
 
 _SATURATED = 40  # a lead at which cross-entropy's gradient has long rounded to 0
 _CHUNK_VALUES = 2**21  # of the images in the search at once, unless that is fewer than 16
-
-# An image's columns at one eps and, if it is broken, its example as found and at 8 bits.
-_Verdict = tuple[dict[str, Any], tuple[Tensor, Tensor | None] | None]
+_GRADED_SHARE = 0.8  # of a graded task's work, for showing progress
 
 
 class Example(NamedTuple):
+    """The point that an image's row speaks of."""
+
     row: int  # within `Audited.rows`
     point: Tensor
     rounded: Tensor | None  # an 8-bit version that the judge has upheld too
@@ -52,26 +57,23 @@ class Example(NamedTuple):
 
 @dataclass
 class Audited:
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)  # for each image, at each eps in turn
     examples: list[Example] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)
-    boxes: dict[str, str] = field(default_factory=dict)  # a detector's; see `Census.tables`
+    counts: Stats = field(default_factory=Stats)  # of the search as a whole
+    stats: list[Stats] = field(default_factory=list)  # the task's own, for each image
+    losses: list[float] = field(default_factory=list)  # with no attack, if the task has a loss
 
 
 class Auditor:
     """Examines the model once, then audits batch after batch. Use it within `borrowed(model)`."""
 
     def __init__(
-        self,
-        model: Model,
-        classes: Classes,
-        settings: AuditSettings,
-        meter: Meter,
-        surrogate: Model | None = None,
+        self, model: Model, settings: AuditSettings, meter: Meter, surrogate: Model | None = None
     ) -> None:
-        self.model, self.classes, self.settings = model, classes, settings
-        self.effort = EFFORTS[settings.effort]
-        self.balls = [Ball(settings.norm, eps) for eps in settings.eps]
+        self.model, self.settings, self.effort = model, settings, EFFORTS[settings.effort]
+        self.task = task_of(model).aimed(settings.target, settings.goal, settings.min_score)
+        sizes = settings.eps or [0.0]  # to have rows
+        self.balls = [ball_for(model.preprocessing, settings.norm, eps) for eps in sizes]
         self.poses = pose_grid(settings.rotate, settings.shift, *self.effort.pose_grid)
         self.ledger = Ledger(meter)
         with self.ledger.stage("self-checks"), kept_random_state(settings.seed % 2**32):
@@ -87,9 +89,10 @@ class Auditor:
     @property
     def chunk_size(self) -> int:
         """How many images to audit together: enough to fill batches, few enough to save often."""
-        shape = self.model.preprocessing
-        roomy = _CHUNK_VALUES // (shape.channels * math.prod(shape.size))
+        roomy = _CHUNK_VALUES // math.prod(self.model.preprocessing.shape)
         chunk = max(16, min(2 * self.survey.batch_size, roomy) // self.effort.slowness)
+        if self.task.graded:  # no image leaves early, and the outputs may be large
+            chunk = min(max(roomy, 1), 256)
         return max(chunk, self.settings.batch_size or 0)
 
     def audit(self, batch: Batch, effort: Effort, on_progress: Callable[[float], None]) -> Audited:
@@ -107,9 +110,6 @@ class Auditor:
             audited.counts[NO_PROOFS + self._unprovable] = 1
         return audited
 
-    def detection(self, counts: Counter[str], boxes: dict[str, str]) -> None:
-        """A classifier's report has no such section."""
-
     def _audit(
         self,
         batch: Batch,
@@ -118,66 +118,67 @@ class Auditor:
         effort: Effort,
         on_progress: Callable[[float], None],
     ) -> Audited:
-        ledger, target = self.ledger, self.settings.target
+        ledger, task, judge = self.ledger, self.task, self.survey.judge
         with ledger.stage("clean"):
-            scores, prediction = self.survey.judge.classify(x)
+            labels = None if batch.y is None else batch.y.to(x.device)
+            goal, outputs, mean = judge.clean(task, x, labels)
         ledger.add("clean", "tried", len(x))
-        label = prediction.clamp_min(0) if batch.y is None else batch.y.to(x.device)
-        goal = Goal(label) if target is None else Goal(label, torch.full_like(label, target), True)
-        kept = torch.ones_like(label, dtype=torch.bool) if target is None else label != target
-        ledger.add("finding", "already-the-target", int((~kept).sum()))
-        ledger.add("finding", "non-finite-outputs", int((kept & (prediction < 0)).sum()))
-        if self.settings.corruptions and kept.any():
-            self._corrupt(x[kept], label[kept], keys[kept])
-        smoothed = smoothed_columns(x, keys, self.survey.judge.oracle, self.settings, ledger)
+        kept = goal.applies().nonzero()[:, 0]
+        ledger.add("finding", "already-the-target", len(x) - len(kept))
+        if not len(kept):
+            return Audited()
+        images = Entrants(x, goal, keys, mean, outputs).select(kept)
+        label, prediction = images.goal.marks(images.judged)
+        ledger.add("finding", "non-finite-outputs", int((prediction < 0).sum()))
 
-        correct = (kept & (prediction == label)).nonzero()[:, 0]
-        entrants = self._entrants(Entrants(x, goal, keys, scores).select(correct))
-        proofs = None
-        if self._prover is not None and len(entrants):
-            proofs = Proofs(self._prover, entrants, scores[correct], effort, ledger)
-        found, notes = self._attack(entrants, proofs, effort, on_progress)
-
-        audited, places = Audited(), {image: place for place, image in enumerate(correct.tolist())}
-        judged = [self._judged(entrants, *pair) for pair in zip(self.balls, found, strict=True)]
-        labels, predictions = label.tolist(), prediction.tolist()
-        for image in kept.nonzero()[:, 0].tolist():
-            row = Row(
+        audited = Audited(stats=[Stats() for _ in kept])
+        self._measure(audited, "clean", images.judged, images.goal)
+        if (losses := task.loss(images.judged, images.goal.label)) is not None:
+            audited.losses = losses.tolist()
+        if self.settings.corruptions:
+            self._corrupt(audited, images)
+        smoothed = smoothed_columns(images.x, images.keys, judge.oracle, self.settings, ledger)
+        clean = [
+            Row(
                 index=batch.index[image],
                 eps=0,
-                label=labels[image],
-                status="misclassified" if predictions[image] >= 0 else "inconclusive",
+                status="inconclusive" if own["prediction"] is None else "misclassified",
                 image=batch.names[image],
-                label_name=self.classes.names[labels[image]],
-                prediction=predictions[image] if predictions[image] >= 0 else None,
                 digest=batch.digests[image],
-                **smoothed[image],
+                **own,
+                **more,
             )
-            for ball, verdicts in zip(self.balls, judged, strict=True):
-                if (place := places.get(image)) is None:
-                    audited.rows.append(replace(row, eps=ball.eps))
-                    continue
-                fields, points = verdicts[place]
-                attacked = replace(row, eps=ball.eps, **fields, **notes[place])
-                if points:
-                    shown = partial(self._exhibit, attacked, x[image], points[0])
-                    audited.examples.append(Example(len(audited.rows), *points, shown))
-                audited.rows.append(attacked)
+            for image, own, more in zip(
+                kept.tolist(), task.clean_columns(images.judged, images.goal), smoothed, strict=True
+            )
+        ]
+
+        # A graded task has more to lose on an image that is wrong already.
+        right = label == prediction
+        attacked = (prediction >= 0 if task.graded else right).nonzero()[:, 0]
+        entrants = self._as_searched(images.select(attacked))
+        results, notes = self._attack(entrants, right[attacked], effort, on_progress)
+        audited.rows = [replace(row, eps=ball.eps) for row in clean for ball in self.balls]
+        for place, found in enumerate(results):
+            outputs = images.judged.index_copy(0, attacked, found.outputs)
+            numbers = (attacked * len(self.balls) + place).tolist()
+            self._record(audited, numbers, entrants, self.balls[place], found, notes)
+            if not task.graded:  # the image itself would pass for one that held
+                unsettled = [
+                    row.status == "inconclusive" for row in audited.rows[place :: len(results)]
+                ]
+                outputs[unsettled] = math.nan
+            self._measure(audited, place, outputs, images.goal)
         return audited
 
-    def _exhibit(self, row: Row, image: Tensor, point: Tensor) -> Exhibit:
-        return exhibit(
-            image.cpu().numpy(),
-            point.cpu().numpy(),
-            index=row.index,
-            eps=row.eps,
-            label_name=row.label_name,
-            fooled_as_name=self.classes.names[row.fooled_as or 0],
-        )
+    def _measure(self, audited: Audited, name: str | int, outputs: Tensor, goal: Goal) -> None:
+        for stats, own in zip(audited.stats, measured(self.task, outputs, goal), strict=True):
+            stats.add(own, view(name))
 
-    def _entrants(self, entrants: Entrants) -> Entrants:
-        lead = -Goal(entrants.goal.label).lead(entrants.scores)
-        self.ledger.add("finding", "saturated-outputs", int((lead > _SATURATED).sum()))
+    def _as_searched(self, entrants: Entrants) -> Entrants:
+        if self.task.chance() is not None:
+            lead = -entrants.goal.aimed(None).lead(entrants.scores)
+            self.ledger.add("finding", "saturated-outputs", int((lead > _SATURATED).sum()))
         if not (self.survey.rescaled and len(entrants)):
             return entrants
         with self.ledger.stage("clean"):
@@ -186,54 +187,101 @@ class Auditor:
     def _attack(
         self,
         entrants: Entrants,
-        proofs: Proofs | None,
+        right: Tensor,
         effort: Effort,
         on_progress: Callable[[float], None],
-    ) -> tuple[list[Found], list[dict[str, Any]]]:
+    ) -> tuple[list[Found], list[Columns]]:
         """What was found at each eps, and each image's columns that are the same at every eps."""
-        notes: list[dict[str, Any]] = [{} for _ in range(len(entrants))]
+        balls, survey, ledger = self.balls, self.survey, self.ledger
+        results = [Found.nothing(entrants) for _ in balls]
+        notes: list[Columns] = [{} for _ in range(len(entrants))]
+        if not len(entrants):
+            return results, notes
+        share = _GRADED_SHARE * self.task.graded
+        if self.task.graded:
+            results = most_damaging(
+                entrants, right, balls, effort, survey, ledger, lambda p: on_progress(share * p)
+            )
+        proofs = Proofs(self._prover, entrants, effort, ledger) if self._prover else None
         smallest = Smallest(entrants, self.settings.norm)
-        if self.settings.minimal and len(entrants):
+        if self.settings.minimal:
             try:
-                with self.ledger.stage("smallest"):
-                    smallest.search(effort, self.survey)
+                with ledger.stage("smallest"):
+                    smallest.search(effort, survey)
             except OutOfTime:
-                self.ledger.add("unfinished", "smallest", 1)
-            self.ledger.add("smallest", "tried", len(entrants))
-        found = sweep(
-            entrants, self.balls, smallest, proofs, effort, self.survey, self.ledger, on_progress
+                ledger.add("unfinished", "smallest", 1)
+            ledger.add("smallest", "tried", len(entrants))
+        sweep(
+            *(entrants, right, balls, results, smallest, proofs, effort, survey, ledger),
+            lambda done: on_progress(share + (1 - share) * done),
         )
         if self.settings.minimal:
             for note, distance in zip(notes, smallest.distance.tolist(), strict=True):
                 note["smallest"] = distance if distance < math.inf else None
         for image, pose in self._fooling_poses(entrants).items():
             notes[image]["pose"] = pose
-        return found, notes
+        return results, notes
 
-    def _judged(self, entrants: Entrants, ball: Ball, found: Found) -> list[_Verdict]:
-        judged: list[_Verdict] = [
-            ({"status": "certified" if proved else "inconclusive" if doubt else "robust"}, None)
-            for proved, doubt in zip(found.proved.tolist(), found.doubts, strict=True)
-        ]
+    def _record(
+        self,
+        audited: Audited,
+        numbers: list[int],
+        entrants: Entrants,
+        ball: Ball,
+        found: Found,
+        notes: list[Columns],
+    ) -> None:
+        """Write one ball's verdicts into the rows of these numbers, one for each entrant."""
+        if not numbers:
+            return
+        rounded = self._saved(entrants, ball, found)
+        distances, proved = (
+            ball.distance(entrants.x, found.examples).tolist(),
+            found.proved.tolist(),
+        )
+        columns = self.task.attacked_columns(found.outputs, entrants.goal)
+        for image, number in enumerate(numbers):
+            row, own = audited.rows[number], dict(columns[image])
+            if image in rounded:
+                own |= {"attack": found.broken_by[image], "distance": distances[image]}
+                own |= notes[image] | {"status": "broken"}
+            elif row.prediction == row.label:
+                standing = "inconclusive" if found.doubts[image] else "robust"
+                own |= notes[image] | {"status": "certified" if proved[image] else standing}
+            audited.rows[number] = row = replace(row, **own)
+            if image in rounded or self.task.graded:
+                shown = partial(self._exhibit, row, entrants, found, image)
+                point = found.examples[image]
+                audited.examples.append(Example(number, point, rounded.get(image), shown))
+
+    def _saved(self, entrants: Entrants, ball: Ball, found: Found) -> dict[int, Tensor | None]:
+        """For each broken image, its example at 8 bits, if that is allowed and still works."""
         if not len(broken := (found.fooled_as >= 0).nonzero()[:, 0]):
-            return judged
-        victims, points = entrants.select(broken), found.examples[broken]
+            return {}
+        points, answers = found.examples[broken], found.fooled_as[broken]
         with self.ledger.stage("saving"):
-            saved = try_saving(victims, ball, points, found.fooled_as[broken], self.survey)
+            saved = try_saving(entrants.select(broken), ball, points, answers, self.survey)
         self.ledger.add("saving", "tried", len(broken))
         self.ledger.add("8bit", repr(ball.eps), int(saved.holds_8bit.sum()))
         self.ledger.add("jpeg", repr(ball.eps), int(saved.holds_jpeg.sum()))
-        distances = ball.distance(victims.x, points).tolist()
-        for place, image in enumerate(broken.tolist()):
-            fields = {
-                "status": "broken",
-                "fooled_as": int(found.fooled_as[image]),
-                "attack": found.broken_by[image],
-                "distance": distances[place],
-            }
-            rounded = saved.rounded[place] if saved.holds_8bit[place] else None
-            judged[image] = fields, (points[place], rounded)
-        return judged
+        pairs = zip(broken.tolist(), saved.rounded, saved.holds_8bit.tolist(), strict=True)
+        return {image: rounded if holds else None for image, rounded, holds in pairs}
+
+    def _exhibit(self, row: Row, entrants: Entrants, found: Found, image: int) -> Exhibit:
+        task, x, point = self.task, entrants.x[image], found.examples[image]
+        was, became = task.captions(
+            found.outputs[image], entrants.goal.select(slice(image, image + 1))
+        )
+        plain = exhibit(
+            *(each.cpu().numpy() for each in (x, point)),
+            index=row.index,
+            eps=row.eps,
+            label_name=was,
+            fooled_as_name=became,
+        )
+        original = task.picture(x, entrants.judged[image]) or plain.original
+        result = task.picture(point, found.outputs[image]) or plain.result
+        return plain.model_copy(update={"original": original, "result": result})
 
     def _fooling_poses(self, entrants: Entrants) -> dict[int, str]:
         fooling: dict[int, str] = {}
@@ -242,9 +290,11 @@ class Auditor:
             for pose in self.poses:
                 if not len(standing) or self._gives_up("poses"):
                     break
-                # Any answer but the label counts: a NaN is no more robust here than elsewhere.
-                _, prediction = self.survey.judge.classify(pose.apply(entrants.x[standing]))
-                fell = entrants.goal.select(standing).met_by(prediction) | (prediction < 0)
+                goal = entrants.goal.select(standing)
+                answers = goal.answers(
+                    self.survey.judge.outputs(pose.apply(entrants.x[standing]), goal)
+                )
+                fell = goal.met_by(answers) | (answers < 0)  # a NaN is not robust here either
                 fooling |= dict.fromkeys(standing[fell].tolist(), str(pose))
                 standing = standing[~fell]
         self.ledger.add("poses", "tried", len(entrants) if self.poses else 0)
@@ -257,14 +307,16 @@ class Auditor:
         self.ledger.add("unfinished", measure, int(late))
         return late
 
-    def _corrupt(self, x: Tensor, label: Tensor, keys: Tensor) -> None:
-        self.ledger.add("corruptions", "tried", len(x))
+    def _corrupt(self, audited: Audited, images: Entrants) -> None:
+        self.ledger.add("corruptions", "tried", len(images))
         with self.ledger.stage("corruptions"):
             for name, corruption in CORRUPTIONS.items():
                 for strength, level in enumerate(corruption.levels):
                     if self._gives_up("corruptions"):
                         return
-                    _, prediction = self.survey.judge.classify(corruption.apply(x, keys, level))
-                    self.ledger.add(
-                        f"correct {name}", str(strength), int((prediction == label).sum())
-                    )
+                    damaged = corruption.apply(images.x, images.keys, level)
+                    damaged = self.balls[0].within_reach(images.x, damaged)
+                    outputs = self.survey.judge.outputs(damaged, images.goal)
+                    right = torch.eq(*images.goal.marks(outputs))
+                    self.ledger.add(f"correct {name}", str(strength), int(right.sum()))
+                    self._measure(audited, f"{name} {strength}", outputs, images.goal)

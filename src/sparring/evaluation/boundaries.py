@@ -10,7 +10,7 @@ from sparring.attacks.driver import drive
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.core.rows import choose
-from sparring.tasks.classification import Goal
+from sparring.tasks.goal import Goal
 from sparring.threats import Ball
 
 Attempt = tuple[Pace, bool]  # and whether it starts at random
@@ -30,7 +30,11 @@ def cross(oracle: Oracle, state: State, attempts: Sequence[Attempt]) -> tuple[Te
         if random_start:
             part = part.at(_UNLIMITED.sample(part.x, part.keys))
         best = drive(climb_for(_UNLIMITED, pace), oracle, part, stop_early=True)
-        points[rows], crossed[rows] = best.point, best.success
+        met = part.goal.met_by(part.goal.answers(best.scores))
+        points[rows], crossed[rows] = (
+            best.point,
+            best.success | (met & part.goal.lead(best.scores).lt(0)),
+        )
     return points, crossed
 
 

@@ -11,7 +11,7 @@ from sparring.proofs.prover import Method
 
 @dataclass(frozen=True)
 class Round:
-    """A climb for each (image, rival class) pair that is close enough to falling.
+    """A climb for each (image, aim) pair that is close enough to falling.
 
     A pair takes part if the margin that it still misses is at most `within` times the margin
     that it has gained. The rule looks at one image alone, and at ratios alone.
@@ -40,6 +40,7 @@ class Round:
 class Effort:
     rounds: tuple[Round, ...]
     queries: int = 0  # for an image whose gradients are doubtful
+    graded_steps: int = 3  # against all of an image's aims at once, in a graded task
     minimal_steps: int = 0
     minimal_rivals: int = 0
     carlini_wagner: bool = False
@@ -125,6 +126,7 @@ EFFORTS = {
     "quick": Effort(
         _QUICK,
         1000,
+        graded_steps=10,
         minimal_steps=50,
         minimal_rivals=1,
         pose_grid=(7, 3),
@@ -133,6 +135,7 @@ EFFORTS = {
     "standard": Effort(
         _STANDARD,
         5000,
+        graded_steps=40,
         minimal_steps=100,
         minimal_rivals=3,
         pose_grid=(15, 5),
@@ -141,6 +144,7 @@ EFFORTS = {
     "thorough": Effort(
         _THOROUGH,
         20000,
+        graded_steps=200,
         minimal_steps=400,
         minimal_rivals=9,
         carlini_wagner=True,

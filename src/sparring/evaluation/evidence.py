@@ -14,7 +14,6 @@ from sparring.attacks.stepper import Stepper
 from sparring.core.rows import choose
 from sparring.evaluation.race import Entrants
 from sparring.evaluation.survey import Survey
-from sparring.tasks.classification import Goal
 from sparring.threats import Ball
 from sparring.threats.saving import through_jpeg, to_8_bits
 
@@ -34,18 +33,20 @@ def try_saving(
     """Round each example. One that rounding undoes climbs on until its rounded form works."""
     x, goal, judge = entrants.x, entrants.goal, survey.judge
     rounded = to_8_bits(ball, x, examples)
-    holds = judge.verdict(ball, x, rounded, goal) >= 0
+    holds = judge.verdict(ball, x, rounded, goal, entrants.judged).fooled_as >= 0
     undone = (~holds & ball.contains(x, rounded)).nonzero()[:, 0]
     if len(undone) and survey.routes:
-        onwards = Goal(goal.label, fooled_as, goal.targeted)
+        onwards = goal.towards(fooled_as)
         state = State(torch.arange(len(x), device=x.device), x, onwards, entrants.keys, examples)
         attack = _Rounded(climb_for(ball, _WIDEN), ball, _WIDEN.steps)
         with survey.queries.meter.without_deadline():
             best = drive(attack, survey.routes[0].oracle, state.select(undone), stop_early=True)
         rounded[undone] = best.point
-        holds[undone] = judge.verdict(ball, x[undone], best.point, goal.select(undone)) >= 0
-    compressed = through_jpeg(choose(holds, rounded, examples), JPEG_QUALITY)
-    return Saved(rounded, holds, judge.fooled(compressed, goal) >= 0)
+        own = entrants.select(undone)
+        verdict = judge.verdict(ball, own.x, best.point, own.goal, own.judged)
+        holds[undone] = verdict.fooled_as >= 0
+    compressed = ball.within_reach(x, through_jpeg(choose(holds, rounded, examples), JPEG_QUALITY))
+    return Saved(rounded, holds, judge.fooled(compressed, goal).fooled_as >= 0)
 
 
 @dataclass(frozen=True)

@@ -5,20 +5,17 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import torch
 from scipy.special import bdtrc
 
 from sparring.attacks.oracle import Meter, Oracle
-from sparring.boxes.geometry import iou
 from sparring.core.batch import Batch
 from sparring.core.borrowing import borrowed, kept_random_state
-from sparring.core.dense import EDGES, ODDS
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.data import Images, Source
 from sparring.data.label_options import Numbering
 from sparring.data.matching import match_labels
-from sparring.tasks.classification import predict
+from sparring.tasks.built_in import task_of
 
 _MOST_IMAGES, _AT_ONCE = 256, 16
 _REFUTING = 4  # answers that only the present reading gets right, and more than the other does
@@ -128,19 +125,9 @@ def _other_numberings(images: Images, model: Model) -> dict[Numbering, dict[int,
 
 def _answers(model: Model, batch: Batch, meter: Meter) -> list[Answer]:
     assert batch.y is not None
-    scores = Oracle(model.judge, meter).scores(batch.x.to(device_of(model))).cpu()
-    if model.dense is None:
-        return list(map(Answer, batch.y.tolist(), predict(scores).tolist()))
-    answers = []
-    for dense, truth in zip(scores, batch.y, strict=True):
-        # An object is taken for the class of the surest candidate that fits it.
-        truth = truth[truth[:, 4] >= 0]
-        odds, classes = dense[:, ODDS].max(1)
-        fits = iou(truth[:, None, :4], dense[:, EDGES]) >= 0.5
-        best = torch.where(fits, odds, -math.inf).argmax(1)
-        taken = classes[best].masked_fill(~fits.any(1), -1)
-        answers += map(Answer, truth[:, 4].long().tolist(), taken.tolist())
-    return answers
+    task, device = task_of(model), device_of(model)
+    outputs = Oracle(model.judge, meter).scores(batch.x.to(device))
+    return [Answer(*each) for each in task.named_answers(outputs, task.goal(batch.y.to(device)))]
 
 
 def _right(answers: list[Answer]) -> int:

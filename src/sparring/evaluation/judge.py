@@ -1,64 +1,91 @@
 """The one place that gives verdicts: on the user's own model, by a fresh pass."""
 
+from typing import NamedTuple
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.attacks.oracle import Oracle
-from sparring.tasks.classification import Goal, predict
+from sparring.tasks.goal import NO_ANSWER, Goal
+from sparring.tasks.task import Task
 from sparring.threats import Ball
 
 # A random model is drawn a few times, and many more where those draws are not nearly unanimous.
 _FIRST_DRAWS, _DISSENT, _FURTHER_DRAWS = 16, 1, 128
 
 
+class Verdict(NamedTuple):
+    fooled_as: Tensor  # the answer at each point; -1 where that does not meet the goal
+    outputs: Tensor
+
+
 class Judge:
+    """A random model's outputs are those of one draw that gave its commonest answer."""
+
     def __init__(self, oracle: Oracle, *, random: bool) -> None:
         self.oracle = oracle
         self.random = random
 
-    def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores and the prediction (-1 for none); of a random model, the mean and mode."""
+    def clean(self, task: Task, x: Tensor, labels: Tensor | None) -> tuple[Goal, Tensor, Tensor]:
+        """For images with no attack: the goal, the outputs, and their mean over the draws."""
+        draws = self._draws(x, _FIRST_DRAWS if self.random else 1)
+        mean = draws.mean(0) if self.random else draws[0]
+        goal = task.goal(labels, mean)
         if not self.random:
-            scores = self.oracle.scores(x)
-            return scores, predict(scores)
-        scores, votes = self._poll(x, _FIRST_DRAWS)
-        split = votes.amax(1) < _FIRST_DRAWS - _DISSENT
-        if split.any():
-            votes[split] = self._poll(x[split], _FURTHER_DRAWS)[1]
-        return scores, votes.argmax(1) - 1
+            return goal, mean, mean
+        outputs = self._commonest(x, goal, draws)
+        return task.goal(None, outputs) if labels is None else goal, outputs, mean
 
-    def fooled(self, points: Tensor, goal: Goal) -> Tensor:
-        """The class that each point is wrongly taken for; -1 where the goal is not reached.
-
-        A random model must be fooled on most draws.
-        """
-        if not len(points):
-            return goal.label
+    def outputs(self, x: Tensor, goal: Goal) -> Tensor:
         if not self.random:
-            prediction = predict(self.oracle.scores(points))
-            return prediction.masked_fill(~goal.met_by(prediction), -1)
+            return self.oracle.scores(x)
+        return self._commonest(x, goal, self._draws(x, _FIRST_DRAWS))
 
-        def count(rows: Tensor, draws: int) -> Tensor:
-            votes = self._poll(points[rows], draws)[1]
-            classes = torch.arange(-1, votes.shape[1] - 1, device=votes.device)
-            return votes * goal.select(rows).met_by(classes[:, None]).T / draws
+    def fooled(self, points: Tensor, goal: Goal) -> Verdict:
+        """A random model must be fooled on most draws."""
+        if not self.random:
+            outputs = self.oracle.scores(points)
+            answers = goal.answers(outputs)
+            return Verdict(answers.masked_fill(~goal.met_by(answers), NO_ANSWER), outputs)
 
-        shares = count(torch.arange(len(points), device=points.device), _FIRST_DRAWS)
-        dissent = torch.minimum(shares.sum(1), 1 - shares.sum(1)) * _FIRST_DRAWS
-        if len(split := (dissent > _DISSENT).nonzero()[:, 0]):
-            shares[split] = count(split, _FURTHER_DRAWS)
-        return (shares.argmax(1) - 1).masked_fill(shares.sum(1) <= 0.5, -1)
+        def poll(rows: Tensor | slice, count: int) -> tuple[Verdict, Tensor]:
+            draws, own = self._draws(points[rows], count), goal.select(rows)
+            answers = torch.stack([own.answers(each) for each in draws])
+            met = own.met_by(answers)
+            most = 2 * met.sum(0) > count
+            answer, outputs, _ = _mode(draws, answers, met == most)
+            return Verdict(answer.masked_fill(~most, NO_ANSWER), outputs), met.sum(0)
 
-    def verdict(self, ball: Ball, x: Tensor, points: Tensor, goal: Goal) -> Tensor:
-        """As `fooled`, and -1 also for a point outside the ball or outside [0, 1]."""
-        allowed = ball.contains(x, points).nonzero()[:, 0]
-        verdicts = torch.full_like(goal.label, -1)
-        verdicts[allowed] = self.fooled(points[allowed], goal.select(allowed))
-        return verdicts
+        verdict, met = poll(slice(None), _FIRST_DRAWS)
+        if len(split := (met.minimum(_FIRST_DRAWS - met) > _DISSENT).nonzero()[:, 0]):
+            verdict.fooled_as[split], verdict.outputs[split] = poll(split, _FURTHER_DRAWS)[0]
+        return verdict
 
-    def _poll(self, x: Tensor, draws: int) -> tuple[Tensor, Tensor]:
-        """The mean scores, and N x (1 + classes) votes, of which the first are for no class."""
-        scores = [self.oracle.scores(x) for _ in range(draws)]
-        votes = [F.one_hot(predict(each) + 1, each.shape[1] + 1) for each in scores]
-        return torch.stack(scores).mean(0), torch.stack(votes).sum(0)
+    def verdict(self, ball: Ball, x: Tensor, points: Tensor, goal: Goal, clean: Tensor) -> Verdict:
+        """As `fooled`. A point outside the ball or [0, 1] gets -1, and its `clean` outputs."""
+        verdict = Verdict(torch.full((len(x),), NO_ANSWER, device=x.device), clean.clone())
+        if len(allowed := ball.contains(x, points).nonzero()[:, 0]):
+            own = self.fooled(points[allowed], goal.select(allowed))
+            verdict.fooled_as[allowed], verdict.outputs[allowed] = own
+        return verdict
+
+    def _draws(self, x: Tensor, count: int) -> Tensor:
+        return torch.stack([self.oracle.scores(x) for _ in range(count)])
+
+    def _commonest(self, x: Tensor, goal: Goal, draws: Tensor) -> Tensor:
+        def poll(draws: Tensor, goal: Goal) -> tuple[Tensor, Tensor]:
+            answers = torch.stack([goal.answers(each) for each in draws])
+            return _mode(draws, answers, torch.ones_like(answers, dtype=torch.bool))[1:]
+
+        outputs, votes = poll(draws, goal)
+        if (split := votes < _FIRST_DRAWS - _DISSENT).any():
+            outputs[split] = poll(self._draws(x[split], _FURTHER_DRAWS), goal.select(split))[0]
+        return outputs
+
+
+def _mode(draws: Tensor, answers: Tensor, counts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For each row, of the draws that count: the commonest answer, one such draw, and how many."""
+    votes = answers.new_zeros(int(answers.max()) + 2, answers.shape[1])
+    most, answer = votes.scatter_add_(0, answers + 1, counts.long()).max(0)
+    first = (answers == answer - 1).long().argmax(0)
+    return answer - 1, draws[first, torch.arange(len(first), device=first.device)], most

@@ -1,10 +1,10 @@
 """What each stage of an audit tried, found and cost, and what it noticed."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from sparring.attacks.oracle import Meter
+from sparring.core.stats import Stats
 
 
 class Ledger:
@@ -12,7 +12,7 @@ class Ledger:
 
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
-        self.counts: Counter[str] = Counter()
+        self.counts = Stats()
         self._stages: list[str] = []
         self._booked = (meter.forward, meter.backward)
 
@@ -31,9 +31,9 @@ class Ledger:
         if count:
             self.counts[f"{name}/{what}"] += count
 
-    def take(self) -> Counter[str]:
+    def take(self) -> Stats:
         """The counts since the last call."""
-        counts, self.counts = self.counts, Counter()
+        counts, self.counts = self.counts, Stats()
         return counts
 
     def _book(self) -> None:

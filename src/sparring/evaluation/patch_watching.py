@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sparring.attacks.oracle import Meter
 from sparring.core import randomness
-from sparring.evaluation.victims import AnyVictim
+from sparring.evaluation.victims import Victim
 from sparring.report.patch_schema import ENOUGH, PatchCheck
 from sparring.threats import Patch
 from sparring.training.feeding import Feed
@@ -63,7 +63,7 @@ def is_as_good(check: PatchCheck, best: PatchCheck) -> bool:
 class PatchWatcher:
     """Its state also carries what a run of several areas has finished and spent so far."""
 
-    victims: Sequence[AnyVictim]
+    victims: Sequence[Victim]
     threat: Patch
     sticker: Sticker
     feed: Feed
@@ -135,5 +135,5 @@ class PatchWatcher:
         x, y = (each.to(pixels.device) for each in self.feed.pool.take(positions))
         goal = self.victims[0].goal(x, y)
         patched = self.threat.apply(x, pixels, self.threat.sample(keys.to(x.device)))
-        counted = slice(None) if (aim := self.victims[0].aim) is None else y != aim
+        counted = goal.applies()
         return torch.cat([victim.leads(patched, goal)[counted] for victim in self.victims])

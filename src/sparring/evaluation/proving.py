@@ -41,10 +41,7 @@ def prover_for(model: Model, survey: Survey, ledger: Ledger) -> Prover:
 class Proofs:
     """One batch's. It is taken through the balls from the largest down."""
 
-    def __init__(
-        self, prover: Prover, entrants: Entrants, judged: Tensor, effort: Effort, ledger: Ledger
-    ) -> None:
-        """`judged` holds the scores of the user's own model."""
+    def __init__(self, prover: Prover, entrants: Entrants, effort: Effort, ledger: Ledger) -> None:
         self._prover, self._entrants, self._effort, self._ledger = prover, entrants, effort, ledger
         with ledger.stage("proofs"):
             scores = prover.scores(entrants.x)
@@ -53,7 +50,7 @@ class Proofs:
         self._rivals = goal.margins(torch.zeros_like(scores)).isfinite()  # N x classes
         self._clean = scores.gather(1, goal.label[:, None]) - scores
         self._needed = prover.needed(scores)
-        self.faithful = prover.agrees(scores, judged)  # the only images that get bounds
+        self.faithful = prover.agrees(scores, entrants.judged)  # the only images that get bounds
         self.cut_short = torch.zeros_like(self.faithful)
         self._spot_checked = (
             randomness.uniform(randomness.derive(entrants.keys, "spot")) < SPOT_CHECKS

@@ -1,4 +1,4 @@
-"""A race of (image, rival class) pairs at one eps: passes go to those nearest to falling."""
+"""A race of (image, aim) pairs at one eps: passes go to those nearest to falling."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from sparring.core.rows import best_row_of_each
 from sparring.evaluation.efforts import Round
 from sparring.evaluation.judge import Judge
 from sparring.evaluation.ledger import Ledger
-from sparring.tasks.classification import Goal
+from sparring.tasks.goal import NO_ANSWER, Goal
 from sparring.threats import Ball
 
 _GROUP_BATCHES = 4  # rows that step together, in batches: more saves calls, fewer stay in cache
@@ -27,18 +27,20 @@ _ROUGHNESS = 2.0  # how far a rough image widens every `within`
 
 @dataclass(frozen=True)
 class Entrants:
-    """Correctly classified images, ready to be attacked."""
+    """Images that are ready to be attacked."""
 
     x: Tensor
     goal: Goal
     keys: Tensor
-    scores: Tensor  # with no attack
+    scores: Tensor  # the outputs with no attack, as the search sees them
+    judged: Tensor  # and as the judge does
 
     def __len__(self) -> int:
         return len(self.x)
 
     def select(self, rows: Tensor) -> "Entrants":
-        return Entrants(self.x[rows], self.goal.select(rows), self.keys[rows], self.scores[rows])
+        own = (each[rows] for each in (self.keys, self.scores, self.judged))
+        return Entrants(self.x[rows], self.goal.select(rows), *own)
 
 
 class Race:
@@ -47,13 +49,14 @@ class Race:
     ) -> None:
         self.entrants, self.ball, self.judge, self.ledger = entrants, ball, judge, ledger
         count = len(entrants)
-        self.first = entrants.goal.margins(entrants.scores)  # N x classes, with no attack
+        self.first = entrants.goal.margins(entrants.scores)  # N x aims, with no attack
         self.best = self.first.clone()  # the highest margin seen for each pair
         self.leader = start.clone()  # each image's best point; once it is broken, its example
         self.leader_scores = torch.full_like(entrants.scores, math.nan)  # once it has moved
         self._points: dict[tuple[int, int], Tensor] = {}  # the best point of each pair that ran
 
-        self.fooled_as = torch.full_like(entrants.goal.label, -1)
+        self.fooled_as = torch.full_like(entrants.keys, NO_ANSWER)
+        self.judged = entrants.judged.clone()  # the outputs at each example
         self.broken_by = [""] * count
         self.finite = torch.ones(count, dtype=torch.bool, device=start.device)
         # A patient image climbs past its first success, which the judge is likely to reject.
@@ -118,13 +121,15 @@ class Race:
 
     def offer(self, name: str | None, images: Tensor, points: Tensor) -> None:
         """Put one point for each of these images to the judge. `name` is the stage to credit."""
-        goal = self.entrants.goal.select(images)
+        if not len(images):
+            return
+        own = self.entrants.select(images)
         with self.ledger.stage("verdict"):
-            verdicts = self.judge.verdict(self.ball, self.entrants.x[images], points, goal)
+            verdicts, outputs = self.judge.verdict(self.ball, own.x, points, own.goal, own.judged)
         upheld = verdicts >= 0
         self.ledger.add("verdict", "tried", len(images))
         self.fooled_as[images] = verdicts
-        self.leader[images[upheld]] = points[upheld]
+        self.leader[images[upheld]], self.judged[images[upheld]] = points[upheld], outputs[upheld]
         self._patient[images[~upheld]] = True
         if name:
             self.ledger.add(name, "broken", int(upheld.sum()))
@@ -141,6 +146,7 @@ class Race:
     def adopt(self, images: Tensor, other: "Race") -> None:
         """Take the outcome of another race, which these images ran."""
         self.fooled_as[images], self.leader[images] = other.fooled_as, other.leader
+        self.judged[images] = other.judged
         for image, name in zip(images.tolist(), other.broken_by, strict=True):
             self.broken_by[image] = name
 
@@ -173,7 +179,7 @@ class Race:
         goal, keys = chosen.goal, randomness.derive(chosen.keys, salt, repeat)
         best = self.leader[images]
         if rivals is not None:
-            goal, keys = Goal(goal.label, rivals, goal.targeted), randomness.derive(keys, rivals)
+            goal, keys = goal.aimed(rivals), randomness.derive(keys, rivals)
             for row, pair in enumerate(zip(images.tolist(), rivals.tolist(), strict=True)):
                 if pair in self._points:
                     best[row] = self._points[pair]
@@ -194,11 +200,12 @@ class Race:
     def _record(self, name: str, state: State, best: Best) -> None:
         owner = state.owner
         self.finite[owner[~best.finite]] = False
-        margins = self.entrants.goal.select(owner).margins(best.scores)
-        margins = margins.masked_fill(~best.scores.amax(1, keepdim=True).isfinite(), -math.inf)
+        goal = self.entrants.goal.select(owner)
+        answers = goal.answers(best.scores)
+        margins = goal.margins(best.scores).masked_fill(answers[:, None] == NO_ANSWER, -math.inf)
         lead, nearest = margins.max(1)
 
-        rival = nearest if state.goal.rival is None else state.goal.rival
+        rival = nearest if state.goal.aim is None else state.goal.aim
         own = margins.gather(1, rival[:, None])[:, 0]
         rows = best_row_of_each(owner * margins.shape[1] + rival, own)
         debut = rows[self._debut[owner[rows], rival[rows]] == math.inf]
@@ -212,7 +219,9 @@ class Race:
         self.leader[owner[ahead]] = best.point[ahead]
         self.leader_scores[owner[ahead]] = best.scores[ahead]
         self.best.scatter_reduce_(0, owner[:, None].expand_as(margins), margins, "amax")
-        # A tie may fall either way, so the judge sees it too.
+        # A tie may fall either way, and a margin may miss what decoding does: the judge sees both.
+        lead = lead.where(~goal.met_by(answers), lead.clamp_min(0))
+        rows = best_row_of_each(owner, lead)
         if len(rows := rows[lead[rows] >= 0]):
             self.offer(name, owner[rows], best.point[rows])
 

@@ -18,6 +18,7 @@ from sparring.attacks.interception import (
     with_gradient_of,
 )
 from sparring.core.model import Model, device_of
+from sparring.core.pictures import resized
 from sparring.nets.capsules.layers import VOTES_ONLY
 
 Scorer = Callable[[Tensor], Tensor]
@@ -151,7 +152,7 @@ class _Bypass(Interceptor):
         if len(given) != len(image):
             return given
         if given.ndim == 4 and given.shape[1] in (1, 3, image.shape[1]):
-            image = _fitted(image, given.shape[1], (given.shape[2], given.shape[3]))
+            image = resized(image, (given.shape[1], given.shape[2], given.shape[3]))
         elif given.numel() != image.numel():
             return given
         slope = _slope(image, given.reshape(image.shape), (2, 3))
@@ -192,19 +193,10 @@ def through_votes(scorer: Scorer) -> Scorer:
     return scores
 
 
-def transferring(scorer: Scorer, surrogate: Model, count: Callable[[int], None]) -> Scorer:
-    """The model's scores with the surrogate's gradient."""
-
-    def scores(x: Tensor) -> Tensor:
-        with torch.no_grad():
-            own = scorer(x.detach().clone())
-        if not x.requires_grad:
-            return own
-        count(len(x))
-        fitted = _fitted(x, surrogate.preprocessing.channels, surrogate.preprocessing.size)
-        return with_gradient_of(own, surrogate(fitted.to(device_of(surrogate))).to(x.device))
-
-    return scores
+def fitting(model: Model) -> Scorer:
+    """The model, on images of any size and on any device."""
+    shape, device = model.preprocessing.shape, device_of(model)
+    return lambda x: model(resized(x, shape).to(device)).to(x.device)
 
 
 def _slope(before: Tensor, after: Tensor, axes: tuple[int, ...]) -> Tensor:
@@ -212,12 +204,6 @@ def _slope(before: Tensor, after: Tensor, axes: tuple[int, ...]) -> Tensor:
     plain = before.detach() - before.detach().mean(axes, keepdim=True)
     together = (plain * after).sum(axes, keepdim=True)
     return (together / plain.square().sum(axes, keepdim=True)).nan_to_num(1, 1, 1)
-
-
-def _fitted(image: Tensor, channels: int, size: tuple[int, int]) -> Tensor:
-    if image.shape[1] != channels:
-        image = image.mean(1, keepdim=True).expand(-1, channels, -1, -1)
-    return image if image.shape[2:] == size else F.interpolate(image, size, mode="bilinear")
 
 
 REPAIRS: dict[str, Callable[[Scorer], Scorer]] = {

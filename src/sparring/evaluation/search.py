@@ -15,7 +15,7 @@ from sparring.evaluation.efforts import OPENING, Effort, Round
 from sparring.evaluation.ledger import Ledger
 from sparring.evaluation.race import Entrants, Race
 from sparring.evaluation.survey import Route, Survey
-from sparring.tasks.classification import Goal, margin, predict
+from sparring.tasks.goal import margin
 from sparring.threats import Ball
 
 _GLIMPSE, _TRIAL = 6, 300  # queries: for every standing image, and for a doubtful one
@@ -37,7 +37,7 @@ class Search:
         self.ball, self.survey, self.ledger = ball, survey, ledger
         self.doubts = [""] * len(entrants)  # why a standing image is inconclusive
         self.noticed: list[set[str]] = [set() for _ in self.doubts]  # warnings that it gave rise to
-        self._route = torch.zeros_like(entrants.goal.label)  # the one that served each image best
+        self._route = torch.zeros_like(entrants.keys)  # the one that served each image best
         self._jumps = torch.zeros_like(self.race.finite)  # its scores do, at a boundary
 
     def run(
@@ -164,15 +164,19 @@ class Search:
         """Whether the judge scores an image's best point otherwise, or rejected a clear success."""
         race, survey = self.race, self.survey
         unlike = race.best.amax(1) > _CLEAR * race.gain
+        if unlike.any():  # decoding may have undone it in the copy too
+            goal = race.entrants.goal
+            unlike &= goal.answers(race.leader_scores) != goal.expected()
         if not len(images := race.standing.nonzero()[:, 0]):
             return unlike
         points, copied = race.leader[images], race.leader_scores[images]
         with self.ledger.stage("self-checks"):
             judged = survey.judge.oracle.scores(points)
-            if (unread := copied.isnan().any(1)).any():
+            if (unread := copied.flatten(1).isnan().any(1)).any():
                 copied[unread] = survey.queries.scores(points[unread])
         unlike[images] |= survey.unlike(copied, judged, race.entrants.scores[images])
-        if (fooled := race.entrants.goal.select(images).met_by(predict(judged))).any():
+        goal = race.entrants.goal.select(images)
+        if (fooled := goal.met_by(goal.answers(judged))).any():
             race.offer("self-checks", images[fooled], points[fooled])
         return unlike
 
@@ -192,17 +196,18 @@ class Search:
             square = Square(self.ball.eps, norm=self.ball.norm, steps=queries)
             state = race.fresh_state(images, f"square {queries}")
             best = race.attack(name, square, oracle, state)
-            value = best.merit
+            scores = best.scores
             if self.survey.judge.random:  # the best of many draws flatters
                 with self.ledger.stage(name):
-                    value = oracle.read(best.point, state.goal, margin).value
+                    scores = oracle.read(best.point, state.goal, margin).scores
+            value = state.goal.lead(scores).nan_to_num(-torch.inf, neginf=-torch.inf)
             gain[images] = value - race.first[images].amax(1)
         return gain
 
     def _slope_misleads(self, route: Route, images: Tensor) -> Tensor:
         """Whether half a step gains less than a tenth of what the gradient promises."""
         state = self.race.fresh_state(images, "slope")
-        goal = Goal(state.goal.label, self.race.first[images].argmax(1), state.goal.targeted)
+        goal = state.goal.aimed(self.race.first[images].argmax(1))
         here = route.oracle.read(state.x, goal, margin, 0)
         point = self.ball.step(state.x, here.gradient, self.ball.eps / 2)
         point = self.ball.project(state.x, point)

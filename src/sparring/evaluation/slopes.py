@@ -11,7 +11,7 @@ from sparring.attacks.oracle import Oracle
 from sparring.core import randomness
 from sparring.core.borrowing import kept_random_state
 from sparring.core.rows import in_float64
-from sparring.tasks.classification import Goal, margin
+from sparring.tasks.goal import Goal, margin
 
 _DIRECTIONS = 6  # for each image
 # Short steps cross few kinks, and long ones outgrow rounding. The likeliest to agree is first.

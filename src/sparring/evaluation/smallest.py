@@ -13,7 +13,7 @@ from sparring.attacks.state import State
 from sparring.evaluation.efforts import Effort
 from sparring.evaluation.race import Entrants
 from sparring.evaluation.survey import Survey
-from sparring.tasks.classification import Goal, rivals
+from sparring.tasks.goal import Goal
 from sparring.threats import Ball
 
 
@@ -35,9 +35,12 @@ class Smallest:
         entrants, norm, steps = self.entrants, self.ball.norm, effort.minimal_steps
         goal = entrants.goal
         goals = [goal]
-        if not goal.targeted:
-            nearest = rivals(entrants.scores, goal.label, effort.minimal_rivals)
-            goals = [Goal(goal.label, rival) for rival in nearest.T]
+        if goal.aim is None:
+            margins, nearest = goal.margins(entrants.scores).sort(
+                dim=1, descending=True, stable=True
+            )
+            count = min(effort.minimal_rivals, int(margins.isfinite().sum(1).max()))
+            goals = [goal.aimed(aim) for aim in nearest[:, :count].T]
         runs: list[tuple[MinimalAttack, Goal]] = [
             (_SmoothedFMN(norm=norm, steps=steps), each) for each in goals
         ]
@@ -52,9 +55,10 @@ class Smallest:
                 state = State(images, entrants.x, aim, entrants.keys, entrants.x)
                 best = drive(attack, route.oracle, state, stop_early=False)
                 nearer = self.ball.distance(entrants.x, best.point) < self.distance
-                rows = (best.success & nearer.to(images.device)).nonzero()[:, 0]
-                upheld = rows[survey.judge.fooled(best.point[rows], goal.select(rows)) >= 0]
-                self.keep(upheld, best.point[upheld])
+                if len(rows := (best.success & nearer.to(images.device)).nonzero()[:, 0]):
+                    verdict = survey.judge.fooled(best.point[rows], goal.select(rows))
+                    upheld = rows[verdict.fooled_as >= 0]
+                    self.keep(upheld, best.point[upheld])
 
     def keep(self, images: Tensor, examples: Tensor) -> None:
         """Take each checked example that is nearer than its image's best so far."""

@@ -2,6 +2,7 @@
 
 import pickle
 import random as python_random
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -26,7 +27,10 @@ from sparring.evaluation.repairs import Scorer
 from sparring.evaluation.slopes import Slopes
 from sparring.evaluation.tuning import tuned_copy
 from sparring.nets.capsules.inspection import has_routing
-from sparring.tasks.classification import Goal, margin, rivals
+from sparring.tasks.built_in import task_of
+from sparring.tasks.classification import ClassGoal, rivals
+from sparring.tasks.goal import margin
+from sparring.tasks.task import Summary
 
 _DRAWS = 8  # of a random model, for each gradient
 _LOOKS = 128  # at a model that may draw random numbers, before its scores count as fixed
@@ -54,6 +58,7 @@ class Survey:
     incomplete: bool  # no route's gradient is the model's whole slope
     continuous: bool  # the scores were seen to come to a tie at a boundary
     hides_rivals: bool  # they tell nothing of the classes that are not near the top
+    summary: Summary  # of outputs, as N x k numbers
     untuned: "Survey | None" = None  # the model as it is, for images on which the copy is unlike it
 
     @property
@@ -75,6 +80,7 @@ class Survey:
 
         `clean` holds the copy's scores with no attack, which keep their spread at a near tie.
         """
+        copied, judged, clean = map(self.summary, (copied, judged, clean))
         if self.unsquashed:
             if self.unsquashed.ending is None:
                 return ~decides(copied, judged)
@@ -90,15 +96,16 @@ def survey(
 ) -> Survey:
     """Try the model, and set the meter's batch size if it has none. Only `attacks` need routes."""
     x = made_up_images(model)
-    own = Oracle(model.judge, meter)
-    scores, random = _scores_and_randomness(model, own, x)
+    summaries = task_of(model).summaries()
+    summary = summaries[0] if summaries else lambda scores: scores
+    scores, random = _scores_and_randomness(model, Oracle(_then(model.judge, summary), meter), x)
     findings = ["random-model"] if random else []
 
     private = tuned_copy(model, lambda candidate: Oracle(candidate, meter).scores(x[:1]))
     sizes = _Activations()
     with sizes:
         alone = Oracle(private, meter).scores(x[:1])
-    if not random and not close(alone, scores[:1], _UNLIKE):
+    if not random and not close(summary(alone), scores[:1], _UNLIKE):
         findings.append("batch-dependent")
         meter.batch_size = 1
     budget = _BATCH_VALUES.get(x.device.type, _GPU_BATCH_VALUES)
@@ -108,15 +115,17 @@ def survey(
     precision = torch.finfo(dtype_of(model.network)).eps
     known = [name for name in repairs.REPAIRS if name != "votes" or has_routing(model)]
     plain, trial = None, _Trial([])
-    if attacks:
+    if attacks and summaries:
+        trial = _tried_in_summary(private, summaries, known, x, meter)
+    elif attacks:
         plain, trial = _plain_scores(private, known, x, meter, precision)
         if not (plain or trial.continuous) and meter.batch_size > 1:
             # A model that loops over its images holds only one's scores at a time.
             usual, meter.batch_size = meter.batch_size, 1
             plain, alone_trial = _plain_scores(private, known, x, meter, precision, trial)
             meter.batch_size, trial = (1, alone_trial) if plain else (usual, trial)
-        if trial.names[:1] != ["exact"]:
-            findings.append("masked-gradients" if trial.names else "no-gradients")
+    if attacks and trial.names[:1] != ["exact"]:
+        findings.append("masked-gradients" if trial.names else "no-gradients")
     scorer = plain.scorer if plain else private
     helper = None
     if surrogate is not None:
@@ -124,16 +133,17 @@ def survey(
     draws = _DRAWS if random else 1
 
     def routes(scorer: Scorer, names: list[str]) -> tuple[Route, ...]:
-        scorers = {name: repairs.REPAIRS[name](scorer) for name in names}
+        own = [
+            Route(name, Oracle(with_quick_stem(repairs.REPAIRS[name](scorer)), meter, draws=draws))
+            for name in names
+        ]
         if helper is not None:
-            scorers["transfer"] = repairs.transferring(scorer, helper, meter.count_forward)
-        return tuple(
-            Route(name, Oracle(with_quick_stem(each), meter, draws=draws))
-            for name, each in scorers.items()
-        )
+            other = with_quick_stem(repairs.fitting(helper))
+            own.append(Route("transfer", Oracle(scorer, meter, draws=draws, surrogate=other)))
+        return tuple(own)
 
     tuned = Survey(
-        judge=Judge(own, random=random),
+        judge=Judge(Oracle(model.judge, meter), random=random),
         queries=Oracle(scorer, meter, draws=draws),
         routes=routes(scorer, trial.names),
         unsquashed=plain,
@@ -143,6 +153,7 @@ def survey(
         incomplete=trial.incomplete,
         continuous=trial.continuous,
         hides_rivals=trial.hides_rivals,
+        summary=summary,
     )
     if plain:
         trial = _Trial(*_ranked_routes(known, private, x, scores, meter))
@@ -170,6 +181,28 @@ class _Trial(NamedTuple):
     crossed: bool = False  # an attack got to another class
     continuous: bool = False
     hides_rivals: bool = False
+
+
+def _then(scorer: Scorer, summary: Summary) -> Scorer:
+    return lambda x: summary(scorer(x))
+
+
+def _tried_in_summary(
+    private: Model, summaries: Sequence[Summary], names: list[str], x: Tensor, meter: Meter
+) -> _Trial:
+    """The routes that each summary needs. They are incomplete unless one route serves them all."""
+    ranked: list[tuple[list[str], bool]] = []
+    for scorer in (_then(private, summary) for summary in summaries):
+        scores = Oracle(scorer, meter).scores(x)
+        if not (
+            ranked and torch.allclose(scores[0], scores[1], 1e-6, equal_nan=True)
+        ):  # it is fixed
+            ranked.append(_ranked_routes(names, scorer, x, scores, meter))
+    if not (first := ranked[0][0]):
+        return _Trial([])
+    needed = {own[0] for own, _ in ranked if own} - {"exact"}
+    incomplete = len(needed) > 1 or any(partly or not own for own, partly in ranked)
+    return _Trial([*dict.fromkeys([*sorted(needed), *first])], incomplete, continuous=True)
 
 
 def _plain_scores(
@@ -222,7 +255,7 @@ def _tried(
     names, incomplete = _ranked_routes(names, scorer, x, scores, meter)
     if not names:
         return _Trial([])
-    goal, rows = Goal(scores.nan_to_num().argmax(1)), torch.arange(len(x), device=x.device)
+    goal, rows = ClassGoal(scores.nan_to_num().argmax(1)), torch.arange(len(x), device=x.device)
     route = Oracle(repairs.REPAIRS[names[0]](scorer), meter)
     attempts = boundaries.FULL if suspects else boundaries.BRIEF
     with kept_random_state(0), meter.without_deadline():
@@ -264,7 +297,7 @@ def _ranked_routes(
 ) -> tuple[list[str], bool]:
     """The routes to take, best first, and whether even the best misses a part of the slope."""
     label = scores.nan_to_num().argmax(1)
-    goal = Goal(label, rivals(scores, label, 1)[:, 0])
+    goal = ClassGoal(label, rivals(scores, label, 1)[:, 0])
     gradients: dict[str, Tensor] = {}
     for name in names:
         repair = repairs.REPAIRS[name]

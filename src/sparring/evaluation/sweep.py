@@ -7,12 +7,12 @@ ball; an image that has none gets another try at each.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from sparring.evaluation.efforts import Effort
+from sparring.evaluation.found import Found
 from sparring.evaluation.ledger import Ledger
 from sparring.evaluation.proving import Proofs
 from sparring.evaluation.race import Entrants
@@ -22,29 +22,23 @@ from sparring.evaluation.survey import Survey
 from sparring.threats import Ball
 
 
-class Found(NamedTuple):
-    """For each image, at one eps."""
-
-    fooled_as: Tensor  # -1 where it stands
-    examples: Tensor
-    broken_by: list[str]
-    doubts: list[str]  # why a standing image is inconclusive; "" if it is robust
-    proved: Tensor
-
-
 def sweep(
     entrants: Entrants,
+    right: Tensor,
     balls: Sequence[Ball],
+    results: Sequence[Found],
     smallest: Smallest,
     proofs: Proofs | None,
     effort: Effort,
     survey: Survey,
     ledger: Ledger,
     on_progress: Callable[[float], None],
-) -> list[Found]:
-    """What was found in each ball, given by ascending eps. `smallest` gives and takes examples."""
-    count, label = len(entrants), entrants.goal.label
-    results = [_nothing_found(entrants) for _ in balls]
+) -> None:
+    """Add to what is known of each ball, by ascending eps, for the images in the mask `right`.
+
+    `smallest` gives and takes examples.
+    """
+    count, device = len(entrants), entrants.x.device
     phases = 1 if proofs is None else 2  # for each ball: the search, and then the dear proofs
 
     def report(phases_done: int, share: float) -> None:
@@ -59,7 +53,7 @@ def sweep(
         search = Search(entrants.select(images), ball, known, survey, ledger)
         race = search.race
         inside = (smallest.distance[images.cpu()] <= ball.eps).nonzero()[:, 0]
-        race.offer(None, inside.to(label.device), known[inside])
+        race.offer(None, inside.to(device), known[inside])
         if proofs is None:
             search.run(effort, on_round)
         else:
@@ -70,19 +64,20 @@ def sweep(
         smallest.keep(images[fell], race.leader[fell])
         for row, image in enumerate(images.tolist()):
             found_by[image] = race.broken_by[row] or found_by[image]
-            results[place].doubts[image] = search.doubts[row]
+            results[place].doubts[image] = results[place].doubts[image] or search.doubts[row]
             noticed[image] |= search.noticed[row]
         for found in results[place:]:
             # An example here also settles a larger ball in which the search gave up.
             new = fell & (found.fooled_as[images] < 0)
             found.fooled_as[images[new]] = race.fooled_as[new]
             found.examples[images[new]] = race.leader[new]
+            found.outputs[images[new]] = race.judged[new]
             for image in images[new].tolist():
                 found.broken_by[image], found.doubts[image] = found_by[image], ""
-        doubted = torch.tensor([bool(doubt) for doubt in search.doubts], device=label.device)
+        doubted = torch.tensor([bool(doubt) for doubt in search.doubts], device=device)
         return images[fell | doubted]
 
-    open_images = torch.arange(count, device=label.device)
+    open_images = right.nonzero()[:, 0]
     for place in reversed(range(len(balls))):
         ball, found, done = balls[place], results[place], phases * (len(balls) - 1 - place)
         if not ball.eps:
@@ -91,8 +86,10 @@ def sweep(
             break
         if proofs is not None:
             proofs.begin(ball)
-        if len(open_images):
-            open_images = attack(place, open_images, partial(report, done))
+        known = found.fooled_as[open_images] >= 0
+        if not known.all():
+            left = attack(place, open_images[~known], partial(report, done))
+            open_images = torch.cat([open_images[known], left]).sort().values
         if proofs is not None:
             proofs.check(ball, found.fooled_as)
             proofs.finish(ball, found.fooled_as < 0, partial(report, done + 1))
@@ -103,18 +100,7 @@ def sweep(
             for image in (proofs.cut_short & ~found.proved & (found.fooled_as < 0)).nonzero():
                 noticed[int(image)].add("proofs-cut-short")
 
-    for image in range(count):
-        for code in noticed[image].union(found.doubts[image] for found in results) - {""}:
+    for image in right.nonzero()[:, 0].tolist():
+        doubts = (found.doubts[image] for found in results if found.fooled_as[image] < 0)
+        for code in noticed[image].union(doubts) - {""}:
             ledger.add("finding", code, 1)
-    return results
-
-
-def _nothing_found(entrants: Entrants) -> Found:
-    label, count = entrants.goal.label, len(entrants)
-    return Found(
-        fooled_as=torch.full_like(label, -1),
-        examples=torch.empty_like(entrants.x),
-        broken_by=[""] * count,
-        doubts=[""] * count,
-        proved=torch.zeros_like(label, dtype=torch.bool),
-    )

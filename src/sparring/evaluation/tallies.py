@@ -1,8 +1,9 @@
 """An audit as named counts, which add up over batches, ranks and clients; and back to records."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+from sparring.core.stats import Stats
 from sparring.evaluation.efforts import STAGES
 from sparring.evaluation.findings import NO_PROOFS
 from sparring.report.schema import (
@@ -14,17 +15,18 @@ from sparring.report.schema import (
     Result,
     Row,
 )
+from sparring.tasks.task import Task, metrics_of
 
 
-def tallied(rows: Sequence[Row], eps: Sequence[float]) -> Counter[str]:
+def tallied(rows: Sequence[Row], eps: Sequence[float]) -> Stats:
     """`rows` has each image's row at each eps in turn, or with no eps its only one."""
-    counts: Counter[str] = Counter()
+    counts = Stats()
     for number, row in enumerate(rows):
         place = number % max(1, len(eps))
         if not place:
             clean = row.prediction == row.label
-            counts.update({"samples": 1, f"class {row.label}/samples": 1})
-            counts.update({"clean": 1, f"class {row.label}/clean": 1} if clean else {})
+            counts.add({"samples": 1, f"class {row.label}/samples": 1})
+            counts.add({"clean": 1, f"class {row.label}/clean": 1} if clean else {})
             counts["unanswered"] += row.prediction is None
         if eps:
             counts[f"{row.status}/{place}"] += 1
@@ -33,12 +35,39 @@ def tallied(rows: Sequence[Row], eps: Sequence[float]) -> Counter[str]:
     return counts
 
 
-def tried_proofs(counts: Counter[str], settings: AuditSettings) -> bool:
+def tried_proofs(counts: Stats, settings: AuditSettings) -> bool:
     """A model that cannot be bounded has no count of proofs, rather than one of 0."""
     return settings.certify and not any(name.startswith(NO_PROOFS) for name in counts)
 
 
-def results_in(counts: Counter[str], settings: AuditSettings) -> list[Result]:
+def view(name: str | int) -> str:
+    """The scope of a task's own stats on one version of the images: "clean", or an eps's place."""
+    return f"task {name}"
+
+
+def figures_in(counts: Stats, settings: AuditSettings, task: Task) -> dict[str, Any]:
+    """The fields of an audit's record that its counts alone decide."""
+    clean = counts.within(view("clean"))
+    attacked = [counts.within(view(place)) for place in range(len(settings.eps))]
+
+    def metrics(stats: Stats) -> dict[str, float]:
+        """None where a resumed run's earlier chunks did not keep their stats."""
+        return metrics_of(task, stats) if stats["images"] == counts["samples"] else {}
+
+    return {
+        "task": task.name,
+        "samples": counts["samples"],
+        "clean": counts["clean"],
+        "metrics": metrics(clean),
+        "results": _results(counts, settings, list(map(metrics, attacked))),
+        "attacks": _attacks(counts),
+        **task.sections(clean, attacked),
+    }
+
+
+def _results(
+    counts: Stats, settings: AuditSettings, metrics: Sequence[dict[str, float]]
+) -> list[Result]:
     return [
         Result(
             norm=settings.norm,
@@ -49,12 +78,13 @@ def results_in(counts: Counter[str], settings: AuditSettings) -> list[Result]:
             broken=counts[f"broken/{place}"],
             broken_8bit=counts[f"8bit/{eps!r}"],
             broken_jpeg=counts[f"jpeg/{eps!r}"],
+            metrics=metrics[place],
         )
         for place, eps in enumerate(settings.eps)
     ]
 
 
-def classes_in(counts: Counter[str], names: Mapping[int, str], levels: int) -> list[ClassTally]:
+def classes_in(counts: Stats, names: Mapping[int, str], levels: int) -> list[ClassTally]:
     return [
         ClassTally(
             label=label,
@@ -68,7 +98,7 @@ def classes_in(counts: Counter[str], names: Mapping[int, str], levels: int) -> l
     ]
 
 
-def attacks_in(counts: Counter[str]) -> list[AttackTally]:
+def _attacks(counts: Stats) -> list[AttackTally]:
     keys = ("tried", "broken", "forward", "backward")
     return [
         AttackTally(name=name, description=text, **{key: counts[f"{name}/{key}"] for key in keys})
@@ -77,7 +107,7 @@ def attacks_in(counts: Counter[str]) -> list[AttackTally]:
     ]
 
 
-def cost_in(counts: Counter[str], seconds: float) -> Cost:
+def cost_in(counts: Stats, seconds: float) -> Cost:
     forward, backward = (
         sum(counts[f"{name}/{key}"] for name in STAGES) for key in ("forward", "backward")
     )

@@ -1,31 +1,21 @@
 """A model that a patch is trained against or scored on."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.attacks.oracle import Meter, Oracle
 from sparring.core.errors import InputError
 from sparring.core.model import Model
+from sparring.core.padding import padding_of
+from sparring.core.pictures import resized
 from sparring.evaluation.alarm import Alarm
-from sparring.evaluation.survey import Survey, survey
+from sparring.evaluation.survey import survey
 from sparring.nets import Shielded
-from sparring.parallel.ranks import Ranks
-from sparring.report.detection_schema import Detection
-from sparring.report.gallery import thumbnail
-from sparring.report.patch_schema import PatchRow, PatchSettings
-from sparring.tasks.classification import Goal, predict
-from sparring.training.patching import (
-    Evasion,
-    Loss,
-    cross_entropy_loss,
-    margin_loss,
-    models_own_loss,
-)
+from sparring.tasks.goal import Goal
+from sparring.tasks.task import Task
+from sparring.training.patching import Evasion, Loss, margin_loss, models_own_loss, usual_loss
 
 
 @dataclass(frozen=True)
@@ -35,74 +25,38 @@ class Subjects:
     x: Tensor
     keys: Tensor
     goal: Goal
-    label: Tensor  # the answer that should be given
-    prediction: Tensor
-    counted: Tensor  # not of the target class or, with no target, answered correctly
-
-
-class Shown(NamedTuple):
-    picture: str  # base64 PNG
-    label_name: str
-    answer_name: str
-
-
-class AnyVictim(Protocol):
-    """What training and scoring a patch need of a model, whatever its task."""
-
-    model: Model
-    survey: Survey
-    alarm: Alarm | None
-    aim: int | None  # the answer that alone counts as success
-
-    def __init__(
-        self,
-        model: Model,
-        meter: Meter,
-        settings: PatchSettings,
-        target: int | None,
-        names: Sequence[str],
-    ) -> None: ...
-    def name_of(self, answer: int) -> str: ...
-    def goal(self, x: Tensor, y: Tensor) -> Goal: ...
-    def subjects(self, x: Tensor, y: Tensor | None, keys: Tensor) -> Subjects: ...
-    def answers(self, x: Tensor, goal: Goal) -> Tensor: ...
-    def leads(self, x: Tensor, goal: Goal) -> Tensor: ...
-    def loss(self, objective: str, confidence: float | None) -> Loss: ...
-    def evasion(self) -> Evasion | None: ...
-    def shown(self, x: Tensor, goal: Goal, row: PatchRow) -> Shown: ...
-    def note(
-        self, indices: Sequence[int], goal: Goal, area: float, patched: Tensor, noisy: Tensor
-    ) -> None: ...
-    def detection(self, areas: Sequence[float], ranks: Ranks) -> Detection | None: ...
+    outputs: Tensor
+    counted: Tensor  # see `Goal.open_to_patch`
 
 
 class Victim:
-    """A classifier. It fits images of any size to its own. Use it within `borrowed(model)`."""
+    """It fits images of any size to its own. Use it within `borrowed(model)`."""
 
-    def __init__(
-        self,
-        model: Model,
-        meter: Meter,
-        settings: PatchSettings,
-        target: int | None,
-        names: Sequence[str],
-    ) -> None:
-        self.model, self.aim, self._names = model, target, names
+    def __init__(self, model: Model, task: Task, meter: Meter, *, labelled: bool) -> None:
+        """`labelled` says whether the images that the patch is trained on are."""
+        self.model, self.task, self._labelled = model, task, labelled
         self.survey = survey(model, meter)
         self.alarm: Alarm | None = None  # which a patch must then get past as well
 
-    def name_of(self, answer: int) -> str:
-        return self._names[answer]
-
     def subjects(self, x: Tensor, y: Tensor | None, keys: Tensor) -> Subjects:
-        prediction = self.answers(x)
-        label = prediction.clamp_min(0) if y is None else y
-        counted = prediction == label if self.aim is None else label != self.aim
-        return Subjects(x, keys, self._goal_for(label), label, prediction, counted)
+        goal, outputs, _ = self.survey.judge.clean(self.task, self._fitted(x), y)
+        goal = self._for_patch(goal, x)
+        return Subjects(x, keys, goal, outputs, goal.open_to_patch(outputs))
 
-    def answers(self, x: Tensor, goal: Goal | None = None) -> Tensor:
-        """The verdict of the user's own model; -1 where its output is not finite."""
-        return self.survey.judge.classify(self._fitted(x))[1] if len(x) else x.new_empty(0).long()
+    def goal(self, x: Tensor, y: Tensor) -> Goal:
+        """For clean training images. The model is asked only where the goal needs its outputs."""
+        needs_labels = not self._labelled and self.task.target is None
+        if not (self.task.graded or needs_labels):
+            return self._for_patch(self.task.goal(y), x)
+        return self._for_patch(self.task.goal(y if self._labelled else None, self.scores(x)), x)
+
+    def outputs(self, x: Tensor, goal: Goal) -> Tensor:
+        """Those of the user's own model, on patched images."""
+        return self.survey.judge.outputs(self._fitted(x), goal.under(x))
+
+    def answers(self, x: Tensor, goal: Goal) -> Tensor:
+        """The verdict on each patched image; -1 where the output is not finite."""
+        return goal.under(x).answers(self.outputs(x, goal)) if len(x) else x.new_empty(0).long()
 
     def scores(self, x: Tensor) -> Tensor:
         """Those of the quick copy, from before any final squashing. They are only a hint."""
@@ -110,7 +64,9 @@ class Victim:
 
     def leads(self, x: Tensor, goal: Goal) -> Tensor:
         """Above 0 where the goal is met, and no alarm raised."""
-        leads = goal.lead(self.scores(x))
+        goal, scores = goal.under(x), self.scores(x)
+        leads, met = goal.lead(scores), goal.met_by(goal.answers(scores))
+        leads = torch.where(met, leads.clamp_min(1e-9), leads.clamp_max(0))
         return leads if self.alarm is None else torch.minimum(leads, self.alarm.leads(x))
 
     def loss(self, objective: str, confidence: float | None = None) -> Loss:
@@ -134,8 +90,8 @@ class Victim:
         elif objective == "margin":
             loss = margin_loss(route.oracle.model, confidence)
         else:
-            loss = cross_entropy_loss(route.oracle.model)
-        return lambda x, goal, done: loss(self._fitted(x), goal, done)
+            loss = usual_loss(route.oracle.model)
+        return lambda x, goal, done: loss(self._fitted(x), goal.under(x.detach()), done)
 
     def evasion(self) -> Evasion | None:
         if isinstance(shield := self.model.network, Shielded):
@@ -147,36 +103,19 @@ class Victim:
         if (alarm := self.alarm) is None:
             return None
         return Evasion(
-            loss=lambda x, goal, done: alarm.errors(x, goal.rival).mean(),
+            loss=lambda x, goal, done: alarm.errors(x, goal.aim).mean(),
             detected=lambda x: alarm.leads(x) < 0,
             fooled=lambda x, goal: goal.lead(self.scores(x)) > 0,
         )
 
-    def goal(self, x: Tensor, y: Tensor) -> Goal:
-        """For clean images. Where a label is needed and `y` is -1, the model's answer stands in."""
-        if self.aim is None and bool((y < 0).any()):
-            y = predict(self.scores(x)).clamp_min(0)
-        return self._goal_for(y)
-
-    def shown(self, x: Tensor, goal: Goal, row: PatchRow) -> Shown:
-        answer = "nothing" if row.patched is None else self.name_of(row.patched)
-        return Shown(thumbnail(x[0].cpu().numpy()), row.label_name, answer)
-
-    def note(
-        self, indices: Sequence[int], goal: Goal, area: float, patched: Tensor, noisy: Tensor
-    ) -> None:
-        """A classifier's rows say all that there is to say."""
-
-    def detection(self, areas: Sequence[float], ranks: Ranks) -> None:
-        return None
-
-    def _goal_for(self, label: Tensor) -> Goal:
-        return (
-            Goal(label) if self.aim is None else Goal(label, torch.full_like(label, self.aim), True)
-        )
+    def _for_patch(self, goal: Goal, x: Tensor) -> Goal:
+        shape = self.model.preprocessing
+        if shape.fit == "letterbox" and padding_of(x, shape).any():
+            raise InputError(
+                "These images are padded to the model's proportions, and a patch could fall on "
+                "the padding. Give --fit stretch, or a --size with the images' proportions."
+            )
+        return replace(goal, unpatched=x)
 
     def _fitted(self, x: Tensor) -> Tensor:
-        channels, size = self.model.preprocessing.channels, self.model.preprocessing.size
-        if x.shape[1] != channels:
-            x = x.mean(1, keepdim=True).expand(-1, channels, -1, -1)
-        return x if x.shape[2:] == size else F.interpolate(x, size, mode="bilinear", antialias=True)
+        return resized(x, self.model.preprocessing.shape, antialias=True)

@@ -24,24 +24,32 @@ class Outline(Record):
     names: tuple[str, ...] = ()
     numbered: bool = True
     width: _Code = 0
+    ids: tuple[_Code, ...] = ()
+    kind: str = "classes"  # of the labels
 
     @classmethod
     def of(cls, source: Source) -> "Outline":
         if (labels := source.labels(range(len(source)))) is None:
-            return cls(shape=source.shape, used=None)
-        own = {"names": labels.names, "numbered": labels.numbered, "width": labels.width}
+            return cls(shape=source.shape, used=None, kind=source.label_kind)
+        own = {
+            "names": labels.names,
+            "numbered": labels.numbered,
+            "width": labels.width,
+            "ids": labels.ids,
+            "kind": source.label_kind,
+        }
         return cls(shape=source.shape, used=np.unique(labels.codes).tolist(), **own)
 
 
 def stand_in(name: str, outlines: Sequence[Outline]) -> Source:
     """A blank image for each class of any client, by which a model is sized and its classes met."""
     first, labels = outlines[0], None
-    if len({each.used is None for each in outlines}) > 1:
-        raise InputError(f"Only some clients of {name} have labels. Give all of them labels.")
+    if len({(each.used is None, each.kind) for each in outlines}) > 1:
+        raise InputError(f"Only some clients of {name} have labels. Give all the same kind.")
     if first.used is not None and all(each.names == first.names for each in outlines):
         used = sorted({code for each in outlines for code in each.used or ()})
         width = max(each.width for each in outlines)
-        labels = Labels(np.array(used, np.int64), first.names, first.numbered, width)
+        labels = Labels(np.array(used, np.int64), first.names, first.numbered, width, first.ids)
     elif first.used is not None:
         texts = {
             each.names[code] if each.names else str(code)
@@ -52,5 +60,7 @@ def stand_in(name: str, outlines: Sequence[Outline]) -> Source:
     blank = np.broadcast_to(np.uint8(0), first.shape)
     rows = 1 if labels is None else len(labels.codes)
     source = ArraySource(name, (rows, 1, 8, 8), lambda _: blank, labels)
-    source.shape = first.shape
+    source.shape, source.has_boxes = first.shape, first.kind == "boxes"
+    if first.kind == "arrays":
+        source.labelled, source.label_array = True, lambda _: np.zeros(1, np.float32)
     return source

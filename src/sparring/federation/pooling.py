@@ -3,12 +3,13 @@
 import hashlib
 import math
 import re
-from collections import Counter
 from typing import Any
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, FiniteFloat, NonNegativeInt
 
 from sparring.core.parcels import Parcel
+from sparring.core.stats import Stats
+from sparring.evaluation.tallies import view
 from sparring.report.federation_schema import ClientResult, Outcome
 from sparring.report.schema import Record
 
@@ -16,7 +17,7 @@ _OF_EVERY_AUDIT = re.compile(r"^finding/|/(forward|backward)$")
 
 
 class _Score(Record):
-    counts: dict[str, NonNegativeInt]
+    counts: dict[str, int | FiniteFloat]
     sums: dict[str, float]
     sha256: str = Field(max_length=64)
 
@@ -35,7 +36,7 @@ class Pooling:
 
     def __init__(self, levels: int, strategies: int = 0) -> None:
         self._levels, self._strategies = levels, strategies
-        self.counts: Counter[str] = Counter()
+        self.counts = Stats()
         self.clients: list[ClientResult] = []
         self.outcomes: list[list[Outcome]] = []  # for each client, each strategy's
         self.sha256 = ""
@@ -52,9 +53,9 @@ class Pooling:
             raise ValueError("Its counts contradict each other.")
         self.clients.append(own)
         self.outcomes.append(outcomes)
-        self.counts.update(reply.counts)
+        self.counts.add(reply.counts)
         for each in reply.outcomes:  # their cost, and what their self-checks noticed
-            self.counts.update({k: v for k, v in each.counts.items() if _OF_EVERY_AUDIT.search(k)})
+            self.counts.add({k: v for k, v in each.counts.items() if _OF_EVERY_AUDIT.search(k)})
         chained = f"{self.sha256},{client!a},{reply.sha256!a}"
         self.sha256 = hashlib.sha256(chained.encode()).hexdigest()
         return own
@@ -74,17 +75,20 @@ class Pooling:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.counts, self.sha256 = Counter(state["counts"]), state["sha256"]
+        self.counts, self.sha256 = Stats(state["counts"]), state["sha256"]
         self.clients = [ClientResult(**each) for each in state["clients"]]
         self.outcomes = [[Outcome(**each) for each in own] for own in state["outcomes"]]
 
     def _fields(self, client: str, score: _Score) -> dict[str, Any]:
-        counts = Counter(score.counts)
+        counts = Stats(score.counts)
         samples, clean = counts["samples"], counts["clean"]
         robust, broken, unsettled, proved = (
             [counts[f"{status}/{place}"] for place in range(self._levels)]
             for status in ("robust", "broken", "inconclusive", "certified")
         )
+        own = (count for name, count in counts.items() if not name.startswith(view("")))
+        if not all(isinstance(count, int) and count >= 0 for count in own):
+            raise ValueError("Its counts are not whole numbers from 0.")
         if not samples:
             raise ValueError("None of its images can be read.")
         settled = [held + fell for held, fell in zip(robust, broken, strict=True)]

@@ -15,7 +15,6 @@ from sparring.data.source import Note
 from sparring.data.splits import SPLIT_NAMES, Split, are_alike
 from sparring.federation.splitting import FOLDERS, Positions, Simulated, by_owner
 from sparring.report.text import counted
-from sparring.tasks.task import task_with
 
 _FILES = (".npz", ".csv", ".tsv", ".parquet")
 
@@ -68,7 +67,7 @@ def open_population(
 
 def open_one_client(name: str, data: object, test_data: object, wanted: Wanted) -> Population:
     """A real site's own images. No request may name a file."""
-    options = LabelOptions(**{**wanted.labels, "labels": None})
+    options = replace(LabelOptions(**wanted.labels), labels=None)
     training = {} if wanted.test_share is None else {name: _whole(_opened(data, "train", options))}
     test = {name: _whole(_opened(data if test_data is None else test_data, "test", options))}
     return _population(data, training, test, wanted)
@@ -83,9 +82,7 @@ def sources_of(*groups: Holdings) -> list[Source]:
 
 
 def _opened(data: object, split: Split, options: LabelOptions) -> Source:
-    source = open_source(data, split=split, options=options)
-    task_with(boxes=source.has_boxes).require_federated()
-    return source
+    return open_source(data, split=split, options=options)
 
 
 def _divided(

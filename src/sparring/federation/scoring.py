@@ -2,13 +2,11 @@
 
 import hashlib
 import itertools
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sparring.attacks.oracle import Meter
@@ -16,6 +14,7 @@ from sparring.core.batch import Batch
 from sparring.core.borrowing import borrowed, full_precision
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
+from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.evaluation.auditor import Auditor
 from sparring.evaluation.tallies import tallied
@@ -29,7 +28,7 @@ Metrics = Callable[[nn.Module, Tensor, Tensor], Mapping[str, Tensor]]
 class Score:
     """One client's. `held` never leaves it."""
 
-    counts: Counter[str] = field(default_factory=Counter)
+    counts: Stats = field(default_factory=Stats)
     sums: dict[str, float] = field(default_factory=dict)  # the loss, and each metric
     held: list[list[bool]] = field(default_factory=list)  # each image: clean, then at each eps
     hasher: Any = field(default_factory=hashlib.sha256)
@@ -38,9 +37,8 @@ class Score:
 class Scorer:
     def __init__(self, model: Model, settings: AuditSettings, metrics: Metrics | None) -> None:
         self._model, self._metrics, self._eps = model, metrics, settings.eps
-        at_some_eps = settings.model_copy(update={"eps": settings.eps or [0.0]})  # to have rows
         with borrowed(model), full_precision():
-            self._auditor = Auditor(model, model.classes, at_some_eps, Meter(settings.batch_size))
+            self._auditor = Auditor(model, settings, Meter(settings.batch_size))
 
     def scores(self, clients: Sequence[tuple[Images, Sequence[int]]]) -> list[Score]:
         """No verdict depends on an image's batch, so small clients of one process share batches.
@@ -58,9 +56,11 @@ class Scorer:
                 if len(batch := clients[owner][0].batch(positions)):
                     batches[owner] = batch
                 scores[owner].counts["skipped"] += len(positions) - len(batch)
-            if batches:
+            # Clients' boxes may be padded to different lengths.
+            for _, alike in itertools.groupby(batches, lambda owner: clients[owner][0].label_shape):
+                owners = list(alike)
                 with borrowed(self._model), full_precision():
-                    self._add([scores[owner] for owner in batches], list(batches.values()))
+                    self._add([scores[each] for each in owners], [batches[each] for each in owners])
         return scores
 
     def _add(self, scores: Sequence[Score], batches: Sequence[Batch]) -> None:
@@ -70,42 +70,44 @@ class Scorer:
         joined = Batch(x, torch.cat(labels) if labels else None, tuple(range(len(x))), blank, blank)
         audited = auditor.audit(joined, auditor.effort, lambda share: None)
         step = len(auditor.balls)
-        y = torch.tensor([row.label for row in audited.rows[::step]])
-        values = self._values(x.to(device_of(self._model)), y.to(device_of(self._model)))
-        scores[0].counts.update(audited.counts + auditor.ledger.take())
+        marks = [row.label for row in audited.rows[::step]]
+        values = self._values(x, torch.tensor(marks) if joined.y is None else joined.y)
+        if audited.losses:
+            values["loss"] = torch.tensor(audited.losses, dtype=torch.float64)
+        scores[0].counts.add(audited.counts)
 
         ends = list(itertools.accumulate(map(len, batches), initial=0))
         for score, batch, start, end in zip(scores, batches, ends, ends[1:], strict=False):
             rows = audited.rows[start * step : end * step]
-            score.counts.update(tallied(rows, self._eps))
+            for own in (tallied(rows, self._eps), *audited.stats[start:end]):
+                score.counts.add(own)
             score.counts["trained on"] += sum(d in self._model.trained_on for d in batch.digests)
             score.held += [
                 _held(rows[at : at + step], self._eps) for at in range(0, len(rows), step)
             ]
             for name, each in values.items():
                 score.sums[name] = score.sums.get(name, 0.0) + float(each[start:end].sum())
-            for digest, label in zip(batch.digests, y[start:end].tolist(), strict=True):
+            for digest, label in zip(batch.digests, marks[start:end], strict=True):
                 score.hasher.update(f"{digest},{label};".encode())
 
     def _values(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
-        with self._auditor.ledger.stage("clean"):
-            logits = self._auditor.survey.judge.oracle.scores(x)
-        values = {"loss": F.cross_entropy(logits.cpu().double(), y.cpu(), reduction="none")}
-        if self._metrics is not None:
-            size = self._auditor.ledger.meter.batch_size or len(x)
-            parts = [
-                measured(self._metrics, self._model, *pair)
-                for pair in zip(x.split(size), y.split(size), strict=True)
-            ]
-            values |= {f"metric/{name}": torch.cat([p[name] for p in parts]) for name in parts[0]}
-        return values
+        if self._metrics is None:
+            return {}
+        size, device = self._auditor.ledger.meter.batch_size or len(x), device_of(self._model)
+        parts = [
+            measured(self._metrics, self._model, some.to(device), labels.to(device))
+            for some, labels in zip(x.split(size), y.split(size), strict=True)
+        ]
+        return {f"metric/{name}": torch.cat([each[name] for each in parts]) for name in parts[0]}
 
 
 def measured(metrics: Metrics, model: Model, x: Tensor, y: Tensor) -> dict[str, Tensor]:
     with torch.no_grad():
         found = metrics(model, x.clone(), y.clone())
     is_named = isinstance(found, Mapping) and all(isinstance(name, str) for name in found)
-    if not (is_named and all(torch.is_tensor(v) and v.shape == y.shape for v in found.values())):
+    if not (
+        is_named and all(torch.is_tensor(v) and v.shape == y.shape[:1] for v in found.values())
+    ):
         raise InputError(
             "The --metrics function must return a dict such as {'name': tensor}, with a value "
             "for each image. A mean will not do, as means of batches and of clients do not add up."

@@ -51,7 +51,7 @@ def personalised(
         return made or own
     if not isinstance(made, nn.Module):
         raise InputError(f"It returns a {type(made).__name__}. Return a module, or None.")
-    return Model(made, name=own.name, preprocessing=own.preprocessing, classes=own.classes)
+    return own.replaced(network=made, mean=None, std=None, probabilities=False)
 
 
 def head_of(model: Model) -> str:

@@ -97,7 +97,7 @@ def find_blueprint(model: Model) -> tuple[Blueprint, str] | None:
     probe = Probe.of(model)
     x = probe.images(3, model.preprocessing.shape)
     expected, stored = probe.run(model.network, x), Checkpoint(model.name, own_state(model))
-    outputs = None if model.dense else expected.shape[1]
+    outputs = None if expected.ndim > 2 else expected.shape[1]
     shared = {"outputs": outputs, "blue_first": network is not model.network}
     with (
         redirect_stdout(sys.stderr),

@@ -30,6 +30,7 @@ class Description(Blueprint):
     std: list[Annotated[FiniteFloat, Field(gt=0)]] | None = None
     classes: Classes
     probabilities: bool = False
+    task: str | None = None  # the name of the user's own
 
     def configuration(self, folder: Path) -> Configuration:
         return Configuration(
@@ -38,6 +39,7 @@ class Description(Blueprint):
             self.std,
             self.classes,
             self.probabilities,
+            task=self.task,
             trained_on=read_trained_on(folder),
         )
 

@@ -28,6 +28,7 @@ from sparring.loading.probing import Probe, find_shape
 from sparring.loading.reading import returns_probabilities
 from sparring.loading.saved import resolve_saved_weights
 from sparring.nets import Detector
+from sparring.tasks.task import Task
 
 _HUBS = ("timm:", "hf:", "torchvision:")
 
@@ -42,7 +43,7 @@ def load_model(
     channels: int | None = None,
     classes: Classes | None = None,
     device: str | None = None,
-    task: str | None = None,
+    task: str | Task | None = None,
     fit: str | None = None,
     seed: int = 0,
     data_shape: tuple[int, int, int] | None = None,
@@ -85,6 +86,8 @@ def load_model(
         torch.inference_mode(False),  # or new weights could never be differentiated
         kept_random_state(seed),
     ):
+        if isinstance(model, Model) and task is None:
+            options = replace(options, task=model.task)
         options, saved = resolve_saved_weights(options)
         if isinstance(model, str | Path):
             name, opened = str(model), open_named(str(model), options)
@@ -117,9 +120,12 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
     if layout and layout.dtype == torch.uint8 and (mean is not None or std is not None):
         raise InputError("This model takes bytes and normalises them. Drop --mean and --std.")
 
-    probe = Probe(mean, std)
+    task = options.task if isinstance(options.task, Task) else None
+    if stated.task is not None and task is None:
+        raise InputError(f"{name} was trained for the task '{stated.task}'. Pass that as `task`.")
+    probe = Probe(mean, std, task)
     fit = find_shape(opened, options, probe)
-    if options.task not in (None, found := "detect" if probe.dense else "classify"):
+    if options.task not in (task, found := "detect" if probe.dense else "classify"):
         returns = "boxes" if probe.dense else "no boxes"
         raise InputError(f"--task is {options.task}, but {name} returns {returns}. Try {found}.")
     notes = list(stated.notes)
@@ -131,7 +137,7 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         converted, conversion_notes = convert(opened.graph, fit, probe, device)
         notes += conversion_notes
     network = fit.module if converted is None else converted
-    probabilities = False if probe.dense else stated.probabilities
+    probabilities = False if probe.dense or task else stated.probabilities
     if probabilities is None:
         probabilities, reading_notes = returns_probabilities(network, fit, probe)
         notes += reading_notes
@@ -140,12 +146,12 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         notes.append(("flat-input-order", message))
 
     preprocessing, count = _preprocessing(stated.preprocessing, fit.shape), fit.output.shape[-1]
-    if probe.dense and preprocessing.fit is None:  # a crop would cut objects off
+    if (probe.dense or task) and preprocessing.fit is None:  # a crop would cut off what is labelled
         own: FitName | None = "stretch" if isinstance(network, Detector) else None
         preprocessing = replace(preprocessing, resize=preprocessing.size, fit=own)
     if options.fit is not None:
         preprocessing = preprocessing.fitted_by(cast(FitName, options.fit))
-    count = count - ODDS.start if probe.dense else max(count, 2)
+    count = count - ODDS.start if probe.dense else fit.output.shape[1] if task else max(count, 2)
     classes, class_notes = _classes(options.classes, stated.classes, count)
     has_shape_option = (options.size, options.channels, options.fit) != (None, None, None)
     model = Model(
@@ -163,9 +169,10 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         notes=(*notes, *class_notes),
         untrainable=stated.untrainable,
         dense=probe.dense,
+        task=task,
         trained_on=stated.trained_on,
         revision=opened.revision,
-        classifies=options.task == "classify"
+        classifies=options.task is not None
         or probe.dense is not None  # its candidates say what they are
         or classes.named
         or stated.probabilities is not None  # Sparring built or trained it

@@ -49,6 +49,8 @@ class _Deployed(nn.Module):
 
 def to_onnx(model: Model) -> bytes:
     """Raises `InputError` where the model cannot be exported, or the export scores differently."""
+    if model.task is not None:
+        raise InputError("A model with a task of your own is not exported. Use torch.onnx.export.")
     runtime, *_ = (
         import_library(name, extra="onnx", needed_for="Exporting to ONNX")
         for name in ("onnxruntime", "onnx", "onnxscript")

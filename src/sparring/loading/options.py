@@ -10,6 +10,7 @@ import torch
 
 from sparring.core.errors import InputError, require
 from sparring.core.preprocessing import Classes, FitName
+from sparring.tasks.task import Task
 
 Shape = tuple[int, int, int]  # channels, height, width
 
@@ -27,7 +28,7 @@ class Options:
     channels: int | None
     classes: Classes | None
     device: torch.device | None
-    task: str | None = None
+    task: str | Task | None = None
     fit: str | None = None
     seed: int
     data_shape: Shape | None
@@ -38,7 +39,10 @@ class Options:
 
     def __post_init__(self) -> None:
         require(
-            self.task in (None, "classify", "detect"), "--task", self.task, "classify or detect"
+            isinstance(self.task, Task) or self.task in (None, "classify", "detect"),
+            "--task",
+            self.task,
+            "classify or detect",
         )
         fits = (None, *get_args(FitName))
         require(self.fit in fits, "--fit", self.fit, "letterbox, stretch or crop")

@@ -15,6 +15,7 @@ from sparring.loading.batching import InGroups
 from sparring.loading.layout import scores_in
 from sparring.loading.opened import Opened
 from sparring.loading.options import Options, Shape
+from sparring.tasks.task import Task
 
 _COMMON_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384)
 
@@ -25,12 +26,13 @@ class Probe:
 
     mean: Sequence[float] | None
     std: Sequence[float] | None
+    task: Task | None = None  # the user's own
     passes: int = 0
     dense: Dense | None = None  # once a module has answered as a detector
 
     @classmethod
     def of(cls, model: Model) -> "Probe":
-        return cls(*model.normalisation())
+        return cls(*model.normalisation(), model.task)
 
     def images(self, rows: int, shape: Shape) -> Tensor:
         """Normalised blotches with more or less grain, which differ from row to row."""
@@ -56,6 +58,8 @@ class Probe:
             x = x.to(device_of(module), dtype_of(module))
             output = module(x.detach().requires_grad_(gradient).clone())
             self.passes += len(x)
+            if self.task is not None:
+                return self.task.outputs(output)
             if (fields := fields_of(output)) is None:
                 return scores_in(output, len(x))
             self.dense = reading_of(fields)

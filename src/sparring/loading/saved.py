@@ -63,6 +63,7 @@ def described(model: Model, blueprint: Blueprint) -> Description:
         std=std,
         classes=model.classes,
         probabilities=model.probabilities,
+        task=model.task and model.task.name,
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import reduce
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +15,7 @@ import torch.distributed as dist
 
 from sparring.core.environment import RENDEZVOUS
 from sparring.core.errors import InputError, RunError
+from sparring.core.stats import Stats
 from sparring.parallel.interfaces import choose_interface
 
 T = TypeVar("T")
@@ -33,6 +35,12 @@ class Ranks:
     def share(self, items: Sequence[T]) -> Sequence[T]:
         """This rank's items. Each item goes to exactly one rank."""
         return items[self.rank :: self.size]
+
+    def summed(self, stats: Stats) -> Stats:
+        """Every rank's together."""
+        if self.size == 1:
+            return stats
+        return reduce(Stats.add, map(json.loads, self.gather(json.dumps(stats))), Stats())
 
     def gather(self, text: str) -> list[str]:
         """Every rank's text, on every rank."""

@@ -110,6 +110,7 @@ class Patching(Record):
 
     format: int = FORMAT
     kind: Literal["patch"] = "patch"
+    task: str = "classify"
     target: int | None  # None: any wrong class will do
     target_name: str | None
     results: list[PatchResult]  # by ascending area

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from sparring.report.detection_schema import Detection
 from sparring.report.schema import FORMAT, DataFacts, Finding, ModelFacts, Record
 
@@ -33,6 +35,8 @@ class Prediction(Record):
 
     format: int = FORMAT
     kind: Literal["predict"] = "predict"
+    task: str = "classify"
+    metrics: dict[str, float] = Field(default_factory=dict)  # none without labels
     samples: int
     clean: int | None  # images classified correctly; None without labels
     unanswered: int  # images whose output was not finite

@@ -6,6 +6,8 @@ Counts are stored; rates and intervals are derived from them when shown.
 from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import Field
+
 from sparring.report.detection_schema import BoxGoalName, Detection
 from sparring.report.record import Record as Record
 
@@ -34,6 +36,7 @@ class Result(Record):
     broken: int = 0
     broken_8bit: int = 0  # of `broken`, those with an 8-bit example in the ball
     broken_jpeg: int = 0  # of `broken`, those whose example still fools the model as a JPEG
+    metrics: dict[str, float] = Field(default_factory=dict)  # the task's
 
 
 class Cost(Record):
@@ -90,6 +93,7 @@ class WorstPose(Record):
 class CorruptionTally(Record):
     name: str
     correct: list[int]  # images classified correctly at strengths 1 to 5
+    metrics: list[dict[str, float]] = Field(default_factory=list)  # the task's, at each
 
 
 class Smoothed(Record):
@@ -134,6 +138,7 @@ class AuditSettings(Record):
     effort: Effort = "standard"
     seed: int = 0
     limit: int | None = None
+    task: str | None = None  # the user's own, with its settings
     target: int | None = None  # a targeted audit: broken means classified as this class
     target_name: str | None = None
     surrogate: str | None = None
@@ -161,8 +166,10 @@ class Audit(Record):
 
     format: int = FORMAT
     kind: Literal["audit"] = "audit"
+    task: str = "classify"
     samples: int
     clean: int
+    metrics: dict[str, float] = Field(default_factory=dict)  # the task's, with no attack
     results: list[Result]  # by ascending eps
     cost: Cost
     warnings: list[Finding]

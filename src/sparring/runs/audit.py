@@ -15,6 +15,7 @@ from sparring.core.model import device_of
 from sparring.core.plans import refuse_changes
 from sparring.data import Images
 from sparring.data.matching import find_class
+from sparring.evaluation.auditor import Auditor
 from sparring.parallel.ranks import Ranks
 from sparring.report import AuditReport, write_report
 from sparring.report.names import EXAMPLE_FILES, JOURNAL_FILES, REPORT, REPORT_FILES
@@ -41,11 +42,11 @@ from sparring.runs.journal import Journal, Part, from_text, to_text
 from sparring.runs.leaks import own_training_data
 from sparring.runs.repeating import command_line, exact_eps
 from sparring.runs.settings import checked_settings
-from sparring.runs.specialists import specialists_for
 from sparring.runs.summary import model_facts, summarise
 from sparring.runs.values import Duration, Numbers, Size, seconds
+from sparring.tasks.built_in import task_of
 from sparring.tasks.detection.goals import check_goal
-from sparring.tasks.task import task_of
+from sparring.tasks.task import Task
 
 # Settings that change how a run goes, but not what it asks.
 _FREE_ON_RESUME = {"time_limit", "batch_size", "device", "ranks"}
@@ -76,7 +77,7 @@ def audit(
     size: Size | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
-    task: str | None = None,
+    task: str | Task | None = None,
     fit: str | None = None,
     image_column: str | None = None,
     label_column: str | None = None,
@@ -146,7 +147,7 @@ def audit(
         source = reading.open(data)
         # A training has checked its inputs, and hands its own over as a Source.
         loaded = (options.load if data is source else options.open)(model, source, settings.seed)
-        task_of(loaded).refuse_foreign(**dict(settings) | {"surrogate": surrogate})
+        task_of(loaded).refuse_foreign(**dict(settings) | {"target": target})
         source = suited(source, loaded)
         helper = (
             None if surrogate is None else open_beside(loaded, surrogate, source, "--surrogate")
@@ -165,6 +166,7 @@ def audit(
         aim = None if target is None else find_class(target, pictures.classes, "--target")
         settings = settings.model_copy(
             update={
+                "task": loaded.task and loaded.task.described(),
                 "target": aim,
                 "target_name": None if aim is None else pictures.classes.names[aim],
                 "surrogate": None if helper is None else helper.name,
@@ -184,9 +186,7 @@ def audit(
             stack.enter_context(borrowed(module))
         stack.enter_context(full_precision())
         meter = Meter(settings.batch_size)
-        at_some_eps = settings.model_copy(update={"eps": settings.eps or [0.0]})  # to have rows
-        kind = specialists_for(loaded).auditor
-        auditor = kind(loaded, pictures.classes, at_some_eps, meter, helper)
+        auditor = Auditor(loaded.replaced(classes=pictures.classes), settings, meter, helper)
         meter.deadline = started + (settings.time_limit or math.inf)
 
         journal, earlier, is_resumed = None, list[Part](), False

@@ -6,19 +6,20 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
 from sparring.core.files import write_atomically
+from sparring.core.pictures import as_picture
+from sparring.core.stats import Stats
 from sparring.data import Images
-from sparring.evaluation.auditor import Audited
+from sparring.evaluation.auditor import Audited, Auditor
 from sparring.evaluation.efforts import GLANCE, Effort
 from sparring.report.names import EXAMPLES
 from sparring.report.schema import Exhibit
 from sparring.runs.journal import Journal, Part
-from sparring.runs.specialists import AnyAuditor
-from sparring.threats.saving import as_picture
 
 GALLERY_SIZE = 8
 # Of a part's counts, its cost and what its search found out about the model as a whole.
@@ -37,7 +38,7 @@ def chunks_of(indices: Sequence[int], size: int, ranks: int, seed: int) -> list[
 
 @dataclass
 class Auditing:
-    auditor: AnyAuditor
+    auditor: Auditor
     images: Images
     journal: Journal | None
     examples_folder: Path | None
@@ -107,9 +108,8 @@ class Auditing:
         part = Part(
             indices=chunk,
             rows=audited.rows,
-            counts=audited.counts,
+            counts=reduce(Stats.add, audited.stats, audited.counts),
             gallery=gallery,
-            boxes=audited.boxes,
             skipped={index: self.images.skipped[index] for index in set(chunk) - set(batch.index)},
             seconds=(self.clock - started) / self.auditor.settings.ranks,
         )
@@ -120,7 +120,7 @@ class Auditing:
     def _save_examples(self, audited: Audited, folder: Path) -> None:
         for example in audited.examples:
             row = audited.rows[example.row]
-            place = self.auditor.settings.eps.index(row.eps)
+            place = example.row % len(self.auditor.balls)
             name = f"{EXAMPLES}/eps-{place}/{row.index}.npy"
             array = io.BytesIO()
             np.save(array, example.point.cpu().numpy())
@@ -143,7 +143,7 @@ class Auditing:
         ranked = []
         for example in sorted(audited.examples, key=lambda each: audited.rows[each.row].eps):
             row = audited.rows[example.row]
-            if row.index not in seen:
+            if row.index not in seen and row.status == "broken":
                 ranked.append((repeats[row.label], example))
                 seen.add(row.index)
                 repeats[row.label] += 1

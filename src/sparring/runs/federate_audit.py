@@ -13,6 +13,7 @@ from sparring.runs.federation_settings import Job
 from sparring.runs.federation_summary import federation_report
 from sparring.runs.inputs import Location, ModelLike
 from sparring.runs.values import Duration, Numbers, Size
+from sparring.tasks.task import Task
 
 
 def federate_audit(
@@ -34,7 +35,7 @@ def federate_audit(
     size: Size | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
-    task: str | None = None,
+    task: str | Task | None = None,
     fit: str | None = None,
     image_column: str | None = None,
     label_column: str | None = None,

@@ -29,6 +29,8 @@ from sparring.runs.inputs import Location, ModelLike
 from sparring.runs.preparing import rate_by_size
 from sparring.runs.train_settings import names
 from sparring.runs.values import Duration, Numbers, Size
+from sparring.tasks.task import Task
+from sparring.training.losses import require_own_loss
 
 _TAKES = ("model", "train", "context")
 
@@ -61,7 +63,7 @@ def federate_personalize(
     size: Size | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
-    task: str | None = None,
+    task: str | Task | None = None,
     fit: str | None = None,
     image_column: str | None = None,
     label_column: str | None = None,
@@ -95,6 +97,8 @@ def federate_personalize(
             raise InputError(f"{run.clients.name} has no labels, and personalising needs them.")
         loaded = run.open_model(model)
         require_trainable(loaded)
+        for name in {*settings.names, settings.baseline} & {*BUILT_IN}:
+            require_own_loss(loaded, name)
         if "head" in (*settings.names, settings.baseline):
             head_of(loaded)
         rate = learning_rate or rate_by_size(loaded, knows=True)

@@ -27,7 +27,10 @@ from sparring.runs.preparing import fitted_head, rate_by_size, refuse_frozen_hea
 from sparring.runs.settings import validated
 from sparring.runs.train_settings import checked_train_settings, names
 from sparring.runs.values import Duration, Numbers, Size
+from sparring.tasks.built_in import task_of
+from sparring.tasks.task import Task
 from sparring.training.choosing import CUSTOM, RecipeLike
+from sparring.training.losses import require_own_loss
 from sparring.training.options import check_options
 from sparring.training.recipes import RECIPES
 from sparring.training.updating import Mechanics
@@ -77,7 +80,7 @@ def federate_train(
     size: Size | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
-    task: str | None = None,
+    task: str | Task | None = None,
     fit: str | None = None,
     image_column: str | None = None,
     label_column: str | None = None,
@@ -110,6 +113,8 @@ def federate_train(
                 f"{run.clients.name} leaves no images to train on, or none to test on."
             )
         trainee = trainable_copy(run.open_model(model))
+        task_of(trainee).refuse_foreign(**dict(settings.local))
+        require_own_loss(trainee, given["recipe"] if settings.local.recipe in RECIPES else None)
         is_new = any(code == "untrained-model" for code, _ in trainee.notes)
         trainee, head, notes = fitted_head(
             trainee, run.outline, forced=new_head, seed=job.options.seed

@@ -45,7 +45,6 @@ from sparring.runs.inputs import ModelLike, suited
 from sparring.runs.leaks import run_folder_of
 from sparring.runs.roster import Roster, open_roster
 from sparring.runs.summary import model_facts
-from sparring.tasks.task import task_of
 from sparring.training.checkpoints import Checkpoints
 
 _SAVE_EVERY = 30.0  # seconds, while clients are audited
@@ -76,8 +75,13 @@ class Session(Roster):
         )
         sources = [] if isinstance(clients, Sites) else clients.sources  # sites check their own
         opened = (options.open if len(sources) == 1 else options.load)(model, self.outline, seed)
-        task_of(opened).require_federated()
-        suited(self.outline, opened, needs_labels=self.job.kind != "federate-audit")
+        if opened.task and isinstance(clients, Sites):
+            raise InputError("A task of your own is code, which is never sent to real sites.")
+        needs_labels = self.outline.labelled or self.job.kind != "federate-audit"
+        if suited(self.outline, opened, needs_labels=needs_labels) is not self.outline:
+            raise InputError(
+                f"{self.outline.name} reads as classes. Give its boxes as VOC or COCO."
+            )
         meter = Meter()
         for source in sorted(sources, key=len)[-_RECHECKED:] if len(sources) > 1 else ():
             check_labels(opened, source, seed, meter)
@@ -146,6 +150,7 @@ class Session(Roster):
             "model": model_facts(model).model_dump(exclude={"name"}),
             "data": digest,
             **self.job.plan(),
+            "task": model.task and model.task.described(),
         }
         self.job.audit = self.job.audit.model_copy(
             update={"device": str(device_of(model)), "ranks": self.ranks.size}

@@ -26,6 +26,8 @@ from sparring.runs.inputs import DataOptions, Location, ModelOptions, chosen_fro
 from sparring.runs.repeating import command_line
 from sparring.runs.settings import checked_settings
 from sparring.runs.values import Numbers, Size, seconds
+from sparring.tasks.built_in import task_of
+from sparring.tasks.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +47,7 @@ class Options:
     size: Size | None
     channels: int | None
     classes: Location | Sequence[str] | None
-    task: str | None
+    task: str | Task | None
     fit: str | None
     image_column: str | None
     label_column: str | None
@@ -179,7 +181,7 @@ class Job:
         return name
 
     def try_metrics(self, model: Model) -> None:
-        if self.settings.metrics is not None:
+        if self.settings.metrics is not None and task_of(model).labels == "classes":
             x = torch.full((2, *model.preprocessing.shape), 0.5, device=device_of(model))
             with borrowed(model):
                 measured(self.functions[self.settings.metrics], model, x, x.new_zeros(2).long())

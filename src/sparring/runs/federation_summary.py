@@ -1,14 +1,14 @@
 """From the clients' sums to the report."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from sparring.core.model import Model
+from sparring.core.stats import Stats
 from sparring.evaluation.findings import findings_in
-from sparring.evaluation.tallies import attacks_in, classes_in, cost_in, results_in, tried_proofs
+from sparring.evaluation.tallies import classes_in, cost_in, figures_in, tried_proofs
 from sparring.federation.pooling import Pooling
 from sparring.report import FederationReport
 from sparring.report.disclosure import (
@@ -26,6 +26,7 @@ from sparring.report.text import counted, short_name
 from sparring.runs.federating import Session
 from sparring.runs.roster import require_reportable
 from sparring.runs.summary import accuracy_notes, model_facts, package_versions
+from sparring.tasks.built_in import task_of
 
 
 def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) -> FederationReport:
@@ -90,19 +91,18 @@ def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
         notes.append(
             ("skipped-images", f"Left out: {counted(counts['skipped'], 'damaged image')}.")
         )
-    by_class = Counter(without_rare_classes(counts, FLOOR))
+    by_class = Stats(without_rare_classes(counts, FLOOR))
+    task = task_of(model)
+    names = {mark: task.mark_name(mark) for mark in range(max(len(model.classes), 2))}
     return Audit(
-        samples=samples,
-        clean=clean,
-        results=results_in(counts, settings),
+        **figures_in(counts, settings, task),
         cost=cost_in(counts, time.monotonic() - run.started),
         warnings=[
             *leak_warnings(counts["trained on"], samples),
             *findings_in(counts, clean),
             *(Finding(code=code, message=message) for code, message in dict.fromkeys(notes)),
         ],
-        attacks=attacks_in(counts),
-        classes=classes_in(by_class, dict(enumerate(model.classes.names)), len(settings.eps)),
+        classes=classes_in(by_class, names, len(settings.eps)),
         model=model_facts(model),
         data=DataFacts(
             name=run.clients.name,

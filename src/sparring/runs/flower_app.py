@@ -18,7 +18,6 @@ from sparring.report import FederationReport
 from sparring.report.folder import refuse_occupied
 from sparring.report.names import MODEL
 from sparring.runs.inputs import ModelOptions
-from sparring.tasks.task import task_of, task_with
 
 _FORMAT = 2  # which adds `fail_under`
 _JOB = "job.json"
@@ -106,10 +105,9 @@ def carry_out(
 
 def _check_model(model: str) -> None:
     """As far as can be done without the sites' images, on which most models' size depends."""
-    if is_built_in(model):
-        task_with(boxes=model.partition(":")[0] == "detector").require_federated()
-    elif os.path.isfile(f"{model}/{MODEL}") or not (os.path.exists(model) or ":" in model):  # noqa: PTH110, PTH113
-        task_of(ModelOptions().open(model)).require_federated()  # a run folder, or a slip
+    is_unknown = not (os.path.exists(model) or ":" in model or is_built_in(model))  # noqa: PTH110
+    if is_unknown or os.path.isfile(f"{model}/{MODEL}"):  # noqa: PTH113
+        ModelOptions().open(model)
 
 
 def _absolute(text: str) -> str:

@@ -19,15 +19,17 @@ from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.core.model import Model, device_of, dtype_of
+from sparring.core.pictures import resized
 from sparring.core.plans import changed_error
 from sparring.data import Images
+from sparring.evaluation.auditor import Auditor
 from sparring.evaluation.efforts import GLANCE
 from sparring.report.folder import has_progress
 from sparring.report.names import OUTPUTS, WRITTEN
 from sparring.report.record import Record
 from sparring.report.schema import AuditSettings
 from sparring.report.written import stored
-from sparring.runs.specialists import specialists_for
+from sparring.tasks.built_in import task_of
 
 _FORMAT = 1
 _IMAGES = 4  # of the run's own; half of them are tried with noise too
@@ -91,7 +93,7 @@ class Identity:
     def gives_answers(self, role: str, saved: Mapping[int, int | None]) -> bool:
         """Whether a model predicts these classes, by position in the data, with no attack."""
         model = self.models[role]
-        if model.dense is not None or self.images is None:
+        if task_of(model).chance() is None or self.images is None:
             return True
         answers = _possible_answers(model, self.images, _spread(sorted(saved), _RECHECKED))
         return all(saved[index] in (None, *possible) for index, _, possible in answers)
@@ -102,7 +104,7 @@ class Identity:
             return True
         model, meter = self.models["model"], Meter()
         with borrowed(model), full_precision():
-            auditor = specialists_for(model).auditor(model, self.images.classes, settings, meter)
+            auditor = Auditor(model, settings, meter)
             meter.deadline = -math.inf  # so that no attack begins
             batch = self.images.batch(_spread(sorted(saved), _RECHECKED // 8))
             rows = auditor.audit(batch, GLANCE, lambda share: None).rows
@@ -140,14 +142,14 @@ class Identity:
             sound = [index for index in self.images.indices if index not in self.images.skipped]
             with kept_random_state(0):  # a Dataset may draw
                 x = self.images.batch(_spread(sound, _IMAGES)).x
-            x = _fitted(x, model) if len(x) else noise
+            x = resized(x, model.preprocessing.shape) if len(x) else noise
         # An attack leaves the data's own pixel values, and so may a defence's effect.
         return torch.cat([x, x[::2].lerp(noise[: len(x) : 2], 0.1)]).to(device_of(model))
 
 
 def gets_right(model: Model, images: Images, positions: Sequence[int], clean: int) -> bool:
     """Whether the model gets `clean` of these images right with no attack."""
-    if model.dense is not None or not images.source.labelled:
+    if task_of(model).chance() is None or not images.source.labelled:
         return True
     answers = list(_possible_answers(model, images, positions))
     surely = sum(possible == {label} for _, label, possible in answers)
@@ -163,7 +165,7 @@ def _possible_answers(
         with kept_random_state(0), _evaluating(model):
             if not len(batch := images.batch(positions[start : start + 16])):
                 continue
-            x = _fitted(batch.x, model).to(device_of(model))
+            x = resized(batch.x, model.preprocessing.shape).to(device_of(model))
             draws = [model.judge(x.clone()) for _ in range(2)]
             draws += [model.judge(x.clone()) for _ in range(0 if torch.equal(*draws) else _DRAWS)]
         scores = torch.stack(draws).float().nan_to_num(0, 0, 0).cpu()  # draws x images x classes
@@ -185,17 +187,9 @@ def _spread(items: Sequence[int], most: int) -> Sequence[int]:
     return items[:: max(1, math.ceil(len(items) / most))]
 
 
-def _fitted(x: Tensor, model: Model) -> Tensor:
-    """A further model may take images of another shape than the run's."""
-    channels, *size = model.preprocessing.shape
-    if x.shape[1] != channels:
-        x = x.mean(1, keepdim=True).expand(-1, channels, -1, -1)
-    return x if list(x.shape[2:]) == size else F.interpolate(x, size, mode="bilinear")
-
-
 def _pooled(scores: Tensor, model: Model) -> Tensor:
     flat = scores.detach().float().cpu().nan_to_num(0, 0, 0).reshape(1, -1)
-    if model.dense is not None:  # or the boxes' coordinates would swamp their scores
+    if task_of(model).summaries():  # or large outputs, such as coordinates, would swamp the rest
         flat = flat.asinh()
     if flat.numel() > _VALUES:
         pools = F.adaptive_avg_pool1d(flat, _VALUES), F.adaptive_max_pool1d(flat, _VALUES)

@@ -23,20 +23,30 @@ from sparring.evaluation.input_checks import check_labels, likelier_size
 from sparring.loading.built_in import is_built_in
 from sparring.report.names import MODEL
 from sparring.runs.values import Numbers, Size, height_and_width, numbers
-from sparring.tasks.task import task_of
+from sparring.tasks.built_in import task_of
+from sparring.tasks.task import Task
 
 Location = str | PathLike[str]
 ModelLike = Location | nn.Module
 
 HUBS = ("timm:", "hf:", "torchvision:")
-
+# Each kind, and the mend where a task takes another.
+_LABELS = {
+    "classes": ("one class for each image", "Give Pascal VOC, COCO or YOLO data."),
+    "boxes": ("boxes", "Train `detector`."),
+    "arrays": ("arrays for labels", "Pass your own task."),
+}
 
 Group = TypeVar("Group", "ModelOptions", "DataOptions")
 
 
 def chosen_from(group: type[Group], given: Mapping[str, Any]) -> Group:
     """The group's options, out of all of a command's arguments."""
-    return group(**{each.name: given[each.name] for each in fields(group)})
+    every = {
+        **given,
+        "arrays": isinstance(given["task"], Task) and given["task"].labels == "arrays",
+    }
+    return group(**{each.name: every[each.name] for each in fields(group)})
 
 
 class DataOptions(LabelOptions):
@@ -71,7 +81,7 @@ class ModelOptions:
     channels: int | None = None
     classes: Location | Sequence[str] | None = None
     device: str | None = None
-    task: str | None = None
+    task: str | Task | None = None
     fit: str | None = None
 
     def open(self, model: ModelLike, source: Source | None = None, seed: int = 0) -> Model:
@@ -79,12 +89,11 @@ class ModelOptions:
         opened = self.load(model, source, seed)
         if source is None:
             return opened
-        if task_of(opened).boxes and source.as_boxes is not None:
-            source = suited(source, opened)
-        if source.has_boxes != task_of(opened).boxes:
+        source = _for_task(source, task_of(opened))
+        if source.label_kind != task_of(opened).labels:
             return opened
         meter, size = Meter(), source.shape[1:]
-        if opened.presumed_size and not source.has_boxes and size != opened.preprocessing.size:
+        if opened.presumed_size and task_of(opened).chance() and size != opened.preprocessing.size:
             opened = self._at_likelier_size(opened, source, seed, meter)
         check_labels(opened, source, seed, meter)
         if not meter.forward:
@@ -142,35 +151,41 @@ class ModelOptions:
         return Classes(tuple(map(str, self.classes)))
 
 
+def _for_task(source: Source, task: Task) -> Source:
+    """A table with one box on each image serves a classifier and a detector."""
+    if task.labels != "boxes" or source.as_boxes is None:
+        return source
+    boxed = source.as_boxes()
+    boxed.numbering = source.numbering
+    return boxed
+
+
 def suited(source: Source, model: Model, *, needs_labels: bool = False) -> Source:
     """The source, without its labels if they are not of the kind that the model's task has."""
     task = task_of(model)
-    task.prepare()
-    if task.boxes and source.as_boxes is not None:
-        numbering, source = source.numbering, source.as_boxes()
-        source.numbering = numbering
-    if source.labelled and source.has_boxes != task.boxes:
-        kind = "boxes" if source.has_boxes else "one class for each image"
+    source = _for_task(source, task)
+    if source.labelled and source.label_kind != task.labels:
+        kind, mend = _LABELS[source.label_kind]
         why = f"{source.name} has {kind}, and the model is a {task.noun}."
         if needs_labels:
-            mend = (
-                "Train `detector`." if source.has_boxes else "Give data with boxes, such as COCO's."
-            )
             raise InputError(f"{why} {mend}")
         source = source.without_labels(f"The labels were not used: {why}")
-    if not (source.labelled or needs_labels or task.boxes or model.classifies):
+    if not (source.labelled or needs_labels or model.classifies):
         raise InputError(
             f"Nothing shows that {model.name} returns class scores: it has no class names and no "
             f"softmax, and {source.name} has no labels for it. If it picks one class, give --task "
-            "classify. Regression, multi-label and embedding models cannot be audited."
+            "classify. For any other kind of model, pass a `sparring.Task` from Python."
         )
     return source
 
 
 def open_beside(model: Model, other: ModelLike, source: Source, flag: str) -> Model:
     """A second model, by its own configuration, which must answer with the first one's classes."""
-    opened = ModelOptions(device=str(device_of(model))).load(other, source)
-    if task_of(opened) is not task_of(model):
+    options = ModelOptions(device=str(device_of(model)), task=model.task)
+    if task_of(model).summaries():  # its outputs may speak of places in the image
+        options = replace(options, size=model.preprocessing.size)
+    opened = options.load(other, source)
+    if task_of(opened).name != task_of(model).name:
         raise InputError(
             f"{opened.name} is no {task_of(model).noun}, as {flag} needs. Name another."
         )
@@ -192,7 +207,7 @@ def load_model(
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
     device: str | None = None,
-    task: str | None = None,
+    task: str | Task | None = None,
     fit: str | None = None,
 ) -> nn.Module:
     """A MODEL as a module from images in [0, 1] to scores, or to a detector's candidates.

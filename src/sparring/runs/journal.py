@@ -5,14 +5,16 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.core.plans import refuse_changes
+from sparring.evaluation.tallies import view
 from sparring.report.names import JOURNAL_FILES, PLAN, PROGRESS
 from sparring.report.schema import AuditSettings, Exhibit, Record, Row
 from sparring.report.written import found, remove, stored, written
+from sparring.tasks.migration import stats_from_rows, stats_from_tables
 
 # Any later release resumes this format. See the samples in `tests/runs/progress_format_*`.
 _FORMAT = 2
@@ -23,10 +25,9 @@ class Part(Record):
 
     indices: list[int] = Field(default_factory=list)
     rows: list[Row] = Field(default_factory=list)
-    counts: dict[str, int] = Field(default_factory=dict)
+    counts: dict[str, int | float] = Field(default_factory=dict)
     gallery: list[Exhibit] = Field(default_factory=list)
     skipped: dict[int, str] = Field(default_factory=dict)
-    boxes: dict[str, str] = Field(default_factory=dict)  # a detector's, as a `Census` keeps them
     seconds: float = 0.0  # of the wall time of the whole run
     plan: str | None = None  # the id in `plan.json`
 
@@ -71,7 +72,9 @@ class Journal:
             self.plan_id = content.get("id")
             paths = sorted(self.folder.glob("part-[0-9]*.json"))
             saved = [from_text(path.read_text("utf-8")) for path in paths]
-        except (json.JSONDecodeError, UnicodeError, KeyError, TypeError, ValidationError) as error:
+        except InputError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"The progress in {self.folder} is damaged. Start again with --overwrite."
             ) from error
@@ -96,4 +99,10 @@ def to_text(part: Part) -> str:
 
 
 def from_text(text: str) -> Part:
-    return Part.model_validate(json.loads(text))
+    content = json.loads(text)
+    if tables := content.pop("boxes", None):  # format 1 kept a detector's boxes, and not its stats
+        content["counts"] = stats_from_tables(content["counts"], tables)
+    part = Part.model_validate(content)
+    if view("clean") + "/images" not in part.counts:  # nor did it keep a classifier's accuracy
+        part.counts.update(stats_from_rows(part.rows))
+    return part

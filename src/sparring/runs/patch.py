@@ -32,9 +32,10 @@ from sparring.runs.repeating import command_line
 from sparring.runs.stickers import new_threat, read_drawing, saved_threat
 from sparring.runs.train_settings import names
 from sparring.runs.values import Numbers, Size
-from sparring.tasks.task import task_of
+from sparring.tasks.built_in import task_of
+from sparring.tasks.task import Task
 
-_BY_TASK = ("goal", "min_score", "loss", "confidence", "false_alarms", "locator")
+_BY_TASK = ("target", "goal", "min_score", "loss", "confidence", "false_alarms", "locator")
 
 
 def patch(
@@ -69,7 +70,7 @@ def patch(
     size: Size | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
-    task: str | None = None,
+    task: str | Task | None = None,
     fit: str | None = None,
     image_column: str | None = None,
     label_column: str | None = None,
@@ -172,7 +173,7 @@ def patch(
 def _shielded(model: Model, locator: ModelLike) -> tuple[Model, Model]:
     """The model behind the locator, and the locator."""
     finder = ModelOptions(device=str(device_of(model))).open(locator)
-    if not task_of(finder).boxes:
+    if task_of(finder).labels != "boxes":
         raise InputError(
             f"--locator {finder.name} finds no boxes. Make one with "
             "`sparring train detector DATA --recipe locator --area 0.1`."

@@ -10,7 +10,7 @@ from sparring.core import randomness
 from sparring.core.model import device_of
 from sparring.data import Images
 from sparring.evaluation.alarm import Alarm, threshold_for
-from sparring.evaluation.victims import AnyVictim
+from sparring.evaluation.victims import Victim
 from sparring.parallel.ranks import Ranks
 from sparring.report.patch_schema import AlarmFacts
 
@@ -18,7 +18,7 @@ _IMAGES, _CHUNK = 1000, 64
 
 
 def set_alarm(
-    victim: AnyVictim, meter: Meter, images: Images, false_alarms: float, ranks: Ranks
+    victim: Victim, meter: Meter, images: Images, false_alarms: float, ranks: Ranks
 ) -> AlarmFacts:
     indices = torch.tensor(images.indices)
     most = max(_IMAGES, math.ceil(20 / false_alarms))
@@ -30,7 +30,7 @@ def set_alarm(
         x = batch.x.to(device_of(victim.model))
         if batch.y is not None:
             y = batch.y.to(x.device)
-            x = x[victim.answers(x, victim.goal(x, y)) == y]
+            x = x[victim.answers(x, victim.task.goal(y)) == y]
         errors += filter(math.isfinite, unset.measured(x).tolist())
     errors = [error for some in ranks.gather(json.dumps(errors)) for error in json.loads(some)]
     threshold = threshold_for(errors, false_alarms)

@@ -14,7 +14,7 @@ from sparring.core.model import Model
 from sparring.core.plans import refuse_changes
 from sparring.data.source import Note
 from sparring.evaluation.patch_watching import doubt_about
-from sparring.evaluation.victims import AnyVictim
+from sparring.evaluation.victims import Victim
 from sparring.parallel.ranks import Ranks
 from sparring.report import PatchReport, write_report
 from sparring.report.gates import LEAK
@@ -31,9 +31,9 @@ from sparring.runs.patch_alarm import set_alarm
 from sparring.runs.patch_data import PatchData
 from sparring.runs.patch_testing import PatchTesting
 from sparring.runs.patch_training import Made, PatchTraining
-from sparring.runs.specialists import specialists_for
 from sparring.runs.stickers import Drawing, saved_threat
 from sparring.runs.summary import input_warnings, model_facts, package_versions
+from sparring.tasks.built_in import task_of
 from sparring.threats import Patch
 from sparring.training.checkpoints import Checkpoints
 
@@ -108,8 +108,10 @@ class PatchRun:
             ranks.on_first(lambda: self.identity.refuse_others(folder, sha256, lambda: True))
         meter = Meter(settings.batch_size if self.saved else None)
         meter.forward = sum(model.probe_passes for model in self.models)
-        kind, names = specialists_for(self.models[0]).victim, self.data.test.classes.names
-        victims = [kind(model, meter, settings, self.target, names) for model in self.models]
+        named = self.models[0].replaced(classes=self.data.test.classes)
+        task = task_of(named).aimed(self.target, settings.goal, settings.min_score)
+        labelled = (self.data.facts or self.data.test_facts).labelled
+        victims = [Victim(model, task, meter, labelled=labelled) for model in self.models]
         if settings.false_alarms is not None:
             self.alarm = set_alarm(victims[0], meter, self.data.test, settings.false_alarms, ranks)
         training = None
@@ -145,7 +147,7 @@ class PatchRun:
     def _scored(
         self,
         made: Sequence[Made],
-        victims: Sequence[AnyVictim],
+        victims: Sequence[Victim],
         meter: Meter,
         training: PatchTraining | None,
     ) -> PatchReport:
@@ -204,7 +206,7 @@ class PatchRun:
             clean=clean,
             training_samples=len(training.feed.positions) if training else 0,
             alarm=self.alarm,
-            detection=victims[0].detection(areas, self.ranks),
+            **testing.sections(),
             resumed_from_step=training.resumed_from if training else None,
             cost=Cost(forward=forward, backward=backward, seconds=seconds),
             warnings=list(dict.fromkeys(warnings)),
@@ -221,13 +223,13 @@ class PatchRun:
             patches={result.file: each.png for result, each in zip(results, made, strict=True)},
         )
 
-    def _findings(self, results: Sequence[PatchResult], victims: Sequence[AnyVictim]) -> list[Note]:
+    def _findings(self, results: Sequence[PatchResult], victims: Sequence[Victim]) -> list[Note]:
         codes = {code for victim in victims for code in victim.survey.findings}
         if self.saved:  # no gradient was needed
             codes.discard("masked-gradients")
         notes = [(code, message) for code, message in _SURVEYED.items() if code in codes]
         if not results[0].samples:
-            why = "wrong with no patch" if victims[0].aim is None else "of the target class"
+            why = "wrong with no patch" if victims[0].task.wins_by(None) else "of the target class"
             notes.append(("nothing-to-score", f"Every test image is {why}. Name others."))
         if most := max(score.inconclusive for each in results for score in (each, *each.others)):
             message = (

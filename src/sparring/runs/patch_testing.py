@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,54 +12,67 @@ from torch import Tensor
 from sparring.core import randomness
 from sparring.core.batch import Batch
 from sparring.core.borrowing import seed_generators
+from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.evaluation.patch_scoring import GRID, Scored, fooled_by_place, score, scoring_keys
-from sparring.evaluation.victims import AnyVictim, Subjects
+from sparring.evaluation.victims import Subjects, Victim
 from sparring.parallel.ranks import Ranks
+from sparring.report.gallery import thumbnail
 from sparring.report.patch_schema import PatchExample, PatchRow, PatchScore, PatchStatus, PlaceMap
 from sparring.runs.auditing import Progress
+from sparring.tasks.task import measured
 from sparring.threats import Patch
 
 _EXAMPLES = 12  # over all areas
 _MAPPED = (12, 96)  # images: fewer for a costly model, as each is tried at every place
 _CHUNK_VALUES = 2**21
+_VERSIONS = ("patch", "control")
 
 
 @dataclass(kw_only=True)
 class PatchTesting:
     """Use it within `borrowed`, which puts back the generators that it seeds."""
 
-    victims: Sequence[AnyVictim]
+    victims: Sequence[Victim]
     patches: Sequence[tuple[Patch, Tensor]]  # each area's threat and pixels
     images: Images
     seed: int
     ranks: Ranks
     progress: Progress
     rows: list[PatchRow] = field(default_factory=list)
+    stats: Stats = field(default_factory=Stats)  # the first model's task's
 
     def score(self) -> None:
         """Fill `rows`, on every rank."""
-        rows: list[PatchRow] = []
+        rows, stats = list[PatchRow](), Stats()
         for batch in self._batches("Scoring", self.images.indices):
             for model, victim in enumerate(self.victims):
                 subjects = self._subjects(victim, batch)
+                for own in () if model else measured(victim.task, subjects.outputs, subjects.goal):
+                    stats.add(own, "clean")
                 for threat, pixels in self.patches:
                     scored = score(victim, threat, pixels, subjects)
-                    victim.note(
-                        batch.index, subjects.goal, threat.area, scored.patched, scored.noisy
-                    )
+                    for name, own in zip(_VERSIONS, () if model else scored.stats, strict=False):
+                        stats.add(own, f"{name} {threat.area}")
                     rows += self._rows(batch, model, threat, subjects, scored)
         mine = json.dumps([[asdict(row) for row in rows], list(self.images.skipped.items())])
         for theirs, skipped in map(json.loads, self.ranks.gather(mine)):
             self.rows += [PatchRow(**row) for row in theirs]
             self.images.skipped |= dict(skipped)
+        self.stats = self.ranks.summed(stats)
         self.rows.sort(key=lambda row: (row.index, row.area, row.model))
+
+    def sections(self) -> dict[str, Any]:
+        """The fields of the report that the task supplies."""
+        task, areas = self.victims[0].task, [threat.area for threat, _ in self.patches]
+        versions = ([self.stats.within(f"{name} {area}") for area in areas] for name in _VERSIONS)
+        return {"task": task.name, **task.sections(self.stats.within("clean"), *versions)}
 
     def counts(self, area: float, model: int) -> PatchScore:
         rows = self._counted(area, model)
 
         def fools(answer: int | None, row: PatchRow) -> bool:
-            return answer not in (None, row.label) and self.victims[model].aim in (None, answer)
+            return answer not in (None, row.label) and self.victims[model].task.wins_by(answer)
 
         watched = self.victims[model].alarm is not None
         unseen = sum(row.status == "fooled" and not row.detected for row in rows)
@@ -96,10 +110,19 @@ class PatchTesting:
             rows = {row.index: row for row in self._counted(threat.area, 0)}
             for at, row in enumerate(map(rows.__getitem__, batch.index)):
                 own = slice(at, at + 1)
-                shown = victim.shown(patched[own], subjects.goal.select(own), row)._asdict()
-                fooled = row.status == "fooled"
+                image, goal = patched[own], subjects.goal.select(own).under(patched[own])
+                (output,) = victim.outputs(image, goal)
+                was, became = victim.task.captions(output, goal)
                 examples.append(
-                    PatchExample(index=row.index, area=row.area, fooled=fooled, **shown)
+                    PatchExample(
+                        index=row.index,
+                        area=row.area,
+                        fooled=row.status == "fooled",
+                        picture=victim.task.picture(image[0], output)
+                        or thumbnail(image[0].cpu().numpy()),
+                        label_name=was,
+                        answer_name=became,
+                    )
                 )
         return examples
 
@@ -122,7 +145,7 @@ class PatchTesting:
             if len(batch := self.images.batch(mine[start : start + size])):
                 yield batch
 
-    def _subjects(self, victim: AnyVictim, batch: Batch) -> Subjects:
+    def _subjects(self, victim: Victim, batch: Batch) -> Subjects:
         device = self.patches[0][1].device
         y = None if batch.y is None else batch.y.to(device)
         x = batch.x.to(device)
@@ -131,9 +154,12 @@ class PatchTesting:
     def _rows(
         self, batch: Batch, model: int, threat: Patch, subjects: Subjects, scored: Scored
     ) -> Iterator[PatchRow]:
-        labels, counted = subjects.label.tolist(), subjects.counted.tolist()
+        labels, counted = subjects.goal.expected().tolist(), subjects.counted.tolist()
         fooled = subjects.goal.met_by(scored.answer).tolist()
-        answers = torch.stack([subjects.prediction, scored.answer, scored.control], 1).tolist()
+        before = subjects.goal.answers(subjects.outputs)
+        if self.victims[model].task.graded:  # its answer with no patch says whether it counts
+            before = subjects.counted.long()
+        answers = torch.stack([before, scored.answer, scored.control], 1).tolist()
         centres, degrees = scored.placement.centre.tolist(), scored.placement.degrees.tolist()
         detected = None if scored.detected is None else scored.detected.tolist()
         for row, index in enumerate(batch.index):
@@ -148,7 +174,7 @@ class PatchTesting:
                 label=labels[row],
                 status=status,
                 image=batch.names[row],
-                label_name=self.victims[model].name_of(labels[row]),
+                label_name=self.victims[model].task.answer_name(labels[row]),
                 prediction=prediction,
                 patched=patched,
                 control=control,

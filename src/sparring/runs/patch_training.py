@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sparring.attacks.oracle import Meter
 from sparring.evaluation.patch_watching import PatchWatcher, steps_within
-from sparring.evaluation.victims import AnyVictim
+from sparring.evaluation.victims import Victim
 from sparring.report.patch_schema import PatchCheck, PatchSettings
 from sparring.report.text import percent_of_area
 from sparring.runs.auditing import Progress
@@ -28,7 +28,7 @@ class Made(NamedTuple):
 
 @dataclass(kw_only=True)
 class PatchTraining:
-    victims: Sequence[AnyVictim]
+    victims: Sequence[Victim]
     settings: PatchSettings
     feed: Feed
     meter: Meter

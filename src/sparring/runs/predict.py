@@ -1,12 +1,9 @@
 """`sparring.predict`."""
 
-import json
-import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -15,9 +12,11 @@ from sparring.attacks.oracle import Meter
 from sparring.core.borrowing import borrowed, full_precision
 from sparring.core.errors import InputError, require_counts
 from sparring.core.model import device_of
+from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.data.images import ForeignLabelsError
-from sparring.parallel.ranks import Ranks
+from sparring.evaluation.predictor import Predictor
+from sparring.evaluation.survey import survey
 from sparring.report import PredictionReport, claim_folder, write_report
 from sparring.report.names import BOXES, PICTURE_FILES, REPORT_FILES
 from sparring.report.prediction_schema import Answer, AnswerTally, PredictSettings
@@ -26,17 +25,13 @@ from sparring.report.text import counted
 from sparring.runs.auditing import Progress
 from sparring.runs.folders import check_output, entered, scratch_folder
 from sparring.runs.inputs import DataOptions, Location, ModelLike, ModelOptions, chosen_from, suited
-from sparring.runs.predict_boxes import BoxAnswers
-from sparring.runs.predict_classes import ClassAnswers
 from sparring.runs.repeating import command_line
 from sparring.runs.settings import validated
-from sparring.runs.specialists import specialists_for
 from sparring.runs.summary import input_warnings, model_facts, package_versions
 from sparring.runs.values import Numbers, Size
+from sparring.tasks.built_in import task_of
 from sparring.tasks.detection.goals import check_goal
-from sparring.tasks.task import task_of
-
-_CHUNK_VALUES = 2**22  # of the images decoded at once, unless --batch-size asks for more
+from sparring.tasks.task import Task, metrics_of
 
 # Of what an audit's first look at a model can find, the part that bears on plain answers.
 _ODDITIES = {
@@ -59,7 +54,7 @@ def predict(
     size: Size | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
-    task: str | None = None,
+    task: str | Task | None = None,
     fit: str | None = None,
     image_column: str | None = None,
     label_column: str | None = None,
@@ -130,21 +125,26 @@ def predict(
         stack.enter_context(full_precision())
         meter = Meter(settings.batch_size)
         drawings = scratch_folder(ranks) if save_pictures else None
-        work = specialists_for(loaded).answers(loaded, meter, pictures, settings, drawings)
-        mine = _answers(work, ranks.share(pictures.indices), progress)
-        rows, skipped = _gathered(list(mine), pictures.skipped, ranks)
+        own = task_of(loaded.replaced(classes=pictures.classes)).aimed(None, None, min_score)
+        oddities = survey(loaded, meter, attacks=False).findings
+        predictor = Predictor(loaded, own, meter, pictures, not no_images, drawings)
+        predictor.run(ranks.share(pictures.indices), settings.batch_size, progress)
+        found = predictor.gathered(ranks)
+        rows, skipped, stats = found.rows, found.skipped, Stats(found.stats)
 
         clean = sum(row.is_right for row in rows)
         unanswered = sum(row.prediction is None for row in rows)
         about_inputs = input_warnings(loaded, pictures, skipped, len(rows), clean)
         report = PredictionReport(
             samples=len(rows),
-            clean=clean if source.labelled else None,
+            task=own.name,
+            metrics=metrics_of(own, stats) if source.labelled else {},
+            clean=clean if any(row.label is not None for row in rows) else None,
             unanswered=unanswered,
-            classes=_tallies(rows, work.names),
+            classes=_tallies(rows, own.mark_name),
             seconds=time.monotonic() - started,
             warnings=[
-                *_model_warnings(work.oddities, unanswered),
+                *_model_warnings(oddities, unanswered),
                 # Here nothing stands in for missing labels.
                 *(warning for warning in about_inputs if warning.code != "no-labels"),
             ],
@@ -163,46 +163,24 @@ def predict(
             versions=package_versions(),
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             rows=rows,
-        ).model_copy(update=work.evidence(ranks))
+            boxes=found.units,
+            gallery=found.gallery,
+            examples_folder=drawings,
+            **own.sections(stats, None),
+        )
         if folder is not None:
             ranks.on_first(lambda: write_report(report, folder))
         return report
 
 
-def _answers(
-    work: ClassAnswers | BoxAnswers, indices: Sequence[int], progress: Progress | None
-) -> Iterator[Answer]:
-    meter, before = work.meter, work.meter.forward
-    if progress and indices:
-        meter.on_pass = lambda: progress("Predicting", meter.forward - before, len(indices))
-    roomy = _CHUNK_VALUES // math.prod(work.model.preprocessing.shape)
-    size = max(work.settings.batch_size or 1, roomy)
-    for start in range(0, len(indices), size):
-        if len(batch := work.images.batch(indices[start : start + size])):
-            yield from work.answers(batch)
-
-
-def _gathered(
-    rows: list[Answer], skipped: dict[int, str], ranks: Ranks
-) -> tuple[list[Answer], dict[int, str]]:
-    """Every rank's answers in the data's order, and the damaged images that any rank met."""
-    if ranks.size == 1:
-        return rows, skipped
-    mine = json.dumps([[asdict(row) for row in rows], list(skipped.items())])
-    shares = [json.loads(text) for text in ranks.gather(mine)]
-    rows = [Answer(**row) for answers, _ in shares for row in answers]
-    skipped = {index: reason for _, damaged in shares for index, reason in damaged}
-    return sorted(rows, key=lambda row: row.index), skipped
-
-
-def _tallies(rows: Sequence[Answer], names: Sequence[str]) -> list[AnswerTally]:
+def _tallies(rows: Sequence[Answer], name_of: Callable[[int], str]) -> list[AnswerTally]:
     predicted = Counter(row.prediction for row in rows if row.prediction is not None)
     samples = Counter(row.label for row in rows if row.label is not None)
     clean = Counter(row.label for row in rows if row.is_right)
     return [
         AnswerTally(
             label=label,
-            name=names[label],
+            name=name_of(label),
             predicted=predicted[label],
             samples=samples[label] if samples else None,
             clean=clean[label] if samples else None,

@@ -21,7 +21,7 @@ from sparring.loading.options import LARGEST_SIDE
 from sparring.nets.capsules.inspection import counting_operations
 from sparring.report.gates import LEAK
 from sparring.report.text import counted
-from sparring.tasks.task import task_of
+from sparring.tasks.built_in import task_of
 
 _MOST_HELD_OUT = 1000  # and at most a tenth of the images
 _AUDITED = (32, 1000)  # images in the final audit: the fewest and the most
@@ -43,6 +43,8 @@ def fitted_head(
     model: Model, source: Source, *, forced: bool, seed: int
 ) -> tuple[Model, str | None, list[Note]]:
     """The model with a new head, and that head's name, if the data's classes are not its own."""
+    if source.label_array:  # what the outputs mean is the task's affair
+        return model, None, []
     classes, labels = source.own_classes(), source.labels(range(len(source)))
     if classes is None or labels is None:
         raise InputError(
@@ -140,7 +142,9 @@ def divided(model: Model, pool: Pool, test: Source, is_named: bool, seed: int) -
 
 
 def usual_learning_rate(model: Model, pool: Pool, *, pretrained: bool) -> float:
-    if task_of(model).boxes:  # no answer is right by chance, so its origin says what it knows
+    if (
+        chance := task_of(model).chance()
+    ) is None:  # no answer is right by chance, so its origin says what it knows
         is_new = any(code == "untrained-model" for code, _ in model.notes)
         return rate_by_size(model, knows=pretrained or not is_new)
     positions = torch.tensor(pool.positions[:: max(1, len(pool.positions) // 128)])
@@ -149,7 +153,6 @@ def usual_learning_rate(model: Model, pool: Pool, *, pretrained: bool) -> float:
         for some in () if pretrained else positions.split(16):
             x, y = pool.take(some)
             right += int((model(x.to(device_of(model))).argmax(1).cpu() == y).sum())
-    chance = 1 / len(model.classes)
     knows = right / len(positions) > chance + 0.4 * (1 - chance)
     return rate_by_size(model, knows=pretrained or knows)
 

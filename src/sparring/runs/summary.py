@@ -3,7 +3,6 @@
 import importlib.metadata
 import platform
 import sys
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -14,12 +13,14 @@ from torch import Tensor
 
 import sparring
 from sparring.core.model import Model
+from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.data.images import damage_notes
 from sparring.data.source import Note
+from sparring.evaluation.auditor import Auditor
 from sparring.evaluation.findings import findings_in
 from sparring.evaluation.smoothed import smoothed_in, smoothing_warnings
-from sparring.evaluation.tallies import attacks_in, classes_in, cost_in, results_in, tallied
+from sparring.evaluation.tallies import classes_in, cost_in, figures_in, tallied, view
 from sparring.report import AuditReport, percent
 from sparring.report.gates import leak_warnings
 from sparring.report.schema import (
@@ -35,8 +36,8 @@ from sparring.report.schema import (
 from sparring.report.text import counted
 from sparring.runs.auditing import GALLERY_SIZE
 from sparring.runs.journal import Part
-from sparring.runs.specialists import AnyAuditor
-from sparring.tasks.task import task_of
+from sparring.tasks.built_in import task_of
+from sparring.tasks.task import Task, metrics_of
 from sparring.threats.corruptions import CORRUPTIONS
 
 _CURVE_POINTS = 200
@@ -76,22 +77,21 @@ def summarise(
     images: Images,
     fingerprint: str,
     settings: AuditSettings,
-    auditor: AnyAuditor,
+    auditor: Auditor,
     seconds: float,
     command: str | None,
     examples_folder: Path | None,
 ) -> AuditReport:
-    counts: Counter[str] = Counter({"self-checks/forward": model.probe_passes})
-    skipped, boxes, poses = dict(images.skipped), dict[str, str](), len(auditor.poses)
+    counts = Stats({"self-checks/forward": model.probe_passes})
+    skipped, poses = dict(images.skipped), len(auditor.poses)
     for part in parts:
-        counts.update(part.counts)
+        counts.add(part.counts)
         skipped |= part.skipped
-        boxes |= part.boxes
     rows = sorted((row for part in parts for row in part.rows), key=lambda r: (r.index, r.eps))
     if not settings.eps:  # no attack was withstood
         rows = [replace(row, status="correct") if row.status == "robust" else row for row in rows]
     samples = rows[:: max(1, len(settings.eps))]
-    counts.update(tallied(rows, settings.eps))
+    counts.add(tallied(rows, settings.eps))
     correct = [row for row in samples if row.prediction == row.label]
 
     copies = sum(row.digest in model.trained_on for row in samples)
@@ -126,18 +126,14 @@ def summarise(
     )
     gallery = {(item.eps, item.index): item for part in parts for item in part.gallery}
     return AuditReport(
-        samples=len(samples),
-        clean=len(correct),
-        results=results_in(counts, settings),
+        **figures_in(counts, settings, auditor.task),
         cost=cost_in(counts, seconds),
         warnings=warnings,
-        attacks=attacks_in(counts),
         classes=classes_in(counts, {r.label: r.label_name for r in samples}, len(settings.eps)),
         smallest=_smallest(correct) if minimal else None,
         pose=worst_pose if poses and "poses" not in unfinished else None,
-        corruptions=_corruptions(counts) if corruptions else None,
+        corruptions=_corruptions(counts, auditor.task) if corruptions else None,
         smoothed=smoothed,
-        detection=auditor.detection(counts, boxes),
         model=model_facts(model),
         data=DataFacts(
             name=images.source.name,
@@ -184,7 +180,7 @@ def _aspect_notes(model: Model, images: Images) -> list[Note]:
 
 
 def accuracy_notes(model: Model, labelled: bool, samples: int, clean: int) -> list[Note]:
-    chance = 1 / len(model.classes)
+    chance = task_of(model).chance()
     if not labelled:
         message = (
             "The images have no labels, so the model's own predictions stand in. The figures "
@@ -192,7 +188,7 @@ def accuracy_notes(model: Model, labelled: bool, samples: int, clean: int) -> li
         )
         return [("no-labels", message)]
     if (
-        not task_of(model).boxes
+        chance is not None
         and samples >= 10
         and clean / samples <= chance + 0.1 * (1 - chance) + (chance / samples) ** 0.5
     ):
@@ -218,11 +214,15 @@ def _smallest(correct: list[Row]) -> SmallestPerturbations:
     )
 
 
-def _corruptions(counts: Counter[str]) -> list[CorruptionTally]:
+def _corruptions(counts: Stats, task: Task) -> list[CorruptionTally]:
     return [
         CorruptionTally(
             name=name,
             correct=[counts[f"correct {name}/{place}"] for place in range(len(corruption.levels))],
+            metrics=[
+                metrics_of(task, counts.within(view(f"{name} {place}")))
+                for place in range(len(corruption.levels))
+            ],
         )
         for name, corruption in CORRUPTIONS.items()
     ]

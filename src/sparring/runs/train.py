@@ -41,7 +41,8 @@ from sparring.runs.repeating import command_line
 from sparring.runs.train_settings import checked_train_settings, names
 from sparring.runs.training_run import TrainingRun
 from sparring.runs.values import Duration, Numbers, Size
-from sparring.tasks.task import task_of
+from sparring.tasks.built_in import task_of
+from sparring.tasks.task import Task
 from sparring.training.choosing import RecipeLike
 from sparring.training.feeding import Feed
 from sparring.training.losses import require_own_loss
@@ -88,7 +89,7 @@ def train(
     resize: int | None = None,
     channels: int | None = None,
     classes: Location | Sequence[str] | None = None,
-    task: str | None = None,
+    task: str | Task | None = None,
     fit: str | None = None,
     image_column: str | None = None,
     label_column: str | None = None,
@@ -151,7 +152,7 @@ def train(
             data = source = Pasted(source, "train", settings.area, seed)
         trainee = trainable_copy(options.open(model, source, seed))
         kind = task_of(trainee)
-        kind.refuse_foreign(**dict(settings))
+        kind.refuse_foreign(**dict(settings) | {"new_head": new_head})
         require_own_loss(trainee, recipe)
         source = suited(source, trainee, needs_labels=True)
         trainee, head, notes = fitted_head(trainee, source, forced=new_head, seed=seed)
@@ -182,7 +183,11 @@ def train(
         )
         steps = planned_steps(feed, epochs, steps)
         feed.augment = (
-            (kind.augment or usual_augmentation(feed, steps)) if augment is None else chosen
+            chosen
+            if augment is not None
+            else usual_augmentation(feed, steps)
+            if kind.augment is None
+            else kind.augment
         )
         if learning_rate is None and isinstance(recipe, str):
             is_trained = weights is not None or (isinstance(model, str) and model.startswith(HUBS))

@@ -31,7 +31,6 @@ from sparring.runs.folders import begin_afresh, stored_report
 from sparring.runs.identity import Identity, gets_right
 from sparring.runs.pipelining import Pipelining
 from sparring.runs.preparing import Parts
-from sparring.runs.specialists import specialists_for
 from sparring.runs.summary import model_facts
 from sparring.runs.train_settings import WITHOUT_EPS
 from sparring.threats import Ball
@@ -130,7 +129,7 @@ class TrainingRun:
         # A pipeline's batches are whole, and its first rank alone trains and checks.
         feed = replace(self.feed, ranks=Ranks()) if self.pipelining else self.feed
         with announcing(log, len(self.parts.validation), board, resumed_from) as on_check:
-            watcher = specialists_for(self.model).watcher(
+            watcher = ModelWatcher(
                 model=self.model,
                 feed=feed,
                 held_out=self.parts.validation,

@@ -1,50 +1,132 @@
-"""What it means to fool a classifier, and the objectives that lead there.
-
-An objective maps N x classes scores and a goal to N values, and is always maximised.
-"""
+"""The task of choosing one class for each image. An aim is a rival class."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.core.errors import InputError
+from sparring.core.stats import Stats
+from sparring.tasks.goal import NO_ANSWER, Goal, Objective, loss, margin
+from sparring.tasks.task import Columns, Summary, Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassGoal(Goal):
+    """`label` is the class to leave."""
+
+    targeted: bool = False  # if so only the aim will do; if not, any class but the label
+    reference: Tensor | None = None  # N x classes: the scores that `divergence` moves away from
+
+    def lead(self, outputs: Tensor) -> Tensor:
+        if self.targeted and self.aim is not None:
+            return _of(outputs, self.aim) - _without(outputs, self.aim).amax(1)
+        return _without(outputs, self.label).amax(1) - _of(outputs, self.label)
+
+    def margins(self, outputs: Tensor) -> Tensor:
+        if self.targeted and self.aim is not None:
+            others = torch.full_like(outputs, -math.inf)
+            return others.scatter(1, self.aim[:, None], self.lead(outputs)[:, None])
+        return _without(outputs, self.label) - _of(outputs, self.label)[:, None]
+
+    def margin(self, outputs: Tensor) -> Tensor:
+        """The rival's score less the label's (Carlini and Wagner, arXiv 1608.04644)."""
+        if self.aim is None or self.targeted:
+            return self.lead(outputs)
+        return _of(outputs, self.aim) - _of(outputs, self.label)
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        """The log-odds against the label, or for the rival.
+
+        Cross-entropy is softplus of the log-odds, so the two rank points alike and their gradients
+        point the same way. Only cross-entropy's gradient rounds to 0 at a large margin.
+        """
+        if self.aim is None:
+            return _without(outputs, self.label).logsumexp(1) - _of(outputs, self.label)
+        return _of(outputs, self.aim) - _without(outputs, self.aim).logsumexp(1)
+
+    def answers(self, outputs: Tensor) -> Tensor:
+        return predict(outputs)
+
+    def met_by(self, answers: Tensor) -> Tensor:
+        if self.targeted and self.aim is not None:
+            return answers == self.aim
+        return (answers != self.label) & (answers >= 0)
+
+    def expected(self) -> Tensor:
+        return self.label
+
+    def applies(self) -> Tensor:
+        return self.label != self.aim if self.aim is not None else super().applies()
+
+    def open_to_patch(self, outputs: Tensor) -> Tensor:
+        return self.applies() if self.targeted else super().open_to_patch(outputs)
+
+    def towards(self, answers: Tensor) -> Self:
+        return self.aimed(answers)
 
 
 @dataclass(frozen=True)
-class Goal:
-    label: Tensor  # N: the class to leave
-    rival: Tensor | None = None  # N: the class to climb towards; None for whichever is nearest
-    targeted: bool = False  # if so only the rival will do; if not, any class but the label
-    reference: Tensor | None = None  # N x classes: the scores that `divergence` moves away from
+class Classification(Task):
+    names: Sequence[str]
+    target: int | None = None
 
-    def select(self, rows: Tensor | slice) -> "Goal":
-        rival, reference = (None if t is None else t[rows] for t in (self.rival, self.reference))
-        return Goal(self.label[rows], rival, self.targeted, reference)
+    name, noun, labels = "classify", "classifier", "classes"
+    refused = ("goal", "min_score", "save_pictures")
+    refused_recipes = ("locator",)
+    augment = None
+    fewest_classes = 2
 
-    def lead(self, scores: Tensor) -> Tensor:
-        """By how much the goal is reached: positive once the model is fooled."""
-        if self.targeted and self.rival is not None:
-            return _of(scores, self.rival) - _without(scores, self.rival).amax(1)
-        return _without(scores, self.label).amax(1) - _of(scores, self.label)
+    def aimed(self, target: int | None, goal: str | None, min_score: float | None) -> Self:
+        return replace(self, target=target)
 
-    def margins(self, scores: Tensor) -> Tensor:
-        """N x classes: the margin of each class that would meet the goal; -inf for the others."""
-        if self.targeted and self.rival is not None:
-            others = torch.full_like(scores, -math.inf)
-            return others.scatter(1, self.rival[:, None], self.lead(scores)[:, None])
-        return _without(scores, self.label) - _of(scores, self.label)[:, None]
+    def goal(self, labels: Tensor | None, outputs: Tensor | None = None) -> ClassGoal:
+        if labels is None:
+            assert outputs is not None
+            labels = predict(outputs).clamp_min(0)
+        if self.target is None:
+            return ClassGoal(labels)
+        return ClassGoal(labels, torch.full_like(labels, self.target), targeted=True)
 
-    def met_by(self, prediction: Tensor) -> Tensor:
-        """Whether each prediction meets the goal. -1, for no prediction, does not."""
-        if self.targeted and self.rival is not None:
-            return prediction == self.rival
-        return (prediction != self.label) & (prediction >= 0)
+    def stats(self, outputs: Tensor, goal: Goal) -> list[dict[str, float]]:
+        return [{"right": int(right)} for right in (predict(outputs) == goal.label).tolist()]
 
+    def metrics(self, stats: Stats) -> dict[str, float]:
+        return {"accuracy": stats["right"] / stats["images"]}
 
-Objective = Callable[[Tensor, Goal], Tensor]
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(outputs, labels, reduction="none")
+
+    def summaries(self) -> Sequence[Summary]:
+        return ()
+
+    def chance(self) -> float:
+        return 1 / len(self.names)
+
+    def named_answers(self, outputs: Tensor, goal: Goal) -> list[tuple[int, int]]:
+        return list(zip(goal.label.tolist(), predict(outputs).tolist(), strict=True))
+
+    def wins_by(self, answer: int | None) -> bool:
+        return self.target in (None, answer)
+
+    def answer_name(self, answer: int) -> str:
+        return self.names[answer]
+
+    def attacked_columns(self, outputs: Tensor, goal: Goal) -> list[Columns]:
+        answers = predict(outputs)
+        pairs = zip(answers.tolist(), goal.met_by(answers).tolist(), strict=True)
+        return [{"fooled_as": answer if met else None} for answer, met in pairs]
+
+    def predicted_columns(self, outputs: Tensor, goal: Goal, labelled: bool) -> list[Columns]:
+        rows = super().predicted_columns(outputs, goal, labelled)
+        for row, confidence in zip(rows, outputs.softmax(1).amax(1).tolist(), strict=True):
+            if row["prediction"] is not None:
+                row["confidence"] = round(confidence, 7)  # float32 has no more digits
+        return rows
 
 
 def predict(scores: Tensor) -> Tensor:
@@ -52,7 +134,7 @@ def predict(scores: Tensor) -> Tensor:
 
     argmax alone would pick a NaN. A score of -inf is a class ruled out, and is fine.
     """
-    return scores.argmax(1).masked_fill(~scores.amax(1).isfinite(), -1)
+    return scores.argmax(1).masked_fill(~scores.amax(1).isfinite(), NO_ANSWER)
 
 
 def rivals(scores: Tensor, label: Tensor, count: int) -> Tensor:
@@ -61,44 +143,27 @@ def rivals(scores: Tensor, label: Tensor, count: int) -> Tensor:
     return others.argsort(dim=1, descending=True, stable=True)[:, : min(count, scores.shape[1] - 1)]
 
 
-def margin(scores: Tensor, goal: Goal) -> Tensor:
-    """The rival's score less the label's (Carlini and Wagner, arXiv 1608.04644)."""
-    if goal.rival is None or goal.targeted:
-        return goal.lead(scores)
-    return _of(scores, goal.rival) - _of(scores, goal.label)
-
-
-def cross_entropy(scores: Tensor, goal: Goal) -> Tensor:
-    """The log-odds against the label, or for the rival.
-
-    Cross-entropy is softplus of the log-odds, so the two rank points alike and their gradients
-    point the same way. Only cross-entropy's gradient rounds to 0 at a large margin.
-    """
-    if goal.rival is None:
-        return _without(scores, goal.label).logsumexp(1) - _of(scores, goal.label)
-    return _of(scores, goal.rival) - _without(scores, goal.rival).logsumexp(1)
-
-
 def dlr(scores: Tensor, goal: Goal) -> Tensor:
     """The margin over the spread of the top scores (Croce and Hein, arXiv 2003.01690).
 
     With too few classes for a spread that differs from the margin, it is the margin.
     """
-    if scores.shape[1] < (3 if goal.rival is None else 4):
+    if scores.shape[1] < (3 if goal.aim is None else 4):
         return margin(scores, goal)
-    top = scores.topk(3 if goal.rival is None else 4, dim=1).values
+    top = scores.topk(3 if goal.aim is None else 4, dim=1).values
     return margin(scores, goal) / (top[:, 0] - top[:, 2:].mean(1)).clamp_min(1e-12)
 
 
 def divergence(scores: Tensor, goal: Goal) -> Tensor:
     """Kullback and Leibler's, from the distribution of the goal's reference scores."""
+    assert isinstance(goal, ClassGoal)
     assert goal.reference is not None
     expected = goal.reference.log_softmax(1)
     return (expected.exp() * (expected - scores.log_softmax(1))).sum(1)
 
 
 def objective_named(name: str) -> Objective:
-    objectives = {"ce": cross_entropy, "dlr": dlr, "margin": margin}
+    objectives = {"ce": loss, "dlr": dlr, "margin": margin}
     if name not in objectives:
         raise InputError(f"Unknown loss {name!r}. Choose from {', '.join(objectives)}.")
     return objectives[name]

@@ -1,33 +1,173 @@
-"""The kind of problem that a model solves, with all that other packages need to know of it."""
+"""`Task`: all that the rest of Sparring knows of the kind of problem that a model solves."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Self
 
-from torch import Tensor
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
 
-from sparring.core.errors import InputError, SiteError, flag_of
-from sparring.core.model import Model
-from sparring.tasks.classification import Goal
-from sparring.tasks.detection.goals import BoxGoal
-from sparring.tasks.detection.precision import coco_library
+from sparring.core.errors import InputError, flag_of
+from sparring.core.outputs import find_tensor
+from sparring.core.stats import Stats
+from sparring.tasks.goal import HARMED, Goal, MarginGoal
+
+if TYPE_CHECKING:
+    from sparring.data import Images
+
+Columns = dict[str, Any]  # of one row in a table of the run folder
+# From outputs to N x k numbers, on which the self-checks try the model's gradients.
+Summary = Callable[[Tensor], Tensor]
 
 
-@dataclass(frozen=True)
 class Task:
-    noun: str  # for messages
-    boxes: bool  # whether its labels are boxes, or one class for each image
-    goal: Callable[[Tensor], Goal]  # from labels, for the attacks of training
-    attack_loss: str  # that those attacks climb
-    batch_size: int  # in training
-    augment: tuple[str, ...]  # for any length of training
-    refused: tuple[str, ...]  # the settings that mean nothing for it
-    refused_recipes: tuple[str, ...]
-    fewest_classes: int
-    prepare: Callable[[], object] = lambda: None  # refuses early, if an extra is missing
-    not_federated: str | None = None  # why not, if it cannot be
+    """A task of your own: subclass it, write `margins`, and pass an instance as `task`.
+
+    `stats` and `metrics` add figures to the report, and `loss` lets `sparring.train` train for it.
+    Set `graded` where the amount of damage matters: every image is then attacked on all its aims at
+    once, and the metrics are taken at its worst point. Otherwise they are taken at its example.
+    """
+
+    name = "custom"
+    graded = False
+
+    noun = "model of this task"  # for messages
+    labels = "arrays"  # what a reader must supply: those, "classes" or "boxes"
+    target: int | None = None
+    # The options that mean nothing for it, and the recipes.
+    refused: tuple[str, ...] = (
+        *("target", "goal", "min_score", "certify", "smooth", "rotate", "shift", "save_pictures"),
+        *("others", "loss", "confidence", "false_alarms", "locator", "resize", "new_head"),
+        "augment",
+    )
+    refused_recipes: tuple[str, ...] = ("trades", "certified", "noise", "locator")
+    batch_size = 128  # in training
+    augment: tuple[str, ...] | None = ()  # None to let the length of the training decide
+    fewest_classes = 1
+
+    def margins(self, outputs: Tensor, labels: Tensor) -> Tensor:
+        """N x aims, differentiable. An image is broken once any of its margins is above 0."""
+        raise InputError(f"{type(self).__name__} needs a method `margins(outputs, labels)`.")
+
+    def stats(self, outputs: Tensor, goal: Goal) -> Sequence[Mapping[str, float]]:
+        """For each image, counts and sums that add up over images. The labels are `goal.label`."""
+        return [{}] * len(outputs)
+
+    def metrics(self, stats: Stats) -> Mapping[str, float]:
+        """From the sums of `stats`, and the number of images under "images"."""
+        return {}
+
+    def loss(self, outputs: Tensor, labels: Tensor) -> Tensor | None:
+        """N values that training lowers."""
+        return None
+
+    def outputs(self, returned: object) -> Tensor:
+        """From what the model returns to one tensor, with a row for each image."""
+        outputs = find_tensor(returned).float()
+        return outputs.reshape(-1, 1) if outputs.ndim < 2 else outputs
+
+    # The rest is what the built-in tasks differ in.
+
+    def described(self) -> str:
+        """Its name and plain settings, by which a resumed run knows it again."""
+        own = {k: v for k, v in vars(self).items() if isinstance(v, str | Real | tuple | list)}
+        return f"{self.name} {own}" if own else self.name
+
+    def aimed(self, target: int | None, goal: str | None, min_score: float | None) -> Self:
+        """With these options of a run."""
+        return self
+
+    def goal(self, labels: Tensor | None, outputs: Tensor | None = None) -> Goal:
+        """`outputs` are those with no attack. Training has none, and an audit may lack labels."""
+        if labels is None:
+            raise InputError(f"The {self.name} task needs labels. Give (x, y), or an .npz with y.")
+        return MarginGoal(labels, function=self.margins)
+
+    def summaries(self) -> Sequence[Summary]:
+        """None where the outputs are class scores, which the self-checks can take as they are."""
+        return [lambda outputs: F.pad(outputs.flatten(1), (0, 1))]
+
+    def chance(self) -> float | None:
+        """The share of images that guessing gets right, where that means anything."""
+        return None
+
+    def named_answers(self, outputs: Tensor, goal: Goal) -> list[tuple[int, int]]:
+        """For each labelled unit, its class and the class that it is taken for, if it has one."""
+        return []
+
+    def wins_by(self, answer: int | None) -> bool:
+        """Whether this answer, if it is not the expected one, is what the attacker wants."""
+        return True
+
+    def answer_name(self, answer: int) -> str:
+        return "harmed" if answer == HARMED else "unharmed"
+
+    def mark_name(self, mark: int) -> str:
+        return self.answer_name(mark)
+
+    def clean_columns(self, outputs: Tensor, goal: Goal) -> list[Columns]:
+        """What an audit's `samples.csv` says of each image with no attack."""
+        return [
+            {"label": label, "label_name": self.mark_name(label)}
+            | {"prediction": prediction if prediction >= 0 else None}
+            for label, prediction in zip(
+                *(each.tolist() for each in goal.marks(outputs)), strict=True
+            )
+        ]
+
+    def attacked_columns(self, outputs: Tensor, goal: Goal) -> list[Columns]:
+        """And what it adds at each eps."""
+        return [{}] * len(outputs)
+
+    def predicted_columns(self, outputs: Tensor, goal: Goal, labelled: bool) -> list[Columns]:
+        """What a prediction's `samples.csv` says."""
+        rows = self.clean_columns(outputs, goal)
+        for row in rows:
+            mark = row["prediction"]
+            row["prediction_name"] = "" if mark is None else self.mark_name(mark)
+        return rows if labelled else [row | {"label": None, "label_name": ""} for row in rows]
+
+    def predicted_units(self, output: Tensor, index: int, images: "Images") -> list[Columns]:
+        """A row for each thing that is predicted within one image, as that image is stored."""
+        return []
+
+    def predicted_picture(
+        self, output: Tensor, index: int, images: "Images", *, whole: bool
+    ) -> Image.Image | None:
+        """The stored image with its prediction drawn on it, at its `whole` size or a page's."""
+        return None
+
+    def picture(self, image: Tensor, output: Tensor) -> str | None:
+        """A base64 PNG of one image with its output, where that shows more than the image."""
+        return None
+
+    def captions(self, output: Tensor, goal: Goal) -> tuple[str, str]:
+        """For one attacked image, with a goal of one row: what it is, and what became of it."""
+        expected, answer = int(goal.expected()), int(goal.answers(output[None]))
+        return self.answer_name(expected), "nothing" if answer < 0 else self.answer_name(answer)
+
+    def sections(
+        self, clean: Stats, attacked: Sequence[Stats] | None, control: Sequence[Stats] = ()
+    ) -> dict[str, Any]:
+        """Fields of `report.json` that this task alone has. `attacked` is None in a prediction."""
+        return {}
+
+    def merit(self, stats: Stats) -> float | None:
+        """The figure by which training keeps its best weights; None for the images that hold."""
+        return None
+
+    def calibrate(
+        self,
+        network: nn.Module,
+        held_out: Iterable[tuple[Tensor, Goal]],
+        summed: Callable[[Stats], Stats],
+    ) -> None:
+        """Adjust a trained network by its outputs on held-out images. `summed` adds over ranks."""
 
     def refuse_foreign(self, **given: object) -> None:
-        """Of these settings, those that are used must mean something for this task."""
+        """Of these options, those that are used must mean something for this task."""
         for name, value in given.items():
             if name == "recipe" and value in self.refused_recipes:
                 mend = "Choose another, or another model."
@@ -35,46 +175,22 @@ class Task:
             if name in self.refused and value not in (None, False, (), []):
                 raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it.")
 
-    def require_federated(self) -> None:
-        if self.not_federated:
-            raise SiteError(self.not_federated)  # which a site may pass on to its server
+
+def measured(task: Task, outputs: Tensor, goal: Goal) -> list[Stats]:
+    """Each image's stats. One that is not finite would spoil a sum, and is counted instead."""
+    found = task.stats(outputs, goal)
+    if not isinstance(found, Sequence) or len(found) != len(outputs):
+        raise InputError("A task's `stats` returns a list, with a dict of numbers for each image.")
+    plain = [{k: v if isinstance(v, int) else float(v) for k, v in own.items()} for own in found]
+    return [
+        Stats(own if all(map(math.isfinite, own.values())) else {"unmeasured": 1}, images=1)
+        for own in plain
+    ]
 
 
-CLASSIFICATION = Task(
-    "classifier",
-    boxes=False,
-    goal=Goal,
-    attack_loss="ce",
-    batch_size=128,
-    augment=(),
-    refused=("goal", "min_score", "save_pictures"),
-    refused_recipes=("locator",),
-    fewest_classes=2,
-)
-DETECTION = Task(
-    "detector",
-    boxes=True,
-    goal=BoxGoal.against,
-    attack_loss="margin",
-    batch_size=8,
-    augment=("flip", "light", "zoom"),
-    refused=(
-        *("minimal", "rotate", "shift", "corruptions", "certify", "smooth", "surrogate"),
-        *("others", "loss", "confidence", "false_alarms", "locator", "resize"),
-    ),
-    refused_recipes=("trades", "certified", "noise"),
-    fewest_classes=1,
-    prepare=coco_library,
-    not_federated=(
-        "Detectors and data with boxes cannot be federated: clients send only counts, and AP "
-        "cannot be added up from those. Use `sparring audit` or `sparring train` at each site."
-    ),
-)
-
-
-def task_of(model: Model) -> Task:
-    return task_with(boxes=model.dense is not None)
-
-
-def task_with(*, boxes: bool) -> Task:
-    return DETECTION if boxes else CLASSIFICATION
+def metrics_of(task: Task, stats: Stats) -> dict[str, float]:
+    """None at all where an image could not be measured, as they would look too good."""
+    if stats["unmeasured"] or not stats["images"]:
+        return {}
+    metrics = {name: float(value) for name, value in task.metrics(stats).items()}
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}

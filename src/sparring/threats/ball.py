@@ -59,6 +59,10 @@ class Ball:
         length: Tensor = torch.linalg.vector_norm(change, _ORDERS[self.norm], dim=(1, 2, 3))
         return length
 
+    def within_reach(self, x: Tensor, point: Tensor) -> Tensor:
+        """`point`, with any pixels that no attacker can touch as they are in `x`."""
+        return point
+
     def contains(self, x: Tensor, point: Tensor) -> Tensor:
         """Whether each row is allowed, up to float32 rounding. The check on `project`."""
         in_box = ((point >= 0) & (point <= 1)).flatten(1).all(1)

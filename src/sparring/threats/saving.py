@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from sparring.core.pictures import as_picture
 from sparring.core.rows import choose, in_float64
 from sparring.threats.ball import Ball
 
@@ -26,12 +27,6 @@ def to_8_bits(ball: Ball, x: Tensor, point: Tensor) -> Tensor:
             break
         rounded = choose(inside, rounded, (torch.lerp(x, point, share) * 255).round() / 255)
     return rounded
-
-
-def as_picture(image: Tensor) -> Image.Image:
-    """A 1 x H x W or 3 x H x W image in [0, 1] as an 8-bit picture."""
-    pixels = (image * 255).round().to("cpu", torch.uint8).permute(1, 2, 0).squeeze(2)
-    return Image.fromarray(pixels.numpy())
 
 
 def through_jpeg(images: Tensor, quality: int) -> Tensor:

@@ -16,8 +16,8 @@ from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.model import Model
 from sparring.core.modes import in_mode
-from sparring.tasks.classification import Goal
-from sparring.tasks.task import task_of
+from sparring.tasks.built_in import task_of
+from sparring.tasks.classification import ClassGoal
 from sparring.training.recipe import Recipe, Step
 
 
@@ -57,7 +57,7 @@ class Attacker:
         with evaluating(self.model) as oracle:
             if relative and state.step < until:
                 reference = oracle.scores(step.x) if clean is None else clean
-                state = replace(state, goal=Goal(step.y, reference=reference))
+                state = replace(state, goal=ClassGoal(step.y, reference=reference))
             seen = Oracle(lambda point: oracle.model(as_images(point)))
             state = walk_on(attack, seen, state, until)
         own: dict[str, Any] = {"taken": state.step, "point": state.point, "memory": state.memory}

@@ -1,6 +1,5 @@
 """The loss that a model is meant to be trained with."""
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.core.errors import InputError
@@ -10,14 +9,17 @@ from sparring.nets import CapsuleNet, Detector, spread_loss, spread_margin
 from sparring.nets.capsules.inspection import gives_activations
 from sparring.nets.capsules.loss import reconstruction_error
 from sparring.nets.detection.loss import detection_loss
+from sparring.tasks.built_in import task_of
+from sparring.tasks.task import Task
 
 
 def require_own_loss(model: Model, recipe: object) -> None:
-    """A built-in recipe knows the loss of any classifier, but of one detector only."""
-    if isinstance(recipe, str) and model.dense and not isinstance(model.network, Detector):
+    """A built-in recipe needs the task's loss, or a built-in network that has its own."""
+    has_loss = type(task_of(model)).loss is not Task.loss or isinstance(model.network, Detector)
+    if isinstance(recipe, str) and not has_loss:
         raise InputError(
             f"The loss of {model.name} is not known, so the {recipe} recipe cannot train it. "
-            "Train `detector`, or pass a recipe of your own to sparring.train."
+            "Train `detector`, give your task a `loss`, or pass a recipe of your own."
         )
 
 
@@ -27,7 +29,7 @@ def own_loss(model: Model, x: Tensor, y: Tensor, done: float) -> Tensor:
 
 
 def scores_and_loss(model: Model, x: Tensor, y: Tensor, done: float) -> tuple[Tensor, Tensor]:
-    """Cross-entropy, unless the network is a built-in one with a loss of its own."""
+    """The task's loss, unless the network is a built-in one with a loss of its own."""
     network = model.network
     if isinstance(network, Detector):
         dense, variances = model(x), network.spread is not None
@@ -40,4 +42,6 @@ def scores_and_loss(model: Model, x: Tensor, y: Tensor, done: float) -> tuple[Te
     scores = model(x)
     if gives_activations(model):
         return scores, spread_loss(scores.exp(), y, spread_margin(done))
-    return scores, F.cross_entropy(scores, y)
+    losses = task_of(model).loss(scores, y)
+    assert losses is not None
+    return scores, losses.mean()

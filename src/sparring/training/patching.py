@@ -17,7 +17,7 @@ from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.model import Model
 from sparring.core.rows import unit_length
-from sparring.tasks.classification import Goal, cross_entropy, margin
+from sparring.tasks.goal import Goal, margin
 from sparring.threats import Patch, physical
 from sparring.training.losses import own_loss
 from sparring.training.recipe import Recipe, Step
@@ -31,8 +31,8 @@ _BETAS = (0.5, 0.99)
 _SMOOTHNESS = 0.03  # the pull of a physical patch's roughness, beside one image's gradient
 
 
-def cross_entropy_loss(scorer: Scorer) -> Loss:
-    return lambda x, goal, done: -cross_entropy(scorer(x), goal).mean()
+def usual_loss(scorer: Scorer) -> Loss:
+    return lambda x, goal, done: -goal.loss(scorer(x)).mean()
 
 
 def margin_loss(scorer: Scorer, confidence: float | None) -> Loss:
@@ -45,7 +45,7 @@ def models_own_loss(model: Model) -> Loss:
     """Down towards the target or, with none, up from the label."""
 
     def loss(x: Tensor, goal: Goal, done: float) -> Tensor:
-        y, sign = (goal.label, -1) if goal.rival is None else (goal.rival, 1)
+        y, sign = (goal.label, -1) if goal.aim is None else (goal.aim, 1)
         return sign * with_quick_stem(lambda x: own_loss(model, x, y, done))(x)
 
     return loss

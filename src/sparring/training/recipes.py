@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from sparring.attacks import PGD
 from sparring.core.model import Model, device_of
 from sparring.nets.perturber import Perturber
-from sparring.tasks.classification import Goal, Objective, divergence, objective_named
-from sparring.tasks.task import task_of
+from sparring.tasks.built_in import task_of
+from sparring.tasks.classification import ClassGoal, divergence, objective_named
+from sparring.tasks.goal import Objective
 from sparring.threats import Ball, Patch
 from sparring.training.attacking import Attacker, AttackingRecipe, Plan, evaluating
 from sparring.training.losses import own_loss, scores_and_loss
@@ -70,7 +71,7 @@ def trades(model: Model, choices: Choices) -> Recipe:
     def loss(step: Step) -> Tensor:
         scores, clean_loss = scores_and_loss(model, step.x, step.y, step.done)
         moved = model(attacker.examples(step, scores.detach()))
-        drift = divergence(moved, Goal(step.y, reference=scores)).mean()
+        drift = divergence(moved, ClassGoal(step.y, reference=scores)).mean()
         return clean_loss + TRADES_WEIGHT * drift
 
     return AttackingRecipe(**vars(_alone("trades", model, choices, loss)), attacker=attacker)
@@ -196,14 +197,12 @@ def _pgd(kind: type[PGD], model: Model, ball: Ball, steps: int) -> PGD:
         norm=ball.norm,
         steps=steps,
         step_size=length or None,
-        loss=task_of(model).attack_loss,
     )
 
 
 def _gradient(model: Model, point: Tensor, step: Step) -> Tensor:
     with evaluating(model) as oracle:
-        task = task_of(model)
-        return oracle.read(point, task.goal(step.y), objective_named(task.attack_loss), 0).gradient
+        return oracle.read(point, task_of(model).goal(step.y), objective_named("ce"), 0).gradient
 
 
 def _at_length_1(change: Tensor) -> Tensor:

@@ -1,8 +1,7 @@
 """Following a model's training: averaged weights, held-out checks, and the best so far."""
 
 import copy
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,24 +10,29 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from sparring.attacks.climb import Pace, climb_for
-from sparring.attacks.driver import drive
+from sparring.attacks.driver import drive, walk
 from sparring.attacks.oracle import Meter, Oracle
 from sparring.attacks.state import State
 from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
+from sparring.core.borrowing import deterministic_cudnn
 from sparring.core.model import Model, device_of
 from sparring.core.modes import in_mode, loading_weights, set_mode
+from sparring.core.stats import Stats
 from sparring.report.training_schema import Check
-from sparring.tasks.classification import Goal, predict
+from sparring.tasks.built_in import task_of
+from sparring.tasks.goal import Goal, loss
+from sparring.tasks.task import measured, metrics_of
 from sparring.threats import Ball
 from sparring.training.feeding import Feed
 from sparring.training.loop import Losses
 from sparring.training.provable import Yardstick
 from sparring.training.recipes import WARM_UP
 
-_PACE = Pace(10, softness=0.3)
+_PACE, _GRADED_PACE = Pace(10, softness=0.3), Pace(4, reach=1.0, softness=0.3)
 _AVERAGED_SHARE = 0.03  # of the steps so far, over which the weights are averaged
 _FEWEST_FOR_ALARM = 10  # images that held at the best check
+_LEAST_FOR_ALARM = 0.2  # or a graded task's own figure there
 
 
 class Merit(NamedTuple):
@@ -41,7 +45,7 @@ class Merit(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class ModelWatcher(ABC):
+class ModelWatcher:
     model: Model
     feed: Feed
     held_out: Sequence[int]
@@ -116,14 +120,9 @@ class ModelWatcher(ABC):
         """Give the model its best weights."""
         with loading_weights(self.model):
             self.model.network.load_state_dict(self.best)
-
-    @abstractmethod
-    def _examine(self) -> tuple[Merit, dict[str, Any]]:
-        """The averaged weights on the held-out images: their merit, and a `Check`'s fields."""
-
-    @abstractmethod
-    def _alarm(self, merit: Merit) -> str | None:
-        """Why training seems to have collapsed, if it does."""
+        with in_mode(self.model, False), deterministic_cudnn():
+            held_out = (each[-2:] for each in self._batches(Oracle(self.model)))
+            task_of(self.model).calibrate(self.model.network, held_out, self.feed.ranks.summed)
 
     def _lined_up(self) -> tuple[list[Tensor], list[Tensor]]:
         own, trained = (
@@ -135,53 +134,83 @@ class ModelWatcher(ABC):
             tensor.data = torch.empty_like(source).copy_(tensor)
         return list(floats), list(floats.values())
 
-
-class ClassifierWatcher(ModelWatcher):
     def _examine(self) -> tuple[Merit, dict[str, Any]]:
-        clean, robust, passed, varied = self._validate()
-        fields = {"clean": clean, "robust": robust if self.ball.eps and self.held_out else None}
+        """The averaged weights on the held-out images: their merit, and a `Check`'s fields."""
+        task, stats = task_of(self.model), self.feed.ranks.summed(self._validate())
+        clean, attacked = stats.within("clean"), stats.within("attacked")
+        if task.graded:
+            metrics = [metrics_of(task, each) for each in (clean, attacked)]
+            named = metrics[0] | {f"{name}_attacked": value for name, value in metrics[1].items()}
+            fields: dict[str, Any] = {
+                name: named[name] for name in Check.model_fields if name in named
+            }
+            if (figure := task.merit(clean)) is not None:
+                merit = Merit(True, task.merit(attacked) or 0, figure)
+                return merit, {"clean": 0, "robust": None} | fields
+        right, held, passed = stats["right"], stats["held"], stats["passed"]
+        fields = {"clean": right, "robust": held if self.ball.eps and self.held_out else None}
         if self.yardstick and self.held_out:
             fields[self.yardstick.field] = passed
-        return Merit(varied, passed if self.yardstick else robust * self.hardens, clean), fields
+        # The answers need not vary where the labels do not.
+        varied = len(stats.within("answer")) > 1 or len(stats.within("label")) < 2
+        return Merit(varied, passed if self.yardstick else held * self.hardens, right), fields
 
     def _alarm(self, merit: Merit) -> str | None:
+        """Why training seems to have collapsed, if it does."""
+        if isinstance(best := self._merit.clean, float):
+            collapsed = best >= _LEAST_FOR_ALARM and merit.clean < best / 2
+            return (
+                f"the held-out score fell from {best:.2f} to {merit.clean:.2f}"
+                if collapsed
+                else None
+            )
         best = self._merit.robust if self._merit.varied else 0
         if best >= _FEWEST_FOR_ALARM and merit.robust < best / 2:
             words = self.yardstick.words if self.yardstick else "resist PGD"
             return f"held-out images that {words} fell from {best:,} to {merit.robust:,}"
         return None if merit.varied else "the model gives every held-out image the same class"
 
-    def _validate(self) -> tuple[int, int, int, bool]:
-        """Held-out images that are right, right under attack, and pass the yardstick.
-
-        Last comes whether the answers vary, which they need not where the labels do not.
-        """
-        ranks, device = self.feed.ranks, device_of(self.model)
+    def _validate(self) -> Stats:
+        """Of this rank's held-out images."""
+        task, stats = task_of(self.model), Stats()
         oracle = Oracle(with_quick_stem(self._shadow), Meter())
-        clean = robust = passed = 0
-        seen = torch.zeros(2, len(self.model.classes) + 1)  # among the answers, and the labels
+        for x, keys, outputs, goal in self._batches(oracle):
+            label, answer = goal.marks(outputs)
+            stats.add(dict.fromkeys(map(str, answer.tolist()), 1), "answer")
+            stats.add(dict.fromkeys(map(str, label.tolist()), 1), "label")
+            right = label == answer
+            stats["right"] += int(right.sum())
+            if self.yardstick:
+                with torch.no_grad():
+                    passed = self.yardstick.passes(self._shadow, x, goal.label, keys)
+                stats["passed"] += int(passed.sum())
+            state = State(torch.arange(len(x), device=x.device), x, goal, keys, x)
+            versions = {"clean": outputs} if task.graded else {}
+            if task.graded and self.hardens:
+                points = walk(climb_for(self.ball, _GRADED_PACE, loss), oracle, state)
+                versions["attacked"] = oracle.scores(points)
+                stats["held"] += int(
+                    (right & (goal.answers(versions["attacked"]) == goal.expected())).sum()
+                )
+            elif not task.graded and self.ball.eps and right.any():
+                state = state.select(right.nonzero()[:, 0])
+                best = drive(climb_for(self.ball, _PACE), oracle, state, stop_early=True)
+                stats["held"] += int((best.finite & ~best.success).sum())
+            for name, each in versions.items():
+                for own in measured(task, each, goal):
+                    stats.add(own, name)
+        return stats
+
+    def _batches(self, oracle: Oracle) -> Iterator[tuple[Tensor, Tensor, Tensor, Goal]]:
+        """This rank's held-out images, with their keys, outputs and goal."""
+        ranks, device = self.feed.ranks, device_of(self.model)
         mine = torch.tensor(ranks.share(self.held_out), dtype=torch.int64)
         for positions in (
             mine.split(max(1, self.feed.batch_size // ranks.size)) if len(mine) else ()
         ):
             x, y = (each.to(device) for each in self.feed.pool.take(positions))
-            prediction = predict(oracle.scores(x))
-            seen[0, prediction.cpu()] = seen[1, y.cpu()] = 1
-            right = (prediction == y).nonzero()[:, 0]
-            clean += len(right)
-            keys = randomness.derive(positions.to(device), "validation")
-            if self.yardstick:
-                with torch.no_grad():
-                    passed += int(self.yardstick.passes(self._shadow, x, y, keys).sum())
-            if len(right) and self.ball.eps:
-                state = State(torch.arange(len(x), device=device), x, Goal(y), keys, x).select(
-                    right
-                )
-                best = drive(climb_for(self.ball, _PACE), oracle, state, stop_early=True)
-                robust += int((best.finite & ~best.success).sum())
-        totals = ranks.total([clean, robust, passed, *seen.flatten().tolist()])
-        answers, labels = torch.tensor(totals[3:]).view_as(seen).count_nonzero(1).tolist()
-        return int(totals[0]), int(totals[1]), int(totals[2]), answers > 1 or labels < 2
+            keys, outputs = randomness.derive(positions.to(device), "validation"), oracle.scores(x)
+            yield x, keys, outputs, task_of(self.model).goal(y, outputs)
 
 
 def _fit_to_average(model: Model) -> list[str]:

@@ -1,25 +1,25 @@
-"""What an attack on a detector climbs.
+"""What an attack on a detector is after. An aim is one object to lose, or a false box to gain.
 
-NMS has no gradient, so each goal is put in terms of the candidates. An object's presence is the
-smooth maximum of its class's log-odds over the candidates that fit it.
+NMS has no gradient, so each aim is put in terms of the candidates: exactly in its margin, and
+smoothly in its objective. Only the answers go through NMS.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import get_args
+from typing import NamedTuple, Self, get_args
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sparring.boxes.geometry import iou
-from sparring.core.dense import EDGES, ODDS
+from sparring.boxes.geometry import area, iou
+from sparring.core.dense import EDGES, ODDS, Dense
 from sparring.core.errors import InputError, require
 from sparring.report.detection_schema import BoxGoalName
-from sparring.tasks.classification import Goal
-from sparring.tasks.detection.decoding import MOST_BOXES
-from sparring.tasks.detection.matching import MATCH, NEARBY, counted
+from sparring.tasks.detection.decoding import MOST_BOXES, NOTHING, Detections, decoded
+from sparring.tasks.detection.matching import MATCH, NEARBY, Harm, Matching, counted, harm, matched
+from sparring.tasks.goal import HARMED, NO_ANSWER, UNHARMED, Goal
 
 MIN_SCORE = 0.3
 
@@ -28,70 +28,167 @@ _BURIED, _RAISED = 3.0, 2.0  # log-odds past the threshold, beyond which a gain 
 _FALSE_WEIGHT = 0.5
 _FEWEST_RAISED = 20  # the very likeliest are false boxes already, and gain nothing
 _NEVER = -1e4  # finite, so that a maximum over nothing has a gradient of 0 and not NaN
+_COVERED = 0.1  # the share of an object's box that a patch may cover
+
+
+class Scene(NamedTuple):
+    """What the detector reports on one image, on the CPU."""
+
+    truth: Tensor  # objects x 6
+    detections: Detections  # none where the output was not finite
+    matching: Matching
+    harm: Harm
+    finite: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class BoxGoal(Goal):
-    """`label` is N x objects x 6. The lead is never above 0: only NMS can tell a success."""
+    """`label` is N x objects x 6."""
 
-    chosen: Tensor  # N x objects: those to attack. An image with none is given false boxes.
-    aim: str = "any"
+    reading: Dense
+    size: tuple[int, int]
+    kind: BoxGoalName = "any"
     target: int | None = None  # the class to relabel as, or to make appear
     min_score: float = MIN_SCORE
-    false_boxes: int = MOST_BOXES  # that "any" raises too, since they cost precision
-    exclusive: bool = False  # whether a candidate shows only its likeliest class
+    # With no attack:
+    found: Tensor  # N x objects
+    false_boxes: Tensor  # N x K x 6
+    candidate: Tensor  # N x objects: the one that found each
+    spread: Tensor  # and its mean log-sigma
+    covered: Tensor  # N x objects: by a patch. Any sticker hides what lies under it.
 
-    @classmethod
-    def against(
-        cls,
-        truth: Tensor,
-        aim: str = "any",
-        target: int | None = None,
-        min_score: float = MIN_SCORE,
-        exclusive: bool = False,
-    ) -> "BoxGoal":
-        chosen = counted(truth) & (truth[..., 4] != (-1 if target is None else target))
-        return cls(
-            truth, chosen=chosen, aim=aim, target=target, min_score=min_score, exclusive=exclusive
-        )
+    def margins(self, outputs: Tensor) -> Tensor:
+        odds, fit = self._read(outputs.detach())
+        in_play = self.found & self._chosen() & ~self.covered
+        margins = [
+            self._exact(kind, odds, fit).masked_fill(~in_play, -math.inf) for kind in self._ways()
+        ]
+        new = self._false(odds, outputs, torch.cat([self.label, self.false_boxes], 1)).amax(1)
+        return torch.cat([*margins, new.masked_fill(~self._wants_boxes(), -math.inf)[:, None]], 1)
 
-    def select(self, rows: Tensor | slice) -> "BoxGoal":
-        return replace(self, label=self.label[rows], chosen=self.chosen[rows])
+    def margin(self, outputs: Tensor) -> Tensor:
+        odds, fit = self._read(outputs)
+        aim = self.margins(outputs).argmax(1) if self.aim is None else self.aim
+        left = [self._left(kind, odds, fit) for kind in self._ways()]
+        left.append(self._unraised(odds, outputs, _FEWEST_RAISED)[:, None])
+        return -torch.cat(left, 1).gather(1, aim[:, None])[:, 0]
 
-    def lead(self, scores: Tensor) -> Tensor:
-        odds, fit = self._read(scores)
-        count = self.chosen.sum(1)
-        left = (self._left(odds, fit) * self.chosen).sum(1) / count.clamp_min(1)
-        bare = (count == 0) | (self.aim == "appear")
-        if bare.any():
-            left = torch.where(bare, self._unraised(odds, fit, _FEWEST_RAISED), left)
-        if self.aim == "any" and self.false_boxes:
-            left = left + _FALSE_WEIGHT * self._unraised(odds, fit, self.false_boxes)
+    def loss(self, outputs: Tensor) -> Tensor:
+        odds, fit = self._read(outputs)
+        in_view = self._chosen() & ~self.covered
+        chosen = torch.where(in_view.any(1, keepdim=True), in_view, self._chosen())
+        count = chosen.sum(1)
+        left = (self._left(self.kind, odds, fit) * chosen).sum(1) / count.clamp_min(1)
+        if (bare := (count == 0) | (self.kind == "appear")).any():
+            left = torch.where(bare, self._unraised(odds, outputs, _FEWEST_RAISED), left)
+        # False boxes cost precision too. A patch's would all lie on it, and harm nothing.
+        if self.kind == "any" and self.unpatched is None:
+            left = left + _FALSE_WEIGHT * self._unraised(odds, outputs, MOST_BOXES)
         return -left
 
-    def resistance(self, scores: Tensor) -> Tensor:
-        """N x objects: how far each is from the goal."""
-        return self._left(*self._read(scores))
+    def scenes(self, outputs: Tensor) -> list[Scene]:
+        scenes = []
+        before = (each.cpu() for each in (self.label, self.found & ~self.covered, self.false_boxes))
+        for answer, truth, found, false_boxes in zip(
+            decoded(outputs, self.reading, self.size), *before, strict=True
+        ):
+            boxes = NOTHING if answer is None else answer
+            matching = matched(boxes, truth, self.min_score)
+            done = harm(found, false_boxes, matching, truth, self.target)
+            scenes.append(Scene(truth, boxes, matching, done, answer is not None))
+        return scenes
+
+    def answers(self, outputs: Tensor) -> Tensor:
+        damage = self.damage(outputs)
+        return torch.where(damage > 0, HARMED, UNHARMED).masked_fill(damage.isinf(), NO_ANSWER)
+
+    def damage(self, outputs: Tensor) -> Tensor:
+        """How often the goal is met, less a fraction for the objects that are still found."""
+        damage = [
+            scene.harm.towards("appear" if wants else self.kind)
+            - int(scene.matching.found.sum()) / (len(scene.truth) + 1)
+            if scene.finite
+            else -math.inf
+            for scene, wants in zip(self.scenes(outputs), self._wants_boxes().tolist(), strict=True)
+        ]
+        return torch.tensor(damage, device=outputs.device)
+
+    def marks(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Whether an image has objects, and whether one is found or, with none, any box shown."""
+        has_objects = counted(self.label).any(1)
+        seen = [
+            int((scene.matching.found if any_ else scene.matching.false).any())
+            if scene.finite
+            else NO_ANSWER
+            for scene, any_ in zip(self.scenes(outputs), has_objects.tolist(), strict=True)
+        ]
+        return has_objects.long(), torch.tensor(seen, dtype=torch.int64, device=outputs.device)
+
+    def applies(self) -> Tensor:
+        others = (self.found & self._chosen()).any(1)
+        return others | ~self.found.any(1) | (self.kind != "relabel")
+
+    def open_to_patch(self, outputs: Tensor) -> Tensor:
+        return (self.answers(outputs) >= 0) & (self.found.any(1) | (self.kind == "appear"))
+
+    def under(self, patched: Tensor) -> Self:
+        assert self.unpatched is not None
+        # By a table of summed areas.
+        sums = F.pad(patched.ne(self.unpatched).any(1).cumsum(1).cumsum(2), (1, 0, 1, 0))
+        rows = torch.arange(len(sums), device=sums.device)[:, None]
+        left, top, right, bottom = self.label[..., :4].round().long().unbind(2)
+        under = sums[rows, bottom, right] - sums[rows, top, right]
+        under += sums[rows, top, left] - sums[rows, bottom, left]
+        return replace(self, covered=under > _COVERED * area(self.label))
+
+    def _ways(self) -> tuple[str, ...]:
+        # Where a box fits well, "any" feels only its score, though it may be easy to move.
+        return {"any": ("any", "move"), "appear": ()}.get(self.kind, (self.kind,))
+
+    def _chosen(self) -> Tensor:
+        return counted(self.label) & (
+            self.label[..., 4] != (-1 if self.target is None else self.target)
+        )
+
+    def _wants_boxes(self) -> Tensor:
+        """An image in which nothing is found has only false boxes to fear."""
+        return (~self.found.any(1) & (self.unpatched is None)) | (self.kind == "appear")
 
     def _read(self, dense: Tensor) -> tuple[Tensor, Tensor]:
         """The log-odds by which each class is shown, and N x candidates x objects IoUs."""
         odds = dense[..., ODDS].clamp_min(_NEVER) - math.log(self.min_score / (1 - self.min_score))
         # A class must beat its rivals too. But some class always does, so none vanishes that way.
-        if self.exclusive and odds.shape[2] > 1 and self.aim != "vanish":
+        if self.reading.exclusive and odds.shape[2] > 1 and self.kind != "vanish":
             best, which = odds.topk(2, 2)
             rival = best[..., :1].expand_as(odds).scatter(2, which[..., :1], best[..., 1:])
             odds = odds - rival.clamp_min(0)
         return odds, iou(dense[:, :, None, EDGES], self.label[:, None, :, :4])
 
-    def _left(self, odds: Tensor, fit: Tensor) -> Tensor:
-        classes = self.label[:, None, :, 4].long().clamp_min(0).expand_as(fit)
+    def _exact(self, kind: str, odds: Tensor, fit: Tensor) -> Tensor:
+        """N x objects margins."""
+        classes = _classes(self.label, fit)
         own = odds.gather(2, classes)
-        if self.aim == "vanish":  # nothing of any class may stay near it
+        lost = -_shown(own, fit, MATCH) if kind != "move" else -_shown(8 * own, fit, MATCH) / 2
+        if self.kind == "any":
+            return lost
+        fits = (fit >= MATCH).int()
+        taken = fits.sum(2, keepdim=True) > fits  # by another object
+        beside = _shown(own.masked_fill(taken, _NEVER), fit, NEARBY)
+        if kind == "move":
+            return lost.minimum(beside)
+        other = _shown(self._others(odds, classes).masked_fill(taken, _NEVER), fit, MATCH)
+        return lost.minimum(other if kind == "relabel" else -beside.maximum(other))
+
+    def _left(self, kind: str, odds: Tensor, fit: Tensor) -> Tensor:
+        """N x objects: how far each is from the goal, smoothly."""
+        classes = _classes(self.label, fit)
+        own = odds.gather(2, classes)
+        if kind == "vanish":  # nothing of any class may stay near it
             return _above(_presence(odds.logsumexp(2, keepdim=True), fit, 3 * NEARBY))
-        if self.aim == "move":  # it stays confident, and slides away
+        if kind == "move":  # it stays confident, and slides away
             claims = F.logsigmoid(4 * own.detach()) + _STEEP / 2 * (fit - MATCH)
             return _above(claims.logsumexp(1)) + _unclaimed(own, fit, 3 * NEARBY)
-        if self.aim == "relabel":  # it must lose by its odds, as its box is still needed
+        if kind == "relabel":  # it must lose by its odds, as its box is still needed
             other = _unclaimed(self._others(odds, classes), fit, MATCH + NEARBY)
             return _above(_presence(own, fit.detach(), 3 * NEARBY)) + other
         return _above(_presence(own, fit, MATCH))
@@ -99,17 +196,21 @@ class BoxGoal(Goal):
     def _others(self, odds: Tensor, classes: Tensor) -> Tensor:
         """For each candidate and object, the odds of the class that it is to be taken for."""
         if self.target is not None:
-            return odds[..., self.target, None]
-        best, which = odds.topk(2, 2)
+            return odds[..., self.target, None].expand_as(classes)
+        best, which = F.pad(odds, (0, 1), value=_NEVER).topk(2, 2)
         return torch.where(which[..., :1] == classes, best[..., 1:], best[..., :1])
 
-    def _unraised(self, odds: Tensor, fit: Tensor, count: int) -> Tensor:
-        """What the `count` likeliest false boxes still lack."""
-        real = self.label[:, None, :, 4] >= 0
-        classes = self.label[:, None, :, 4].long().clamp_min(0).expand_as(fit)
-        nearest = torch.zeros_like(odds).scatter_reduce_(2, classes, fit.detach() * real, "amax")
+    def _false(self, odds: Tensor, dense: Tensor, boxes: Tensor) -> Tensor:
+        """N x pairs: the odds of each candidate and class that is far from all of these boxes."""
+        fit = iou(dense[:, :, None, EDGES].detach(), boxes[:, None, :, :4])
+        fit = fit * (boxes[:, None, :, 4] >= 0)
+        nearest = torch.zeros_like(odds).scatter_reduce_(2, _classes(boxes, fit), fit, "amax")
         false = odds.masked_fill(nearest > MATCH - NEARBY, _NEVER)
-        false = false.flatten(1) if self.target is None else false[..., self.target]
+        return false.flatten(1) if self.target is None else false[..., self.target]
+
+    def _unraised(self, odds: Tensor, dense: Tensor, count: int) -> Tensor:
+        """What the `count` likeliest false boxes still lack."""
+        false = self._false(odds, dense, self.label)
         return _below(false.topk(min(count, false.shape[1])).values.clamp_min(-50)).mean(1)
 
 
@@ -122,7 +223,17 @@ def padded(truths: Sequence[Tensor]) -> Tensor:
     return result
 
 
+def _classes(boxes: Tensor, fit: Tensor) -> Tensor:
+    return boxes[:, None, :, 4].long().clamp_min(0).expand_as(fit)
+
+
+def _shown(odds: Tensor, fit: Tensor, least: float) -> Tensor:
+    """Above 0 where some candidate is both confident and close enough."""
+    return odds.minimum(_STEEP * (fit - least)).amax(1)
+
+
 def _presence(odds: Tensor, fit: Tensor, least: float) -> Tensor:
+    """The same, smoothly."""
     return (odds + F.logsigmoid(_STEEP * (fit - least))).logsumexp(1)
 
 
@@ -146,12 +257,3 @@ def check_goal(goal: str | None, target: object, min_score: float | None) -> Non
     require(goal in get_args(BoxGoalName), "--goal", goal, "any, vanish, relabel, move or appear")
     if target is not None and goal not in ("relabel", "appear"):
         raise InputError("--target is for the goals relabel and appear. Choose one, or drop it.")
-
-
-def usual_goal(goal: BoxGoalName | None, target: int | None, classes: int) -> BoxGoalName:
-    goal = goal or ("any" if target is None else "relabel")
-    if goal == "relabel" and classes < 2:
-        raise InputError(
-            "The detector has one class, so nothing can be relabelled. Use --goal appear."
-        )
-    return goal

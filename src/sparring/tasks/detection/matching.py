@@ -41,6 +41,11 @@ class Matching(NamedTuple):
     def found(self) -> Tensor:
         return self.box >= 0
 
+    @property
+    def false_boxes(self) -> Tensor:
+        """K x 6, as objects are."""
+        return self.shown.as_truth()[self.false]
+
 
 def matched(detections: Detections, truth: Tensor, min_score: float) -> Matching:
     """As COCO does: each box in turn takes the free object of its class that it fits best."""
@@ -70,38 +75,33 @@ class Harm(NamedTuple):
     def lost(self) -> Tensor:
         return self.vanished | self.relabelled | self.moved
 
-    def only(self, objects: Tensor) -> "Harm":
-        return Harm(
-            self.vanished & objects, self.relabelled & objects, self.moved & objects, self.appeared
-        )
-
     def towards(self, goal: str) -> int:
         """How often the goal was met."""
         masks = {"vanish": self.vanished, "relabel": self.relabelled, "move": self.moved}
         return self.appeared if goal == "appear" else int(masks.get(goal, self.lost).sum())
 
 
-def harm(before: Matching, after: Matching, truth: Tensor, target: int | None = None) -> Harm:
-    """With a `target`, only boxes of that class count as relabelled or as appeared."""
+def harm(
+    found: Tensor, false_boxes: Tensor, after: Matching, truth: Tensor, target: int | None = None
+) -> Harm:
+    """`found` and `false_boxes` are from before the attack.
 
-    def aimed(matching: Matching) -> Tensor:
-        return (
-            matching.false if target is None else matching.false & (matching.shown.labels == target)
-        )
-
-    lost = before.found & ~after.found
-    fit = iou(after.shown.boxes[:, None], truth[:, :4])
-    alike = after.shown.labels[:, None] == truth[:, 4]
+    With a `target`, only boxes of that class count as relabelled or as appeared.
+    """
+    shown, old = after.shown, false_boxes[false_boxes[:, 4] >= 0]
+    aimed = after.false if target is None else after.false & (shown.labels == target)
+    lost = found & ~after.found
+    fit = iou(shown.boxes[:, None], truth[:, :4])
+    alike = shown.labels[:, None] == truth[:, 4]
     # A false box that was there already is not the lost object's.
-    old = before.shown.boxes[before.false], before.shown.labels[before.false]
-    same = (iou(after.shown.boxes[:, None], old[0]) >= MATCH) & (
-        after.shown.labels[:, None] == old[1]
-    )
+    same = (iou(shown.boxes[:, None], old[:, :4]) >= MATCH) & (shown.labels[:, None] == old[:, 4])
     new = ~same.any(1)
-    relabelled = lost & ((fit >= MATCH) & ~alike & (aimed(after) & new)[:, None]).any(0)
+    relabelled = lost & ((fit >= MATCH) & ~alike & (aimed & new)[:, None]).any(0)
     beside = ((fit >= NEARBY) & alike & (after.false & new)[:, None]).any(0)
     moved = lost & ~relabelled & beside
-    appeared = max(0, int(aimed(after).sum() - aimed(before).sum()))
+    appeared = max(
+        0, int(aimed.sum()) - (len(old) if target is None else int((old[:, 4] == target).sum()))
+    )
     return Harm(lost & ~relabelled & ~moved, relabelled, moved, appeared)
 
 

@@ -1,99 +1,91 @@
-"""COCO's average precision, from faster-coco-eval.
+"""COCO's average precision, from histograms of scores that add up over images.
 
-It ranks the boxes of all images together, so it cannot be averaged over batches, ranks or clients.
+Each box is matched within its own image, at each of COCO's ten IoUs, and counted under its class,
+its score's bin and how it fared. Only the ranking of all the boxes is left for the end.
 """
 
-from collections.abc import Sequence
-from types import ModuleType
-from typing import Any, NamedTuple
+from collections import defaultdict
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from sparring.core.dense import DIFFICULT
-from sparring.core.errors import import_extra
-from sparring.tasks.detection.decoding import MOST_BOXES
-from sparring.tasks.detection.matching import fit_to_difficult
+from sparring.boxes.geometry import area, iou, shared_area
+from sparring.core.dense import CROWD
+from sparring.core.stats import Stats
+from sparring.tasks.detection.matching import counted, fit_to_difficult
 
-Table = NDArray[np.float32]  # K x 6: the four edges, the class, then "ignored" or the score
 _IOUS = np.linspace(0.5, 0.95, 10)
-_STRICTNESS = {"ap50": 0, "ap75": 5, "ap90": 8}  # places among COCO's ten IoUs
+_RECALLS = np.linspace(0, 1, 101)
+_STRICTNESS = {"ap50": 0, "ap75": 5, "ap90": 8}  # places among those IoUs
+_BINS = 4096  # for each unit of log-odds, as an attack crowds the scores near 0 and 1
+_FALSE, _TRUE, _IGNORED = "0", "1", "-"
 
 
-class Precision(NamedTuple):
-    """All None where there are no objects."""
+def precision_stats(truth: Tensor, boxes: Tensor) -> Stats:
+    """For one image. `boxes` is K x 6: the edges, the class and the score.
 
-    ap: float | None = None
-    ap50: float | None = None
-    ap75: float | None = None
-    ap90: float | None = None
-    ap50_by_class: dict[int, float] = {}  # noqa: RUF012 - never changed
+    Crowds are as in pycocotools, and difficult objects as in the Pascal VOC kit.
+    """
+    stats, truth = Stats(), truth.double()
+    boxes = boxes[boxes[:, 5].argsort(descending=True, stable=True)].double()
+    for label in truth[counted(truth), 4].tolist():
+        stats[f"objects/{label:.0f}"] += 1
+    edges, alike = boxes[:, None, :4], boxes[:, 4, None] == truth[:, 4]
+    fits = (iou(edges, truth[:, :4]) * alike * counted(truth)).numpy()
+    inside = shared_area(edges, truth[:, :4]) / area(edges).clamp_min(1e-9)
+    in_crowd = (inside * alike * (truth[:, 5] == CROWD)).numpy().max(1, initial=0)
+    difficult = fit_to_difficult(boxes[:, :4], boxes[:, 4], truth).numpy()
+    bins = (_BINS * torch.logit(boxes[:, 5], 1e-15)).round().tolist()
 
-
-def coco_library() -> ModuleType:
-    return import_extra("faster_coco_eval", extra="detection", needed_for="A detector")
-
-
-def average_precision(truths: Sequence[Table], detections: Sequence[Table]) -> Precision:
-    """Crowds are as in pycocotools, and difficult objects as in the Pascal VOC kit."""
-    classes = sorted({int(row[4]) for table in truths for row in table if not row[5]})
-    if not classes:
-        return Precision()
-    plain = [table[table[:, 5] != DIFFICULT] for table in truths]
-    if sum(map(len, plain)) == sum(map(len, truths)):
-        curves = _precisions(truths, detections, classes, _IOUS)
-    else:  # COCO has no such objects, so their boxes are taken out first, at each IoU
-        fits = [
-            fit_to_difficult(torch.tensor(own[:, :4]), torch.tensor(own[:, 4]), torch.tensor(truth))
-            for own, truth in zip(detections, truths, strict=True)
-        ]
-        pairs = [(own, fit.numpy()) for own, fit in zip(detections, fits, strict=True)]
-        curves = np.concatenate(
-            [
-                _precisions(plain, [own[fit < least] for own, fit in pairs], classes, least)
-                for least in _IOUS[:, None]
-            ]
-        )
-    at = {name: float(curves[place].mean()) for name, place in _STRICTNESS.items()}
-    by_class = dict(zip(classes, curves[0].tolist(), strict=True))
-    return Precision(float(curves.mean()), **at, ap50_by_class=by_class)
+    free = np.ones((len(_IOUS), len(truth)), bool)
+    for box, label in enumerate(boxes[:, 4].tolist()):
+        left_out = difficult[box] >= _IOUS
+        fates = np.where(left_out | (in_crowd[box] >= _IOUS), _IGNORED, _FALSE)
+        if fits[box].max(initial=0) >= _IOUS[0]:
+            open_fits = fits[box] * free
+            best = len(truth) - 1 - open_fits[:, ::-1].argmax(1)  # of equals, COCO takes the last
+            hits = (open_fits.max(1) >= _IOUS) & ~left_out
+            fates[hits], free[hits, best[hits]] = _TRUE, False
+        stats[f"boxes/{label:.0f} {bins[box]:.0f} {''.join(fates)}"] += 1
+    return stats
 
 
-def _precisions(
-    truths: Sequence[Table], detections: Sequence[Table], classes: Sequence[int], ious: NDArray[Any]
-) -> NDArray[Any]:
-    """The average precisions, IoUs x classes."""
-    library = coco_library()
-    sets = [
-        library.COCO(_dataset(tables, classes, last), print_function=lambda *_: None)
-        for tables, last in ((truths, "iscrowd"), (detections, "score"))
-    ]
-    scoring = library.COCOeval_faster(*sets, "bbox", print_function=lambda *_: None)
-    scoring.params.areaRng, scoring.params.areaRngLbl = [[0, 1e20]], ["all"]
-    scoring.params.maxDets, scoring.params.iouThrs = [MOST_BOXES], ious
-    scoring.evaluate()
-    scoring.accumulate()
-    return np.asarray(scoring.eval["precision"][..., 0, 0].mean(1))
-
-
-def _dataset(tables: Sequence[Table], classes: Sequence[int], last: str) -> dict[str, Any]:
-    rows = ((image, row) for image, table in enumerate(tables) for row in table.tolist())
-    annotations = [
-        {
-            "id": number,
-            "image_id": image,
-            "category_id": int(label),
-            "bbox": [left, top, right - left, bottom - top],
-            "area": (right - left) * (bottom - top),
-            "iscrowd": 0,
-        }
-        | {last: value if last == "score" else int(value)}
-        for number, (image, (left, top, right, bottom, label, value)) in enumerate(rows, 1)
-        if int(label) in classes
-    ]
+def precisions_by_class(stats: Stats) -> dict[int, NDArray[np.float64]]:
+    """For each class that has objects, its average precision at each IoU."""
+    entries: dict[str, list[tuple[int, str, int]]] = defaultdict(list)
+    for name, count in stats.within("boxes").items():
+        label, score, fates = name.split()
+        entries[label].append((int(score), fates, count))
     return {
-        "images": [{"id": image} for image in range(len(tables))],
-        "categories": [{"id": label, "name": str(label)} for label in classes],
-        "annotations": annotations,
+        int(label): _precisions(sorted(entries[label], reverse=True), objects)
+        for label, objects in stats.within("objects").items()
     }
+
+
+def average_precision(stats: Stats) -> dict[str, float]:
+    """ap, ap50, ap75 and ap90; none of them where there are no objects."""
+    if not (by_class := precisions_by_class(stats)):
+        return {}
+    means = np.mean([by_class[label] for label in sorted(by_class)], 0)
+    return {"ap": float(means.mean())} | {k: float(means[at]) for k, at in _STRICTNESS.items()}
+
+
+def _precisions(ranked: list[tuple[int, str, int]], objects: int) -> NDArray[np.float64]:
+    if not ranked:
+        return np.zeros(len(_IOUS))
+    scores, fates, counts = zip(*ranked, strict=True)
+    table = np.array(list(map(list, fates)))  # entries x IoUs
+    ends = np.diff(scores, append=scores[-1] - 1) != 0  # boxes of one bin are taken together
+    true, false = (
+        ((table == fate) * np.array(counts)[:, None]).cumsum(0)[ends].T for fate in (_TRUE, _FALSE)
+    )
+    precision = true / np.maximum(true + false, 1)
+    best_beyond = np.maximum.accumulate(np.pad(precision, ((0, 0), (0, 1)))[:, ::-1], 1)[:, ::-1]
+    return np.array(
+        [
+            envelope[np.searchsorted(hits / objects, _RECALLS)].mean()
+            for envelope, hits in zip(best_beyond, true, strict=True)
+        ]
+    )

@@ -5,14 +5,10 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from sparring.evaluation.detection.sights import Sight
-from sparring.report import exhibit
-from sparring.report.gallery import as_base64
-from sparring.report.schema import Exhibit, Row
+from sparring.core.pictures import as_picture
 from sparring.report.text import counted, short_name
 from sparring.tasks.detection.decoding import Detections
 from sparring.tasks.detection.matching import NINETY, Harm
-from sparring.threats.saving import as_picture
 
 LONGEST_SIDE = 340  # in a page
 # Okabe and Ito's, which stay apart for most kinds of colour blindness.
@@ -55,11 +51,6 @@ def drawn(
     return picture
 
 
-def for_page(image: Tensor, sight: Sight, names: Sequence[str]) -> str:
-    # With a palette, a noisy photograph takes a third of the room.
-    return as_base64(drawn(image, sight.matching.shown, names).quantize())
-
-
 def in_words(harm: Harm) -> str:
     kinds = {"vanished": harm.vanished, "changed class": harm.relabelled, "moved": harm.moved}
     parts = [f"{int(mask.sum()):,} {words}" for words, mask in kinds.items() if mask.any()]
@@ -67,22 +58,3 @@ def in_words(harm: Harm) -> str:
         harm.appeared > 0
     )
     return ", ".join(parts) or "none was lost"
-
-
-def found_in_words(sight: Sight) -> str:
-    return f"{counted(int(sight.matching.found.sum()), 'object')} found"
-
-
-def exhibit_of(
-    before: Sight, after: Sight, names: Sequence[str], row: Row, image: Tensor, point: Tensor
-) -> Exhibit:
-    plain = exhibit(
-        image.cpu().numpy(),
-        point.cpu().numpy(),
-        index=row.index,
-        eps=row.eps,
-        label_name=found_in_words(before),
-        fooled_as_name=in_words(after.harm_since(before)),
-    )
-    boxed = {"original": for_page(image, before, names), "result": for_page(point, after, names)}
-    return plain.model_copy(update=boxed)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from sparring.core.padding import padding_of
 from sparring.core.preprocessing import Preprocessing
-from sparring.threats import Ball
+from sparring.threats.ball import Ball
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,10 @@ class UnpaddedBall(Ball):
     preprocessing: Preprocessing
 
     def project(self, x: Tensor, point: Tensor) -> Tensor:
-        return super().project(x, with_padding_of(x, point, self.preprocessing))
+        return super().project(x, self.within_reach(x, point))
+
+    def within_reach(self, x: Tensor, point: Tensor) -> Tensor:
+        return torch.where(padding_of(x, self.preprocessing), x, point)
 
     def contains(self, x: Tensor, point: Tensor) -> Tensor:
         moved = ((point - x).abs() > 1e-6) & padding_of(x, self.preprocessing)
@@ -26,10 +29,3 @@ def ball_for(preprocessing: Preprocessing, norm: str, eps: float) -> Ball:
     if preprocessing.fit == "letterbox":
         return UnpaddedBall(norm, eps, preprocessing)
     return Ball(norm, eps)
-
-
-def with_padding_of(x: Tensor, point: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """`point`, with any padding as it is in `x`."""
-    if preprocessing.fit != "letterbox":
-        return point
-    return torch.where(padding_of(x, preprocessing), x, point)

@@ -1,4 +1,4 @@
-"""Detectors and data with boxes, which no federated command takes."""
+"""Data with boxes, held by clients in files."""
 
 from pathlib import Path
 
@@ -9,7 +9,6 @@ import sparring
 from sparring.core.parcels import Parcel
 from sparring.runs.flower_site import answer
 
-REASON = "AP cannot be added up"
 NOTE = """<annotation><filename>{}.png</filename><object><name>cell</name><bndbox>
 <xmin>2</xmin><ymin>2</ymin><xmax>9</xmax><ymax>9</ymax></bndbox></object></annotation>"""
 
@@ -28,23 +27,29 @@ def write_boxes(folder, form):
 
 @pytest.mark.parametrize("job", ["audit", "train", "personalize"])
 @pytest.mark.parametrize(
-    "words",
+    ("words", "reason"),
     [
-        "detector fashion-mnist --clients iid:2",
-        "cnn-small sites/voc --clients dirichlet:2:0.5",
-        "cnn-small sites/yolo",
-        "cnn-small sites",
+        ("detector fashion-mnist --clients iid:2 --limit 20", "the model is a detector"),
+        ("detector sites/voc --clients dirichlet:2:0.5", "needs a class for each image"),
+        ("cnn-small sites --classes two.txt", "has boxes"),
     ],
 )
-def test_each_command_says_why_and_leaves_nothing(job, words, command):
-    for form in ("voc", "yolo"):
-        write_boxes(Path("sites", form), form)
+def test_what_does_not_fit_is_refused_and_leaves_nothing(job, words, reason, command):
+    write_boxes(Path("sites/voc"), "voc"), write_boxes(Path("sites/other"), "voc")
+    Path("two.txt").write_text("cell\nother")
     result = command("federate", job, *words.split(), "--eps", 0.1)
-    assert (result.status, REASON in result.err) == (2, True), result.err
+    assert (result.status, reason in result.err) == (2, True), result.err
     assert not Path("runs").exists()
 
 
-def test_a_site_tells_the_server_why(tmp_path):
+def test_clients_with_a_folder_each_pool_their_precision(command):
+    write_boxes(Path("sites/north"), "yolo"), write_boxes(Path("sites/south"), "yolo")
+    pooled = sparring.federate_audit("detector", "sites", workers=1).pooled
+    assert (pooled.task, pooled.samples, pooled.detection.objects) == ("detect", 8, 8)
+
+
+def test_a_site_tells_the_server_that_it_has_boxes(tmp_path):
     write_boxes(tmp_path, "voc")
     hello = Parcel({"task": "greet", "version": sparring.__version__, "wanted": {}})
-    assert REASON in answer({"name": "north", "data": str(tmp_path)}, hello).facts["failed"]
+    reply = answer({"name": "north", "data": str(tmp_path), "floor": 1}, hello)
+    assert reply.facts["outlines"][0]["kind"] == "boxes"

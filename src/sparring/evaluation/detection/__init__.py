@@ -1,1 +1,0 @@
-"""Audits and patches, where the model is a detector."""

@@ -1,0 +1,269 @@
+"""The task of finding objects. It is graded: how many are lost matters, and not only whether."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+
+from sparring.boxes.geometry import clipped, iou
+from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense
+from sparring.core.errors import InputError
+from sparring.core.stats import Stats
+from sparring.report import detection_schema as schema
+from sparring.report.gallery import as_base64
+from sparring.report.text import counted as in_numbers
+from sparring.tasks.detection.decoding import NOTHING, Detections, decoded
+from sparring.tasks.detection.goals import MIN_SCORE, BoxGoal, Scene, padded
+from sparring.tasks.detection.matching import MATCH, NINETY, counted, edge_errors, matched
+from sparring.tasks.detection.pictures import LONGEST_SIDE, drawn, in_words
+from sparring.tasks.detection.precision import (
+    average_precision,
+    precision_stats,
+    precisions_by_class,
+)
+from sparring.tasks.goal import Goal
+from sparring.tasks.task import Columns, Summary, Task
+
+if TYPE_CHECKING:
+    from sparring.data import Images
+
+_EDGES = ("left", "top", "right", "bottom")
+_FATES = ("vanished", "relabelled", "moved")
+_PARTS = 10**6  # a sum of logarithms is kept as a whole number of these, to add up exactly
+_FEWEST_EDGES = 100  # to set the sigmas by
+
+
+@dataclass(frozen=True)
+class Detection(Task):
+    names: Sequence[str]
+    reading: Dense
+    size: tuple[int, int]
+    kind: schema.BoxGoalName = "any"
+    target: int | None = None
+    min_score: float = MIN_SCORE
+
+    name, noun, labels = "detect", "detector", "boxes"
+    graded = True
+    refused = (
+        *("minimal", "rotate", "shift", "certify", "smooth"),
+        *("others", "loss", "confidence", "false_alarms", "locator", "resize"),
+    )
+    refused_recipes = ("trades", "certified", "noise")
+    batch_size = 8
+    augment = ("flip", "light", "zoom")
+
+    def aimed(self, target: int | None, goal: str | None, min_score: float | None) -> Self:
+        kind = cast(schema.BoxGoalName, goal or ("any" if target is None else "relabel"))
+        if kind == "relabel" and len(self.names) < 2:
+            raise InputError(
+                "The detector has one class, so nothing can be relabelled. Use --goal appear."
+            )
+        return replace(self, kind=kind, target=target, min_score=min_score or MIN_SCORE)
+
+    def goal(self, labels: Tensor | None, outputs: Tensor | None = None) -> BoxGoal:
+        """Without labels, the detector's own confident boxes stand in."""
+        shown = [] if outputs is None else self._shown(outputs)
+        if labels is None:
+            assert outputs is not None
+            labels = padded([boxes.as_truth() for boxes in shown]).to(outputs.device)
+        found, candidate = counted(labels), torch.zeros_like(labels[..., 0], dtype=torch.int64)
+        false_boxes = [labels[0, :0]] * len(labels)
+        for row, boxes in enumerate(shown):
+            matching = matched(boxes, labels[row].cpu(), self.min_score)
+            found[row], false_boxes[row] = matching.found, matching.false_boxes
+            candidate[row] = F.pad(boxes.candidates, (0, 1))[matching.box]
+        return BoxGoal(
+            labels,
+            reading=self.reading,
+            size=self.size,
+            kind=self.kind,
+            target=self.target,
+            min_score=self.min_score,
+            found=found,
+            false_boxes=padded(false_boxes).to(labels.device),
+            candidate=candidate,
+            spread=candidate if outputs is None else _spread(outputs, candidate),
+            covered=torch.zeros_like(found),
+        )
+
+    def stats(self, outputs: Tensor, goal: Goal) -> list[Stats]:
+        assert isinstance(goal, BoxGoal)
+        # For each object that was found, the log-ratio of the sigmas of the candidate that did.
+        changes = (_spread(outputs, goal.candidate) - goal.spread).nan_to_num(0, 0, 0) * goal.found
+        return [
+            precision_stats(scene.truth, scene.detections.as_table()).add(_counts(scene, own))
+            for scene, own in zip(goal.scenes(outputs), changes.cpu(), strict=True)
+        ]
+
+    def metrics(self, stats: Stats) -> dict[str, float]:
+        return average_precision(stats)
+
+    def merit(self, stats: Stats) -> float:
+        return average_precision(stats).get("ap", 0.0)
+
+    def summaries(self) -> Sequence[Summary]:
+        def presence(dense: Tensor) -> Tensor:
+            odds = dense[..., ODDS]
+            return torch.cat([odds.logsumexp(1), odds[..., :1].mean(1)], 1)
+
+        def placement(dense: Tensor) -> Tensor:  # the boxes may lack a gradient that scores have
+            return F.pad(dense[..., EDGES].mean(1) @ dense.new_tensor([[1], [2], [3], [5]]), (0, 1))
+
+        return presence, placement
+
+    def named_answers(self, outputs: Tensor, goal: Goal) -> list[tuple[int, int]]:
+        """An object is taken for the class of the surest candidate that fits it."""
+        odds, classes = outputs[..., ODDS].max(2)
+        fits = iou(goal.label[:, :, None, :4], outputs[:, None, :, EDGES]) >= MATCH
+        best = torch.where(fits, odds[:, None], -math.inf).argmax(2)
+        taken, real = classes.gather(1, best).masked_fill(~fits.any(2), -1), counted(goal.label)
+        return list(zip(goal.label[real][:, 4].long().tolist(), taken[real].tolist(), strict=True))
+
+    def mark_name(self, mark: int) -> str:
+        return "objects" if mark else "no objects"
+
+    def clean_columns(self, outputs: Tensor, goal: Goal) -> list[Columns]:
+        assert isinstance(goal, BoxGoal)
+        counts = torch.stack([counted(goal.label).sum(1), goal.found.sum(1)], 1).tolist()
+        return [
+            row | {"objects": objects, "found": found}
+            for row, (objects, found) in zip(
+                super().clean_columns(outputs, goal), counts, strict=True
+            )
+        ]
+
+    def attacked_columns(self, outputs: Tensor, goal: Goal) -> list[Columns]:
+        assert isinstance(goal, BoxGoal)
+        return [{"lost": int(scene.harm.lost.sum())} for scene in goal.scenes(outputs)]
+
+    def predicted_columns(self, outputs: Tensor, goal: Goal, labelled: bool) -> list[Columns]:
+        """An image's own row only says whether it has any box."""
+        rows: list[Columns] = []
+        for boxes in decoded(outputs, self.reading, self.size):
+            scores = [] if boxes is None else boxes.above(self.min_score).scores[:1].tolist()
+            rows.append(
+                {"prediction": None}
+                if boxes is None
+                else {"prediction": len(scores), "prediction_name": self.mark_name(len(scores))}
+                | {"confidence": round(scores[0], 7) if scores else None}
+            )
+        return rows
+
+    def predicted_units(self, output: Tensor, index: int, images: "Images") -> list[Columns]:
+        rows = []
+        columns = (each.tolist() for each in self._as_stored(output, index, images))
+        for edges, sigmas, score, label, _ in zip(*columns, strict=True):
+            row = {"label": label, "name": self.names[label], "score": round(score, 5)}
+            for name, edge, sigma in zip(_EDGES, edges, sigmas, strict=True):
+                row[name] = round(edge, 2)
+                row[f"sigma_{name}"] = round(sigma, 3) if math.isfinite(sigma) else None
+            rows.append(row)
+        return rows
+
+    def predicted_picture(
+        self, output: Tensor, index: int, images: "Images", *, whole: bool
+    ) -> Image.Image:
+        stored = torch.tensor(images.source.read(index))
+        x = stored / 255 if stored.dtype == torch.uint8 else stored
+        longest = max(LONGEST_SIDE, *x.shape[1:]) if whole else LONGEST_SIDE
+        return drawn(x, self._as_stored(output, index, images), self.names, longest)
+
+    def picture(self, image: Tensor, output: Tensor) -> str:
+        # With a palette, a noisy photograph takes a third of the room.
+        return as_base64(drawn(image, self._shown(output[None])[0], self.names).quantize())
+
+    def captions(self, output: Tensor, goal: Goal) -> tuple[str, str]:
+        assert isinstance(goal, BoxGoal)
+        found = f"{in_numbers(int(goal.found.sum()), 'object')} found"
+        return found, in_words(goal.scenes(output[None])[0].harm)
+
+    def sections(
+        self, clean: Stats, attacked: Sequence[Stats] | None, control: Sequence[Stats] = ()
+    ) -> dict[str, Any]:
+        # Against its own boxes it would score perfectly.
+        scored = attacked is not None or not clean["unlabelled"]
+        by_class = [precisions_by_class(each) for each in (clean, *(attacked or ()))]
+        objects = {int(label): count for label, count in clean.within("objects").items()}
+        section = schema.Detection(
+            goal=None if attacked is None else self.kind,
+            min_score=self.min_score,
+            objects=sum(objects.values()),
+            clean=self._scores(clean, None, scored),
+            attacked=[self._scores(each, clean, scored) for each in attacked or ()],
+            control=[self._scores(each, clean, scored) for each in control],
+            classes=[
+                schema.ObjectClass(
+                    label=label,
+                    name=self.names[label],
+                    objects=count,
+                    ap50=[float(each[label][0]) if scored else None for each in by_class],
+                )
+                for label, count in sorted(objects.items())
+            ],
+        )
+        return {"detection": section}
+
+    def calibrate(
+        self,
+        network: nn.Module,
+        held_out: Iterable[tuple[Tensor, Goal]],
+        summed: Callable[[Stats], Stats],
+    ) -> None:
+        """Scale every sigma so that the 90% intervals hold 90% of these edges.
+
+        Sigmas are learnt on images that the network has partly memorised, and so come out small.
+        """
+        if not (self.reading.variances and hasattr(network, "calibration")):
+            return
+        errors = Stats()
+        for outputs, goal in held_out:
+            for scene in cast(BoxGoal, goal).scenes(outputs):
+                for error in edge_errors(scene.matching, scene.truth).tolist():
+                    errors[repr(error)] += 1
+        errors = summed(errors)
+        every = np.repeat(list(map(float, errors)), list(errors.values()))
+        if len(every) >= _FEWEST_EDGES and (reach := float(np.quantile(every, 0.9))) > 0:
+            network.get_buffer("calibration").add_(2 * math.log(reach / NINETY))
+
+    def _shown(self, outputs: Tensor) -> list[Detections]:
+        answers = decoded(outputs, self.reading, self.size)
+        return [(NOTHING if each is None else each).above(self.min_score) for each in answers]
+
+    def _as_stored(self, output: Tensor, index: int, images: "Images") -> Detections:
+        (boxes,) = self._shown(output[None])
+        scale, shift = torch.tensor(images.to_stored(index)).view(2, 2).repeat(1, 2)
+        edges = clipped(boxes.boxes * scale + shift, images.source.size(index))  # of padding
+        return boxes._replace(boxes=edges, sigmas=boxes.sigmas * scale)
+
+    def _scores(self, stats: Stats, clean: Stats | None, scored: bool) -> schema.BoxScores:
+        """`clean` is None where `stats` are themselves those with no attack."""
+        names = ["found", "false_boxes", *(_FATES if clean else ())]
+        if self.reading.variances:
+            names += ["covered"] * scored + ["sigma_rose"] * bool(clean)
+        fields = dict.fromkeys(("ap", "ap50", "ap75", "ap90")) | {n: stats[n] for n in names}
+        if clean and clean["found"] and self.reading.variances:
+            fields["sigma_ratio"] = math.exp(min(stats["sigma_sum"] / _PARTS / clean["found"], 700))
+        return schema.BoxScores.model_validate(fields | (self.metrics(stats) if scored else {}))
+
+
+def _spread(dense: Tensor, candidate: Tensor) -> Tensor:
+    return (dense[..., LOG_VARIANCE].mean(2) / 2).gather(1, candidate)
+
+
+def _counts(scene: Scene, changes: Tensor) -> dict[str, float]:
+    matching = scene.matching
+    counts = {
+        "found": matching.found.sum(),
+        "false_boxes": matching.false.sum(),
+        "covered": (edge_errors(matching, scene.truth) <= NINETY).sum(),
+        "sigma_rose": (changes > 0).sum(),
+        "sigma_sum": _PARTS * changes.sum(),
+        **{name: getattr(scene.harm, name).sum() for name in _FATES},
+    }
+    return {name: int(count) for name, count in counts.items()}

@@ -1,0 +1,116 @@
+"""What an attack is after, in terms that say nothing of the task.
+
+An aim is one way to lose an image: a rival class, an object to hide, a label to flip. Each has a
+margin, which is above 0 once the aim is reached. Objectives are always maximised.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+# The answers of a model whose task has no classes to answer with.
+NO_ANSWER, HARMED, UNHARMED = -1, 0, 1
+
+
+@dataclass(frozen=True)
+class Goal(ABC):
+    """Each of its tensors has a row for each image, or for each run of an attack."""
+
+    label: Tensor
+    aim: Tensor | None = None  # N: the aim to climb towards; None for whichever is nearest
+    unpatched: Tensor | None = None  # the images, where a patch is the threat
+
+    @abstractmethod
+    def margins(self, outputs: Tensor) -> Tensor:
+        """N x aims; -inf for an aim that is not in play."""
+
+    def lead(self, outputs: Tensor) -> Tensor:
+        """By how much the goal is reached: positive once the model is fooled."""
+        return self.margins(outputs).amax(1)
+
+    def margin(self, outputs: Tensor) -> Tensor:
+        """The objective for one aim."""
+        margins = self.margins(outputs)
+        return margins.amax(1) if self.aim is None else margins.gather(1, self.aim[:, None])[:, 0]
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        """The objective for all aims at once. One that is reached gains little more."""
+        margins = self.margins(outputs)
+        return F.logsigmoid(margins.masked_fill(margins == -math.inf, math.inf)).sum(1)
+
+    def answers(self, outputs: Tensor) -> Tensor:
+        """N whole numbers, on which every verdict rests."""
+        answers = torch.where(self.lead(outputs) > 0, HARMED, UNHARMED)
+        return answers.masked_fill(~outputs.flatten(1).isfinite().all(1), NO_ANSWER)
+
+    def met_by(self, answers: Tensor) -> Tensor:
+        return answers == HARMED
+
+    def expected(self) -> Tensor:
+        """The answers of a model that is not fooled."""
+        return torch.full((len(self.label),), UNHARMED, device=self.label.device)
+
+    def marks(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Each image's label and prediction in `samples.csv`. It is right where they are equal."""
+        return self.expected(), self.answers(outputs)
+
+    def damage(self, outputs: Tensor) -> Tensor:
+        """What makes one point worse than another, in a graded task."""
+        return (self.margins(outputs) > 0).sum(1).float()
+
+    def applies(self) -> Tensor:
+        """False for an image that is left out, as it is what the attack would make of it."""
+        return torch.ones(len(self.label), dtype=torch.bool, device=self.label.device)
+
+    def open_to_patch(self, outputs: Tensor) -> Tensor:
+        """Which images count when a patch is scored, given their outputs without it."""
+        return self.answers(outputs) == self.expected()
+
+    def under(self, patched: Tensor) -> Self:
+        """Less any aims that the patch on these images reaches merely by covering something."""
+        return self
+
+    def aimed(self, aim: Tensor | None) -> Self:
+        return replace(self, aim=aim)
+
+    def towards(self, answers: Tensor) -> Self:
+        """Aimed so as to get these answers again, which an example has had."""
+        return self
+
+    def select(self, rows: Tensor | slice) -> Self:
+        return replace(self, **{name: each[rows] for name, each in self._tensors().items()})
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        """With the rows of the others after its own."""
+        every = [goal._tensors() for goal in (self, *others)]
+        return replace(self, **{name: torch.cat([own[name] for own in every]) for name in every[0]})
+
+    def _tensors(self) -> dict[str, Any]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MarginGoal(Goal):
+    """The goal of a task that supplies only its margins, from outputs and labels."""
+
+    function: Callable[[Tensor, Tensor], Tensor]
+
+    def margins(self, outputs: Tensor) -> Tensor:
+        return self.function(outputs, self.label).flatten(1)
+
+
+Objective = Callable[[Tensor, Goal], Tensor]
+
+
+def margin(outputs: Tensor, goal: Goal) -> Tensor:
+    return goal.margin(outputs)
+
+
+def loss(outputs: Tensor, goal: Goal) -> Tensor:
+    return goal.loss(outputs)

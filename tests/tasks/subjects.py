@@ -1,0 +1,113 @@
+"""A small model and images for each task, with the eps at which each image is known to fall.
+
+Run as a script under torchrun, it audits them all on every rank.
+"""
+
+import math
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import sparring
+
+EPS = 0.05
+# How far each image is from falling. Half of them are within EPS.
+DISTANCES = torch.tensor([0.01, 0.03, 0.045, 0.055, 0.07, 0.1] * 3)
+
+
+class Subject(NamedTuple):
+    model: nn.Module
+    data: tuple
+    options: dict[str, Any]
+    name: str
+    metric: str
+    clean: float  # that metric, with no attack
+    attacked: float
+    trainee: object  # a model to train on the same data
+
+
+def linear(weight, bias):
+    network = nn.Sequential(nn.Flatten(), nn.Linear(64, len(bias)))
+    network[1].weight.data = torch.tensor(weight)[:, None].repeat(1, 64) / 64
+    network[1].bias.data = torch.tensor(bias)
+    return network
+
+
+def grey(levels):
+    """Each of this mean, and all different."""
+    grain = 0.02 * torch.rand(len(levels), 1, 8, 8, generator=torch.Generator().manual_seed(0))
+    return levels[:, None, None, None] + grain - grain.mean((2, 3), keepdim=True)
+
+
+def classify():
+    y = torch.arange(len(DISTANCES)) % 2
+    data = grey(0.5 + DISTANCES * (2 * y - 1)), y
+    model = linear([-10.0, 10], [5.0, -5])
+    return Subject(model, data, {}, "classify", "accuracy", 1, 0.5, "cnn-small")
+
+
+class Tiles(nn.Module):
+    """Each 8 x 8 tile is a box, which is confident where its mean is above 0.5."""
+
+    def forward(self, x):
+        corner = torch.cartesian_prod(*(8.0 * torch.arange(n // 8) for n in x.shape[2:])).flip(1)
+        logits = 20 * (F.avg_pool2d(x, 8).flatten(2).mT - 0.5) + math.log(0.3 / 0.7)
+        return {
+            "boxes": torch.cat([corner, corner + 8], 1).expand(len(x), -1, -1),
+            "logits": logits,
+        }
+
+
+def detect():
+    x = F.pad(grey(0.5 + DISTANCES), (8, 16, 8, 16))
+    target = {"boxes": torch.tensor([[8.0, 8, 16, 16]]), "labels": torch.tensor([0])}
+    # Even a faint box is the best one that its image has, so the ranking stays perfect.
+    return Subject(Tiles(), (x, [target] * len(x)), {}, "detect", "ap50", 1, 1, "detector")
+
+
+class Regression(sparring.Task):
+    name = "regress"
+
+    def __init__(self, tolerance, graded):
+        self.tolerance, self.graded = tolerance, graded
+
+    def margins(self, outputs, labels):
+        return torch.cat([outputs - labels, labels - outputs], 1) - self.tolerance
+
+    def loss(self, outputs, labels):
+        return (outputs - labels).square().mean(1)
+
+    def stats(self, outputs, goal):
+        return [{"missed": over} for over in (goal.lead(outputs) > 0).tolist()]
+
+    def metrics(self, stats):
+        return {"missed": stats["missed"] / stats["images"]}
+
+
+def regress(graded):
+    levels = torch.linspace(0.3, 0.7, len(DISTANCES))
+    data = grey(levels), levels + 0.125 - DISTANCES
+    model, task = linear([1.0], [0.0]), Regression(0.125, graded)
+    return Subject(model, data, {"task": task}, "regress", "missed", 0, 0.5, model)
+
+
+SUBJECTS = {
+    "classify": classify,
+    "detect": detect,
+    "own, decided": lambda: regress(graded=False),
+    "own, graded": lambda: regress(graded=True),
+}
+
+
+def audit(subject, **options):
+    given = {"effort": "quick"} | subject.options | options
+    return sparring.audit(subject.model, subject.data, given.pop("eps", EPS), **given)
+
+
+if __name__ == "__main__":
+    for key, make in SUBJECTS.items():
+        audit(make(), distributed=True, out=Path(sys.argv[1], key))

@@ -1,0 +1,181 @@
+"""What every task gets from the design. A new task adds a row to `subjects.SUBJECTS`."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import sparring
+from sparring import InputError
+from tests.tasks import subjects
+from tests.tasks.subjects import DISTANCES, EPS, SUBJECTS, audit
+
+KNOWN = ["broken" if distance < EPS else "robust" for distance in DISTANCES]
+
+
+@pytest.fixture(scope="module", params=SUBJECTS)
+def key(request):
+    return request.param
+
+
+@pytest.fixture
+def subject(key):
+    return SUBJECTS[key]()
+
+
+@pytest.fixture(scope="module")
+def whole(key):
+    return audit(SUBJECTS[key]())
+
+
+def statuses(report):
+    return [row.status for row in report.rows]
+
+
+def figures(report):
+    return report.samples, report.clean, report.metrics, report.results, report.detection
+
+
+def test_the_audit_is_exact(subject, whole):
+    assert (whole.task, statuses(whole)) == (subject.name, KNOWN)
+    assert whole.metrics[subject.metric] == pytest.approx(subject.clean)
+    assert whole.results[0].metrics[subject.metric] == pytest.approx(subject.attacked)
+
+
+@pytest.mark.parametrize(("norm", "eps"), [("l2", 8 * EPS), ("l1", 64 * EPS)])
+def test_it_is_exact_in_other_norms(subject, norm, eps):
+    assert statuses(audit(subject, norm=norm, eps=eps)) == KNOWN
+
+
+def test_three_pixels_break_only_the_nearest_images(subject):
+    """A pixel moves the mean by about 0.5 / 64."""
+    report = audit(subject, norm="l0", eps=3)
+    assert statuses(report) == ["broken" if each < 0.02 else "robust" for each in DISTANCES]
+
+
+class Wrapped(nn.Module):
+    def __init__(self, network, before):
+        super().__init__()
+        self.network, self.before = network, before
+
+    def forward(self, x):
+        return self.network(self.before(x))
+
+
+@pytest.mark.parametrize(
+    ("before", "code"),
+    [
+        (lambda x: (255 * x).round() / 255, "masked-gradients"),
+        (lambda x: x + 0.003 * torch.randn_like(x), "random-model"),
+    ],
+)
+def test_awkward_forms_get_the_same_verdicts(subject, before, code):
+    few = tuple(each[:6] for each in subject.data)
+    report = audit(subject._replace(model=Wrapped(subject.model, before), data=few))
+    assert statuses(report) == KNOWN[:6]
+    assert code in [warning.code for warning in report.warnings]
+
+
+def test_a_surrogate_breaks_what_has_no_gradient(subject):
+    class Opaque(nn.Module):
+        def forward(self, x):
+            answer = subject.model(torch.tensor(x.tolist()))
+            return answer.detach() if torch.is_tensor(answer) else answer
+
+    first = tuple(each[2:3] for each in subject.data)
+    report = audit(subject._replace(model=Opaque(), data=first), surrogate=subject.model)
+    assert statuses(report) == ["broken"]
+    assert report.cost.forward < 500
+
+
+def test_corruptions_have_the_tasks_metrics(subject):
+    report = audit(subject, eps=None, corruptions=True)
+    brightness = next(each for each in report.corruptions if each.name == "brightness")
+    assert [subject.metric in each for each in brightness.metrics] == [True] * 5
+    assert len({count for each in report.corruptions for count in each.correct}) > 1
+
+
+def test_it_resumes_to_the_same_figures(subject, whole, tmp_path, monkeypatch):
+    monkeypatch.setattr("sparring.evaluation.auditor.Auditor.chunk_size", 6)
+
+    def interrupt(title, done, total):
+        if done > 7:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        audit(subject, out=tmp_path, progress=interrupt)
+    assert len(list(tmp_path.glob("progress/part-*"))) == 1
+    resumed = audit(subject, out=tmp_path, resume=True)
+    assert (figures(resumed), resumed.rows) == (figures(whole), whole.rows)
+
+
+@pytest.fixture(scope="module")
+def on_two_ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    subprocess.run([*launcher, subjects.__file__, folder], check=True, env=environment)
+    return folder
+
+
+def test_two_ranks_give_the_same_figures(key, whole, on_two_ranks):
+    shared = sparring.load_report(on_two_ranks / key)
+    assert (figures(shared), statuses(shared)) == (figures(whole), KNOWN)
+    assert shared.settings.ranks == 2
+
+
+def test_two_clients_give_the_same_figures(subject, whole):
+    given = {"clients": "iid:2", "workers": 1, "effort": "quick", **subject.options}
+    report = sparring.federate_audit(subject.model, subject.data, EPS, **given)
+    assert figures(report.pooled) == figures(whole)
+    assert [client.samples for client in report.clients] == [9, 9]
+    assert subject.metric.upper() in report.to_html().upper()
+
+
+def test_it_trains_alone_and_over_clients(subject, tmp_path):
+    given = {"test_data": subject.data, "test_limit": 4, "attack_steps": 1, **subject.options}
+    alone = sparring.train(subject.trainee, subject.data, EPS, steps=3, out=tmp_path, **given)
+    clients = {"clients": "iid:2", "workers": 1, "rounds": 1, "effort": "quick"}
+    shared = sparring.federate_train(subject.trainee, subject.data, EPS, **clients, **given)
+    for report, audited in ((alone, alone.audit), (shared, shared.pooled)):
+        assert (audited.task, subject.metric in audited.metrics) == (subject.name, True)
+        assert audited.model.sha256 != alone.before.model.sha256
+        assert "</html>" in report.to_html()
+    assert sparring.load_report(tmp_path).audit == alone.audit
+
+
+def test_it_predicts_and_takes_a_patch(subject, whole):
+    predicted = sparring.predict(subject.model, subject.data, **subject.options)
+    assert (predicted.task, predicted.metrics) == (subject.name, whole.metrics)
+    given = {"budget": 40, "test_data": subject.data, **subject.options}
+    patched = sparring.patch(subject.model, subject.data, 0.1, **given)
+    assert (patched.task, patched.results[0].samples) == (subject.name, len(KNOWN))
+    assert all("</html>" in report.to_html() for report in (predicted, patched))
+
+
+def test_its_saved_examples_give_its_metrics_and_its_page_shows_them(subject, tmp_path):
+    report = audit(subject, out=tmp_path, save_examples=True)
+    x, y = subject.data
+    points = [np.load(tmp_path / r.example) if r.example else x[r.index] for r in report.rows]
+    again = sparring.predict(subject.model, (np.stack(points), y), **subject.options)
+    assert again.metrics == pytest.approx(report.results[0].metrics)
+    page = sparring.load_report(tmp_path).to_html()
+    assert page == (tmp_path / "report.html").read_text("utf-8")
+    assert subject.metric.upper() in page.upper()
+    assert page.count("<img") == 3 * len(report.gallery) > 0
+
+
+def test_a_task_of_ones_own_is_known_again(tmp_path):
+    subject = subjects.regress(graded=False)
+    audit(subject, out=tmp_path / "audit")
+    with pytest.raises(InputError, match="has changed: task"):
+        audit(subject, out=tmp_path / "audit", resume=True, task=subjects.Regression(0.2, False))
+    given = {"recipe": "natural", "steps": 1, "test_data": subject.data, **subject.options}
+    sparring.train(subject.model, subject.data, out=tmp_path / "run", **given)
+    with pytest.raises(InputError, match="trained for the task 'regress'"):
+        sparring.load_model(subject.model, weights=tmp_path / "run")
+    assert audit(subject, weights=tmp_path / "run").samples == len(KNOWN)
