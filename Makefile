@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Two one-thread processes are quicker than one with two. A file's tests share their fixtures.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
-LOWEST ?= tests/cli tests/data tests/detection tests/federation tests/loading tests/report
+LOWEST ?= tests/cli tests/data tests/tasks tests/federation tests/loading tests/report
 
 .PHONY: setup demo test test-slow test-lowest lint format reference bench
 

@@ -14,8 +14,8 @@ import sparring
 from benchmarks import pipeline
 from benchmarks.commands import run
 from benchmarks.subjects import CACHE, CLASSIFIERS, FASHION, PUBLIC
-from sparring.report import format_points
-from sparring.report.federation_page import effects
+from sparring.federation.page import effects
+from sparring.report.text import format_points
 from sparring.training import Recipe
 
 EPS = 0.1

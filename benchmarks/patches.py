@@ -13,8 +13,8 @@ import sparring
 from benchmarks.subjects import PUBLIC
 from sparring.core import randomness
 from sparring.data import Images, open_source
-from sparring.report import interval
-from sparring.runs.stickers import encoded, saved_threat
+from sparring.patches.pixels import encoded, saved_threat
+from sparring.report.intervals import interval
 
 MODEL = "timm:resnet18.a1_in1k"
 TRAIN, TEST = PUBLIC / "photos" / "train.csv", PUBLIC / "photos" / "test.csv"
@@ -57,7 +57,7 @@ def art_row(name):
     best, art_seconds = max(trials.values())
 
     def ours(budget):
-        """The time runs from the call to the last step, so it has the survey and the checks."""
+        """The time runs from the call to the last step, so it has the diagnosis and the checks."""
         started, ticks = time.perf_counter(), []
         report = sparring.patch(
             model,

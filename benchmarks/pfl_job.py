@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.subjects import FASHION
+from sparring.commands.inputs import ModelOptions
 from sparring.data import Images, open_source
-from sparring.runs.inputs import ModelOptions
 
 
 def main(clients, cohort, rounds, rate, batch):

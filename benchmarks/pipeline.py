@@ -27,7 +27,7 @@ def _timed(name, *flags, ranks=1, attack_steps=STEPS):
 
 
 def speed_row(name):
-    one, towers, piped = _timed(name), _timed(name, ranks=2), _timed(name, "--pipeline", ranks=2)
+    one, replicas, piped = _timed(name), _timed(name, ranks=2), _timed(name, "--pipeline", ranks=2)
     base, stages = one["images_per_second"], piped["pipeline"]["stages"]
     return {
         "Network, batch": name,
@@ -35,7 +35,7 @@ def speed_row(name):
         "Pipeline": f"{piped['images_per_second'] / base:.2f}x",
         "Its steps": " + ".join(str(stage["steps"]) for stage in stages),
         "Busy": ", ".join(f"{stage['busy']:.0%}" for stage in stages),
-        "Data parallel": f"{towers['images_per_second'] / base:.2f}x",
+        "Data parallel": f"{replicas['images_per_second'] / base:.2f}x",
     }
 
 

@@ -5,8 +5,8 @@ import time
 
 import sparring
 from benchmarks.subjects import CACHE, CLASSIFIERS, FASHION, SUBJECTS, model_path
-from sparring.report import format_eps, percent
 from sparring.report.proof_wording import brackets
+from sparring.report.text import format_eps, percent
 
 PUBLIC_MODELS = [name for name, subject in SUBJECTS.items() if subject.proved is not None]
 EPS, SIGMA = 0.1, 0.25

@@ -7,7 +7,7 @@ import torch
 import sparring
 from benchmarks import peers
 from benchmarks.subjects import CACHE, SUBJECTS, model_path, opened
-from sparring.report import format_eps
+from sparring.report.text import format_eps
 
 SEEDS = (0, 1, 2)
 SAMPLE_IMAGES = 100

@@ -53,8 +53,8 @@ def model_path(name):
     """A public model's file; or the folder of one of ours, which is trained once."""
     if SUBJECTS[name].proved is not None:
         return CLASSIFIERS / f"{name}.onnx"
+    from sparring.commands.demo.run import trained
     from sparring.loading import save_model
-    from sparring.runs.demo import trained
 
     folder = CACHE / name
     if (folder / "model.json").exists():

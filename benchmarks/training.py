@@ -13,8 +13,8 @@ from torch import nn
 import sparring
 from benchmarks.commands import run
 from benchmarks.subjects import CACHE, FASHION
+from sparring.commands.inputs import ModelOptions
 from sparring.data import Images, open_source
-from sparring.runs.inputs import ModelOptions
 from sparring.training import Recipe, fit
 from sparring.training.recipe import rise_and_fall
 

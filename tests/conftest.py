@@ -13,9 +13,9 @@ from hypothesis import settings
 from torch import nn
 
 from sparring.cli import main
+from sparring.commands.demo.run import trained
 from sparring.data import Images, open_source
 from sparring.loading import save_model
-from sparring.runs.demo import trained
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -13,8 +13,8 @@ from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
 from sparring.cli.flower_jobs import serve
-from sparring.federation.flower import packed, unpacked
-from sparring.runs.flower_site import answer
+from sparring.federation.flower.site import answer
+from sparring.federation.flower.transport import packed, unpacked
 
 __all__ = ["client_app", "server_app"]
 

@@ -7,7 +7,7 @@ from pyautoattack.autopgd_base import APGDAttack
 
 from sparring.attacks import APGD, DDN, FGSM, FMN, PGD, CarliniWagner, Square
 from sparring.attacks.apgd import checkpoints
-from sparring.attacks.climb import Approach, Pace
+from sparring.attacks.ascent import Schedule, ShrinkingAscent
 from sparring.attacks.driver import walk
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
@@ -104,7 +104,7 @@ def test_an_approach_starts_outside_and_ends_on_a_linear_models_best_point(linea
 
     rows, goal = torch.arange(len(model.x)), ClassGoal(model.y)
     state = State(rows, model.x, goal, rows, model.x)
-    point = walk(Approach(ball, Pace(20, inertia=0.9), 20), Oracle(watched), state)
+    point = walk(ShrinkingAscent(ball, Schedule(20, inertia=0.9), 20), Oracle(watched), state)
     slope = (model[1].weight[0] - model[1].weight[1]).norm()
     assert max(reached) > 1.5 * ball.eps
     assert ball.contains(model.x, point).all()

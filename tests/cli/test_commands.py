@@ -11,8 +11,8 @@ import pytest
 
 import sparring
 from sparring.cli.config import with_config
+from sparring.commands.demo import run as demo
 from sparring.loading import save_model
-from sparring.runs import demo
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ def root(pictures):
     [
         "ImageId,TrueLabel\n" + ROWS,
         "id_code,category_name\n" + ROWS,
-        "Survey of pets\n\nphoto,class\n" + ROWS,
+        "Diagnosis of pets\n\nphoto,class\n" + ROWS,
         ROWS,
         ROWS.upper().replace("DOG", "dog").replace("CAT", "cat"),
         ROWS.replace(",", ".png "),

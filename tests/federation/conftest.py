@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 import sparring
-from sparring.core.parcels import Parcel
-from sparring.runs.flower_site import answer
+from sparring.core.payloads import Payload
+from sparring.federation.flower.site import answer
 
 
 @pytest.fixture
@@ -66,11 +66,11 @@ class Wire:
 
     def push_messages(self, messages):
         ((request, node),) = messages
-        reply = answer(self._configs[node], Parcel.from_bytes(request.to_bytes()))
+        reply = answer(self._configs[node], Payload.from_bytes(request.to_bytes()))
         self.heard[self._configs[node]["name"]].append(reply)
         name = f"to {node}"
         self._replies[name] = SimpleNamespace(
-            parcel=Parcel.from_bytes(reply.to_bytes()),
+            payload=Payload.from_bytes(reply.to_bytes()),
             has_error=lambda: False,
             metadata=SimpleNamespace(reply_to_message_id=name),
         )
@@ -84,7 +84,9 @@ class Wire:
 def wire(monkeypatch):
     app = SimpleNamespace(Message=lambda content, node, *_, **__: (content, node))
     monkeypatch.setitem(sys.modules, "flwr.app", app)
-    monkeypatch.setattr("sparring.federation.flower.packed", lambda parcel: parcel)
-    monkeypatch.setattr("sparring.federation.flower.unpacked", lambda message: message.parcel)
-    monkeypatch.setattr("sparring.federation.flower._POLL", 0)
+    monkeypatch.setattr("sparring.federation.flower.transport.packed", lambda payload: payload)
+    monkeypatch.setattr(
+        "sparring.federation.flower.transport.unpacked", lambda message: message.payload
+    )
+    monkeypatch.setattr("sparring.federation.flower.transport._POLL", 0)
     return Wire()

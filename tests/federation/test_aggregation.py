@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sparring.federation.aggregation import Aggregator
-from sparring.report.federation_schema import RoundSettings
+from sparring.federation.record import RoundSettings
 
 
 def weights(weight, statistic=0.0, counter=0):

@@ -14,10 +14,10 @@ import torch.nn.functional as F
 import sparring
 from sparring import InputError
 from sparring.core.errors import RunError
-from sparring.core.parcels import Parcel
+from sparring.core.payloads import Payload
+from sparring.federation.ranking import clearly_worst, spread_of
+from sparring.federation.record import ClientResult
 from sparring.federation.site import Site
-from sparring.report.federation_schema import ClientResult
-from sparring.report.ranking import clearly_worst, spread_of
 
 
 def brightness(model, x, y):
@@ -70,9 +70,9 @@ FAULTS = {
     "died": lambda: os._exit(1),
     "within 3 s": lambda: time.sleep(60),
     "ZeroDivisionError": lambda: 1 / 0,
-    "malformed": lambda: [Parcel({"counts": {"samples": -1}})],
+    "malformed": lambda: [Payload({"counts": {"samples": -1}})],
     "contradict": lambda: [
-        Parcel({"counts": {"samples": 1, "clean": 2}, "sums": {}, "sha256": ""})
+        Payload({"counts": {"samples": 1, "clean": 2}, "sums": {}, "sha256": ""})
     ],
 }
 

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import sparring
-from sparring.core.parcels import Parcel
-from sparring.runs.flower_site import answer
+from sparring.core.payloads import Payload
+from sparring.federation.flower.site import answer
 
 NOTE = """<annotation><filename>{}.png</filename><object><name>cell</name><bndbox>
 <xmin>2</xmin><ymin>2</ymin><xmax>9</xmax><ymax>9</ymax></bndbox></object></annotation>"""
@@ -50,6 +50,6 @@ def test_clients_with_a_folder_each_pool_their_precision(command):
 
 def test_a_site_tells_the_server_that_it_has_boxes(tmp_path):
     write_boxes(tmp_path, "voc")
-    hello = Parcel({"task": "greet", "version": sparring.__version__, "wanted": {}})
+    hello = Payload({"task": "greet", "version": sparring.__version__, "wanted": {}})
     reply = answer({"name": "north", "data": str(tmp_path), "floor": 1}, hello)
     assert reply.facts["outlines"][0]["kind"] == "boxes"

@@ -15,8 +15,8 @@ import sparring
 from sparring import InputError
 from sparring.cli.verdicts import status_under
 from sparring.core.errors import RunError
-from sparring.federation.flower import Sites
-from sparring.report.disclosure import FLOOR, sharing_a_row
+from sparring.federation.disclosure import FLOOR, sharing_a_row
+from sparring.federation.flower.transport import Sites
 
 
 @settings(derandomize=True, deadline=None)

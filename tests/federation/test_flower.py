@@ -14,11 +14,11 @@ from torch.testing import assert_close
 
 import sparring
 from sparring.core.errors import RunError
-from sparring.core.parcels import Parcel
-from sparring.federation.flower import Sites
+from sparring.core.payloads import Payload
+from sparring.federation.flower.app import carry_out
+from sparring.federation.flower.site import answer
+from sparring.federation.flower.transport import Sites
 from sparring.federation.personal import PersonalLayers
-from sparring.runs.flower_app import carry_out
-from sparring.runs.flower_site import answer
 from tests.federation.flower_network import Network
 
 OWN_CODE = """
@@ -173,7 +173,7 @@ def test_a_nan_a_slow_and_a_killed_site_are_named(over_flower, flower):
     ],
 )
 def test_a_sites_error_names_none_of_its_files(config, reason):
-    request = Parcel({"version": sparring.__version__, "task": "greet", "wanted": {}})
+    request = Payload({"version": sparring.__version__, "task": "greet", "wanted": {}})
     assert answer(config, request).facts == {"failed": reason}
 
 
@@ -231,7 +231,7 @@ def test_an_app_and_personal_layers_of_format_1_still_serve(monkeypatch):
         calls.append((job.audit.eps, given["data"].expected))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("sparring.runs.federate_train.session", checked_only)
+    monkeypatch.setattr("sparring.federation.train.session", checked_only)
     with pytest.raises(KeyboardInterrupt):
         carry_out(stored / "job.json", grid=None)
     assert calls == [([0.1], 3)]
@@ -242,7 +242,7 @@ def test_a_link_that_goes_away_is_a_plain_failure(monkeypatch):
         raise ConnectionError("Socket closed")
 
     monkeypatch.setitem(sys.modules, "flwr.app", SimpleNamespace(Message=lambda *_, **__: None))
-    monkeypatch.setattr("sparring.federation.flower.packed", lambda parcel: None)
+    monkeypatch.setattr("sparring.federation.flower.transport.packed", lambda payload: None)
     grid = SimpleNamespace(
         get_node_ids=lambda: [7], push_messages=lambda _: ["sent"], pull_messages=gone
     )

@@ -16,7 +16,7 @@ from sparring import InputError
 from sparring.cli.flower_jobs import follow, serve
 from sparring.cli.flower_nodes import run_node
 from sparring.core.errors import RunError
-from sparring.federation.flower import Sites
+from sparring.federation.flower.transport import Sites
 
 STARTED = "Successfully started run 7\n"
 
@@ -97,7 +97,7 @@ def test_a_server_that_waits_says_why_a_site_may_be_missing(wire, monkeypatch):
         lines.append(line)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("sparring.federation.flower._FIRST_NOTICE", 0)
+    monkeypatch.setattr("sparring.federation.flower.transport._FIRST_NOTICE", 0)
     with pytest.raises(KeyboardInterrupt):
         Sites(wire.to([{}]), 2).greet(say)
     assert "Only 1 of 2 sites" in lines[0]

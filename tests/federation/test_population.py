@@ -6,7 +6,7 @@ from PIL import Image
 
 import sparring
 from sparring import InputError
-from sparring.federation.population import Wanted, open_population, sizes_of
+from sparring.federation.population import DataNeeds, open_population, sizes_of
 
 X, Y = np.random.default_rng(0).random((600, 1, 4, 4), np.float32), np.arange(600) % 3
 
@@ -18,13 +18,13 @@ def positions(holdings):
 @given(st.integers(1, 40), st.sampled_from(["", ":0.05", ":10"]), st.integers(-5, 5))
 def test_each_image_has_one_client_and_one_use(count, alpha, seed):
     rule = f"{'dirichlet' if alpha else 'iid'}:{count}{alpha}"
-    found = open_population((X, Y), None, rule, Wanted(test_share=0.25, seed=seed))
+    found = open_population((X, Y), None, rule, DataNeeds(test_share=0.25, seed=seed))
     assert sorted(positions(found.training) + positions(found.test)) == list(range(600))
     assert set(found.test) <= set(found.training)
 
 
 def shares(data, rule, **wanted):
-    test = open_population(data, None, rule, Wanted(**wanted)).test
+    test = open_population(data, None, rule, DataNeeds(**wanted)).test
     return {k: np.bincount(data[1][v.positions], minlength=3) for k, v in test.items()}
 
 
@@ -46,7 +46,7 @@ def test_a_limit_samples_all_clients_alike():
 @pytest.mark.parametrize("kind", [int, float, str, bytes])
 def test_an_npz_names_them_in_any_type(kind, tmp_path):
     np.savez(tmp_path / "a.npz", x=X[:3], y=Y[:3], client=np.array([10, 2, 10]).astype(kind))
-    assert sizes_of(open_population(tmp_path / "a.npz", None, None, Wanted()).test) == {
+    assert sizes_of(open_population(tmp_path / "a.npz", None, None, DataNeeds()).test) == {
         "2": 1,
         "10": 2,
     }
@@ -75,10 +75,13 @@ def test_a_folder_each_shares_one_numbering_of_classes(sites, judge):
 def test_a_csv_names_them_as_a_spreadsheet_saves_it(sites):
     lines = ["Client ID;Image;Label", "St Mary ;north/dark/1.png;a", "007;south/light/1.png;b"]
     (sites / "all.csv").write_text("\r\n".join(lines), "utf-8-sig")
-    assert list(open_population(sites / "all.csv", None, None, Wanted()).test) == ["007", "St Mary"]
+    assert list(open_population(sites / "all.csv", None, None, DataNeeds()).test) == [
+        "007",
+        "St Mary",
+    ]
     (sites / "all.csv").write_text("\n".join([*lines, ";north/light/2.png;b"]))
     with pytest.raises(InputError, match=r"No client is named for 'north/light/2\.png'"):
-        open_population(sites / "all.csv", None, None, Wanted())
+        open_population(sites / "all.csv", None, None, DataNeeds())
 
 
 @pytest.mark.parametrize(
@@ -94,4 +97,4 @@ def test_a_csv_names_them_as_a_spreadsheet_saves_it(sites):
 )
 def test_mistakes_are_refused(rule, message):
     with pytest.raises(InputError, match=message):
-        open_population((X, Y), None, rule, Wanted())
+        open_population((X, Y), None, rule, DataNeeds())

@@ -112,4 +112,4 @@ def applying():
 @pytest.fixture
 def all_attacked(monkeypatch):
     """Every proved image is attacked all the same."""
-    monkeypatch.setattr("sparring.evaluation.proving.SPOT_CHECKS", 1.0)
+    monkeypatch.setattr("sparring.search.proving.SPOT_CHECKS", 1.0)

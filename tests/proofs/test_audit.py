@@ -11,8 +11,8 @@ from torch import nn
 
 import sparring
 from sparring.core.errors import InputError, RunError
-from sparring.evaluation import proving
 from sparring.proofs.prover import Attempt, Prover
+from sparring.search import proving
 from sparring.threats import Ball
 
 
@@ -69,12 +69,12 @@ def test_proofs_change_no_verdict_of_the_attack(random_model, norm, eps):
 
 
 def test_proved_images_and_rivals_leave_the_race(linear, monkeypatch):
-    net, raced, attack = linear(count=200), set(), proving.Race.attack
+    net, raced, attack = linear(count=200), set(), proving.AimSearch.attack
 
-    def overheard(race, name, stepper, oracle, state):
+    def overheard(search, name, stepper, oracle, state):
         if state.goal.aim is not None:
             raced.update(zip(state.x[:, 0, 0, 0].tolist(), state.goal.aim.tolist(), strict=True))
-        return attack(race, name, stepper, oracle, state)
+        return attack(search, name, stepper, oracle, state)
 
     eps, data = float(net.distance("linf").median()) * 1.001, (net.x, net.y)
     report = sparring.audit(net, data, eps, certify=True)
@@ -92,7 +92,7 @@ def test_proved_images_and_rivals_leave_the_race(linear, monkeypatch):
     monkeypatch.setattr(Prover, "by_intervals", but_for_the_nearest)
     monkeypatch.setattr(Attempt, "improved", lambda attempt, method, leads, *_: leads)
     monkeypatch.setattr(proving, "SPOT_CHECKS", 0)
-    monkeypatch.setattr(proving.Race, "attack", overheard)
+    monkeypatch.setattr(proving.AimSearch, "attack", overheard)
     report = sparring.audit(net, data, eps, certify=True)
     assert len(raced) == len(dict(raced)) > 20
     assert not having(report, "certified")
@@ -129,7 +129,7 @@ def test_proofs_that_time_cut_short_are_resumed(random_model, tmp_path, monkeypa
     whole, finish = sparring.audit(*given, certify=True), proving.Proofs.finish
 
     def too_late(proofs, *arguments):
-        proofs._ledger.meter.deadline = 0
+        proofs._stage_log.meter.deadline = 0
         finish(proofs, *arguments)
 
     with monkeypatch.context() as patched:

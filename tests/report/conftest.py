@@ -3,8 +3,11 @@
 import numpy as np
 import pytest
 
-from sparring.report import AuditReport, PredictionReport, TrainReport, exhibit
-from sparring.report.prediction_schema import Answer, AnswerTally, PredictSettings
+from sparring.commands.audit.report import AuditReport
+from sparring.commands.predict.record import Answer, AnswerTally, PredictSettings
+from sparring.commands.predict.report import PredictionReport
+from sparring.commands.train.report import TrainReport
+from sparring.report.gallery import gallery_item
 from sparring.report.schema import (
     AttackTally,
     Audit,
@@ -17,7 +20,7 @@ from sparring.report.schema import (
     Result,
     Row,
 )
-from sparring.report.training_schema import Check, TrainSettings
+from sparring.training.record import Check, TrainSettings
 
 STATUSES = {
     "m": "misclassified",
@@ -109,9 +112,9 @@ def build_audit(
     return AuditReport(**{**defaults, **fields})
 
 
-def build_exhibit(label_name="cat", fooled_as_name="dog", *, index=6, shape=(1, 4, 4)):
+def build_gallery_item(label_name="cat", fooled_as_name="dog", *, index=6, shape=(1, 4, 4)):
     image = np.random.default_rng(0).uniform(0.1, 0.9, shape).astype(np.float32)
-    return exhibit(
+    return gallery_item(
         image,
         image + np.float32(8 / 255),
         index=index,
@@ -131,8 +134,8 @@ def make_audit():
 
 
 @pytest.fixture(scope="session")
-def make_exhibit():
-    return build_exhibit
+def make_gallery_item():
+    return build_gallery_item
 
 
 @pytest.fixture(scope="session")
@@ -162,7 +165,7 @@ def hostile_audit(hostile_names):
         warnings=[Finding(code=text, message=text)],
         command=text,
         versions={"sparring": text},
-        gallery=[build_exhibit(name, text) for name in hostile_names],
+        gallery=[build_gallery_item(name, text) for name in hostile_names],
     )
 
 

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 import matplotlib
 import pytest
 
-from sparring.report.audit_page import weakest_classes
+from sparring.commands.audit.page import weakest_classes
 from sparring.report.schema import CorruptionTally, SmallestPerturbations, WorstPose
 
 

@@ -9,7 +9,9 @@ import sys
 import pytest
 
 from sparring.core.errors import InputError
-from sparring.report import base, load_report, write_report
+from sparring.report import base
+from sparring.report.base import write_report
+from sparring.report.reading import load_report
 from sparring.report.written import record
 
 
@@ -29,8 +31,8 @@ def with_examples(make_audit, tmp_path):
     return make_audit({0.1: "rb"}, rows=rows, examples_folder=folder)
 
 
-def test_json_has_the_counts_and_none_of_the_evidence(make_audit, make_exhibit):
-    report = make_audit(gallery=[make_exhibit()], settings={"time_limit": math.inf})
+def test_json_has_the_counts_and_none_of_the_evidence(make_audit, make_gallery_item):
+    report = make_audit(gallery=[make_gallery_item()], settings={"time_limit": math.inf})
     content = json.loads(report.to_json(), parse_constant=pytest.fail)
     assert [content[key] for key in ("format", "kind", "samples", "clean")] == [1, "audit", 10, 9]
     assert [result["robust"] for result in content["results"]] == [6, 2]
@@ -38,10 +40,10 @@ def test_json_has_the_counts_and_none_of_the_evidence(make_audit, make_exhibit):
     assert not {"rows", "gallery", "examples_folder"} & set(content)
 
 
-def test_the_report_is_written_last(make_audit, make_exhibit, tmp_path, monkeypatch):
+def test_the_report_is_written_last(make_audit, make_gallery_item, tmp_path, monkeypatch):
     written = []
     monkeypatch.setattr(base, "write_atomically", lambda path, _: written.append(path.name))
-    assert make_audit(gallery=[make_exhibit()]).save(str(tmp_path)) == tmp_path
+    assert make_audit(gallery=[make_gallery_item()]).save(str(tmp_path)) == tmp_path
     assert written == ["samples.csv", "gallery.json", "report.html", "report.json"]
 
 

@@ -6,8 +6,8 @@ import pytest
 from rich.console import Console
 
 from sparring.cli.summaries import summary
+from sparring.commands.compare.pairing import compare_reports
 from sparring.report.consistency import check_comparison
-from sparring.report.pairing import compare_reports
 from sparring.report.proof_wording import bracket_lines
 
 VERDICTS = {0.1: "cccccccbbm", 0.2: "ccrribbbbm"}

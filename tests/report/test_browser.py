@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from sparring.report import compare_reports, load_report
+from sparring.commands.compare.pairing import compare_reports
+from sparring.report.reading import load_report
 from sparring.report.schema import CorruptionTally, SmallestPerturbations, WorstPose
 
 pytestmark = pytest.mark.slow
@@ -46,7 +47,7 @@ def browser():
 def pages(
     tmp_path_factory,
     make_audit,
-    make_exhibit,
+    make_gallery_item,
     make_training,
     hostile_audit,
     hostile_names,
@@ -58,11 +59,13 @@ def pages(
         smallest=SmallestPerturbations(found=90, median=0.02, curve=[(0.01, 70), (0.02, 30)]),
         pose=WorstPose(rotate=30, shift=3, poses=125, robust=12),
         corruptions=[CorruptionTally(name="brightness", correct=[90, 80, 70, 60, 50])],
-        gallery=[make_exhibit(shape=shape) for shape in [(3, 8, 64), (1, 64, 8), (3, 224, 224)]],
+        gallery=[
+            make_gallery_item(shape=shape) for shape in [(3, 8, 64), (1, 64, 8), (3, 224, 224)]
+        ],
     )
     reports = {
         "audit": everything,
-        "training": make_training(gallery=[make_exhibit()]),
+        "training": make_training(gallery=[make_gallery_item()]),
         "hostile training": hostile_training,
         "hostile prediction": hostile_prediction,
         **{

@@ -1,6 +1,6 @@
 import pytest
 
-from sparring.report import compare_reports
+from sparring.commands.compare.pairing import compare_reports
 
 
 @pytest.fixture
@@ -33,8 +33,8 @@ def test_runs_without_an_eps_compare_their_clean_accuracy(compare):
     assert "<svg" not in comparison.to_html()
 
 
-def test_the_page_has_each_curve_and_difference_and_a_few_pictures(make_audit, make_exhibit):
-    old = make_audit({0.1: "rrbb", 0.2: "bbbb"}, gallery=[make_exhibit()] * 8)
+def test_the_page_has_each_curve_and_difference_and_a_few_pictures(make_audit, make_gallery_item):
+    old = make_audit({0.1: "rrbb", 0.2: "bbbb"}, gallery=[make_gallery_item()] * 8)
     runs = {"old": old, "new": make_audit({0.1: "rrrr", 0.2: "rrrb"})}
     page = compare_reports(runs).to_html()
     assert page.count('class="line"') == 4  # two runs in two layouts

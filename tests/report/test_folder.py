@@ -5,8 +5,7 @@ import pytest
 
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
-from sparring.report import claim_folder
-from sparring.report.folder import locked
+from sparring.report.folder import claim_folder, locked
 from sparring.report.names import OUTPUTS, WRITTEN
 from sparring.report.written import record, written
 

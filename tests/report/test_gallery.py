@@ -6,11 +6,11 @@ import pytest
 from PIL import Image
 
 from sparring.core.errors import InputError
-from sparring.report import exhibit
+from sparring.report.gallery import gallery_item
 
 
 def show(image, example):
-    return exhibit(image, example, index=0, eps=0.1, label_name="a", fooled_as_name="b")
+    return gallery_item(image, example, index=0, eps=0.1, label_name="a", fooled_as_name="b")
 
 
 def pixels(png):
@@ -27,8 +27,8 @@ def pixels(png):
         ((5, 1, 900), (1, 160)),
     ],
 )
-def test_any_shape_gives_three_pictures_of_one_size(make_exhibit, shape, shown):
-    item = make_exhibit(shape=shape)
+def test_any_shape_gives_three_pictures_of_one_size(make_gallery_item, shape, shown):
+    item = make_gallery_item(shape=shape)
     assert [pixels(png).shape for png in (item.original, item.change, item.result)] == [shown] * 3
 
 

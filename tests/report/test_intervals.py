@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special, stats
 
-from sparring.report import interval, paired_interval
+from sparring.report.intervals import interval, paired_interval
 
 
 @given(st.integers(0, 300), st.integers(0, 300))

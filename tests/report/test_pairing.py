@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sparring.commands.compare.pairing import compare_reports
 from sparring.core.errors import InputError
-from sparring.report import compare_reports, paired_interval
+from sparring.report.intervals import paired_interval
 from sparring.report.schema import Finding
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sparring import InputError, load_report
-from sparring.report.patch_files import as_pdf, as_png
+from sparring.patches.files import as_pdf, as_png
 from sparring.report.written import record
 
 STORED = Path(__file__).parent / "format-1" / "patch"

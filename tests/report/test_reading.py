@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from sparring.commands.compare.pairing import compare_reports
 from sparring.core.errors import InputError
-from sparring.report import compare_reports, load_report
+from sparring.report.reading import load_report
 
 STORED = Path(__file__).parent / "format-1"
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparring.report import format_eps, format_points, percent, printable
+from sparring.report.text import format_eps, format_points, percent, printable
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,13 @@ import shutil
 
 import pytest
 
+from sparring.commands.compare.run import compare
+from sparring.commands.train.page import changes
 from sparring.core.errors import InputError
-from sparring.report import load_report, write_report
+from sparring.report.base import write_report
+from sparring.report.reading import load_report
 from sparring.report.schema import Finding
-from sparring.report.training_page import changes
-from sparring.report.training_schema import Check
-from sparring.runs.compare import compare
+from sparring.training.record import Check
 
 MODEL_FILES = ["model.json", "model.safetensors", "model.onnx", "tensorboard/events"]
 

@@ -100,7 +100,7 @@ def test_corruptions_have_the_tasks_metrics(subject):
 
 
 def test_it_resumes_to_the_same_figures(subject, whole, tmp_path, monkeypatch):
-    monkeypatch.setattr("sparring.evaluation.auditor.Auditor.chunk_size", 6)
+    monkeypatch.setattr("sparring.search.auditor.Auditor.chunk_size", 6)
 
     def interrupt(title, done, total):
         if done > 7:

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from sparring import InputError
 from sparring.core import randomness
-from sparring.threats import Patch, outlines, physical
+from sparring.patches import physical
+from sparring.threats import Patch, outlines
 
 
 def keys(count, seed=0):

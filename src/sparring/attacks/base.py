@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
 from sparring.attacks.arguments import as_images, as_scorer, like, require_module
-from sparring.attacks.course import Course
+from sparring.attacks.call import AttackCall
 from sparring.attacks.oracle import Meter, Oracle
 from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
@@ -57,9 +57,9 @@ class Attack(Stepper):
             images = as_images(x, device_of(model))
             if len(images):
                 oracle = Oracle(as_scorer(model, images), Meter(self.batch_size))
-                course = Course.begin(self, oracle, images, y, target)
-                course.advance(oracle)
-                images = course.point
+                call = AttackCall.begin(self, oracle, images, y, target)
+                call.advance(oracle)
+                images = call.point
         examples: Images = like(x, images)
         return examples
 

@@ -22,7 +22,7 @@ class Best(NamedTuple):
 
 
 @dataclass
-class Drive:
+class AttackRun:
     """An attack under way. It holds only tensors, so it can pause and go on elsewhere."""
 
     state: State
@@ -31,7 +31,7 @@ class Drive:
     best: Best | None = None
 
     @classmethod
-    def begin(cls, attack: Stepper, state: State, stop_early: bool | Tensor) -> "Drive":
+    def begin(cls, attack: Stepper, state: State, stop_early: bool | Tensor) -> "AttackRun":
         state = attack.init(state)
         active = torch.arange(len(state), device=state.x.device)
         may_stop = torch.as_tensor(stop_early, device=active.device).expand(len(state))
@@ -69,7 +69,7 @@ def drive(attack: Stepper, oracle: Oracle, state: State, *, stop_early: bool | T
 
     When a row succeeds and `stop_early` holds for it, all of its owner's rows leave the batch.
     """
-    run = Drive.begin(attack, state, stop_early)
+    run = AttackRun.begin(attack, state, stop_early)
     while (best := run.advance(attack, oracle)) is None:
         pass
     return best

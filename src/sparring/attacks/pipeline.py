@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sparring.attacks.arguments import as_images, as_scorer, like, require_module
 from sparring.attacks.base import Attack, Images
-from sparring.attacks.course import Course
+from sparring.attacks.call import AttackCall
 from sparring.attacks.oracle import Meter, Oracle
 from sparring.core.borrowing import full_precision, kept_random_state
 from sparring.core.copies import private_copy
@@ -18,7 +18,7 @@ from sparring.core.errors import InputError
 from sparring.core.modes import set_mode
 from sparring.parallel.runner import Runner, Stage, usable_device
 
-_OPENING = 1  # readings that `Course.begin` is worth, less the last one's missing backward pass
+_OPENING = 1  # readings that `AttackCall.begin` is worth, less the last one's missing backward pass
 
 
 class Pipeline:
@@ -61,7 +61,7 @@ class Pipeline:
             self._copies = [_frozen_copy(self._model, device) for device in self._devices]
         try:
             for batch in batches:
-                yield from _tick(runner, {"job": _Job(attack, batch), "course": None})
+                yield from _tick(runner, {"job": _Job(attack, batch), "call": None})
             while not runner.is_finished():
                 yield from _tick(runner, None)
         finally:
@@ -83,7 +83,7 @@ class Pipeline:
 
     def _built(self) -> Runner:
         """The attack travels with the batch, so the same stages serve for every attack."""
-        names = ("job", "course")
+        names = ("job", "call")
         return Runner(
             [
                 Stage(partial(self._block, number), names, names, device)
@@ -91,17 +91,17 @@ class Pipeline:
             ]
         )
 
-    def _block(self, number: int, job: "_Job", course: Course | None) -> dict[str, Any]:
-        images = as_images(job.x, self._devices[0]) if course is None else course.start.x
+    def _block(self, number: int, job: "_Job", call: AttackCall | None) -> dict[str, Any]:
+        images = as_images(job.x, self._devices[0]) if call is None else call.start.x
         if len(images):
             oracle = Oracle(as_scorer(self._copies[number], images), Meter(job.attack.batch_size))
-            course = course or Course.begin(job.attack, oracle, images, job.y, job.target)
+            call = call or AttackCall.begin(job.attack, oracle, images, job.y, job.target)
             first, last = (
-                max(0, round((course.readings + _OPENING) * end / len(self._devices)) - _OPENING)
+                max(0, round((call.readings + _OPENING) * end / len(self._devices)) - _OPENING)
                 for end in (number, number + 1)
             )
-            course.advance(oracle, last - first)
-        return {"job": job, "course": course}
+            call.advance(oracle, last - first)
+        return {"job": job, "call": call}
 
 
 class _Job:
@@ -121,8 +121,8 @@ def _tick(runner: Runner, batch: dict[str, Any] | None) -> list[Any]:
         outputs = runner.run(batch)
     if not outputs:
         return []
-    x, course = outputs["job"].x, outputs["course"]
-    return [like(x, course.point if course else as_images(x, torch.device("cpu")))]
+    x, call = outputs["job"].x, outputs["call"]
+    return [like(x, call.point if call else as_images(x, torch.device("cpu")))]
 
 
 def _frozen_copy(model: nn.Module, device: torch.device) -> nn.Module:

@@ -29,8 +29,8 @@ def export(
         Replace the file.
     """
     from sparring.cli import terminal
-    from sparring.report import printable
-    from sparring.runs import export as run
+    from sparring.commands.export import run
+    from sparring.report.text import printable
 
     if not is_first_rank():
         return 0

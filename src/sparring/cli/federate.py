@@ -157,7 +157,7 @@ def _run(command: str, given: dict[str, Any]) -> int:
     if (app := given["run"].app) is None:
         return carry_out(f"federate-{command}", given)
     from sparring.cli import terminal
-    from sparring.runs.flower_app import is_sent, write_app
+    from sparring.federation.flower.app import is_sent, write_app
 
     write_app(app.expanduser(), command, keywords(given), given.get("fail_under"))
     if not is_sent(given["model"]):

@@ -15,8 +15,8 @@ _STARTED = re.compile(r"Successfully started run (\d+)")  # as flwr says it
 def serve(job: Path, grid: object) -> None:
     """On the SuperLink: carry out the `job.json`, and log its outcome."""
     from sparring.cli.verdicts import status_under
-    from sparring.report import printable
-    from sparring.runs.flower_app import carry_out
+    from sparring.federation.flower.app import carry_out
+    from sparring.report.text import printable
 
     def say(line: str) -> None:
         print(printable(line), flush=True)  # so that no site's name can start a line

@@ -28,7 +28,7 @@ def keywords(flags: Mapping[str, Any]) -> dict[str, Any]:
 def carry_out(command: str, flags: Mapping[str, Any]) -> int:
     """`flags` are the command's arguments, with its `RunFlags` as `run`. It returns the status."""
     from sparring.cli import terminal, verdicts
-    from sparring.runs.folders import check_output
+    from sparring.commands.folders import check_output
 
     run, given = flags["run"], keywords(flags)
     check_output(run.out, run.overwrite, given.get("resume", False))

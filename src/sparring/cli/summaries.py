@@ -6,31 +6,34 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from sparring.report import (
-    AuditReport,
-    ComparisonReport,
-    FederationReport,
-    PatchReport,
-    PredictionReport,
-    TrainReport,
-    format_eps,
-    format_points,
-    interval,
-    percent,
-    printable,
-)
-from sparring.report.comparison_page import compared_scores
-from sparring.report.detection_page import attacked_scores
+from sparring.commands.audit.detection_page import attacked_scores
+from sparring.commands.audit.report import AuditReport
+from sparring.commands.compare.page import compared_scores
+from sparring.commands.compare.report import ComparisonReport
+from sparring.commands.predict.page import commonest_answers
+from sparring.commands.predict.report import PredictionReport
+from sparring.commands.train.page import changes, pipeline_summary
+from sparring.commands.train.report import TrainReport
+from sparring.federation.page import attack_names, effects
+from sparring.federation.ranking import by_evidence
+from sparring.federation.report import FederationReport
+from sparring.patches.page import patched_scores
+from sparring.patches.report import PatchReport
 from sparring.report.detection_schema import BoxScores, Detection
-from sparring.report.federation_page import attack_names, effects
-from sparring.report.patch_page import patched_scores
-from sparring.report.prediction_page import commonest_answers
+from sparring.report.intervals import interval
 from sparring.report.proof_wording import bracket_lines, smoothing_statement
-from sparring.report.ranking import by_evidence
 from sparring.report.reading import AnyReport
 from sparring.report.schema import Audit, Cost, ModelFacts
-from sparring.report.text import counted, format_precision, percent_of_area, short_name
-from sparring.report.training_page import changes, pipeline_summary
+from sparring.report.text import (
+    counted,
+    format_eps,
+    format_points,
+    format_precision,
+    percent,
+    percent_of_area,
+    printable,
+    short_name,
+)
 from sparring.report.wording import NORM_NAMES, attacked_results
 
 _CLASSES_SHOWN, _CLIENTS_SHOWN = 10, 5

@@ -12,13 +12,11 @@ from rich.text import Text
 
 from sparring.cli.folders import is_first_rank
 from sparring.cli.summaries import duration, summary
-from sparring.report import (
-    PatchReport,
-    PredictionReport,
-    TrainReport,
-    printable,
-)
+from sparring.commands.predict.report import PredictionReport
+from sparring.commands.train.report import TrainReport
+from sparring.patches.report import PatchReport
 from sparring.report.reading import AnyReport
+from sparring.report.text import printable
 
 _LOG_EVERY = 20.0  # seconds between lines, where there is no terminal to redraw
 

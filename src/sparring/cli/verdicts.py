@@ -1,9 +1,11 @@
 """A finished run's exit status under `--fail-under` or `--fail-drop`."""
 
 from sparring.cli.terminal import gate_missed
-from sparring.report import ComparisonReport, FederationReport, format_eps, percent
+from sparring.commands.compare.report import ComparisonReport
+from sparring.federation.report import FederationReport
 from sparring.report.gates import obstacles, worst_share
 from sparring.report.schema import Audit
+from sparring.report.text import format_eps, percent
 
 GATE_MISSED = 1
 

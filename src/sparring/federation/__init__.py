@@ -4,6 +4,6 @@ The public part is nested weights. The commands are `sparring.federate_audit`, `
 `federate_personalize`.
 """
 
-from sparring.federation.weights import assign, snapshot, zeros_like
+import lazy_loader
 
-__all__ = ["assign", "snapshot", "zeros_like"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from sparring.core.errors import RunError
+from sparring.federation.record import RoundSettings
 from sparring.federation.weights import paired
-from sparring.report.federation_schema import RoundSettings
 
 SERVER_RATES = {"average": 1.0, "momentum": 0.3, "adam": 0.003}
 _TRIMMED = 0.2  # of the clients, at each end

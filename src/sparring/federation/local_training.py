@@ -14,15 +14,15 @@ from sparring.core.errors import InputError, RunError
 from sparring.core.model import Model
 from sparring.core.modes import set_mode
 from sparring.data.pool import Pool
+from sparring.federation.record import RoundSettings
 from sparring.federation.weights import assign
 from sparring.loading import trainable_copy
 from sparring.loading.blueprints import own_network
-from sparring.report.federation_schema import RoundSettings
 from sparring.training.choosing import CUSTOM, recipe_for
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop
 from sparring.training.recipe import freeze, names_matching
-from sparring.training.updating import Mechanics, Updater
+from sparring.training.updating import StepOptions, Updater
 
 MODEL = "model."  # starts the names of the classifier's weights, among those of a whole recipe
 
@@ -99,7 +99,7 @@ class LocalTrainer:
             recipe=self.recipe,
             feed=feed,
             steps=settings.local_epochs * feed.steps_per_epoch,
-            mechanics=Mechanics(clip=local.clip),
+            step_options=StepOptions(clip=local.clip),
             span=((number - 1) / settings.rounds, number / settings.rounds),
         )
         assign(self.state(), weights)

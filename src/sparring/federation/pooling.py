@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import Field, FiniteFloat, NonNegativeInt
 
-from sparring.core.parcels import Parcel
+from sparring.core.payloads import Payload
 from sparring.core.stats import Stats
-from sparring.evaluation.tallies import view
-from sparring.report.federation_schema import ClientResult, Outcome
+from sparring.federation.record import ClientResult, Outcome
 from sparring.report.schema import Record
+from sparring.search.tallies import view
 
 _OF_EVERY_AUDIT = re.compile(r"^finding/|/(forward|backward)$")
 
@@ -41,9 +41,9 @@ class Pooling:
         self.outcomes: list[list[Outcome]] = []  # for each client, each strategy's
         self.sha256 = ""
 
-    def add(self, client: str, parcel: Parcel) -> ClientResult:
+    def add(self, client: str, payload: Payload) -> ClientResult:
         """A reply that will not do raises `ValueError`, and leaves no trace."""
-        reply = _Reply.model_validate(parcel.facts)
+        reply = _Reply.model_validate(payload.facts)
         own = ClientResult(**self._fields(client, reply))
         outcomes = [
             Outcome(**self._fields(client, each), gained=each.gained, lost=each.lost)

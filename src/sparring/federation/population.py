@@ -19,17 +19,17 @@ from sparring.report.text import counted
 _FILES = (".npz", ".csv", ".tsv", ".parquet")
 
 
-class Holding(NamedTuple):
+class ClientImages(NamedTuple):
     source: Source
     positions: Positions  # ascending
 
 
-Holdings = dict[str, Holding]
+Holdings = dict[str, ClientImages]
 Division = str | Sequence[object] | None  # `--clients`, or each image's client
 
 
 @dataclass(frozen=True)
-class Wanted:
+class DataNeeds:
     """What a run needs of each client's data."""
 
     test_share: float | None = None  # held out where there is no test split; None: no training
@@ -49,7 +49,7 @@ class Population:
 
 
 def open_population(
-    data: object, test_data: object, clients: Division, wanted: Wanted
+    data: object, test_data: object, clients: Division, wanted: DataNeeds
 ) -> Population:
     """All the clients of a simulation."""
 
@@ -65,7 +65,7 @@ def open_population(
     return _population(data, holdings(data, "train"), test, wanted)
 
 
-def open_one_client(name: str, data: object, test_data: object, wanted: Wanted) -> Population:
+def open_one_client(name: str, data: object, test_data: object, wanted: DataNeeds) -> Population:
     """A real site's own images. No request may name a file."""
     options = replace(LabelOptions(**wanted.labels), labels=None)
     training = {} if wanted.test_share is None else {name: _whole(_opened(data, "train", options))}
@@ -105,7 +105,7 @@ def _divided(
             f"{source.name} does not say which client holds each image. Give it a 'client' column, "
             f"or choose --clients iid:N, dirichlet:N:ALPHA or {FOLDERS}."
         )
-    return {name: Holding(source, own) for name, own in by_owner(owners, source).items()}
+    return {name: ClientImages(source, own) for name, own in by_owner(owners, source).items()}
 
 
 def client_names(given: object, source: str) -> list[str]:
@@ -166,11 +166,11 @@ def _allow_open_files(count: int) -> None:
             )
 
 
-def _whole(source: Source) -> Holding:
-    return Holding(source, np.array(source.positions, np.int64))
+def _whole(source: Source) -> ClientImages:
+    return ClientImages(source, np.array(source.positions, np.int64))
 
 
-def _population(data: object, training: Holdings, test: Holdings, wanted: Wanted) -> Population:
+def _population(data: object, training: Holdings, test: Holdings, wanted: DataNeeds) -> Population:
     sources = sources_of(training, test)
     notes = [note for source in sources for note in source.notes]
     pairs = {(own.source, test[name].source) for name, own in training.items() if name in test}
@@ -222,7 +222,7 @@ def _thinned(holdings: Holdings, limit: int | None, seed: int) -> Holdings:
         narrowed[source] = source.only(is_kept.nonzero()[0].tolist()), is_kept
         start += len(positions)
     own = {
-        name: Holding(narrowed[source][0], positions[narrowed[source][1][positions]])
+        name: ClientImages(narrowed[source][0], positions[narrowed[source][1][positions]])
         for name, (source, positions) in holdings.items()
     }
     return {name: each for name, each in own.items() if len(each.positions)}

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from pydantic import Field, FiniteFloat
 
-from sparring.core.parcels import Parcel
+from sparring.core.payloads import Payload
 from sparring.federation.aggregation import Aggregator
+from sparring.federation.record import Failure, Round, RoundSettings
 from sparring.federation.server import Server
-from sparring.report.federation_schema import Failure, Round, RoundSettings
 from sparring.report.schema import Record
 
 
@@ -61,7 +61,9 @@ class Rounds:
         cohort = sampled(self.clients, self.settings.cohort, self.settings.local.seed, number)
         accepted = {client: self.accepted[client] for client in cohort if client in self.accepted}
         facts = self.facts | {"task": "train", "round": number, "accepted": accepted}
-        replies = self.server.ask(Parcel(facts, self.aggregator.weights), cohort, self._add, number)
+        replies = self.server.ask(
+            Payload(facts, self.aggregator.weights), cohort, self._add, number
+        )
         updates = {client: update for client, update in replies if update is not None}
         self.server.require_quorum(len(cohort), number)
         self.aggregator.apply()
@@ -71,7 +73,7 @@ class Rounds:
         loss = sum(update.loss * (update.samples / samples) for update in updates.values())
         return Round(number=number, clients=len(updates), samples=samples, loss=loss)
 
-    def _add(self, client: str, reply: Parcel) -> _Update:
+    def _add(self, client: str, reply: Payload) -> _Update:
         update = _Update.model_validate(reply.facts)
         self.aggregator.add(reply.tensors, update.samples)
         return update

@@ -16,9 +16,9 @@ from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.stats import Stats
 from sparring.data import Images
-from sparring.evaluation.auditor import Auditor
-from sparring.evaluation.tallies import tallied
 from sparring.report.schema import STANDING, AuditSettings, Row
+from sparring.search.auditor import Auditor
+from sparring.search.tallies import tallied
 
 # From the model, N images and their labels, to N values under each name.
 Metrics = Callable[[nn.Module, Tensor, Tensor], Mapping[str, Tensor]]
@@ -93,7 +93,7 @@ class Scorer:
     def _values(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
         if self._metrics is None:
             return {}
-        size, device = self._auditor.ledger.meter.batch_size or len(x), device_of(self._model)
+        size, device = self._auditor.stage_log.meter.batch_size or len(x), device_of(self._model)
         parts = [
             measured(self._metrics, self._model, some.to(device), labels.to(device))
             for some, labels in zip(x.split(size), y.split(size), strict=True)

@@ -8,13 +8,13 @@ from typing import Protocol, TypeVar
 from pydantic import ValidationError
 
 from sparring.core.errors import RunError, first_line
-from sparring.core.parcels import Parcel
-from sparring.report.federation_schema import Failure
+from sparring.core.payloads import Payload
+from sparring.federation.record import Failure
 from sparring.report.text import counted, short_name
 
 T = TypeVar("T")
 
-Reply = Parcel | str  # or why there is none
+Reply = Payload | str  # or why there is none
 
 
 def too_slow(timeout: float | None) -> str:
@@ -22,7 +22,7 @@ def too_slow(timeout: float | None) -> str:
 
 
 class Transport(Protocol):
-    def dispatch(self, request: Parcel, clients: Sequence[str]) -> Iterator[Reply]:
+    def dispatch(self, request: Payload, clients: Sequence[str]) -> Iterator[Reply]:
         """A reply for each client, in their order, whichever answers first."""
 
 
@@ -35,9 +35,9 @@ class Server:
 
     def ask(
         self,
-        request: Parcel,
+        request: Payload,
         clients: Sequence[str],
-        checked: Callable[[str, Parcel], T],
+        checked: Callable[[str, Payload], T],
         number: int | None = None,
     ) -> Iterator[tuple[str, T | None]]:
         """What `checked` makes of each reply; None for a client that failed.
@@ -46,7 +46,7 @@ class Server:
         """
         for client, reply in zip(clients, self.transport.dispatch(request, clients), strict=True):
             result, reason = None, reply
-            if isinstance(reply, Parcel):
+            if isinstance(reply, Payload):
                 try:
                     result = checked(client, reply)
                 except ValidationError as error:

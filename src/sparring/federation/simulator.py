@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from sparring.core.model import device_of
-from sparring.core.parcels import Parcel
+from sparring.core.payloads import Payload
 from sparring.federation.server import Reply, too_slow
 from sparring.federation.site import Site, shares_batches
 from sparring.federation.workers import Workers, attempt, can_fork
@@ -30,7 +30,7 @@ class Simulator:
         self._workers = Workers(site, count, timeout) if forks else None
         self._width = count if forks else 1
 
-    def dispatch(self, request: Parcel, clients: Sequence[str]) -> Iterator[Reply]:
+    def dispatch(self, request: Payload, clients: Sequence[str]) -> Iterator[Reply]:
         ranks = self._ranks
         if ranks.size == 1:
             yield from self._own(request, clients)
@@ -44,16 +44,16 @@ class Simulator:
                 if self._rank_of[client] == ranks.rank:
                     reply = next(mine)
                     content = (
-                        Parcel({"failed": reply}) if isinstance(reply, str) else reply
+                        Payload({"failed": reply}) if isinstance(reply, str) else reply
                     ).to_bytes()
-                parcel = Parcel.from_bytes(ranks.from_rank(self._rank_of[client], content))
-                yield parcel.facts.get("failed", parcel)
+                payload = Payload.from_bytes(ranks.from_rank(self._rank_of[client], content))
+                yield payload.facts.get("failed", payload)
 
     def close(self) -> None:
         if self._workers is not None:
             self._workers.close()
 
-    def _own(self, request: Parcel, clients: Sequence[str]) -> Iterator[Reply]:
+    def _own(self, request: Payload, clients: Sequence[str]) -> Iterator[Reply]:
         groups = self._groups(request, clients)
         for group, replies in zip(groups, self._answers(request, groups), strict=True):
             if isinstance(replies, str) and len(group) > 1:  # to learn whose fault it was
@@ -62,7 +62,7 @@ class Simulator:
             else:
                 yield from [replies] if isinstance(replies, str) else replies
 
-    def _answers(self, request: Parcel, groups: list[list[str]]) -> Iterator[list[Parcel] | str]:
+    def _answers(self, request: Payload, groups: list[list[str]]) -> Iterator[list[Payload] | str]:
         if self._workers is not None:
             yield from self._workers.map(request, groups)
             return
@@ -71,7 +71,7 @@ class Simulator:
             late = self._timeout is not None and time.monotonic() - began > self._timeout
             yield too_slow(self._timeout) if late else replies
 
-    def _groups(self, request: Parcel, clients: Sequence[str]) -> list[list[str]]:
+    def _groups(self, request: Payload, clients: Sequence[str]) -> list[list[str]]:
         if not shares_batches(request) or self._timeout is not None:
             return [[client] for client in clients]
         sizes = [len(self._site.population.test[client].positions) for client in clients]

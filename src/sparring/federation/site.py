@@ -1,7 +1,7 @@
 """Where clients' images lie: a real site with one client, or a simulator's process with many.
 
-A request and its replies are `Parcel`s, and nothing else passes. A request names functions, but can
-only choose among those that the site was given.
+A request and its replies are `Payload`s, and nothing else passes. A request names functions, but
+can only choose among those that the site was given.
 """
 
 import copy
@@ -17,22 +17,22 @@ from sparring.core.copies import private_copy
 from sparring.core.errors import InputError, SiteError
 from sparring.core.model import Model
 from sparring.core.modes import loading_weights
-from sparring.core.parcels import Parcel
+from sparring.core.payloads import Payload
+from sparring.federation.disclosure import without_rare_classes
+from sparring.federation.image_cache import ImageCache
 from sparring.federation.local_training import MODEL, LocalTrainer
 from sparring.federation.personal import PersonalLayers
 from sparring.federation.population import Population
+from sparring.federation.record import WITHHELD, RoundSettings, StrategySettings
 from sparring.federation.scoring import Score, Scorer
-from sparring.federation.shelf import Shelf
 from sparring.federation.strategies import BUILT_IN, personalised
 from sparring.federation.weights import assign
 from sparring.loading.blueprints import own_network, own_state
 from sparring.loading.trainable import is_trainable
-from sparring.report.disclosure import without_rare_classes
-from sparring.report.federation_schema import WITHHELD, RoundSettings, StrategySettings
 from sparring.report.schema import AuditSettings
 
 
-def shares_batches(request: Parcel) -> bool:
+def shares_batches(request: Payload) -> bool:
     """Whether it pays to hand a site many clients at once."""
     return request.facts["task"] == "audit" and not request.facts.get("accepted")
 
@@ -48,7 +48,7 @@ def withholding(floor: int) -> str:
 class Site:
     model: Model  # never changed
     population: Population
-    shelf: Shelf
+    cache: ImageCache
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     context: Mapping[str, Any] = field(default_factory=dict)  # by client
     keep: Path | None = None  # for personal layers
@@ -56,20 +56,20 @@ class Site:
 
     def __post_init__(self) -> None:
         self._trainer: LocalTrainer | None = None
-        self._scorer: tuple[Parcel, Scorer] | None = None  # with the request that it serves
+        self._scorer: tuple[Payload, Scorer] | None = None  # with the request that it serves
 
-    def answer(self, request: Parcel, clients: Sequence[str]) -> list[Parcel]:
+    def answer(self, request: Payload, clients: Sequence[str]) -> list[Payload]:
         if shares_batches(request):
             if self._scorer is None or self._scorer[0] is not request:
                 self._scorer = request, self._new_scorer(request, self._loaded(request.tensors))
-            return [Parcel(self._sent(each)) for each in self._scores(self._scorer[1], clients)]
+            return [Payload(self._sent(each)) for each in self._scores(self._scorer[1], clients)]
         tasks = {"audit": self._audit, "train": self._train, "personalize": self._personalize}
         return [tasks[request.facts["task"]](request, client) for client in clients]
 
-    def _audit(self, request: Parcel, client: str) -> Parcel:
-        return Parcel(self._sent(self._score(request, self._own_model(request, client), client)))
+    def _audit(self, request: Payload, client: str) -> Payload:
+        return Payload(self._sent(self._score(request, self._own_model(request, client), client)))
 
-    def _train(self, request: Parcel, client: str) -> Parcel:
+    def _train(self, request: Payload, client: str) -> Payload:
         facts, holding = request.facts, self.population.training[client]
         if self._trainer is None:
             settings = RoundSettings.model_validate(facts["settings"])
@@ -78,8 +78,8 @@ class Site:
         if trainer.personal:
             layers = PersonalLayers(self.keep, client)
             weights = weights | layers.read(facts["accepted"].get(client))
-        pool = self.shelf.pool(holding.source)
-        if not (positions := self.shelf.sound(holding)):
+        pool = self.cache.pool(holding.source)
+        if not (positions := self.cache.sound(holding)):
             raise InputError("None of its images can be read.")
         self._require_enough(len(positions))
         loss, state = trainer.train(weights, pool, positions, facts["round"]), trainer.state()
@@ -88,13 +88,13 @@ class Site:
         shared = {
             name: state[name].to("cpu", copy=True) for name in trainer.trained + trainer.buffers
         }
-        return Parcel({"samples": len(positions), "loss": loss}, shared)
+        return Payload({"samples": len(positions), "loss": loss}, shared)
 
-    def _personalize(self, request: Parcel, client: str) -> Parcel:
+    def _personalize(self, request: Payload, client: str) -> Payload:
         facts, holding = request.facts, self.population.training[client]
         settings = StrategySettings.model_validate(facts["strategies"])
         model = self._own_model(request, client)
-        data = self.shelf.pool(holding.source), self.shelf.sound(holding)
+        data = self.cache.pool(holding.source), self.cache.sound(holding)
         self._require_enough(len(data[1]))
 
         def score(name: str | None) -> Score:
@@ -115,7 +115,7 @@ class Site:
             after = np.array(each.held, bool)
             changes = {"gained": after & ~before, "lost": before & ~after}
             outcomes.append(self._sent(each) | {k: v.sum(0).tolist() for k, v in changes.items()})
-        return Parcel(self._sent(baseline) | {"outcomes": outcomes})
+        return Payload(self._sent(baseline) | {"outcomes": outcomes})
 
     def _sent(self, score: Score) -> dict[str, Any]:
         self._require_enough(score.counts["samples"])
@@ -127,7 +127,7 @@ class Site:
         if 0 < images < self.floor:
             raise SiteError(withholding(self.floor))
 
-    def _own_model(self, request: Parcel, client: str) -> Model:
+    def _own_model(self, request: Payload, client: str) -> Model:
         """With the client's personal layers, if it has any."""
         accepted = request.facts.get("accepted", {}).get(client)
         own = {} if accepted is None else PersonalLayers(self.keep, client).read(accepted)
@@ -143,17 +143,17 @@ class Site:
             assign({k: v for k, v in state.items() if isinstance(v, Tensor)}, of_the_model(weights))
         return model
 
-    def _new_scorer(self, request: Parcel, model: Model) -> Scorer:
+    def _new_scorer(self, request: Payload, model: Model) -> Scorer:
         metrics = request.facts["metrics"] and self.functions[request.facts["metrics"]]
         return Scorer(model, AuditSettings.model_validate(request.facts["audit"]), metrics)
 
-    def _score(self, request: Parcel, model: Model, client: str) -> Score:
+    def _score(self, request: Payload, model: Model, client: str) -> Score:
         return self._scores(self._new_scorer(request, model), [client])[0]
 
     def _scores(self, scorer: Scorer, clients: Sequence[str]) -> list[Score]:
         holdings = [self.population.test[client] for client in clients]
         return scorer.scores(
-            [(self.shelf.images(h.source), h.positions.tolist()) for h in holdings]
+            [(self.cache.images(h.source), h.positions.tolist()) for h in holdings]
         )
 
 

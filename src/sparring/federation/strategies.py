@@ -11,8 +11,8 @@ from sparring.core.borrowing import deterministic_cudnn, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.data.pool import Pool
+from sparring.federation.record import StrategySettings
 from sparring.loading import trainable_copy, with_new_head
-from sparring.report.federation_schema import StrategySettings
 from sparring.threats import Ball
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop

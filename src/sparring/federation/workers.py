@@ -20,13 +20,13 @@ from pathlib import Path
 import torch
 
 from sparring.core.errors import InputError, RunError, first_line
-from sparring.core.parcels import Parcel
+from sparring.core.payloads import Payload
 from sparring.federation.server import too_slow
 from sparring.federation.site import Site
 
 _AHEAD = 4  # answers that may wait for an earlier one, for each worker
 
-Answer = list[Parcel] | str  # for a group of clients; or why there is none
+Answer = list[Payload] | str  # for a group of clients; or why there is none
 
 
 def can_fork(device: torch.device) -> bool:
@@ -35,7 +35,7 @@ def can_fork(device: torch.device) -> bool:
     return is_plain and sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
-def attempt(site: Site, request: Parcel, group: Sequence[str]) -> Answer:
+def attempt(site: Site, request: Payload, group: Sequence[str]) -> Answer:
     try:
         return site.answer(request, group)
     except Exception as error:
@@ -50,7 +50,7 @@ def attempt(site: Site, request: Parcel, group: Sequence[str]) -> Answer:
 class _Worker:
     process: BaseProcess
     pipe: Connection
-    knows: Parcel | None = None  # the request that it was last sent
+    knows: Payload | None = None  # the request that it was last sent
     job: "_Job | None" = None
     deadline: float = math.inf
 
@@ -66,7 +66,7 @@ class Workers:
         self._site, self._count, self._timeout = site, count, timeout
         self._workers: list[_Worker] = []
 
-    def map(self, request: Parcel, groups: list[list[str]]) -> Iterator[Answer]:
+    def map(self, request: Payload, groups: list[list[str]]) -> Iterator[Answer]:
         """Each group's answer, in order. It may be called again between two of them."""
         content, begun = request.to_bytes(), 0
         jobs = {place: _Job(group) for place, group in enumerate(groups)}
@@ -99,11 +99,11 @@ class Workers:
             self._workers.append(idle := _Worker(process, ours))
         return idle
 
-    def _start(self, worker: _Worker, job: _Job, request: Parcel, content: bytes) -> None:
+    def _start(self, worker: _Worker, job: _Job, request: Payload, content: bytes) -> None:
         worker.job, worker.deadline = job, time.monotonic() + (self._timeout or math.inf)
         with suppress(OSError):  # it is dead, which `_collect` will find
             worker.pipe.send_bytes(b"" if worker.knows is request else content)
-            worker.pipe.send_bytes(Parcel({"group": job.group}).to_bytes())
+            worker.pipe.send_bytes(Payload({"group": job.group}).to_bytes())
         worker.knows = request
 
     def _collect(self) -> None:
@@ -117,7 +117,7 @@ class Workers:
                 try:
                     failure = worker.pipe.recv_bytes().decode("utf-8", "replace")
                     job.answer = failure or [
-                        Parcel.from_bytes(worker.pipe.recv_bytes()) for _ in job.group
+                        Payload.from_bytes(worker.pipe.recv_bytes()) for _ in job.group
                     ]
                     worker.job = None
                 except (EOFError, OSError):
@@ -139,12 +139,12 @@ def _serve(site: Site, pipe: Connection, inherited: Sequence[Connection]) -> Non
     torch.set_num_threads(1)  # OpenMP's other threads did not survive the fork
     for each in inherited:  # or this one would outlive a server that was killed
         each.close()
-    request = Parcel()
+    request = Payload()
     with suppress(EOFError, OSError):
         while True:
             if content := pipe.recv_bytes():
-                request = Parcel.from_bytes(content)
-            answer = attempt(site, request, Parcel.from_bytes(pipe.recv_bytes()).facts["group"])
+                request = Payload.from_bytes(content)
+            answer = attempt(site, request, Payload.from_bytes(pipe.recv_bytes()).facts["group"])
             failed = isinstance(answer, str)
             pipe.send_bytes(str(answer).encode("utf-8", "backslashreplace") if failed else b"")
             for reply in () if isinstance(answer, str) else answer:

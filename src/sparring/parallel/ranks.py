@@ -1,5 +1,6 @@
 """The processes of `torchrun` or `--devices`, and their messages. Nothing is pickled."""
 
+import itertools
 import json
 import os
 import socket
@@ -23,6 +24,7 @@ T = TypeVar("T")
 # A rank may wait long for a slower one. A dead one ends the job at once, through torchrun.
 _PATIENCE = timedelta(days=7)
 _IN_STEP = timedelta(minutes=15)  # after which a silent host is taken for dead
+_MEETINGS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -139,9 +141,9 @@ def _meet() -> None:
     else:
         shared, rank, size = next(c10d.rendezvous("env://", timeout=_PATIENCE))
         shared.set_timeout(_PATIENCE)
-        # torchrun keeps its store when it restarts the ranks.
+        # torchrun keeps its store from one call to the next, and when it restarts the ranks.
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        store = c10d.PrefixStore(f"sparring/{attempt}", shared)
+        store = c10d.PrefixStore(f"sparring/{attempt}/{next(_MEETINGS)}", shared)
         choose_interface(c10d.PrefixStore("addresses", store), rank, size)
     dist.init_process_group("gloo", timeout=_PATIENCE, store=store, rank=rank, world_size=size)
 

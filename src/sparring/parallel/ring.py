@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 
 from sparring.core.errors import RunError, first_line
-from sparring.core.parcels import Parcel
+from sparring.core.payloads import Payload
 from sparring.parallel.ranks import Ranks
 
 _PARCEL, _ALIVE, _FAILED, _END = range(4)
@@ -39,17 +39,17 @@ class Ring:
         )
         self._failure: bytes | None = None
 
-    def send(self, parcel: Parcel) -> None:
+    def send(self, payload: Payload) -> None:
         """The tensors are copied before this returns."""
-        self._outbox.put((_PARCEL, parcel.to_bytes()))
+        self._outbox.put((_PARCEL, payload.to_bytes()))
 
-    def receive(self) -> Parcel:
+    def receive(self) -> Payload:
         """The next parcel. The rank is `busy` from then on, until it says otherwise or waits."""
         kind, content = self._next()
         if kind == _END:
             self._fail(self._blame(self._before, "has left"))
         self.busy = True
-        return Parcel.from_bytes(content)
+        return Payload.from_bytes(content)
 
     @contextmanager
     def running(self) -> Iterator["Ring"]:
@@ -85,11 +85,11 @@ class Ring:
 
     def _fail(self, failure: bytes) -> NoReturn:
         self._failure = failure
-        raise RunError(Parcel.from_bytes(failure).facts["message"])
+        raise RunError(Payload.from_bytes(failure).facts["message"])
 
     def _blame(self, rank: int, what: str) -> bytes:
         facts: dict[str, Any] = {"rank": rank, "message": f"{self._name_of(rank)} {what}."}
-        return Parcel(facts).to_bytes()
+        return Payload(facts).to_bytes()
 
     def _send(self) -> None:
         kind = _ALIVE
@@ -120,7 +120,7 @@ class Ring:
             except RuntimeError:
                 kind, content = _FAILED, self._blame(self._before, "died")
             self._inbox.put((kind, content))
-        facts = Parcel.from_bytes(content).facts if kind == _FAILED else {}
+        facts = Payload.from_bytes(content).facts if kind == _FAILED else {}
         if facts.get("rank") == self._rank and self.busy:
             # This is the stuck one. Nothing else can end it, and its launcher would wait for ever.
             print(facts["message"], file=sys.stderr, flush=True)

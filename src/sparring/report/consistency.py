@@ -2,15 +2,15 @@
 
 from collections import Counter
 
-from sparring.report.comparison_schema import Comparison
+from sparring.commands.compare.record import Comparison
+from sparring.commands.predict.record import Answer, Prediction
+from sparring.federation.record import Federation
+from sparring.patches.files import PATCH_FILE
+from sparring.patches.record import Patching, PatchRow
 from sparring.report.detection_schema import Detection
-from sparring.report.federation_schema import Federation
 from sparring.report.names import REPORT
-from sparring.report.patch_files import PATCH_FILE
-from sparring.report.patch_schema import Patching, PatchRow
-from sparring.report.prediction_schema import Answer, Prediction
 from sparring.report.schema import STANDING, Audit, Row
-from sparring.report.training_schema import Training
+from sparring.training.record import Training
 
 
 def check_audit(audit: Audit) -> None:

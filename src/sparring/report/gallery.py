@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from sparring.core.errors import InputError
-from sparring.report.schema import Exhibit
+from sparring.report.schema import GalleryItem
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 LONGEST_SIDE = 160
 
 
-def exhibit(
+def gallery_item(
     image: Pixels, example: Pixels, *, index: int, eps: float, label_name: str, fooled_as_name: str
-) -> Exhibit:
+) -> GalleryItem:
     """Picture an image and its example, both C x H x W in [0, 1].
 
     Three channels are shown in colour, and any other number in grey.
@@ -36,7 +36,7 @@ def exhibit(
     height, width = _shown_size(image)
     change = _strongest_change(example - image, height, width)
     magnification = _magnification(float(np.abs(change).max()))
-    return Exhibit(
+    return GalleryItem(
         index=index,
         eps=eps,
         label_name=label_name,

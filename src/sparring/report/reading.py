@@ -9,11 +9,19 @@ from typing import Any, NamedTuple, NoReturn, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from sparring.commands.audit.report import AuditReport
+from sparring.commands.compare.record import Comparison
+from sparring.commands.compare.report import ComparisonReport
+from sparring.commands.predict.box_rows import read_boxes
+from sparring.commands.predict.record import Drawn, Prediction
+from sparring.commands.predict.report import PredictionReport
+from sparring.commands.train.report import TrainReport
 from sparring.core.errors import InputError, first_line
-from sparring.report.audit_report import AuditReport
-from sparring.report.box_rows import read_boxes
-from sparring.report.comparison_report import ComparisonReport
-from sparring.report.comparison_schema import Comparison
+from sparring.federation.record import Federation, FederationKind
+from sparring.federation.report import FederationReport
+from sparring.patches.files import from_png
+from sparring.patches.record import PatchExample, Patching
+from sparring.patches.report import PatchReport
 from sparring.report.consistency import (
     check_answers,
     check_audit,
@@ -25,24 +33,16 @@ from sparring.report.consistency import (
     check_rows,
     check_training,
 )
-from sparring.report.federation_report import FederationReport
-from sparring.report.federation_schema import Federation, FederationKind
 from sparring.report.folder import (
     check_examples_stay_inside,
     check_model_stays_inside,
     has_model,
 )
 from sparring.report.names import BOXES, EXAMPLES, GALLERY, PROGRESS, REPORT, SAMPLES
-from sparring.report.patch_files import from_png
-from sparring.report.patch_report import PatchReport
-from sparring.report.patch_schema import PatchExample, Patching
-from sparring.report.prediction_report import PredictionReport
-from sparring.report.prediction_schema import Drawn, Prediction
 from sparring.report.samples import read_answers, read_paired_rows, read_patch_rows, read_rows
-from sparring.report.schema import FORMAT, Audit, Exhibit, Record, Row
+from sparring.report.schema import FORMAT, Audit, GalleryItem, Record, Row
 from sparring.report.text import printable
-from sparring.report.training_report import TrainReport
-from sparring.report.training_schema import Training
+from sparring.training.record import Training
 
 AnyReport = (
     AuditReport | ComparisonReport | FederationReport | PatchReport | PredictionReport | TrainReport
@@ -89,7 +89,7 @@ def _load_audit(audit: Audit, folder: Path) -> AuditReport:
     return AuditReport(
         **dict(audit),
         rows=_read_audit_rows(folder, audit),
-        gallery=_read_gallery(folder, TypeAdapter(list[Exhibit])) or [],
+        gallery=_read_gallery(folder, TypeAdapter(list[GalleryItem])) or [],
         examples_folder=folder.resolve() if (folder / EXAMPLES).is_dir() else None,
     )
 
@@ -100,7 +100,7 @@ def _load_training(training: Training, folder: Path) -> TrainReport:
     return TrainReport(
         **dict(training),
         rows=_read_audit_rows(folder, training.audit),
-        gallery=_read_gallery(folder, TypeAdapter(list[Exhibit])) or [],
+        gallery=_read_gallery(folder, TypeAdapter(list[GalleryItem])) or [],
         model_folder=folder.resolve() if has_model(folder) else None,
     )
 
@@ -125,7 +125,7 @@ def _load_comparison(comparison: Comparison, folder: Path) -> ComparisonReport:
         rows = read_paired_rows(folder / SAMPLES, [run.name for run in comparison.runs])
         if len(rows) != comparison.samples * len(comparison.eps):
             raise ValueError(f"its rows do not add up to the counts in {REPORT}")
-    gallery = _read_gallery(folder, TypeAdapter(dict[str, list[Exhibit]]))
+    gallery = _read_gallery(folder, TypeAdapter(dict[str, list[GalleryItem]]))
     return ComparisonReport(**dict(comparison), rows=rows, gallery=gallery or {})
 
 

@@ -16,9 +16,9 @@ from typing import get_args
 
 from pydantic import TypeAdapter
 
-from sparring.report.comparison_schema import PairedRow
-from sparring.report.patch_schema import PatchRow
-from sparring.report.prediction_schema import Answer
+from sparring.commands.compare.record import PairedRow
+from sparring.commands.predict.record import Answer
+from sparring.patches.record import PatchRow
 from sparring.report.schema import Row, Status
 from sparring.report.text import UNPRINTABLE
 

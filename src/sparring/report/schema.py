@@ -214,7 +214,7 @@ class Row:
     lost: int | None = None  # of those, on the example or the strongest attempt at one
 
 
-class Exhibit(Record):
+class GalleryItem(Record):
     """One broken image in the gallery. The pictures are small, as base64 PNG."""
 
     index: int

@@ -1,6 +1,5 @@
 """The one optimiser loop, and the recipes that it follows."""
 
-from sparring.training.fitting import fit
-from sparring.training.recipe import Recipe, Step
+import lazy_loader
 
-__all__ = ["Recipe", "Step", "fit"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

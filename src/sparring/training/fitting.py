@@ -17,7 +17,7 @@ from sparring.training.feeding import Feed
 from sparring.training.loop import Loop
 from sparring.training.options import check_options, planned_steps
 from sparring.training.recipe import Recipe, outline
-from sparring.training.updating import Mechanics
+from sparring.training.updating import StepOptions
 
 
 def fit(
@@ -52,9 +52,9 @@ def fit(
     if epochs is None and steps is None:
         raise InputError("Say how long to train, with `epochs` or `steps`.")
     progress = progress or (lambda title, done, total: None)
-    mechanics = Mechanics(accumulate, clip, precision, compile)
+    step_options = StepOptions(accumulate, clip, precision, compile)
     counts = {"batch_size": batch_size, "checkpoint_every": checkpoint_every}
-    check_options(mechanics, augment, epochs=epochs, steps=steps, **counts)
+    check_options(step_options, augment, epochs=epochs, steps=steps, **counts)
 
     with joined(distributed) as ranks, kept_random_state(seed % 2**32), ExitStack() as stack:
         source = open_source(data, split="train")
@@ -85,7 +85,7 @@ def fit(
             recipe=recipe,
             feed=feed,
             steps=steps,
-            mechanics=mechanics,
+            step_options=step_options,
             checkpoints=checkpoints,
             checkpoint_every=checkpoint_every,
             progress=lambda done, total: progress("Training", done, total),

@@ -16,7 +16,7 @@ from sparring.training.checkpoints import Checkpoints
 from sparring.training.feeding import Feed
 from sparring.training.pipeline import Head
 from sparring.training.recipe import Recipe
-from sparring.training.updating import Mechanics, Part, Updater
+from sparring.training.updating import Part, StepOptions, Updater
 
 _SAVE_EVERY = 60.0  # seconds, unless a number of steps is asked for
 _HOPELESS = 100  # steps in a row that are not finite
@@ -59,7 +59,7 @@ class Loop:
     recipe: Recipe
     feed: Feed
     steps: int
-    mechanics: Mechanics = field(default_factory=Mechanics)
+    step_options: StepOptions = field(default_factory=StepOptions)
     span: tuple[float, float] = (0.0, 1.0)  # the part of a longer run that these steps are
     watcher: Watcher | None = None
     head: Head | None = None  # of a pipeline, through which the batches then come
@@ -98,10 +98,10 @@ class Loop:
 
     def opened(self) -> Updater:
         """The recipe, tried and ready."""
-        updater = Updater(self.recipe, self.mechanics, self.feed.ranks)
+        updater = Updater(self.recipe, self.step_options, self.feed.ranks)
         with self._own_state(), ExitStack() as on_failure:
             on_failure.callback(updater.close)
-            parts = self.feed.parts(0, 0.5, self.mechanics.accumulate, updater.device)
+            parts = self.feed.parts(0, 0.5, self.step_options.accumulate, updater.device)
             updater.open(parts[0].step)
             on_failure.pop_all()
         return updater
@@ -176,7 +176,7 @@ class Loop:
     def _fetched(self, step: int) -> list[Part]:
         seed_generators(self._seed(step))
         done = self.span[0] + (self.span[1] - self.span[0]) * (step + 0.5) / self.steps
-        return self.feed.parts(step, done, self.mechanics.accumulate, self._updater.device)
+        return self.feed.parts(step, done, self.step_options.accumulate, self._updater.device)
 
     def _check(self) -> None:
         tally = self._tally

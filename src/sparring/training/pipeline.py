@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from sparring.core.nested import mapped
-from sparring.core.parcels import Parcel, prefixed
+from sparring.core.payloads import Payload, prefixed
 from sparring.parallel.ring import Ring
 from sparring.training.attacking import AttackedStep, Attacker
 from sparring.training.balance import Cost, divided, guessed_costs
@@ -31,7 +31,7 @@ def stage_name(rank: int) -> str:
 
 
 @dataclass
-class Timesheet:
+class StageTimes:
     """What the pipeline has done, over every stretch of a run. Lists are in the batch's order."""
 
     shares: list[int]
@@ -58,7 +58,7 @@ class Head:
     ) -> None:
         self._ring, self._attacker, self._sync_every = ring, attacker, sync_every
         first = list(shares or divided(steps, guessed_costs(stages)))
-        self.sheet = Timesheet(first, settled=shares is not None, busy=[0.0] * stages)
+        self.sheet = StageTimes(first, settled=shares is not None, busy=[0.0] * stages)
         self.interrupted = False  # a signal reached another stage
         self._sent: deque[list[Part]] = deque()
         self._version = 0  # the step at which weights were last sent
@@ -81,12 +81,12 @@ class Head:
             self._send(fetch(later), step if stale else None)
             stale = False
         sent = time.perf_counter()
-        parcel = ring.receive()
+        payload = ring.receive()
         waited = time.perf_counter() - sent
 
-        own, facts = self._sent.popleft(), parcel.facts
+        own, facts = self._sent.popleft(), payload.facts
         self.interrupted |= facts["interrupted"]
-        steps = [_resumed(part.step, parcel, n) for n, part in enumerate(own)]
+        steps = [_resumed(part.step, payload, n) for n, part in enumerate(own)]
         steps, attacking = _advanced(self._attacker, updater, steps, facts["ends"][-1])
         yield [Part(each, part.share) for each, part in zip(steps, own, strict=True)]
 
@@ -97,13 +97,13 @@ class Head:
     def finish(self, finished: bool) -> None:
         """Batches that are still on their way, as after an early stop, are dropped."""
         self._ring.busy = False
-        self._ring.send(Parcel({"finished": finished}))
+        self._ring.send(Payload({"finished": finished}))
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self.sheet)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        before, now = Timesheet(**state), self.sheet
+        before, now = StageTimes(**state), self.sheet
         if len(before.shares) == len(now.shares) and (
             not now.settled or now.shares == before.shares
         ):
@@ -123,7 +123,7 @@ class Head:
             "times": [],
             "interrupted": False,
         }
-        self._ring.send(Parcel(facts, tensors))
+        self._ring.send(Payload(facts, tensors))
         self._sent.append(parts)
 
     def _note(
@@ -157,34 +157,37 @@ def serve(
     """An attack stage's whole life. It returns whether the training finished."""
     own = attacker.model.state_dict()
     while True:
-        parcel = ring.receive()
-        began, facts = time.perf_counter(), parcel.facts
+        payload = ring.receive()
+        began, facts = time.perf_counter(), payload.facts
         if "finished" in facts:
-            ring.send(parcel)
+            ring.send(payload)
             return bool(facts["finished"])
-        for name, weight in parcel.under("weights").items():
+        for name, weight in payload.under("weights").items():
             own[name].copy_(weight)
         steps: list[Step] = []
         for number in range(facts["parts"]):
-            batch = mapped(lambda each: each.to(updater.device), parcel.under(f"batch {number}"))
+            batch = mapped(lambda each: each.to(updater.device), payload.under(f"batch {number}"))
             step = Step(**batch, done=facts["done"])
-            steps.append(_resumed(step, parcel, number) if facts["taken"] else step)
+            steps.append(_resumed(step, payload, number) if facts["taken"] else step)
         until = facts["ends"][rank - 1]
         advanced, attacking = _advanced(attacker, updater, steps, until)
 
         is_last = rank == len(facts["ends"]) - 1
-        tensors = {} if is_last else dict(parcel.tensors)  # rank 0 has the batch and the weights
+        tensors = {} if is_last else dict(payload.tensors)  # rank 0 has the batch and the weights
         for number, each in enumerate(advanced):
             tensors |= {f"point/{number}": each.point, **prefixed(f"memory {number}", each.memory)}
         facts["times"].append((time.perf_counter() - began, attacking))
         facts["interrupted"] |= interrupted.is_set()
-        ring.send(Parcel(facts | {"taken": until}, tensors))
+        ring.send(Payload(facts | {"taken": until}, tensors))
 
 
-def _resumed(step: Step, parcel: Parcel, number: int) -> AttackedStep:
-    state = {"point": parcel.tensors[f"point/{number}"], "memory": parcel.under(f"memory {number}")}
+def _resumed(step: Step, payload: Payload, number: int) -> AttackedStep:
+    state = {
+        "point": payload.tensors[f"point/{number}"],
+        "memory": payload.under(f"memory {number}"),
+    }
     state = mapped(lambda each: each.to(step.x.device), state)
-    return AttackedStep(**vars(step), **state, taken=parcel.facts["taken"])
+    return AttackedStep(**vars(step), **state, taken=payload.facts["taken"])
 
 
 def _advanced(

@@ -18,18 +18,18 @@ from sparring.proofs.intervals import Intervals
 from sparring.proofs.lowering import lowered
 from sparring.proofs.randomised import noisy
 from sparring.proofs.tracing import Trace, Unsupported, trace
-from sparring.report.training_schema import TrainSettings
 from sparring.tasks.classification import predict
 from sparring.threats import Ball
 from sparring.training.losses import own_loss
 from sparring.training.recipe import Step
+from sparring.training.record import TrainSettings
 
 _GROWTH = 0.5  # the share of the run over which the ball grows
 _EARLY_CLEAN_SHARE = 0.5  # it fades as the ball grows
 _AUDIT_DRAWS = 500  # enough for a radius of two sigmas
 
 
-class Yardstick(NamedTuple):
+class ProofMetric(NamedTuple):
     """What a recipe's weights are chosen by, in place of PGD."""
 
     field: str  # of `Check`
@@ -90,7 +90,7 @@ def noise_loss(model: Model, sigma: float, clean_share: float) -> Callable[[Step
     return loss
 
 
-def yardstick_for(settings: TrainSettings) -> Yardstick | None:
+def yardstick_for(settings: TrainSettings) -> ProofMetric | None:
     def under_noise(model: Model, x: Tensor, y: Tensor, keys: Tensor) -> Tensor:
         return predict(model(noisy(x, settings.smooth or 0.0, keys))) == y
 
@@ -100,9 +100,9 @@ def yardstick_for(settings: TrainSettings) -> Yardstick | None:
         return (leads > 0).sum(1) == leads.shape[1] - 1
 
     if settings.recipe == "certified":
-        return Yardstick("certified", "intervals prove robust", by_intervals, _GROWTH)
+        return ProofMetric("certified", "intervals prove robust", by_intervals, _GROWTH)
     if settings.recipe == "noise":
-        return Yardstick("under_noise", "are right under noise", under_noise, 0.2)
+        return ProofMetric("under_noise", "are right under noise", under_noise, 0.2)
     return None
 
 

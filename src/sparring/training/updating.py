@@ -19,13 +19,13 @@ from sparring.core.modes import acts_on_mode, modes_of, set_mode, set_modes
 from sparring.parallel.ranks import Ranks
 from sparring.training.dropout import KeyedDropout
 from sparring.training.recipe import Recipe, Step, checked_losses, frozen_hint
-from sparring.training.towers import Towers
+from sparring.training.replicas import Replicas
 
 PRECISIONS = {"fp32": None, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)
-class Mechanics:
+class StepOptions:
     """How a step is computed, whatever the recipe."""
 
     accumulate: int = 1  # parts in which a rank takes its share of the batch
@@ -42,12 +42,12 @@ class Part(NamedTuple):
 class Updater:
     """Holds the recipe's networks in training mode until it is closed."""
 
-    def __init__(self, recipe: Recipe, mechanics: Mechanics, ranks: Ranks) -> None:
-        self.recipe, self.mechanics = recipe, mechanics
+    def __init__(self, recipe: Recipe, step_options: StepOptions, ranks: Ranks) -> None:
+        self.recipe, self.step_options = recipe, step_options
         self.networks = nn.ModuleList(recipe.networks.values())
         self.device = device_of(self.networks)
         self.optimisers = list(dict.fromkeys(map(recipe.optimiser_of, recipe.networks)))
-        self.scaler = torch.GradScaler(self.device.type, enabled=mechanics.precision == "fp16")
+        self.scaler = torch.GradScaler(self.device.type, enabled=step_options.precision == "fp16")
         self._groups = [group for each in self.optimisers for group in each.param_groups]
         self._peaks = [float(group["lr"]) for group in self._groups]
         self._modes = modes_of(self.networks)
@@ -59,7 +59,7 @@ class Updater:
         self._patches = ExitStack()
         self._ranks = ranks
         self._dropout = KeyedDropout(self.networks)
-        self._towers: Towers
+        self._replicas: Replicas
 
     def open(self, trial: Step) -> None:
         """Try every phase without changing anything, so that a malformed recipe is refused."""
@@ -78,12 +78,12 @@ class Updater:
         except RuntimeError:  # such as `.view` on a tensor that is no longer contiguous
             self._lay_out(torch.contiguous_format, exempt)
             self._rehearse(trial)
-        if self.mechanics.compile:
+        if self.step_options.compile:
             # A backward pass that reuses its buffers cannot be run again for a second loss.
             self._patches.enter_context(torch._functorch.config.patch(donated_buffer=False))
             for network in self.networks:
                 network.compile()
-        self._towers = Towers(self.recipe, self._ranks)
+        self._replicas = Replicas(self.recipe, self._ranks)
         self._moving = [part for part in self.networks.modules() if _statistics(part, False)]
 
     def close(self) -> None:
@@ -93,7 +93,7 @@ class Updater:
         for weight, strides in self._strides.items():
             weight.data = _strided(weight.data, strides)
         self._align_optimisers()
-        for network in self.networks if self.mechanics.compile else ():
+        for network in self.networks if self.step_options.compile else ():
             network._compiled_call_impl = None
         set_modes(self._modes)
         self._set_rates(1.0)
@@ -111,11 +111,11 @@ class Updater:
             else:
                 finite = False
                 _copy(before, self._buffers())
-        self._towers.share(self._buffers())
+        self._replicas.share(self._buffers())
         return totals, finite
 
     def autocast(self) -> torch.autocast:
-        dtype = PRECISIONS[self.mechanics.precision]
+        dtype = PRECISIONS[self.step_options.precision]
         return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
     def state_dict(self) -> dict[str, Any]:
@@ -136,7 +136,7 @@ class Updater:
 
     def _gradients(self, phase: int, parts: Sequence[Part]) -> dict[str, Tensor]:
         """Every gradient of the phase is taken before any network moves."""
-        for weights in self._towers.weights.values():
+        for weights in self._replicas.weights.values():
             for weight in weights:
                 weight.grad = None
         totals: dict[str, Tensor] = {}
@@ -148,7 +148,7 @@ class Updater:
                 # DDP divides by the ranks. A loss that is not finite must spoil the gradient,
                 # which is how the other ranks come to know.
                 weighted = loss * (share * self._ranks.size + 0 * part)
-                self._towers.backward(
+                self._replicas.backward(
                     name,
                     self.scaler.scale(weighted),
                     average=number == len(parts),
@@ -170,11 +170,11 @@ class Updater:
             self.scaler.unscale_(optimiser)
         finite = True
         for name in names:
-            weights = self._towers.weights[name]
+            weights = self._replicas.weights[name]
             length = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
             finite &= math.isfinite(length)
-            if self.mechanics.clip is not None:
-                nn.utils.clip_grads_with_norm_(weights, self.mechanics.clip, length)
+            if self.step_options.clip is not None:
+                nn.utils.clip_grads_with_norm_(weights, self.step_options.clip, length)
         for optimiser in optimisers if finite else ():
             optimiser.step()
         if optimisers:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _NormBase
 
-from sparring.attacks.climb import Pace, climb_for
+from sparring.attacks.ascent import Schedule, ascent_for
 from sparring.attacks.driver import drive, walk
 from sparring.attacks.oracle import Meter, Oracle
 from sparring.attacks.state import State
@@ -19,23 +19,23 @@ from sparring.core.borrowing import deterministic_cudnn
 from sparring.core.model import Model, device_of
 from sparring.core.modes import in_mode, loading_weights, set_mode
 from sparring.core.stats import Stats
-from sparring.report.training_schema import Check
 from sparring.tasks.built_in import task_of
 from sparring.tasks.goal import Goal, loss
 from sparring.tasks.task import measured, metrics_of
 from sparring.threats import Ball
 from sparring.training.feeding import Feed
 from sparring.training.loop import Losses
-from sparring.training.provable import Yardstick
+from sparring.training.provable import ProofMetric
 from sparring.training.recipes import WARM_UP
+from sparring.training.record import Check
 
-_PACE, _GRADED_PACE = Pace(10, softness=0.3), Pace(4, reach=1.0, softness=0.3)
+_PACE, _GRADED_PACE = Schedule(10, softness=0.3), Schedule(4, reach=1.0, softness=0.3)
 _AVERAGED_SHARE = 0.03  # of the steps so far, over which the weights are averaged
 _FEWEST_FOR_ALARM = 10  # images that held at the best check
 _LEAST_FOR_ALARM = 0.2  # or a graded task's own figure there
 
 
-class Merit(NamedTuple):
+class CheckScore(NamedTuple):
     """Compared in this order."""
 
     # One class for every image is robust on all of that class, and yet worth nothing.
@@ -55,15 +55,17 @@ class ModelWatcher:
     average: bool
     patience: int | None
     on_check: Callable[[Check, str | None], None]  # with the alarm, if it raised one
-    yardstick: Yardstick | None = None  # the recipe's own, by which the best weights are chosen
+    proof_metric: ProofMetric | None = (
+        None  # the recipe's own, by which the best weights are chosen
+    )
 
     def __post_init__(self) -> None:
-        self._warm = self.steps * (self.yardstick.warm_up if self.yardstick else WARM_UP)
+        self._warm = self.steps * (self.proof_metric.warm_up if self.proof_metric else WARM_UP)
         self.checks: list[Check] = []
         self.collapsed_at: int | None = None
         self.best: dict[str, Tensor] = {}  # the weights at `kept_step`
         self.kept_step = 0
-        self._merit = Merit(False, 0, 0)  # of those weights
+        self._merit = CheckScore(False, 0, 0)  # of those weights
         self._improved_at = 0  # the first check of that merit; a tie moves only `kept_step`
         self._averaged = _fit_to_average(self.model) if self.average else []
         self._shadow = copy.deepcopy(self.model).requires_grad_(False)
@@ -112,7 +114,7 @@ class ModelWatcher:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.checks = [Check(**check) for check in state["checks"]]
         self.collapsed_at, self.kept_step = state["collapsed_at"], state["kept_step"]
-        self._merit, self._improved_at = Merit(*state["merit"]), state["improved_at"]
+        self._merit, self._improved_at = CheckScore(*state["merit"]), state["improved_at"]
         self.best = state["best"]
         self._shadow.load_state_dict(state["average"])
 
@@ -134,7 +136,7 @@ class ModelWatcher:
             tensor.data = torch.empty_like(source).copy_(tensor)
         return list(floats), list(floats.values())
 
-    def _examine(self) -> tuple[Merit, dict[str, Any]]:
+    def _examine(self) -> tuple[CheckScore, dict[str, Any]]:
         """The averaged weights on the held-out images: their merit, and a `Check`'s fields."""
         task, stats = task_of(self.model), self.feed.ranks.summed(self._validate())
         clean, attacked = stats.within("clean"), stats.within("attacked")
@@ -145,17 +147,19 @@ class ModelWatcher:
                 name: named[name] for name in Check.model_fields if name in named
             }
             if (figure := task.merit(clean)) is not None:
-                merit = Merit(True, task.merit(attacked) or 0, figure)
+                merit = CheckScore(True, task.merit(attacked) or 0, figure)
                 return merit, {"clean": 0, "robust": None} | fields
         right, held, passed = stats["right"], stats["held"], stats["passed"]
         fields = {"clean": right, "robust": held if self.ball.eps and self.held_out else None}
-        if self.yardstick and self.held_out:
-            fields[self.yardstick.field] = passed
+        if self.proof_metric and self.held_out:
+            fields[self.proof_metric.field] = passed
         # The answers need not vary where the labels do not.
         varied = len(stats.within("answer")) > 1 or len(stats.within("label")) < 2
-        return Merit(varied, passed if self.yardstick else held * self.hardens, right), fields
+        return CheckScore(
+            varied, passed if self.proof_metric else held * self.hardens, right
+        ), fields
 
-    def _alarm(self, merit: Merit) -> str | None:
+    def _alarm(self, merit: CheckScore) -> str | None:
         """Why training seems to have collapsed, if it does."""
         if isinstance(best := self._merit.clean, float):
             collapsed = best >= _LEAST_FOR_ALARM and merit.clean < best / 2
@@ -166,7 +170,7 @@ class ModelWatcher:
             )
         best = self._merit.robust if self._merit.varied else 0
         if best >= _FEWEST_FOR_ALARM and merit.robust < best / 2:
-            words = self.yardstick.words if self.yardstick else "resist PGD"
+            words = self.proof_metric.words if self.proof_metric else "resist PGD"
             return f"held-out images that {words} fell from {best:,} to {merit.robust:,}"
         return None if merit.varied else "the model gives every held-out image the same class"
 
@@ -180,21 +184,21 @@ class ModelWatcher:
             stats.add(dict.fromkeys(map(str, label.tolist()), 1), "label")
             right = label == answer
             stats["right"] += int(right.sum())
-            if self.yardstick:
+            if self.proof_metric:
                 with torch.no_grad():
-                    passed = self.yardstick.passes(self._shadow, x, goal.label, keys)
+                    passed = self.proof_metric.passes(self._shadow, x, goal.label, keys)
                 stats["passed"] += int(passed.sum())
             state = State(torch.arange(len(x), device=x.device), x, goal, keys, x)
             versions = {"clean": outputs} if task.graded else {}
             if task.graded and self.hardens:
-                points = walk(climb_for(self.ball, _GRADED_PACE, loss), oracle, state)
+                points = walk(ascent_for(self.ball, _GRADED_PACE, loss), oracle, state)
                 versions["attacked"] = oracle.scores(points)
                 stats["held"] += int(
                     (right & (goal.answers(versions["attacked"]) == goal.expected())).sum()
                 )
             elif not task.graded and self.ball.eps and right.any():
                 state = state.select(right.nonzero()[:, 0])
-                best = drive(climb_for(self.ball, _PACE), oracle, state, stop_early=True)
+                best = drive(ascent_for(self.ball, _PACE), oracle, state, stop_early=True)
                 stats["held"] += int((best.finite & ~best.success).sum())
             for name, each in versions.items():
                 for own in measured(task, each, goal):

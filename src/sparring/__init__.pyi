@@ -1,0 +1,29 @@
+from . import attacks as attacks
+from . import boxes as boxes
+from . import federation as federation
+from . import nets as nets
+from . import parallel as parallel
+from . import training as training
+from .commands.audit.report import AuditReport as AuditReport
+from .commands.audit.run import audit as audit
+from .commands.compare.report import ComparisonReport as ComparisonReport
+from .commands.compare.run import compare as compare
+from .commands.demo.run import demo as demo
+from .commands.export.run import export as export
+from .commands.inputs import load_model as load_model
+from .commands.predict.report import PredictionReport as PredictionReport
+from .commands.predict.run import predict as predict
+from .commands.train.report import TrainReport as TrainReport
+from .commands.train.run import train as train
+from .core.errors import InputError as InputError
+from .core.errors import RunError as RunError
+from .federation.audit import federate_audit as federate_audit
+from .federation.personalize import federate_personalize as federate_personalize
+from .federation.report import FederationReport as FederationReport
+from .federation.train import federate_train as federate_train
+from .patches.report import PatchReport as PatchReport
+from .patches.run import patch as patch
+from .report.reading import load_report as load_report
+from .tasks.task import Task as Task
+
+__version__: str

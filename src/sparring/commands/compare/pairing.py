@@ -1,0 +1,255 @@
+"""Comparing audits image by image, on the images and the eps that they share."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from sparring.commands.audit.report import AuditReport
+from sparring.commands.compare.record import ComparedRun, Difference, PairedRow
+from sparring.commands.compare.report import ComparisonReport
+from sparring.core.errors import InputError
+from sparring.report.detection_schema import Detection
+from sparring.report.intervals import paired_interval
+from sparring.report.schema import STANDING, Finding, GalleryItem, Row
+from sparring.report.text import counted, format_eps, short_name
+from sparring.report.wording import NORM_NAMES
+
+EXHIBITS_PER_RUN = 3
+
+ImageKey = tuple[str, int]  # the digest, and how many copies of the image came before
+
+
+@dataclass(frozen=True)
+class _Side:
+    """A run cut down to what is shared."""
+
+    name: str
+    report: AuditReport
+    rows: list[list[Row]]  # shared eps x paired image
+
+    def correct(self) -> list[bool]:
+        return [row.prediction == row.label for row in self.rows[0]]
+
+    def standing(self, position: int) -> list[bool]:
+        return [row.status in STANDING for row in self.rows[position]]
+
+    def inconclusive(self) -> list[int]:
+        return [sum(row.status == "inconclusive" for row in rows) for rows in self.rows]
+
+    def certified(self) -> list[int] | None:
+        if self.report.results[0].certified is None:
+            return None
+        return [sum(row.status == "certified" for row in rows) for rows in self.rows]
+
+    def detection(self) -> Detection | None:
+        if (whole := self.report.detection) is None:
+            return None
+        own = [result.eps for result in self.report.results]
+        attacked = [whole.attacked[own.index(rows[0].eps)] for rows in self.rows]
+        return whole.model_copy(update={"attacked": attacked, "classes": []})
+
+
+def compare_reports(reports: Mapping[str, AuditReport]) -> ComparisonReport:
+    """Set audits side by side. The keys are their names, and the first is the baseline."""
+    _check_comparable(reports)
+    shared_eps = _shared_eps(reports)
+    sides = _pair(reports, shared_eps)
+    baseline = sides[0]
+    differences = []
+    for side in sides[1:]:
+        differences.append(_difference(side.name, None, baseline.correct(), side.correct()))
+        differences += [
+            _difference(side.name, eps, baseline.standing(position), side.standing(position))
+            for position, eps in enumerate(shared_eps)
+        ]
+    return ComparisonReport(
+        samples=len(baseline.rows[0]),
+        norm=baseline.report.settings.norm,
+        eps=shared_eps,
+        runs=[_summary(side) for side in sides],
+        differences=differences,
+        warnings=[*_mismatches(sides), *_doubts(sides)],
+        rows=list(_paired_rows(sides)),
+        gallery={side.name: shown for side in sides if (shown := _gallery(side, shared_eps))},
+    )
+
+
+def _check_comparable(reports: Mapping[str, AuditReport]) -> None:
+    if len(reports) < 2:
+        raise InputError(f"A comparison needs two runs or more, and got {len(reports)}.")
+    for name, report in reports.items():
+        if not isinstance(report, AuditReport):
+            raise InputError(f"{short_name(name)} is not an audit. Compare the runs of audits.")
+        if not report.rows or not all(row.digest for row in report.rows):
+            raise InputError(
+                f"{short_name(name)} has no image digests to pair by. Run its audit again."
+            )
+        if not report.results:
+            raise InputError(f"{short_name(name)} has no eps to compare at. Audit with --eps.")
+    kinds = {name: "detector" if each.detection else "classifier" for name, each in reports.items()}
+    if len(set(kinds.values())) > 1:
+        raise InputError(f"The runs audit unlike models ({_each(kinds)}). Compare one kind.")
+    norms = {name: NORM_NAMES[report.settings.norm] for name, report in reports.items()}
+    if len(set(norms.values())) > 1:
+        raise InputError(f"The runs use different norms ({_each(norms)}). Audit with one --norm.")
+
+
+def _same_eps(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=1e-6)  # 8/255, and the same typed as a decimal
+
+
+def _shared_eps(reports: Mapping[str, AuditReport]) -> list[float]:
+    shared = [result.eps for result in next(iter(reports.values())).results]
+    for report in reports.values():
+        shared = [eps for eps in shared if any(_same_eps(eps, own.eps) for own in report.results)]
+    if not shared:
+        listed = {
+            name: ", ".join(format_eps(result.eps, result.norm) for result in report.results)
+            for name, report in reports.items()
+        }
+        raise InputError(f"The runs share no eps ({_each(listed)}). Audit with the same --eps.")
+    return shared
+
+
+def _rows_by_image(report: AuditReport, eps: float) -> dict[ImageKey, Row]:
+    own = min((result.eps for result in report.results), key=lambda own: abs(own - eps))
+    seen: Counter[str] = Counter()
+    keyed = {}
+    for row in sorted((row for row in report.rows if row.eps == own), key=lambda row: row.index):
+        keyed[row.digest, seen[row.digest]] = row
+        seen[row.digest] += 1
+    return keyed
+
+
+def _pair(reports: Mapping[str, AuditReport], shared_eps: Sequence[float]) -> list[_Side]:
+    tables = {
+        name: [_rows_by_image(report, eps) for eps in shared_eps]
+        for name, report in reports.items()
+    }
+    first, *others = [table for per_eps in tables.values() for table in per_eps]
+    common = [key for key in first if all(key in table for table in others)]
+    if not common:
+        raise InputError(
+            "The runs have no image in common. Audit the same data, with one --limit and --seed."
+        )
+    return [
+        _Side(name, reports[name], [[table[key] for key in common] for table in per_eps])
+        for name, per_eps in tables.items()
+    ]
+
+
+def _difference(run: str, eps: float | None, before: list[bool], after: list[bool]) -> Difference:
+    outcomes = Counter(zip(before, after, strict=True))
+    gained, lost = outcomes[False, True], outcomes[True, False]
+    bounds = paired_interval(gained, lost, len(before))
+    return Difference(run=run, eps=eps, gained=gained, lost=lost, interval=bounds)
+
+
+def _summary(side: _Side) -> ComparedRun:
+    return ComparedRun(
+        name=side.name,
+        samples=side.report.samples,
+        clean=sum(side.correct()),
+        robust=[sum(side.standing(position)) for position in range(len(side.rows))],
+        inconclusive=side.inconclusive(),
+        certified=side.certified(),
+        detection=side.detection(),
+        model=side.report.model,
+        data=side.report.data,
+        settings=side.report.settings,
+        command=side.report.command,
+        versions=side.report.versions,
+        created=side.report.created,
+    )
+
+
+def _paired_rows(sides: Sequence[_Side]) -> Iterator[PairedRow]:
+    for per_side in zip(*(side.rows for side in sides), strict=True):
+        for rows in zip(*per_side, strict=True):
+            yield PairedRow(
+                index=rows[0].index,
+                eps=rows[0].eps,
+                label=rows[0].label,
+                image=rows[0].image,
+                label_name=rows[0].label_name,
+                digest=rows[0].digest,
+                statuses=tuple(row.status for row in rows),
+            )
+
+
+def _gallery(side: _Side, shared_eps: Sequence[float]) -> list[GalleryItem]:
+    """A few of a run's pictures: those of paired images at a shared eps first."""
+    paired = {row.index for row in side.rows[0]}
+
+    def is_shared(item: GalleryItem) -> bool:
+        return item.index in paired and any(_same_eps(item.eps, eps) for eps in shared_eps)
+
+    return sorted(side.report.gallery, key=is_shared, reverse=True)[:EXHIBITS_PER_RUN]
+
+
+def _mismatches(sides: Sequence[_Side]) -> Iterator[Finding]:
+    """Ways in which the runs did not ask the same question."""
+    paired = len(sides[0].rows[0])
+    if any(side.report.samples != paired for side in sides):
+        sizes = _each({side.name: f"{side.report.samples:,}" for side in sides})
+        but = " But average precision is on each run's own." if sides[0].report.detection else ""
+        yield Finding(
+            code="different-images",
+            message=f"The runs audited different images ({sizes}). "
+            f"Every figure here is for the {counted(paired, 'image')} common to all.{but}",
+        )
+    efforts = {side.name: side.report.settings.effort for side in sides}
+    if len(set(efforts.values())) > 1:
+        yield Finding(
+            code="different-efforts",
+            message=f"The runs used different efforts ({_each(efforts)}). "
+            "A model that was attacked less may only look more robust.",
+        )
+    targets = {side.name: side.report.settings.target for side in sides}
+    if len(set(targets.values())) > 1:
+        aims = {name: "none" if aim is None else f"class {aim}" for name, aim in targets.items()}
+        yield Finding(
+            code="different-targets",
+            message=f"The attacks had different targets ({_each(aims)}), "
+            "so 'robust' does not mean the same in each run.",
+        )
+    goals = {
+        side.name: f"{boxes.goal}, from a score of {boxes.min_score:g}"
+        for side in sides
+        if (boxes := side.report.detection)
+    }
+    if len(set(goals.values())) > 1:
+        yield Finding(
+            code="different-goals",
+            message=f"The attacks had different goals ({_each(goals)}), "
+            "so 'robust' does not mean the same in each run.",
+        )
+    per_image = zip(*(side.rows[0] for side in sides), strict=True)
+    relabelled = sum(len({row.label for row in rows}) > 1 for rows in per_image)
+    if relabelled or len({side.report.data.labelled for side in sides}) > 1:
+        cause = "Only some of the runs had labels"
+        if relabelled:
+            cause = f"The runs disagree on the label of {counted(relabelled, 'image')}"
+        yield Finding(
+            code="different-labels",
+            message=f"{cause}, so 'right' does not mean the same in each run.",
+        )
+
+
+def _doubts(sides: Sequence[_Side]) -> Iterator[Finding]:
+    """What each run left unsettled, and its own warnings under their own codes."""
+    for side in sides:
+        name = short_name(side.name)
+        if unsettled := max(side.inconclusive()):
+            yield Finding(
+                code="inconclusive",
+                message=f"{name} left up to {counted(unsettled, 'image')} inconclusive. They do "
+                "not count as robust, so a difference may come from the audit and not the model.",
+            )
+        for warning in side.report.warnings:
+            yield Finding(code=warning.code, message=f"{name}: {warning.message}")
+
+
+def _each(values: Mapping[str, str]) -> str:
+    return "; ".join(f"{short_name(name)}: {value}" for name, value in values.items())

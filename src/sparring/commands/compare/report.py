@@ -1,0 +1,85 @@
+"""A comparison of audits with its evidence."""
+
+import json
+
+from pydantic import Field
+
+from sparring.commands.compare.page import comparison_headline, comparison_page, precision_gaps
+from sparring.commands.compare.record import Comparison, PairedRow
+from sparring.core.errors import InputError
+from sparring.report.base import Report
+from sparring.report.gates import LEAK, obstacles
+from sparring.report.samples import format_paired_rows
+from sparring.report.schema import GalleryItem
+
+# Warnings under which a drop could be hidden, each with its mend.
+_NOT_COMPARABLE = {
+    "attack-cut-short": "the time limit ended a run's attack. Finish it with --resume",
+    "different-targets": "the runs have different targets. Audit with the same --target",
+    "different-goals": "the runs have different goals. Audit with the same --goal and --min-score",
+    "different-efforts": "the runs have different efforts. Audit with the same --effort",
+    "different-labels": "the runs have different labels. Audit with the same labels and classes",
+}
+_ENOUGH_SHARED = 100  # images; fewer must be at least half of each run's
+
+
+class ComparisonReport(Comparison, Report):
+    """The fields of `report.json`, with the paired statuses and a few pictures from each run."""
+
+    rows: list[PairedRow] = Field(default_factory=list, exclude=True, repr=False)
+    gallery: dict[str, list[GalleryItem]] = Field(default_factory=dict, exclude=True, repr=False)
+
+    def worst_drop(self) -> float:
+        """The most that clean accuracy, or robust accuracy at any eps, may have fallen; or 0.
+
+        An inconclusive or unread image counts as robust for the baseline, and as not for a later
+        run. For detectors, a fall in AP50 counts too.
+        Raises `InputError` for runs that are too unlike, or too incomplete, to tell.
+        """
+        causes = [_NOT_COMPARABLE[w.code] for w in self.warnings if w.code in _NOT_COMPARABLE]
+        counts_copies = any(run.data.trained_on for run in self.runs)
+        warnings = [each for each in self.warnings if not (each.code == LEAK and counts_copies)]
+        causes += [why for run in self.runs for why in obstacles(run.data, run.samples, warnings)]
+        most = max(run.samples for run in self.runs)
+        if self.samples < min(_ENOUGH_SHARED, most / 2):
+            causes.append(
+                f"the runs share only {self.samples:,} of {most:,} images. Audit the same data, "
+                "with one --limit and --seed"
+            )
+        if not any(self.eps):
+            causes.append("the runs share no eps above 0. Audit with the same --eps")
+        if self.runs[0].detection and any(run.samples != self.samples for run in self.runs):
+            causes.append("the runs have different images. Audit with the same --limit and --seed")
+        if causes:
+            raise InputError(f"A drop in robust accuracy cannot be measured, as {causes[0]}.")
+        baseline, *later = self.runs
+        falls = [
+            baseline.robust[at] + baseline.inconclusive[at] - run.robust[at]
+            for run in later
+            for at in range(len(self.eps))
+        ]
+        falls += [baseline.clean - run.clean for run in later]
+        unread = max(run.data.skipped for run in self.runs)
+        # Where images have many objects, hardly any is robust even before a fall.
+        precision_falls = [gap.before - gap.after for gap in precision_gaps(self)]
+        clean = [run.detection.clean.ap50 or 0 for run in self.runs if run.detection]
+        precision_falls += [clean[0] - each for each in clean]
+        return max([max(0, max(falls) + unread) / (self.samples + unread), *precision_falls])
+
+    def headline(self) -> str:
+        """The finding in one plain sentence."""
+        return comparison_headline(self)
+
+    def to_html(self) -> str:
+        """The content of `report.html`: one page that needs no network and no scripts."""
+        return comparison_page(self, self.gallery)
+
+    def _samples_csv(self) -> str:
+        return format_paired_rows(self.rows, [run.name for run in self.runs])
+
+    def _gallery_json(self) -> str | None:
+        pictures = {
+            name: [item.model_dump() for item in examples]
+            for name, examples in self.gallery.items()
+        }
+        return json.dumps(pictures) if pictures else None

@@ -1,0 +1,111 @@
+"""A model's answers with no attack: a row for each image, and whatever else its task gives."""
+
+import io
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from operator import attrgetter
+from pathlib import Path
+
+from torch import Tensor
+
+from sparring.attacks.oracle import Meter, Oracle
+from sparring.commands.predict.record import Answer, Drawn
+from sparring.core.batch import Batch
+from sparring.core.files import write_atomically
+from sparring.core.model import Model, device_of
+from sparring.core.stats import Stats
+from sparring.data import Images
+from sparring.parallel.ranks import Ranks
+from sparring.report.detection_schema import Box
+from sparring.report.gallery import as_base64
+from sparring.report.names import EXAMPLES
+from sparring.tasks.task import Task, measured
+
+_SHOWN = 12  # images in the page
+_CHUNK_VALUES = 2**22  # of the images decoded at once, unless --batch-size asks for more
+
+
+@dataclass
+class Predictions:
+    rows: list[Answer] = field(default_factory=list)
+    units: list[Box] = field(default_factory=list)
+    gallery: list[Drawn] = field(default_factory=list)
+    stats: Stats = field(default_factory=Stats)
+    skipped: dict[int, str] = field(default_factory=dict)
+
+
+@dataclass
+class Predictor:
+    """Use it within `borrowed(model)`."""
+
+    model: Model
+    task: Task
+    meter: Meter
+    images: Images
+    shows: bool  # pictures in the page
+    pictures_folder: Path | None
+    found: Predictions = field(default_factory=Predictions)
+
+    def run(
+        self,
+        indices: Sequence[int],
+        batch_size: int | None,
+        progress: Callable[[str, float, int], None] | None,
+    ) -> None:
+        meter, before = self.meter, self.meter.forward
+        if progress and indices:
+            meter.on_pass = lambda: progress("Predicting", meter.forward - before, len(indices))
+        size = max(batch_size or 1, _CHUNK_VALUES // math.prod(self.model.preprocessing.shape))
+        for start in range(0, len(indices), size):
+            if len(batch := self.images.batch(indices[start : start + size])):
+                self._add(batch)
+
+    def gathered(self, ranks: Ranks) -> Predictions:
+        """Every rank's, in the data's order."""
+        own, whole = self.found, Predictions(stats=ranks.summed(self.found.stats))
+        lists = [
+            list(map(asdict, own.rows)),
+            list(map(asdict, own.units)),
+            list(map(dict, own.gallery)),
+        ]
+        for text in ranks.gather(json.dumps([*lists, list(self.images.skipped.items())])):
+            rows, units, gallery, skipped = json.loads(text)
+            whole.rows.extend(Answer(**row) for row in rows)
+            whole.units.extend(Box(**unit) for unit in units)
+            whole.gallery.extend(Drawn(**each) for each in gallery)
+            whole.skipped.update(skipped)
+        for each in (whole.rows, whole.units, whole.gallery):
+            each.sort(key=attrgetter("index"))
+        return whole
+
+    def _add(self, batch: Batch) -> None:
+        task, device = self.task, device_of(self.model)
+        outputs = Oracle(self.model.judge, self.meter).scores(batch.x.to(device))
+        goal = task.goal(None if batch.y is None else batch.y.to(device), outputs)
+        columns = task.predicted_columns(outputs, goal, batch.y is not None)
+        for own in ({"unlabelled": batch.y is None}, *measured(task, outputs, goal)):
+            self.found.stats.add(own)
+        for index, image, output, row in zip(
+            batch.index, batch.names, outputs, columns, strict=True
+        ):
+            self.found.rows.append(Answer(index=index, image=image, **row))
+            units = task.predicted_units(output, index, self.images)
+            self.found.units.extend(Box(index=index, image=image, **unit) for unit in units)
+            self._draw(index, image, output)
+
+    def _draw(self, index: int, image: str, output: Tensor) -> None:
+        task, images = self.task, self.images
+        is_shown = self.shows and index in images.indices[:_SHOWN]
+        if is_shown and (picture := task.predicted_picture(output, index, images, whole=False)):
+            shown = as_base64(picture.quantize())
+            self.found.gallery.append(Drawn(index=index, image=image, picture=shown))
+        folder = self.pictures_folder
+        if folder and (picture := task.predicted_picture(output, index, images, whole=True)):
+            file = io.BytesIO()
+            picture.save(file, "JPEG", quality=92)
+            stem = re.sub(r"[^\w-]+", "_", Path(image).stem)[:48]
+            name = f"{index}-{stem}".rstrip("-")
+            write_atomically(folder / EXAMPLES / f"{name}.jpg", file.getvalue())

@@ -1,0 +1,61 @@
+"""Telling the user how a training goes: a line for each check, and TensorBoard."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sparring.core.errors import import_extra
+from sparring.report.names import TENSORBOARD
+from sparring.report.text import percent, printable
+from sparring.training.record import Check
+
+OnCheck = Callable[[Check, str | None], None]
+
+
+def require_tensorboard() -> None:
+    import_extra("tensorboard", extra="tensorboard", needed_for="--tensorboard")
+
+
+@contextmanager
+def announcing(
+    say: Callable[[str], None], held_out: int, board: Path | None, resumed_from: int | None
+) -> Iterator[OnCheck]:
+    """`board` is the run folder, if TensorBoard's events are wanted in it."""
+    writer = None
+
+    def on_check(check: Check, alarm: str | None) -> None:
+        nonlocal writer
+        if board is not None and writer is None:  # not sooner: the folder is cleared first
+            from torch.utils.tensorboard import SummaryWriter
+
+            # What a killed stretch logged past its last checkpoint is hidden.
+            first = 0 if resumed_from is None else resumed_from + 1
+            writer = SummaryWriter(str(board / TENSORBOARD), purge_step=first)
+
+        precisions = {"AP50": check.ap50, "AP50 under PGD": check.ap50_attacked}
+        scores = {name: score for name, score in precisions.items() if score is not None}
+        every = {"clean": check.clean, "under PGD": check.robust, "proved": check.certified}
+        counts = every | {"under noise": check.under_noise} if held_out and not scores else {}
+        shares = {name: count for name, count in counts.items() if count is not None}
+        losses = {name: loss for name, loss in check.losses.items() if loss is not None}
+        figures = [f"{percent(count, held_out)} {name}" for name, count in shares.items()]
+        figures += [f"{name} {score:.3f}" for name, score in scores.items()]
+        figures += [f"{printable(name)} loss {loss:.3f}" for name, loss in losses.items()]
+        if check.step:
+            say(f"Step {check.step:,}: {', '.join(figures)}")
+        if alarm:
+            say(f"Training has collapsed: {alarm}. The best weights so far are kept.")
+        if writer is not None:
+            for name, count in shares.items():
+                writer.add_scalar(f"held-out accuracy/{name}", count / held_out, check.step)
+            for name, score in scores.items():
+                writer.add_scalar(f"held-out precision/{name}", score, check.step)
+            for name, loss in losses.items():
+                writer.add_scalar(f"loss/{name}", loss, check.step)
+            writer.flush()
+
+    try:
+        yield on_check
+    finally:
+        if writer is not None:
+            writer.close()

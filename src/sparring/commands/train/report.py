@@ -1,0 +1,53 @@
+"""A training run with its evidence and its model."""
+
+from typing import Any
+
+from pydantic import Field, field_validator
+
+from sparring.commands.audit.report import AuditReport
+from sparring.commands.train.page import training_headline, training_page
+from sparring.report.base import ModelReport
+from sparring.report.names import ONNX
+from sparring.report.schema import Audit, Finding, GalleryItem, Row
+from sparring.training.record import Training
+
+
+class TrainReport(Training, ModelReport):
+    """The fields of `report.json`, with the final audit's rows and gallery.
+
+    `model_folder` is where the model's files lie. `trained_model` takes images in [0, 1] and knows
+    its classes; its `network` is the bare module, which applies no mean or std. It is None in a
+    report that was loaded.
+    """
+
+    rows: list[Row] = Field(default_factory=list, exclude=True, repr=False)
+    gallery: list[GalleryItem] = Field(default_factory=list, exclude=True, repr=False)
+    trained_model: Any = Field(default=None, exclude=True, repr=False)
+
+    @field_validator("before", "audit")
+    @classmethod
+    def _without_evidence(cls, audit: Audit) -> Audit:
+        return Audit(**{name: getattr(audit, name) for name in Audit.model_fields})
+
+    def audited(self) -> AuditReport:
+        """The final audit, with its rows and gallery."""
+        return AuditReport(**dict(self.audit), rows=self.rows, gallery=self.gallery)
+
+    def all_warnings(self) -> list[Finding]:
+        """The training's warnings, then the final audit's. One that both give comes once."""
+        return list(dict.fromkeys([*self.warnings, *self.audit.warnings]))
+
+    def headline(self) -> str:
+        """The finding in one plain sentence."""
+        return training_headline(self)
+
+    def to_html(self) -> str:
+        """The content of `report.html`: one page that needs no network and no scripts."""
+        has_onnx = self.model_folder is not None and (self.model_folder / ONNX).is_file()
+        return training_page(self, self.all_warnings(), self.gallery, has_onnx=has_onnx)
+
+    def _samples_csv(self) -> str:
+        return self.audited()._samples_csv()
+
+    def _gallery_json(self) -> str | None:
+        return self.audited()._gallery_json()

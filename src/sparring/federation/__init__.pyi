@@ -1,0 +1,3 @@
+from .weights import assign as assign
+from .weights import snapshot as snapshot
+from .weights import zeros_like as zeros_like

@@ -1,0 +1,53 @@
+"""How the server's model reaches a site: as data where that can build it, and never as code."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from sparring.commands.inputs import ModelOptions
+from sparring.core.errors import SiteError
+from sparring.core.model import Model
+from sparring.federation.site import of_the_model
+from sparring.loading.blueprints import Blueprint, find_blueprint
+from sparring.loading.description import DESCRIPTION, WEIGHTS, Description
+from sparring.loading.saved import described
+from sparring.loading.trainable import is_trainable
+
+
+def model_for_sites(model: Model) -> dict[str, Any]:
+    found = find_blueprint(model) if is_trainable(model) else None
+    description = described(model, found[0] if found else Blueprint(architecture=None))
+    return {
+        "description": description.to_json(),
+        "configured": model.configured,
+        "sha256": model.digest,
+    }
+
+
+def model_at_site(
+    facts: Mapping[str, Any], weights: Mapping[str, Tensor], own: str | None, device: str | None
+) -> Model:
+    """`own` is the MODEL that the site itself has named, if any."""
+    stated = Description.model_validate_json(facts["description"])
+    if own is None and stated.architecture is None:
+        raise SiteError(
+            "Code and stored graphs are not sent. Name its copy as `model` in --node-config."
+        )
+    if not weights:
+        shape = stated.preprocessing
+        model = ModelOptions(size=shape.size, channels=shape.channels, device=device).open(
+            own or ""
+        )
+        if model.digest != facts["sha256"]:
+            raise SiteError("Its `model` is not the file that the server has.")
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, DESCRIPTION).write_text(facts["description"], "utf-8")
+            Path(folder, WEIGHTS).write_bytes(safetensors.torch.save(of_the_model(weights)))
+            model = ModelOptions(weights=own and folder, device=device).open(own or folder)
+    same = {name: getattr(stated, name) for name in ("preprocessing", "classes", "mean", "std")}
+    return model.replaced(**same, configured=facts["configured"])

@@ -1,0 +1,83 @@
+"""Who the clients are, whether simulated or real."""
+
+from dataclasses import dataclass, field
+
+from sparring.core.errors import InputError
+from sparring.data import LabelOptions, Source
+from sparring.data.labels import natural_key
+from sparring.data.source import Note
+from sparring.federation.disclosure import FLOOR
+from sparring.federation.flower.transport import Sites
+from sparring.federation.outline import Outline, stand_in
+from sparring.federation.population import Population, open_population, sizes_of
+from sparring.federation.record import Failure
+from sparring.federation.server import require_quorum
+from sparring.federation.settings import Job
+from sparring.report.text import counted
+
+
+@dataclass(kw_only=True)
+class Participants:
+    clients: Population | Sites
+    outline: Source  # stands for all the data, to size a model and to meet its classes
+    training: dict[str, int]  # each client's images
+    test: dict[str, int]
+    notes: list[Note]
+    absent: list[Failure] = field(default_factory=list)  # sites that never joined
+
+
+def open_participants(job: Job, data: object, test_data: object) -> Participants:
+    participants = (
+        _of_sites(job, data) if isinstance(data, Sites) else _simulated(job, data, test_data)
+    )
+    require_reportable(sum(participants.test.values()))
+    said = LabelOptions(**job.wanted.labels)
+    participants.outline.no_labels, participants.outline.numbering = said.no_labels, said.numbering
+    return participants
+
+
+def require_reportable(images: int) -> None:
+    if 0 < images < FLOOR:
+        raise InputError(
+            f"That leaves {counted(images, 'image')} to score, and a federated report holds no "
+            f"figure on fewer than {FLOOR}. Give it more images or clients, or a higher --limit, "
+            "--test-limit or --test-share."
+        )
+
+
+def _simulated(job: Job, data: object, test_data: object) -> Participants:
+    if isinstance(data, str) and data.startswith("sites:"):
+        raise InputError(
+            f"{data} stands for real sites. Add --app FOLDER to write their Flower app."
+        )
+    population = open_population(data, test_data, job.options.clients, job.wanted)
+    sources = population.sources
+    outline = sources[0]
+    if len(sources) > 1:
+        outline = stand_in(population.name, [Outline.of(source) for source in sources])
+    return Participants(
+        clients=population,
+        outline=outline,
+        training=sizes_of(population.training),
+        test=sizes_of(population.test),
+        notes=list(population.notes),
+    )
+
+
+def _of_sites(job: Job, sites: Sites) -> Participants:
+    job.settings = job.settings.model_copy(update={"transport": "flower"})
+    sites.timeout = job.options.timeout or sites.timeout
+    sites.shared = job.facts_for_sites(sites.expected)
+    greetings, absent = sites.greet(job.options.say)
+    greetings.sort(key=lambda each: natural_key(each.name))
+    failed = [Failure(id=name, round=None, reason=why) for name, why in absent.items()]
+    require_quorum(job.options.quorum, len(greetings) + len(failed), failed)
+    noted = dict.fromkeys(code for each in greetings for code in each.notes)
+    return Participants(
+        clients=sites,
+        outline=stand_in(sites.name, [o for each in greetings for o in each.outlines]),
+        training={each.name: each.training for each in greetings if each.training},
+        test={each.name: each.test for each in greetings if each.test},
+        notes=[(code, "A site's data gave this warning. Its own log has it.") for code in noted],
+        absent=failed,
+    )

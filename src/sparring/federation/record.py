@@ -1,0 +1,142 @@
+"""What a federated run's `report.json` holds. `clients.csv` is made from it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from sparring.report.schema import FORMAT, Audit, Finding, Norm, Record
+from sparring.training.record import TrainSettings
+
+FederationKind = Literal["federate-audit", "federate-train", "federate-personalize"]
+
+WITHHELD = "It withholds its figures"  # starts the reason of a site with too few images
+
+
+class FederationSettings(Record):
+    transport: Literal["simulator", "flower"] = "simulator"
+    clients: str | None = None  # as --clients gave it
+    metrics: str | None = None
+    test_share: float | None = None
+    limit: int | None = None
+    test_limit: int | None = None
+    quorum: float = 0.5
+    timeout: float | None = None
+
+
+class RoundSettings(Record):
+    local: TrainSettings  # of each client's loop; its steps vary, and are given as 0
+    rounds: int
+    cohort: int  # clients in each round
+    local_epochs: int = 1
+    server: Literal["average", "momentum", "adam"] = "average"
+    server_learning_rate: float = 1.0
+    aggregate: Literal["mean", "median", "trimmed"] = "mean"
+    prox: float = 0.0
+    batch_norm: Literal["average", "local", "frozen"] = "average"
+    personal: list[str]
+
+
+class StrategySettings(Record):
+    names: list[str]
+    baseline: str | None  # None for the model as it is
+    epochs: int
+    learning_rate: float
+    batch_size: int
+    eps: float  # that the adversarial strategy trains at
+    norm: Norm
+    max_clients: int
+    min_images: int
+    seed: int
+
+
+class ClientResult(Record):
+    id: str
+    samples: int
+    clean: int
+    robust: int | None  # at the first eps; None with no eps
+    robust_by_eps: list[int]
+    inconclusive: list[int]  # at each eps
+    certified: list[int] | None = None  # of `robust_by_eps`; None where no proof was tried
+    loss: float | None  # the mean cross-entropy with no attack; None if not finite
+    metrics: dict[str, float | None]  # the user's own, as means
+    members: list[str] = Field(default_factory=list)  # of the row that the smallest clients share
+
+    @property
+    def names(self) -> list[str]:
+        return self.members or [self.id]
+
+    @property
+    def held(self) -> list[int]:
+        """With no attack, and then at each eps."""
+        return [self.clean, *self.robust_by_eps]
+
+    @property
+    def standing(self) -> int:
+        """The count by which clients are ranked."""
+        return self.clean if self.robust is None else self.robust
+
+
+class Outcome(ClientResult):
+    """A client after a strategy. Each list is against the baseline, in the order of `held`."""
+
+    gained: list[int]
+    lost: list[int]
+
+    def follows(self, baseline: ClientResult) -> bool:
+        columns = (baseline.held, self.held, self.gained, self.lost)
+        return (
+            (self.id, self.samples) == (baseline.id, baseline.samples)
+            and len(set(map(len, columns))) == 1
+            and all(
+                before + gained - lost == after
+                and lost <= before
+                and gained <= self.samples - before
+                for before, after, gained, lost in zip(*columns, strict=True)
+            )
+        )
+
+
+class StrategyResult(Record):
+    name: str
+    clients: list[Outcome]  # lined up with `Federation.clients`
+
+
+class Round(Record):
+    number: int  # from 1
+    clients: int  # whose weights were used
+    samples: int  # their training images
+    loss: float | None  # the mean over those; None in a report if they are too few
+
+
+class Failure(Record):
+    id: str
+    round: int | None  # None outside the rounds of a training
+    reason: str
+
+    @property
+    def is_withheld(self) -> bool:
+        return self.reason.startswith(WITHHELD)
+
+
+class Federation(Record):
+    """The content of a federated run's `report.json`."""
+
+    format: int = FORMAT
+    kind: FederationKind
+    pooled: Audit  # of the final weights after training; of the baseline in personalising
+    clients: list[ClientResult]  # those that answered
+    failed: list[Failure]
+    worst: list[str]  # the clients that are clearly below the rest, the worst first
+    spread: float | None  # the standard deviation between clients, less chance; None for one
+    loss: float | None
+    metrics: dict[str, float | None]
+    rounds: list[Round]
+    resumed_from_round: int | None
+    personal_rounds: dict[str, int] = Field(default_factory=dict)  # of each client's own layers
+    strategies: list[StrategyResult]
+    warnings: list[Finding]  # those of `pooled` included
+    settings: FederationSettings
+    training: RoundSettings | None
+    personalize: StrategySettings | None
+    plan: str  # a hash of the model, the data and the settings, by which a resumed run is known
+    command: str | None

@@ -1,0 +1,120 @@
+"""From the clients' sums to the report."""
+
+import time
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sparring.commands.audit.summary import accuracy_notes, model_facts, package_versions
+from sparring.core.model import Model
+from sparring.core.stats import Stats
+from sparring.federation.disclosure import (
+    FLOOR,
+    pooled_mean,
+    rows_of,
+    without_rare_classes,
+    without_rare_losses,
+)
+from sparring.federation.participants import require_reportable
+from sparring.federation.pooling import Pooling
+from sparring.federation.ranking import clearly_worst, spread_of
+from sparring.federation.record import Failure, StrategyResult
+from sparring.federation.report import FederationReport
+from sparring.federation.session import Session
+from sparring.report.gates import leak_warnings
+from sparring.report.schema import Audit, DataFacts, Finding
+from sparring.report.text import counted, short_name
+from sparring.search.findings import findings_in
+from sparring.search.tallies import classes_in, cost_in, figures_in, tried_proofs
+from sparring.tasks.built_in import task_of
+
+
+def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) -> FederationReport:
+    """`own` are the fields that only one of the commands fills."""
+    require_reportable(pooling.counts["samples"])
+    if not tried_proofs(pooling.counts, run.job.audit):
+        pooling.drop_proofs()
+    pooled, place = _pooled(run, model, pooling), {name: n for n, name in enumerate(run.test)}
+    order = sorted(range(len(pooling.clients)), key=lambda at: place[pooling.clients[at].id])
+    clients = rows_of([pooling.clients[at] for at in order])
+    names = own["personalize"].names if "personalize" in own else []
+    outcomes = [[pooling.outcomes[at][number] for at in order] for number in range(len(names))]
+    warnings = [*_left_out(run.server.failed), *pooled.warnings]
+    own["rounds"] = without_rare_losses(own.get("rounds", []))
+    blank: dict[str, Any] = {
+        "resumed_from_round": None,
+        "training": None,
+        "personalize": None,
+    }
+    return FederationReport(
+        kind=run.job.kind,
+        pooled=pooled,
+        clients=clients,
+        failed=run.server.failed,
+        worst=clearly_worst(clients),
+        spread=spread_of(clients),
+        loss=pooled_mean(clients, None),
+        metrics={name: pooled_mean(clients, name) for name in clients[0].metrics},
+        strategies=[
+            StrategyResult(name=name, clients=rows_of(each))
+            for name, each in zip(names, outcomes, strict=True)
+        ],
+        warnings=warnings,
+        settings=run.job.settings,
+        plan=run.plan_hash,
+        command=run.job.command,
+        **blank | own,
+    )
+
+
+def _left_out(failures: Sequence[Failure]) -> Iterator[Finding]:
+    for code, is_withheld, what in (
+        ("clients-failed", False, "failed at least once, and were left out then"),
+        ("clients-withheld", True, "had too few images, and withheld all figures on them"),
+    ):
+        names = list(dict.fromkeys(each.id for each in failures if each.is_withheld == is_withheld))
+        if names:
+            some = ", ".join([f"'{short_name(n)}'" for n in names[:5]] + ["..."] * (len(names) > 5))
+            message = (
+                f"{counted(len(names), 'client')} {what}: {some}. The figures say nothing of a "
+                "client that was not audited."
+            )
+            yield Finding(code=code, message=message)
+
+
+def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
+    counts, settings, labelled = pooling.counts, run.job.audit, run.outline.labelled
+    counts["self-checks/forward"] += model.probe_passes
+    samples, clean = counts["samples"], counts["clean"]
+    notes = [*accuracy_notes(model, labelled, samples, clean), *model.notes, *run.notes]
+    if counts["skipped"] and "skipped-images" not in dict(notes):
+        notes.append(
+            ("skipped-images", f"Left out: {counted(counts['skipped'], 'damaged image')}.")
+        )
+    by_class = Stats(without_rare_classes(counts, FLOOR))
+    task = task_of(model)
+    names = {mark: task.mark_name(mark) for mark in range(max(len(model.classes), 2))}
+    return Audit(
+        **figures_in(counts, settings, task),
+        cost=cost_in(counts, time.monotonic() - run.started),
+        warnings=[
+            *leak_warnings(counts["trained on"], samples),
+            *findings_in(counts, clean),
+            *(Finding(code=code, message=message) for code, message in dict.fromkeys(notes)),
+        ],
+        classes=classes_in(by_class, names, len(settings.eps)),
+        model=model_facts(model),
+        data=DataFacts(
+            name=run.clients.name,
+            sha256=pooling.sha256,
+            available=sum(run.test.values()),
+            skipped=counts["skipped"],
+            labelled=labelled,
+            no_labels=run.outline.no_labels,
+            trained_on=counts["trained on"],
+        ),
+        settings=settings,
+        command=None,
+        versions=package_versions(),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+    )

@@ -1,0 +1,1 @@
+"""`sparring patch`: training a universal patch, scoring it, and its report."""

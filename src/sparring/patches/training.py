@@ -1,0 +1,102 @@
+"""Training a patch for each area in turn, as one run that can be resumed."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from sparring.attacks.oracle import Meter
+from sparring.commands.audit.chunks import Progress
+from sparring.patches.pixels import encoded
+from sparring.patches.recipe import PatchPixels, patch_recipe
+from sparring.patches.record import PatchCheck, PatchSettings
+from sparring.patches.victims import Victim
+from sparring.patches.watching import PatchWatcher, steps_within
+from sparring.report.text import percent_of_area
+from sparring.threats import Patch
+from sparring.training.checkpoints import Checkpoints
+from sparring.training.feeding import Feed
+from sparring.training.loop import Loop
+from sparring.training.updating import StepOptions
+
+
+class Made(NamedTuple):
+    png: bytes
+    checks: list[PatchCheck]  # none for a patch that was given
+
+
+@dataclass(kw_only=True)
+class PatchTraining:
+    victims: Sequence[Victim]
+    settings: PatchSettings
+    feed: Feed
+    meter: Meter
+    notes: Mapping[str, str]  # for each PNG
+    checkpoints: Checkpoints | None
+    checkpoint_every: int | None
+    started: float  # moves back by the time of earlier stretches
+    progress: Progress
+    log: Callable[[str], None]
+    resumed_from: int | None = None
+
+    def __post_init__(self) -> None:
+        objective, budget = self.settings.loss, self.settings.budget
+        assert objective is not None
+        assert budget is not None
+        self.losses = [victim.loss(objective, self.settings.confidence) for victim in self.victims]
+        self.steps = steps_within(self.feed, budget // len(self.victims))
+
+    def run(self, threats: Sequence[Patch], state: dict[str, Any] | None) -> list[Made]:
+        """`state` is a checkpoint's, from within any of the areas."""
+        finished: list[dict[str, Any]] = state["watcher"]["finished"] if state else []
+        if state:
+            self.resumed_from = len(finished) * self.steps + state["tally"]["step"]
+        for threat in threats[len(finished) :]:
+            finished, state = [*finished, self._train(threat, finished, state)], None
+        return [
+            Made(
+                encoded(each["pixels"], threat.mask.cpu(), self.notes),
+                [PatchCheck(**check) for check in each["checks"]],
+            )
+            for each, threat in zip(finished, threats, strict=True)
+        ]
+
+    def _train(
+        self, threat: Patch, finished: list[dict[str, Any]], state: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        assert self.settings.learning_rate is not None
+        first, area = self.victims[0], f"Area {percent_of_area(threat.area)}"
+        sticker = PatchPixels(threat, first.model.preprocessing.channels)
+        rate = self.settings.learning_rate
+        watcher = PatchWatcher(
+            victims=self.victims,
+            threat=threat,
+            sticker=sticker,
+            feed=self.feed,
+            steps=self.steps,
+            meter=self.meter,
+            finished=finished,
+            on_check=lambda check: self.log(
+                f"{area}, {check.gradients:,} gradients: fooled on {check.success:,} of "
+                f"{check.samples:,} training images"
+            ),
+        )
+        own = math.ceil(self.feed.batch_size / self.feed.ranks.size)
+        loop = Loop(
+            recipe=patch_recipe(
+                sticker, threat, self.losses, first.goal, rate, self.meter, first.evasion()
+            ),
+            feed=self.feed,
+            steps=self.steps,
+            step_options=StepOptions(accumulate=math.ceil(own / (self.meter.batch_size or own))),
+            watcher=watcher,
+            checkpoints=self.checkpoints,
+            checkpoint_every=self.checkpoint_every,
+            progress=partial(self.progress, area),
+            started=self.started,
+        )
+        loop.run(state)
+        self.started = loop.started
+        checks = [check.model_dump() for check in watcher.checks]
+        return {"pixels": watcher.best_pixels(), "checks": checks}

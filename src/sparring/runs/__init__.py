@@ -1,1 +1,0 @@
-"""One function a command: from settings, to objects, to a run folder."""

@@ -1,0 +1,332 @@
+"""The audit of one batch, at every eps."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sparring.attacks.oracle import Meter, OutOfTime
+from sparring.core import randomness
+from sparring.core.batch import Batch
+from sparring.core.borrowing import kept_random_state
+from sparring.core.errors import InputError
+from sparring.core.model import Model, device_of
+from sparring.core.stats import Stats
+from sparring.proofs.tracing import Unsupported
+from sparring.report.gallery import gallery_item
+from sparring.report.schema import AuditSettings, GalleryItem, Row
+from sparring.search.aims import Originals
+from sparring.search.damage import most_damaging
+from sparring.search.diagnosis import diagnose
+from sparring.search.efforts import EFFORTS, Effort
+from sparring.search.evidence import try_saving
+from sparring.search.findings import NO_PROOFS, SURROGATE
+from sparring.search.found import Found
+from sparring.search.proving import Proofs, prover_for
+from sparring.search.smallest import Smallest
+from sparring.search.smoothed import smoothed_columns
+from sparring.search.stage_log import StageLog
+from sparring.search.sweep import sweep
+from sparring.search.tallies import view
+from sparring.tasks.built_in import task_of
+from sparring.tasks.goal import Goal
+from sparring.tasks.task import Columns, measured
+from sparring.threats import Ball
+from sparring.threats.corruptions import CORRUPTIONS
+from sparring.threats.letterbox import ball_for
+from sparring.threats.poses import pose_grid
+
+_SATURATED = 40  # a lead at which cross-entropy's gradient has long rounded to 0
+_CHUNK_VALUES = 2**21  # of the images in the search at once, unless that is fewer than 16
+_GRADED_SHARE = 0.8  # of a graded task's work, for showing progress
+
+
+class Example(NamedTuple):
+    """The point that an image's row speaks of."""
+
+    row: int  # within `Audited.rows`
+    point: Tensor
+    rounded: Tensor | None  # an 8-bit version that the judge has upheld too
+    gallery_item: Callable[[], GalleryItem]  # draws it, as few are shown
+
+
+@dataclass
+class Audited:
+    rows: list[Row] = field(default_factory=list)  # for each image, at each eps in turn
+    examples: list[Example] = field(default_factory=list)
+    counts: Stats = field(default_factory=Stats)  # of the search as a whole
+    stats: list[Stats] = field(default_factory=list)  # the task's own, for each image
+    losses: list[float] = field(default_factory=list)  # with no attack, if the task has a loss
+
+
+class Auditor:
+    """Examines the model once, then audits batch after batch. Use it within `borrowed(model)`."""
+
+    def __init__(
+        self, model: Model, settings: AuditSettings, meter: Meter, surrogate: Model | None = None
+    ) -> None:
+        self.model, self.settings, self.effort = model, settings, EFFORTS[settings.effort]
+        self.task = task_of(model).aimed(settings.target, settings.goal, settings.min_score)
+        sizes = settings.eps or [0.0]  # to have rows
+        self.balls = [ball_for(model.preprocessing, settings.norm, eps) for eps in sizes]
+        self.poses = pose_grid(settings.rotate, settings.shift, *self.effort.pose_grid)
+        self.stage_log = StageLog(meter)
+        with self.stage_log.stage("self-checks"), kept_random_state(settings.seed % 2**32):
+            self.diagnosis = diagnose(model, meter, surrogate)
+        if settings.minimal and not self.diagnosis.has_gradients:
+            raise InputError("--minimal needs gradients, and this model has none. Use --eps alone.")
+        self._prover, self._unprovable = None, ""
+        try:
+            self._prover = (
+                prover_for(model, self.diagnosis, self.stage_log) if settings.certify else None
+            )
+        except Unsupported as reason:
+            self._unprovable = str(reason)
+
+    @property
+    def chunk_size(self) -> int:
+        """How many images to audit together: enough to fill batches, few enough to save often."""
+        roomy = _CHUNK_VALUES // math.prod(self.model.preprocessing.shape)
+        chunk = max(16, min(2 * self.diagnosis.batch_size, roomy) // self.effort.slowness)
+        if self.task.graded:  # no image leaves early, and the outputs may be large
+            chunk = min(max(roomy, 1), 256)
+        return max(chunk, self.settings.batch_size or 0)
+
+    def audit(self, batch: Batch, effort: Effort, on_progress: Callable[[float], None]) -> Audited:
+        """`on_progress` is told the share of the batch's work that is done."""
+        x = batch.x.to(device_of(self.model))
+        keys = randomness.keys_of(x, self.settings.seed)
+        with kept_random_state(int(keys[0]) % 2**32):  # for a random model
+            audited = self._audit(batch, x, keys, effort, on_progress)
+        for code in self.diagnosis.findings:  # with every batch, as any may be the only one kept
+            self.stage_log.add("finding", code, 1)
+        audited.counts = self.stage_log.take()
+        if any(route.name == "transfer" for route in self.diagnosis.routes):
+            audited.counts[SURROGATE] = 1
+        if self._unprovable:
+            audited.counts[NO_PROOFS + self._unprovable] = 1
+        return audited
+
+    def _audit(
+        self,
+        batch: Batch,
+        x: Tensor,
+        keys: Tensor,
+        effort: Effort,
+        on_progress: Callable[[float], None],
+    ) -> Audited:
+        stage_log, task, judge = self.stage_log, self.task, self.diagnosis.judge
+        with stage_log.stage("clean"):
+            labels = None if batch.y is None else batch.y.to(x.device)
+            goal, outputs, mean = judge.clean(task, x, labels)
+        stage_log.add("clean", "tried", len(x))
+        kept = goal.applies().nonzero()[:, 0]
+        stage_log.add("finding", "already-the-target", len(x) - len(kept))
+        if not len(kept):
+            return Audited()
+        images = Originals(x, goal, keys, mean, outputs).select(kept)
+        label, prediction = images.goal.marks(images.judged)
+        stage_log.add("finding", "non-finite-outputs", int((prediction < 0).sum()))
+
+        audited = Audited(stats=[Stats() for _ in kept])
+        self._measure(audited, "clean", images.judged, images.goal)
+        if (losses := task.loss(images.judged, images.goal.label)) is not None:
+            audited.losses = losses.tolist()
+        if self.settings.corruptions:
+            self._corrupt(audited, images)
+        smoothed = smoothed_columns(images.x, images.keys, judge.oracle, self.settings, stage_log)
+        clean = [
+            Row(
+                index=batch.index[image],
+                eps=0,
+                status="inconclusive" if own["prediction"] is None else "misclassified",
+                image=batch.names[image],
+                digest=batch.digests[image],
+                **own,
+                **more,
+            )
+            for image, own, more in zip(
+                kept.tolist(), task.clean_columns(images.judged, images.goal), smoothed, strict=True
+            )
+        ]
+
+        # A graded task has more to lose on an image that is wrong already.
+        right = label == prediction
+        attacked = (prediction >= 0 if task.graded else right).nonzero()[:, 0]
+        originals = self._as_searched(images.select(attacked))
+        results, notes = self._attack(originals, right[attacked], effort, on_progress)
+        audited.rows = [replace(row, eps=ball.eps) for row in clean for ball in self.balls]
+        for place, found in enumerate(results):
+            outputs = images.judged.index_copy(0, attacked, found.outputs)
+            numbers = (attacked * len(self.balls) + place).tolist()
+            self._record(audited, numbers, originals, self.balls[place], found, notes)
+            if not task.graded:  # the image itself would pass for one that held
+                unsettled = [
+                    row.status == "inconclusive" for row in audited.rows[place :: len(results)]
+                ]
+                outputs[unsettled] = math.nan
+            self._measure(audited, place, outputs, images.goal)
+        return audited
+
+    def _measure(self, audited: Audited, name: str | int, outputs: Tensor, goal: Goal) -> None:
+        for stats, own in zip(audited.stats, measured(self.task, outputs, goal), strict=True):
+            stats.add(own, view(name))
+
+    def _as_searched(self, originals: Originals) -> Originals:
+        if self.task.chance() is not None:
+            lead = -originals.goal.aimed(None).lead(originals.scores)
+            self.stage_log.add("finding", "saturated-outputs", int((lead > _SATURATED).sum()))
+        if not (self.diagnosis.rescaled and len(originals)):
+            return originals
+        with self.stage_log.stage("clean"):
+            return replace(originals, scores=self.diagnosis.queries.scores(originals.x))
+
+    def _attack(
+        self,
+        originals: Originals,
+        right: Tensor,
+        effort: Effort,
+        on_progress: Callable[[float], None],
+    ) -> tuple[list[Found], list[Columns]]:
+        """What was found at each eps, and each image's columns that are the same at every eps."""
+        balls, diagnosis, stage_log = self.balls, self.diagnosis, self.stage_log
+        results = [Found.nothing(originals) for _ in balls]
+        notes: list[Columns] = [{} for _ in range(len(originals))]
+        if not len(originals):
+            return results, notes
+        share = _GRADED_SHARE * self.task.graded
+        if self.task.graded:
+            results = most_damaging(
+                originals,
+                right,
+                balls,
+                effort,
+                diagnosis,
+                stage_log,
+                lambda p: on_progress(share * p),
+            )
+        proofs = Proofs(self._prover, originals, effort, stage_log) if self._prover else None
+        smallest = Smallest(originals, self.settings.norm)
+        if self.settings.minimal:
+            try:
+                with stage_log.stage("smallest"):
+                    smallest.search(effort, diagnosis)
+            except OutOfTime:
+                stage_log.add("unfinished", "smallest", 1)
+            stage_log.add("smallest", "tried", len(originals))
+        sweep(
+            *(originals, right, balls, results, smallest, proofs, effort, diagnosis, stage_log),
+            lambda done: on_progress(share + (1 - share) * done),
+        )
+        if self.settings.minimal:
+            for note, distance in zip(notes, smallest.distance.tolist(), strict=True):
+                note["smallest"] = distance if distance < math.inf else None
+        for image, pose in self._fooling_poses(originals).items():
+            notes[image]["pose"] = pose
+        return results, notes
+
+    def _record(
+        self,
+        audited: Audited,
+        numbers: list[int],
+        originals: Originals,
+        ball: Ball,
+        found: Found,
+        notes: list[Columns],
+    ) -> None:
+        """Write one ball's verdicts into the rows of these numbers, one for each entrant."""
+        if not numbers:
+            return
+        rounded = self._saved(originals, ball, found)
+        distances, proved = (
+            ball.distance(originals.x, found.examples).tolist(),
+            found.proved.tolist(),
+        )
+        columns = self.task.attacked_columns(found.outputs, originals.goal)
+        for image, number in enumerate(numbers):
+            row, own = audited.rows[number], dict(columns[image])
+            if image in rounded:
+                own |= {"attack": found.broken_by[image], "distance": distances[image]}
+                own |= notes[image] | {"status": "broken"}
+            elif row.prediction == row.label:
+                standing = "inconclusive" if found.doubts[image] else "robust"
+                own |= notes[image] | {"status": "certified" if proved[image] else standing}
+            audited.rows[number] = row = replace(row, **own)
+            if image in rounded or self.task.graded:
+                shown = partial(self._gallery_item, row, originals, found, image)
+                point = found.examples[image]
+                audited.examples.append(Example(number, point, rounded.get(image), shown))
+
+    def _saved(self, originals: Originals, ball: Ball, found: Found) -> dict[int, Tensor | None]:
+        """For each broken image, its example at 8 bits, if that is allowed and still works."""
+        if not len(broken := (found.fooled_as >= 0).nonzero()[:, 0]):
+            return {}
+        points, answers = found.examples[broken], found.fooled_as[broken]
+        with self.stage_log.stage("saving"):
+            saved = try_saving(originals.select(broken), ball, points, answers, self.diagnosis)
+        self.stage_log.add("saving", "tried", len(broken))
+        self.stage_log.add("8bit", repr(ball.eps), int(saved.holds_8bit.sum()))
+        self.stage_log.add("jpeg", repr(ball.eps), int(saved.holds_jpeg.sum()))
+        pairs = zip(broken.tolist(), saved.rounded, saved.holds_8bit.tolist(), strict=True)
+        return {image: rounded if holds else None for image, rounded, holds in pairs}
+
+    def _gallery_item(
+        self, row: Row, originals: Originals, found: Found, image: int
+    ) -> GalleryItem:
+        task, x, point = self.task, originals.x[image], found.examples[image]
+        was, became = task.captions(
+            found.outputs[image], originals.goal.select(slice(image, image + 1))
+        )
+        plain = gallery_item(
+            *(each.cpu().numpy() for each in (x, point)),
+            index=row.index,
+            eps=row.eps,
+            label_name=was,
+            fooled_as_name=became,
+        )
+        original = task.picture(x, originals.judged[image]) or plain.original
+        result = task.picture(point, found.outputs[image]) or plain.result
+        return plain.model_copy(update={"original": original, "result": result})
+
+    def _fooling_poses(self, originals: Originals) -> dict[int, str]:
+        fooling: dict[int, str] = {}
+        standing = torch.arange(len(originals), device=originals.x.device)
+        with self.stage_log.stage("poses"):
+            for pose in self.poses:
+                if not len(standing) or self._gives_up("poses"):
+                    break
+                goal = originals.goal.select(standing)
+                answers = goal.answers(
+                    self.diagnosis.judge.outputs(pose.apply(originals.x[standing]), goal)
+                )
+                fell = goal.met_by(answers) | (answers < 0)  # a NaN is not robust here either
+                fooling |= dict.fromkeys(standing[fell].tolist(), str(pose))
+                standing = standing[~fell]
+        self.stage_log.add("poses", "tried", len(originals) if self.poses else 0)
+        self.stage_log.add("poses", "broken", len(fooling))
+        return fooling
+
+    def _gives_up(self, measure: str) -> bool:
+        """Whether the time is up, in which case the measure is booked as unfinished."""
+        late = time.monotonic() > self.stage_log.meter.deadline
+        self.stage_log.add("unfinished", measure, int(late))
+        return late
+
+    def _corrupt(self, audited: Audited, images: Originals) -> None:
+        self.stage_log.add("corruptions", "tried", len(images))
+        with self.stage_log.stage("corruptions"):
+            for name, corruption in CORRUPTIONS.items():
+                for strength, level in enumerate(corruption.levels):
+                    if self._gives_up("corruptions"):
+                        return
+                    damaged = corruption.apply(images.x, images.keys, level)
+                    damaged = self.balls[0].within_reach(images.x, damaged)
+                    outputs = self.diagnosis.judge.outputs(damaged, images.goal)
+                    right = torch.eq(*images.goal.marks(outputs))
+                    self.stage_log.add(f"correct {name}", str(strength), int(right.sum()))
+                    self._measure(audited, f"{name} {strength}", outputs, images.goal)

@@ -1,0 +1,88 @@
+"""The search for each image's worst point, in a task where the amount of damage matters.
+
+Every image is attacked on all its aims at once, to the last step. Each eps starts from the point
+of the one below, so that the damage never falls as eps grows.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from sparring.attacks.ascent import Schedule, ascent_for
+from sparring.attacks.driver import drive
+from sparring.attacks.oracle import OutOfTime
+from sparring.attacks.square import Square
+from sparring.attacks.state import State
+from sparring.attacks.stepper import Stepper
+from sparring.core import randomness
+from sparring.search.aims import Originals
+from sparring.search.diagnosis import Diagnosis
+from sparring.search.efforts import Effort
+from sparring.search.found import Found
+from sparring.search.stage_log import StageLog
+from sparring.tasks.goal import loss
+from sparring.threats import Ball
+
+_STAGE = "all objects"
+_JOLT = 0.1  # of the way to a random point of the ball
+
+
+def schedule_of(steps: int) -> Schedule:
+    """Many aims pull in different ways, so steps are shorter than towards one."""
+    return Schedule(steps, reach=min(1.5, 3 / steps**0.5), hold=1.0, softness=0.3, momentum=0.5)
+
+
+def most_damaging(
+    images: Originals,
+    right: Tensor,
+    balls: Sequence[Ball],
+    effort: Effort,
+    diagnosis: Diagnosis,
+    stage_log: StageLog,
+    on_progress: Callable[[float], None],
+) -> list[Found]:
+    """For each ball, by ascending eps. Only the images in the mask `right` can be broken."""
+    worst, results = Found.nothing(images), []
+    damage, x, goal = images.goal.damage(images.judged), images.x, images.goal
+    rows, cut_short = torch.arange(len(x), device=x.device), effort.provisional
+
+    def keep_if_worse(ball: Ball, points: Tensor) -> None:
+        with stage_log.stage("verdict"):
+            verdict = diagnosis.judge.verdict(ball, x, points, goal, images.judged)
+        done = goal.damage(verdict.outputs).masked_fill(~ball.contains(x, points), -math.inf)
+        fell, stood = verdict.fooled_as >= 0, worst.fooled_as < 0
+        worse = (done >= damage) & done.isfinite() & (fell | stood) | (fell & stood & right)
+        damage[worse], worst.examples[worse] = done[worse], points[worse]
+        worst.outputs[worse] = verdict.outputs[worse]
+        worst.fooled_as[worse & right] = verdict.fooled_as[worse & right]
+        for image in (fell & stood & right).nonzero()[:, 0].tolist():
+            worst.broken_by[image] = _STAGE
+            stage_log.add(_STAGE, "broken", 1)
+
+    for place, ball in enumerate(balls):
+        ascent: Stepper = ascent_for(ball, schedule_of(effort.graded_steps), loss)
+        attacks = [(ascent, route.oracle) for route in diagnosis.routes]
+        if not diagnosis.has_gradients:
+            attacks.append(
+                (Square(ball.eps, norm=ball.norm, steps=effort.graded_steps), diagnosis.queries)
+            )
+        try:
+            for attack, oracle in attacks if ball.eps else ():
+                # A box that fits its label exactly is on a peak, where the gradient is 0.
+                elsewhere = ball.sample(x, randomness.derive(images.keys, "jolt"))
+                start = ball.project(x, worst.examples.lerp(elsewhere, _JOLT))
+                with stage_log.stage(_STAGE):
+                    state = State(rows, x, goal, images.keys, start)
+                    best = drive(attack, oracle, state, stop_early=False)
+                stage_log.add(_STAGE, "tried", len(x))
+                keep_if_worse(ball, best.point)
+                for image in (~best.finite).nonzero()[:, 0].tolist():
+                    worst.doubts[image] = "non-finite-outputs"
+        except OutOfTime:
+            cut_short = True
+        results.append(worst.copy())
+        on_progress((place + 1) / len(balls))
+    stage_log.add("finding", "attack-cut-short", len(x) * cut_short)
+    return results

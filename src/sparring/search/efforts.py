@@ -1,0 +1,158 @@
+"""How much each effort spends, round by round, and on whom."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from sparring.attacks.ascent import Schedule
+from sparring.proofs.prover import Method
+
+
+@dataclass(frozen=True)
+class Round:
+    """A climb for each (image, aim) pair that is close enough to falling.
+
+    A pair takes part if the margin that it still misses is at most `within` times the margin
+    that it has gained. The rule looks at one image alone, and at ratios alone.
+    """
+
+    name: str
+    schedule: Schedule
+    # "best": the pair's best point. "rim": a random one. "mutant": the best, with a part redrawn.
+    # "outside": the pace is that of an `ShrinkingAscent`, and only its last point counts.
+    start: Literal["image", "best", "rim", "mutant", "outside"]
+    within: float = math.inf
+    rivals: int = 0  # the most pairs for an image; 0 for one row that chases the nearest class
+    scouting: bool = False  # credit every pair with the image's largest gain, as none has had a go
+    rough: float = 0.0  # only for images at least this rough; see `AimSearch.roughness`
+    restarts: int = 1
+    repeats: int = 1
+    norms: tuple[str, ...] = ("linf", "l2", "l1", "l0")
+
+    @property
+    def work(self) -> float:
+        """A guess at its passes for an average image, by which progress is shown."""
+        return self.schedule.steps * self.restarts * self.repeats * min(self.within, 1.0)
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: tuple[Round, ...]
+    queries: int = 0  # for an image whose gradients are doubtful
+    graded_steps: int = 3  # against all of an image's aims at once, in a graded task
+    minimal_steps: int = 0
+    minimal_rivals: int = 0
+    carlini_wagner: bool = False
+    pose_grid: tuple[int, int] = (1, 1)  # angles, and offsets on each axis
+    slowness: int = 1  # divides the images between two saves of the progress
+    provisional: bool = False  # skips the self-checks, so an image that stands is still in doubt
+    # The multiplications that each method of proof may spend on one image at one eps.
+    proof_work: Mapping[Method, float] = field(default_factory=dict)
+
+
+STAGES = {
+    "clean": "Classifies each image as it is.",
+    "self-checks": "Tests the model and its gradients, and that an unlimited change fools it.",
+    "proofs": "Bounds the scores over the whole ball. Its work is counted in passes of equal cost.",
+    "opening": "A few gradient steps towards whichever wrong class is nearest.",
+    "scouting": "One step towards each wrong class that may be within reach.",
+    "heats": "Short climbs for the pairs of image and class that came close.",
+    "long shots": "Fast climbs from far starts, where short ones proved a poor guide.",
+    "finals": "Longer climbs from random starts for the closest pairs.",
+    "polish": "Small steps around the best point of a near miss.",
+    "breeding": "Redraws a part of a near miss and climbs again, many times over.",
+    "all objects": "A climb against all of an image's objects at once.",
+    "one object": "A climb against each of the weakest objects of an image that still stands.",
+    "queries": "Square, which needs no gradients, where those look doubtful.",
+    "smallest": "Looks for the smallest change that fools the model.",
+    "verdict": "Checks each example on the model itself.",
+    "saving": "Rounds each example to 8 bits and to JPEG, and checks it again.",
+    "smoothing": "Classifies noisy copies of each image, to certify the smoothed classifier.",
+    "poses": "Tries rotations and shifts.",
+    "corruptions": "Tries noise, blur, brightness, contrast and JPEG.",
+}
+
+_FAR = Schedule(20, hold=2.5, softness=0.6, momentum=0, inertia=0.6)  # crosses plateaus
+_INWARD = Schedule(20, reach=0.7, hold=2.5, softness=0.25, cooling=1, momentum=0, inertia=0.9)
+_LONG_INWARD = replace(_INWARD, steps=50, reach=0.5)
+_SHARP = Schedule(30, reach=1.0, hold=1.0, softness=0.3, cooling=2)
+_FINE = Schedule(40, reach=0.6, hold=0.5, softness=0.12, cooling=2, momentum=0.5)
+# Smoothing leads every start to the same corner of a cube, which may be just short of the best.
+_EXACT = Schedule(40, hold=1.0, softness=0)
+# An L1 example is a few values at their walls: its optima are many, and found by chance.
+_JUMPY = Schedule(40, reach=8.0, hold=0.4, softness=0, momentum=0)
+
+OPENING = (
+    Round("opening", Schedule(1, softness=0.05), "best"),
+    Round("opening", Schedule(5, softness=0.6), "best"),
+)
+_QUICK = (
+    *OPENING,
+    Round("scouting", Schedule(1, softness=0.2), "image", within=2, rivals=4, scouting=True),
+    Round("heats", Schedule(8), "rim", within=0.4, rivals=2),
+)
+_STANDARD = (
+    *OPENING,
+    Round("scouting", Schedule(1, softness=0.2), "image", within=6, rivals=12, scouting=True),
+    Round("heats", Schedule(3, softness=0.5, cooling=2), "best", within=5, rivals=4),
+    Round("long shots", _FAR, "rim", within=6, rivals=3, rough=0.15, norms=("linf", "l1", "l0")),
+    Round("long shots", _INWARD, "outside", within=6, rivals=3, rough=0.15, norms=("l2",)),
+    Round("heats", Schedule(8), "rim", within=0.6, rivals=9),
+    Round("finals", _LONG_INWARD, "outside", within=0.08, rivals=2, rough=0.25, norms=("l2",)),
+    Round("finals", Schedule(30), "rim", within=0.22, rivals=4),
+    Round("finals", _SHARP, "rim", within=0.1, rivals=3, restarts=2),
+    Round("polish", _FINE, "best", within=0.08, rivals=3),
+    Round("breeding", _FINE, "mutant", within=0.02, rivals=2, restarts=4, repeats=3),
+    Round("finals", _JUMPY, "rim", within=0.35, rivals=2, restarts=3, norms=("l1",)),
+    Round("finals", _JUMPY, "rim", within=0.15, rivals=2, restarts=12, norms=("l1",)),
+    Round("finals", _JUMPY, "rim", within=0.08, rivals=1, restarts=32, repeats=3, norms=("l1",)),
+    Round("polish", replace(_JUMPY, reach=0.3), "best", within=0.07, rivals=2, norms=("l1",)),
+    Round("finals", _EXACT, "rim", within=0.01, rivals=2, restarts=4, repeats=2, norms=("linf",)),
+)
+_THOROUGH = (
+    *_STANDARD,
+    Round("long shots", _FAR, "rim", within=12, rivals=20, scouting=True),
+    Round("long shots", replace(_FAR, steps=40), "rim", within=6, rivals=4, rough=0.1, restarts=3),
+    Round("finals", _LONG_INWARD, "outside", within=2, rivals=9, norms=("l2",)),
+    Round("finals", Schedule(60), "rim", within=0.6, rivals=9, restarts=2),
+    Round("finals", _SHARP, "rim", within=0.3, rivals=5, restarts=12),
+    Round("polish", replace(_FINE, steps=100), "best", within=0.2, rivals=5),
+    Round("breeding", replace(_FINE, steps=60), "mutant", 0.1, rivals=3, restarts=8, repeats=8),
+    Round("breeding", replace(_FINE, steps=80), "mutant", 0.03, rivals=2, restarts=12, repeats=40),
+)
+
+EFFORTS = {
+    "quick": Effort(
+        _QUICK,
+        1000,
+        graded_steps=10,
+        minimal_steps=50,
+        minimal_rivals=1,
+        pose_grid=(7, 3),
+        proof_work={"linear bounds": 2e9, "tuned bounds": 1e9},
+    ),
+    "standard": Effort(
+        _STANDARD,
+        5000,
+        graded_steps=40,
+        minimal_steps=100,
+        minimal_rivals=3,
+        pose_grid=(15, 5),
+        proof_work={"linear bounds": 1e10, "tuned bounds": 1e10, "branching": 1e10},
+    ),
+    "thorough": Effort(
+        _THOROUGH,
+        20000,
+        graded_steps=200,
+        minimal_steps=400,
+        minimal_rivals=9,
+        carlini_wagner=True,
+        pose_grid=(31, 7),
+        slowness=8,
+        proof_work={"linear bounds": 2e11, "tuned bounds": 2e11, "branching": 2e11},
+    ),
+}
+
+# Under a time limit every image gets this first, so that the answer so far covers them all.
+GLANCE = Effort(OPENING, provisional=True)

@@ -1,0 +1,100 @@
+"""`--smooth`: the smoothed classifier's answer for each image, and what the answers add up to."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from sparring.attacks.oracle import Oracle, OutOfTime
+from sparring.core.errors import InputError, require, require_counts
+from sparring.proofs.randomised import ABSTAINS, radius_of, smoothed_answer
+from sparring.report.schema import AuditSettings, Finding, Row, Smoothed
+from sparring.search.stage_log import StageLog
+from sparring.tasks.classification import predict
+
+_DRAWS, _MOST_DRAWS, _RISK = 1000, 10**7, 0.001
+_RADII = (0.5, 1.0, 1.5, 2.0, 3.0)  # in sigmas, where no eps is given
+
+
+def with_smoothing_checked(settings: AuditSettings) -> AuditSettings:
+    """With the defaults filled in."""
+    sigma, draws, risk = settings.smooth, settings.smooth_draws, settings.smooth_risk
+    if sigma is None:
+        if draws is not None or risk is not None:
+            raise InputError("--smooth-draws and --smooth-risk are for --smooth. Add that.")
+        return settings
+    require(0 < sigma < 100, "--smooth", sigma, "the noise's standard deviation, such as 0.25")
+    require_counts(**{"--smooth-draws": draws})
+    draws, risk = draws or _DRAWS, _RISK if risk is None else risk
+    require(draws <= _MOST_DRAWS, "--smooth-draws", draws, f"at most {_MOST_DRAWS:,}")
+    require(0 < risk < 0.5, "--smooth-risk", risk, "a chance below 0.5, such as 0.001")
+    enough = radius_of(draws, draws, sigma, risk) is not None
+    require(enough, "--smooth-draws", draws, "more, as so few can never show a majority")
+    if settings.norm != "l2" and any(settings.eps):
+        raise InputError("--smooth certifies L2 distances. Add --norm l2, or drop --eps.")
+    return settings.model_copy(update={"smooth_draws": draws, "smooth_risk": risk})
+
+
+def smoothed_columns(
+    x: Tensor, keys: Tensor, model: Oracle, settings: AuditSettings, stage_log: StageLog
+) -> list[dict[str, Any]]:
+    """For each image, its columns of `samples.csv`. They are empty if the time runs out."""
+    sigma, draws, risk = settings.smooth, settings.smooth_draws, settings.smooth_risk
+    if sigma is None or draws is None or risk is None:
+        return [{}] * len(x)
+
+    def classify(points: Tensor) -> Tensor:
+        if time.monotonic() > stage_log.meter.deadline:
+            raise OutOfTime
+        return predict(model.scores(points))
+
+    stage_log.add("smoothing", "tried", len(x))
+    try:
+        with stage_log.stage("smoothing"):
+            answers = [
+                smoothed_answer(classify, image, key, sigma=sigma, draws=draws, risk=risk)
+                for image, key in zip(x, keys, strict=True)
+            ]
+    except OutOfTime:
+        stage_log.add("unfinished", "smoothing", 1)
+        return [{}] * len(x)
+    return [{"smoothed": answer, "radius": radius} for answer, radius in answers]
+
+
+def smoothed_in(samples: Sequence[Row], settings: AuditSettings) -> Smoothed | None:
+    """From one row for each image."""
+    sigma, draws, risk = settings.smooth, settings.smooth_draws, settings.smooth_risk
+    if sigma is None or draws is None or risk is None:
+        return None
+    proved = [row.radius or 0.0 for row in samples if row.smoothed == row.label]
+    largest = radius_of(draws, draws, sigma, risk) or 0.0
+    usual = [round(sigma * each, 12) for each in _RADII if sigma * each < largest]
+    radii = [eps for eps in settings.eps if eps] or usual
+    return Smoothed(
+        correct=len(proved),
+        abstained=sum(row.smoothed == ABSTAINS for row in samples),
+        radii=radii,
+        certified=[sum(each > radius for each in proved) for radius in radii],
+        mean_radius=sum(proved) / len(samples) if samples else None,
+        largest_radius=largest,
+    )
+
+
+def smoothing_warnings(smoothed: Smoothed | None, clean: int) -> list[Finding]:
+    if smoothed is None:
+        return []
+    warnings = []
+    if max(smoothed.radii, default=0) >= smoothed.largest_radius:
+        message = (
+            f"With this noise and this many draws no radius over {smoothed.largest_radius:.3g} can "
+            "be certified, whatever the model. Raise --smooth or --smooth-draws."
+        )
+        warnings.append(Finding(code="radius-out-of-reach", message=message))
+    if clean >= 10 and smoothed.correct < clean / 2:
+        message = (
+            "The noise costs the model over half of its right answers. Lower --smooth, or train "
+            "the model with --recipe noise."
+        )
+        warnings.append(Finding(code="noise-too-strong", message=message))
+    return warnings

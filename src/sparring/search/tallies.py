@@ -1,0 +1,114 @@
+"""An audit as named counts, which add up over batches, ranks and clients; and back to records."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sparring.core.stats import Stats
+from sparring.report.schema import (
+    STANDING,
+    AttackTally,
+    AuditSettings,
+    ClassTally,
+    Cost,
+    Result,
+    Row,
+)
+from sparring.search.efforts import STAGES
+from sparring.search.findings import NO_PROOFS
+from sparring.tasks.task import Task, metrics_of
+
+
+def tallied(rows: Sequence[Row], eps: Sequence[float]) -> Stats:
+    """`rows` has each image's row at each eps in turn, or with no eps its only one."""
+    counts = Stats()
+    for number, row in enumerate(rows):
+        place = number % max(1, len(eps))
+        if not place:
+            clean = row.prediction == row.label
+            counts.add({"samples": 1, f"class {row.label}/samples": 1})
+            counts.add({"clean": 1, f"class {row.label}/clean": 1} if clean else {})
+            counts["unanswered"] += row.prediction is None
+        if eps:
+            counts[f"{row.status}/{place}"] += 1
+            counts[f"robust/{place}"] += row.status == "certified"  # which it includes
+            counts[f"class {row.label}/robust {place}"] += row.status in STANDING
+    return counts
+
+
+def tried_proofs(counts: Stats, settings: AuditSettings) -> bool:
+    """A model that cannot be bounded has no count of proofs, rather than one of 0."""
+    return settings.certify and not any(name.startswith(NO_PROOFS) for name in counts)
+
+
+def view(name: str | int) -> str:
+    """The scope of a task's own stats on one version of the images: "clean", or an eps's place."""
+    return f"task {name}"
+
+
+def figures_in(counts: Stats, settings: AuditSettings, task: Task) -> dict[str, Any]:
+    """The fields of an audit's record that its counts alone decide."""
+    clean = counts.within(view("clean"))
+    attacked = [counts.within(view(place)) for place in range(len(settings.eps))]
+
+    def metrics(stats: Stats) -> dict[str, float]:
+        """None where a resumed run's earlier chunks did not keep their stats."""
+        return metrics_of(task, stats) if stats["images"] == counts["samples"] else {}
+
+    return {
+        "task": task.name,
+        "samples": counts["samples"],
+        "clean": counts["clean"],
+        "metrics": metrics(clean),
+        "results": _results(counts, settings, list(map(metrics, attacked))),
+        "attacks": _attacks(counts),
+        **task.sections(clean, attacked),
+    }
+
+
+def _results(
+    counts: Stats, settings: AuditSettings, metrics: Sequence[dict[str, float]]
+) -> list[Result]:
+    return [
+        Result(
+            norm=settings.norm,
+            eps=eps,
+            robust=counts[f"robust/{place}"],
+            inconclusive=counts[f"inconclusive/{place}"],
+            certified=counts[f"certified/{place}"] if tried_proofs(counts, settings) else None,
+            broken=counts[f"broken/{place}"],
+            broken_8bit=counts[f"8bit/{eps!r}"],
+            broken_jpeg=counts[f"jpeg/{eps!r}"],
+            metrics=metrics[place],
+        )
+        for place, eps in enumerate(settings.eps)
+    ]
+
+
+def classes_in(counts: Stats, names: Mapping[int, str], levels: int) -> list[ClassTally]:
+    return [
+        ClassTally(
+            label=label,
+            name=names[label],
+            samples=counts[f"class {label}/samples"],
+            clean=counts[f"class {label}/clean"],
+            robust=[counts[f"class {label}/robust {place}"] for place in range(levels)],
+        )
+        for label in sorted(names)
+        if counts[f"class {label}/samples"]
+    ]
+
+
+def _attacks(counts: Stats) -> list[AttackTally]:
+    keys = ("tried", "broken", "forward", "backward")
+    return [
+        AttackTally(name=name, description=text, **{key: counts[f"{name}/{key}"] for key in keys})
+        for name, text in STAGES.items()
+        if counts[f"{name}/forward"]
+    ]
+
+
+def cost_in(counts: Stats, seconds: float) -> Cost:
+    forward, backward = (
+        sum(counts[f"{name}/{key}"] for name in STAGES) for key in ("forward", "backward")
+    )
+    return Cost(forward=forward, backward=backward, seconds=seconds)

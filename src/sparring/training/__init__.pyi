@@ -1,0 +1,3 @@
+from .fitting import fit as fit
+from .recipe import Recipe as Recipe
+from .recipe import Step as Step
