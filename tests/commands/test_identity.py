@@ -51,7 +51,7 @@ def halfway(title, done, total):
 def world(linear, monkeypatch):
     monkeypatch.setattr(auditor, "_CHUNK_VALUES", 1)
     # Exporting the user's own network takes seconds.
-    monkeypatch.setattr("sparring.loading.saved.to_onnx", lambda model: None)
+    monkeypatch.setattr("sparring.loading.saved.folder.to_onnx", lambda model: None)
     return linear(classes=3, count=64)
 
 

@@ -11,9 +11,9 @@ from torch import nn
 import sparring
 from sparring import InputError
 from sparring.core.preprocessing import Classes
-from sparring.data.label_options import Numbering
-from sparring.data.labels import labels_from_text
-from sparring.data.matching import match_labels
+from sparring.data.labels.options import Numbering
+from sparring.data.labels.parsing import labels_from_text
+from sparring.data.labels.to_classes import match_labels
 
 NET = """
 from torch import nn

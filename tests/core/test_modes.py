@@ -92,7 +92,7 @@ each_kind = pytest.mark.parametrize("kind", [Caching, Precomputing, Merging])
 
 @pytest.fixture(autouse=True)
 def _no_onnx(monkeypatch):
-    monkeypatch.setattr("sparring.loading.saved.to_onnx", lambda model: None)
+    monkeypatch.setattr("sparring.loading.saved.folder.to_onnx", lambda model: None)
 
 
 def answers(model):

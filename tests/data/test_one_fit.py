@@ -17,13 +17,13 @@ from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data import Images, open_source
 from sparring.loading import load_model
-from sparring.loading.saved import save_model
-from sparring.loading.timm_models import timm_preprocessing
+from sparring.loading.hubs.timm_models import timm_preprocessing
+from sparring.loading.saved.folder import save_model
 
 SETTINGS = {"input_size": (3, 16, 16), "crop_pct": 0.8, "interpolation": "bicubic"}
 CROPPING, _ = timm_preprocessing(SETTINGS)
 CLASSES = Classes.numbered(2)
-SAVED = Path(__file__).parents[1] / "loading"
+SAVED = Path(__file__).parents[1] / "loading" / "saved"
 
 
 def photographs(folder, sizes):

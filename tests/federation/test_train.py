@@ -41,7 +41,7 @@ def train(world):
 @pytest.fixture(autouse=True)
 def _no_onnx(monkeypatch):
     """Exporting a network of one's own takes seconds, and is tested elsewhere."""
-    monkeypatch.setattr("sparring.loading.saved.to_onnx", lambda model: None)
+    monkeypatch.setattr("sparring.loading.saved.folder.to_onnx", lambda model: None)
 
 
 def state(report):

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparring.data import pool
+from sparring.data import training_pool
 from sparring.parallel.ranks import Ranks
 from sparring.training import fit
 from sparring.training.augmenting import augmented
@@ -43,7 +43,7 @@ def test_the_order_follows_the_epoch_and_the_seed():
 def test_data_too_large_for_memory_trains_alike(data, dense, descent, monkeypatch):
     kept, streamed = dense(), dense()
     fit(descent(kept), data, epochs=2, batch_size=5)
-    monkeypatch.setattr(pool, "_MOST_BYTES", 0)
+    monkeypatch.setattr(training_pool, "_MOST_BYTES", 0)
     fit(descent(streamed), data, epochs=2, batch_size=5)
     torch.testing.assert_close(streamed.state_dict(), kept.state_dict(), rtol=0, atol=0)
 

@@ -13,8 +13,8 @@ from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.data import Images, Source
-from sparring.data.label_options import Numbering
-from sparring.data.matching import match_labels
+from sparring.data.labels.options import Numbering
+from sparring.data.labels.to_classes import match_labels
 from sparring.tasks.built_in import task_of
 
 _MOST_IMAGES, _AT_ONCE = 256, 16

@@ -11,7 +11,7 @@ from sparring.data import Images
 from sparring.data.overlap import Overlap
 from sparring.data.source import DamagedImageError, Note
 from sparring.federation.population import Population
-from sparring.loading.files import weights_file
+from sparring.loading.file_kinds import weights_file
 from sparring.report.gates import LEAK
 from sparring.report.names import REPORT, WEIGHTS
 from sparring.report.schema import Finding

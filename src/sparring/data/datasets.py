@@ -10,15 +10,20 @@ from torch.utils.data import Subset
 
 from sparring.core.errors import InputError, first_line
 from sparring.core.preprocessing import Classes
-from sparring.data.boxes import Boxes, Faults
-from sparring.data.columns import find_label_column, given_column, is_bookkeeping, unknown_labels
-from sparring.data.label_options import LabelOptions
-from sparring.data.labels import Labels, labels_from_array
+from sparring.data.boxes.checks import Boxes, Faults
+from sparring.data.boxes.tensors import is_target, read_target
+from sparring.data.image_files import as_viewed
+from sparring.data.labels.columns import (
+    find_label_column,
+    given_column,
+    is_bookkeeping,
+    unknown_labels,
+)
+from sparring.data.labels.options import LabelOptions
+from sparring.data.labels.parsing import Labels, labels_from_array
 from sparring.data.limits import MAX_BOXES, check_rows
-from sparring.data.pictures import as_viewed
 from sparring.data.pixels import Pixels, as_array, channels_first
 from sparring.data.source import DamagedImageError, Source
-from sparring.data.targets import is_target, read_target
 
 _IMAGE_KEYS = ("image", "img", "x", "pixel_values", "images", "input")
 _LABEL_KEYS = ("label", "labels", "y", "target", "fine_label", "class")

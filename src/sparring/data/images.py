@@ -14,10 +14,10 @@ from sparring.core.batch import Batch
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
-from sparring.data.boxes import PADDING, Boxes, cropped
-from sparring.data.fitting import can_fit_channels, fit, is_left_alone, placement
-from sparring.data.matching import Match, match_labels
+from sparring.data.boxes.checks import PADDING, Boxes, cropped
+from sparring.data.labels.to_classes import Match, match_labels
 from sparring.data.pixels import Pixels, check_range, digest, in_range
+from sparring.data.resizing import can_fit_channels, fit, is_left_alone, placement
 from sparring.data.source import DamagedImageError, Note, Source
 from sparring.report.text import counted
 

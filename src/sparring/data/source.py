@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes
-from sparring.data.boxes import Boxes, BoxTable
-from sparring.data.label_options import AS_GIVEN
-from sparring.data.labels import Labels
+from sparring.data.boxes.checks import Boxes, BoxTable
+from sparring.data.labels.options import AS_GIVEN
+from sparring.data.labels.parsing import Labels
 from sparring.data.pixels import Pixels
 
 Note = tuple[str, str]  # a code, and a plain message for the report

@@ -8,8 +8,8 @@ from sparring.core.model import Model
 from sparring.data import Images, Source
 from sparring.data.images import damage_notes
 from sparring.data.overlap import Overlap
-from sparring.data.pool import Pool
 from sparring.data.source import Note
+from sparring.data.training_pool import Pool
 from sparring.federation.population import ClientImages, Population, sources_of
 
 

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from sparring.core.errors import InputError
 from sparring.data import Source
-from sparring.data.arrays import ArraySource
-from sparring.data.labels import Labels, labels_from_text
+from sparring.data.arrays.source import ArraySource
+from sparring.data.labels.parsing import Labels, labels_from_text
 from sparring.data.limits import MAX_CLASSES
 from sparring.loading.options import LARGEST_SIDE
 from sparring.report.schema import Record

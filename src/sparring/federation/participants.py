@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from sparring.core.errors import InputError
 from sparring.data import LabelOptions, Source
-from sparring.data.labels import natural_key
+from sparring.data.labels.parsing import natural_key
 from sparring.data.source import Note
 from sparring.federation.disclosure import FLOOR
 from sparring.federation.flower.transport import Sites

@@ -29,7 +29,7 @@ from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.payloads import Payload
 from sparring.core.plans import refuse_changes
-from sparring.data.matching import match_labels
+from sparring.data.labels.to_classes import match_labels
 from sparring.federation.flower.models import model_for_sites
 from sparring.federation.flower.transport import Sites
 from sparring.federation.image_cache import ImageCache

@@ -27,7 +27,7 @@ from sparring.federation.record import WITHHELD, RoundSettings, StrategySettings
 from sparring.federation.scoring import Score, Scorer
 from sparring.federation.strategies import BUILT_IN, personalised
 from sparring.federation.weights import assign
-from sparring.loading.blueprints import own_network, own_state
+from sparring.loading.saved.architectures import own_network, own_state
 from sparring.loading.trainable import is_trainable
 from sparring.report.schema import AuditSettings
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from sparring.core.errors import InputError, require
 from sparring.data import Source
-from sparring.data.labels import labels_from_text
+from sparring.data.labels.parsing import labels_from_text
 
 Positions = NDArray[np.int64]
 

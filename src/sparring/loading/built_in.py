@@ -7,12 +7,12 @@ from torch import nn
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
-from sparring.loading import timm_models
-from sparring.loading.checkpoints import built_for, read_checkpoint
+from sparring.loading.built_in_options import OPTIONS, checked_options, options_in
+from sparring.loading.configuration import Configuration, Note, Opened
 from sparring.loading.digests import digest_of_module
-from sparring.loading.net_options import OPTIONS, checked_options, options_in
-from sparring.loading.opened import Configuration, Note, Opened
+from sparring.loading.hubs import timm_models
 from sparring.loading.options import Options
+from sparring.loading.weights.checkpoints import built_for, read_checkpoint
 from sparring.nets import CNN, CapsuleNet, Detector, ResNet, SmallCNN
 from sparring.nets.capsules.network import options_of
 

@@ -11,9 +11,9 @@ from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.preprocessing import Classes
-from sparring.loading.hugging_face import is_transformer
-from sparring.loading.probing import Probe
-from sparring.loading.weights import State
+from sparring.loading.hubs.hf_models import is_transformer
+from sparring.loading.trial_runs import Probe
+from sparring.loading.weights.state_dicts import State
 from sparring.nets.capsules.layers import ClassCapsules, redraw_classes
 from sparring.nets.detection.network import Detector, class_layer
 

@@ -17,16 +17,16 @@ from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.outputs import sums_to_one
 from sparring.core.preprocessing import Classes, FitName, Preprocessing
-from sparring.loading.conversion import convert
+from sparring.loading.configuration import Configuration, Note, Opened
 from sparring.loading.devices import choose_device
-from sparring.loading.forms import open_named
-from sparring.loading.layout import refuse_boxes
+from sparring.loading.formats import open_named
+from sparring.loading.graphs.conversion import convert
+from sparring.loading.graphs.input_layout import refuse_boxes
+from sparring.loading.logits_or_probabilities import returns_probabilities
 from sparring.loading.modules import open_object
-from sparring.loading.opened import Configuration, Note, Opened
 from sparring.loading.options import Options, Shape
-from sparring.loading.probing import Probe, find_shape
-from sparring.loading.reading import returns_probabilities
-from sparring.loading.saved import resolve_saved_weights
+from sparring.loading.saved.folder import resolve_saved_weights
+from sparring.loading.trial_runs import Probe, find_shape
 from sparring.nets import Detector
 from sparring.tasks.task import Task
 

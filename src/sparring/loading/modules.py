@@ -10,15 +10,15 @@ from sparring.core.copies import private_copy
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, device_of
 from sparring.core.modes import set_mode
-from sparring.loading.checkpoints import NOTE_CODES, Found, read_checkpoint
+from sparring.loading.configuration import Configuration, Graph, Opened
 from sparring.loading.digests import digest_of_files, digest_of_module
-from sparring.loading.exported import is_exported, open_exported
+from sparring.loading.graphs.pt2_programs import is_exported, open_exported
 from sparring.loading.heads import fit_head
-from sparring.loading.hugging_face import configuration_of_transformer, is_transformer
-from sparring.loading.opened import Configuration, Graph, Opened
+from sparring.loading.hubs.hf_models import configuration_of_transformer, is_transformer
+from sparring.loading.hubs.timm_models import configuration_of_timm
 from sparring.loading.options import Options
-from sparring.loading.timm_models import configuration_of_timm
-from sparring.loading.weights import load_weights
+from sparring.loading.weights.checkpoints import NOTE_CODES, Found, read_checkpoint
+from sparring.loading.weights.state_dicts import load_weights
 
 
 def open_object(module: object, options: Options, *, factory: str | None = None) -> Opened:

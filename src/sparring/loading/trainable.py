@@ -6,10 +6,10 @@ from sparring.core.copies import private_copy, widen
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.modes import in_mode, set_mode
-from sparring.loading.batching import InGroups
-from sparring.loading.blueprints import find_blueprint
 from sparring.loading.digests import digest_of_module
-from sparring.loading.layout import Fed
+from sparring.loading.graphs.fixed_batch import InGroups
+from sparring.loading.graphs.input_layout import Fed
+from sparring.loading.saved.architectures import find_blueprint
 
 
 def require_trainable(model: Model) -> None:

@@ -10,8 +10,8 @@ from sparring.commands.train.preparing import divided
 from sparring.core.model import Model
 from sparring.data import Images, Source
 from sparring.data.images import damage_notes
-from sparring.data.pool import Pool
 from sparring.data.source import Note
+from sparring.data.training_pool import Pool
 from sparring.parallel.ranks import Ranks
 from sparring.patches.record import PatchSettings
 from sparring.report.schema import DataFacts

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
-from sparring.data.pictures import _opened, as_viewed
+from sparring.data.image_files import _opened, as_viewed
 from sparring.data.source import DamagedImageError
 from sparring.patches.files import TRAINED_FOR, TRAINED_ON, as_png, from_png
 from sparring.patches.record import PatchSettings

@@ -23,7 +23,7 @@ from sparring.commands.values import Numbers, Size
 from sparring.core.borrowing import borrowed, full_precision
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
-from sparring.data.matching import find_class
+from sparring.data.labels.to_classes import find_class
 from sparring.nets import Shielded
 from sparring.patches.alarm import require_decoder
 from sparring.patches.data import for_scoring, for_training

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sparring.core import randomness
-from sparring.data.pool import Pool
+from sparring.data.training_pool import Pool
 from sparring.parallel.ranks import Ranks
 from sparring.training.augmenting import augmented
 from sparring.training.recipe import Step

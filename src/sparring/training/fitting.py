@@ -9,7 +9,7 @@ from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data import Images, open_source
-from sparring.data.pool import Pool
+from sparring.data.training_pool import Pool
 from sparring.parallel.ranks import joined
 from sparring.report.folder import locked
 from sparring.training.checkpoints import Checkpoints

@@ -23,9 +23,9 @@ from sparring.core.errors import InputError
 from sparring.core.padding import padding_of, unpadded_sizes
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data import Images, open_source
-from sparring.data.fitting import fit
 from sparring.data.images import stored_sizes
-from sparring.data.pool import Pool
+from sparring.data.resizing import fit
+from sparring.data.training_pool import Pool
 from sparring.loading import load_model
 from sparring.tasks.detection.decoding import decoded
 from sparring.tasks.detection.matching import matched

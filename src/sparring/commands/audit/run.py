@@ -45,7 +45,7 @@ from sparring.core.errors import InputError
 from sparring.core.model import device_of
 from sparring.core.plans import refuse_changes
 from sparring.data import Images
-from sparring.data.matching import find_class
+from sparring.data.labels.to_classes import find_class
 from sparring.parallel.ranks import Ranks
 from sparring.report.base import write_report
 from sparring.report.names import EXAMPLE_FILES, JOURNAL_FILES, REPORT, REPORT_FILES

@@ -10,9 +10,9 @@ from torch import Tensor
 from sparring.core import randomness
 from sparring.core.preprocessing import Preprocessing
 from sparring.data import Source
-from sparring.data.boxes import BoxTable
-from sparring.data.fitting import fit
+from sparring.data.boxes.checks import BoxTable
 from sparring.data.pixels import Pixels
+from sparring.data.resizing import fit
 from sparring.threats import Patch, outlines
 
 _FEWEST = {"train": 2000, "test": 200}  # a small set is used several times, with other patches

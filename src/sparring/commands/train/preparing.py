@@ -12,10 +12,10 @@ from sparring.core.errors import InputError, require
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Preprocessing
 from sparring.data import Source
-from sparring.data.matching import match_labels
-from sparring.data.pool import Pool
+from sparring.data.labels.to_classes import match_labels
 from sparring.data.source import Note
 from sparring.data.splits import are_alike
+from sparring.data.training_pool import Pool
 from sparring.loading import with_new_head
 from sparring.loading.options import LARGEST_SIDE
 from sparring.nets.capsules.inspection import counting_operations

@@ -36,7 +36,7 @@ from sparring.commands.train.settings import checked_train_settings, names
 from sparring.commands.values import Duration, Numbers, Size
 from sparring.core.model import device_of
 from sparring.data import Images
-from sparring.data.pool import Pool
+from sparring.data.training_pool import Pool
 from sparring.loading import trainable_copy
 from sparring.report.gates import LEAK
 from sparring.report.names import CHECKPOINT, MODEL_FILES, REPORT_FILES

@@ -12,9 +12,9 @@ from sparring.commands.inputs import ModelOptions
 from sparring.core.errors import SiteError
 from sparring.core.model import Model
 from sparring.federation.site import of_the_model
-from sparring.loading.blueprints import Blueprint, find_blueprint
-from sparring.loading.description import DESCRIPTION, WEIGHTS, Description
-from sparring.loading.saved import described
+from sparring.loading.saved.architectures import Blueprint, find_blueprint
+from sparring.loading.saved.folder import described
+from sparring.loading.saved.model_json import DESCRIPTION, WEIGHTS, Description
 from sparring.loading.trainable import is_trainable
 
 

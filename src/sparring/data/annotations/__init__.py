@@ -1,1 +1,0 @@
-"""Pictures with boxes, in the forms of Pascal VOC, COCO and YOLO."""

@@ -1,0 +1,1 @@
+"""Images that are the rows of an array: in memory, NumPy's files, IDX, CIFAR and smallNORB."""

@@ -1,0 +1,201 @@
+"""Images in an .npz or .npy file, with their labels in it or in a file beside it."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from sparring.core.errors import InputError
+from sparring.core.text import read_text
+from sparring.data.arrays.file_pairs import open_by_split
+from sparring.data.arrays.label_names import find_labels, names_images, names_labels
+from sparring.data.arrays.npy import (
+    file_rows,
+    member_rows,
+    member_shape,
+    members_of,
+    read_file,
+    read_member,
+    stored_shape,
+)
+from sparring.data.arrays.source import ArraySource
+from sparring.data.image_folders import list_folder
+from sparring.data.labels.columns import (
+    UnknownLabelsError,
+    find_given,
+    find_label_column,
+    given_column,
+    listed,
+    unknown_labels,
+)
+from sparring.data.labels.options import LabelOptions
+from sparring.data.labels.parsing import Labels, labels_from_array, labels_from_cells
+from sparring.data.source import Source
+from sparring.data.splits import SPLIT_NAMES, Split, is_of_split, open_split, split_of
+from sparring.data.tables.rows import DELIMITERS, HEADER_ROWS, TABLE_SUFFIXES, read_rows
+
+ARRAY_SUFFIXES = (".npy", ".npz")
+_IMAGE_KEYS = ("x", "images", "image", "data", "arr_0")
+_LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
+_CLIENT_KEYS = ("client", "clients", "client_id")
+
+
+def open_array_folder(folder: Path, split: Split, options: LabelOptions) -> Source | None:
+    """None if no file in `folder` is an array of images."""
+    names = [name for name in list_folder(folder, ARRAY_SUFFIXES)[1] if not names_labels(name)]
+    names = list(filter(names_images, names)) or [
+        name
+        for name in names
+        if name.lower().endswith(".npz") or len(stored_shape(folder / name)) > 1
+    ]
+    open_file = partial(open_array_file, split=split, options=options)
+    files = {name: folder / name for name in names}
+    return open_by_split(folder, files, open_file, split) if files else None
+
+
+def open_array_file(path: Path, split: Split, options: LabelOptions) -> Source:
+    if path.suffix.lower() == ".npz":
+        return _open_npz(path, split, options)
+    shape, rows = file_rows(path)
+    count = len(ArraySource(str(path), shape, rows.__getitem__, None))  # once they prove images
+    file = None if options.no_labels else _labels_beside(path, count, options)
+    labels = None if file is None else _read_labels(file, count, path, options)
+    source = ArraySource(str(path), shape, rows.__getitem__, labels)
+    source.has_columns = bool(file and file.suffix.lower() != ".npy" and not options.image_column)
+    return source
+
+
+def _open_npz(path: Path, split: Split, options: LabelOptions) -> Source:
+    members = members_of(path)
+    names = list(members)
+
+    def find(keys: Sequence[str], part: str) -> str | None:
+        if part:  # as in Keras' x_test and MedMNIST's test_images
+            keys = [name for key in keys for name in (f"{key}_{part}", f"{part}_{key}")]
+        return next((key for key in keys if key in members), None)
+
+    def find_chosen(given: str, flag: str, part: str) -> str:
+        name = given.lower()
+        return find([name], part) or names[given_column(names, name, flag, path)]
+
+    def labels_of(x: str, part: str, count: int) -> Labels | None:
+        if options.no_labels:
+            return None
+        y = None
+        if options.labels is None and options.label_column is not None:
+            y = find_chosen(options.label_column, "--label-column", part)
+            if part and split_of(y) and not is_of_split(y, part):
+                raise InputError(f"'{y}' in {path} is not of '{x}'. Give --image-column too.")
+        elif options.labels is not None and part:
+            raise InputError(f"{path} has splits. With --labels, give --image-column too.")
+        elif options.labels is None and not (y := find(_LABEL_KEYS, part)):
+            others = [name for name in names if name != x]
+            found, sure = find_labels(x, count, others, lambda n: member_shape(path, members[n]))
+            if len(found) > sure:
+                raise unknown_labels(path, found)
+            y = found[0] if found else None
+        if y:
+            return labels_from_array(read_member(path, members[y]), str(path))
+        file = _labels_beside(path, count, options, part)
+        return None if file is None else _read_labels(file, count, path, options)
+
+    def open_part(x: str, part: str) -> Source:
+        shape, rows = member_rows(path, members[x])
+        count = len(ArraySource(str(path), shape, rows.__getitem__, None))  # once they prove images
+        source = ArraySource(str(path), shape, rows.__getitem__, labels_of(x, part, count))
+        source.has_columns = True
+        if client := find(_CLIENT_KEYS, part):
+            source.read_clients = partial(read_member, path, members[client])
+        if not (source.labelled or part or options.no_labels) and len(names) > 1 + bool(client):
+            message = f"{path} has no array 'y', so none of {names} was read as labels."
+            source.notes.append(("labels-not-used", message))
+        return source
+
+    given = options.image_column
+    keys = _IMAGE_KEYS if given is None else [given.lower()]
+    if x := find(keys, ""):
+        return open_part(x, "")
+    parts = [(part, partial(open_part, x, part)) for part in SPLIT_NAMES if (x := find(keys, part))]
+    if parts:
+        return open_split(parts, split)
+    if given is not None:
+        return open_part(find_chosen(given, "--image-column", ""), "")
+    raise InputError(
+        f"{path} has no array 'x', only {names[:8]}. Name the images' with --image-column, or "
+        "write it with numpy.savez(file, x=images, y=labels)."
+    )
+
+
+def _labels_beside(path: Path, count: int, options: LabelOptions, part: str = "") -> Path | None:
+    """The file that holds the labels of the `count` images in `path`."""
+    if options.labels is not None:
+        return Path(options.labels)
+    arrays = list_folder(path.parent, ARRAY_SUFFIXES)[1]
+    tables = filter(names_labels, list_folder(path.parent, TABLE_SUFFIXES)[1])
+    # An array goes before a table of the same name, which may list the classes.
+    files = {
+        Path(name).stem: path.with_name(name) for name in (*tables, *arrays) if name != path.name
+    }
+
+    def shape_of(name: str) -> tuple[int, ...]:
+        if files[name].suffix.lower() in ARRAY_SUFFIXES:
+            return stored_shape(files[name])
+        lines = len(read_text(files[name]).strip().splitlines())
+        return (count,) if lines in (count, count + 1) else ()  # with or without a header
+
+    found, sure = find_labels(f"{path.stem} {part}", count, files, shape_of)
+    paths = [files[name] for name in found]
+    paths = [each for each in paths if each.suffix.lower() in ARRAY_SUFFIXES] or paths
+    if len(paths) > sure:
+        raise UnknownLabelsError(
+            f"The labels of {path} may be in {listed([each.name for each in paths])} beside it. "
+            "Name the file with --labels, or give --no-labels."
+        )
+    return paths[0] if paths else None
+
+
+def _read_labels(file: Path, count: int, images: Path, options: LabelOptions) -> Labels:
+    if file.suffix.lower() == ".npy":
+        labels = labels_from_array(read_file(file), str(file))
+    elif file.suffix.lower() == ".npz":
+        members = members_of(file)
+        member = list(members.values())[_label_place(list(members), file, options)]
+        labels = labels_from_array(read_member(file, member), str(file))
+    else:
+        labels = labels_from_cells(_label_cells(file, count, options))
+    if len(labels.codes) != count:
+        raise InputError(
+            f"{images} has {count:,} images but {file} has {len(labels.codes):,} labels. Name the "
+            "right file with --labels, or give --no-labels."
+        )
+    return labels
+
+
+def _label_cells(file: Path, count: int, options: LabelOptions) -> list[str]:
+    """A table with a row for each image, in their order."""
+    text = read_text(file)
+    readings = ([row for _, row in read_rows(text, each, file)] for each in DELIMITERS)
+    rows = max(readings, key=lambda rows: len(rows[-1]) if rows else 0)
+    if not rows:
+        raise InputError(f"{file} is empty. Give a label for each image, or give --no-labels.")
+    name = options.label_column or ""
+    headers = [
+        place
+        for place, row in enumerate(rows[: max(1, min(len(rows) - count, HEADER_ROWS))])
+        if find_label_column(row) is not None
+        or (not name.isdigit() and find_given(row, name) is not None)
+    ]
+    header = [str(place + 1) for place in range(len(rows[0]))]
+    if headers:  # below any title
+        header, rows = rows[headers[-1]], rows[headers[-1] + 1 :]
+    place = _label_place(header, file, options)
+    if any(len(row) > len(header) or len(row) <= place or not row[place] for row in rows):
+        raise InputError(f"A row of {file} has no label, or too many cells. Give {count:,} labels.")
+    return [row[place] for row in rows]
+
+
+def _label_place(names: Sequence[str], file: Path, options: LabelOptions) -> int:
+    if options.label_column is not None:
+        return given_column(names, options.label_column, "--label-column", file)
+    if (place := 0 if len(names) == 1 else find_label_column(names)) is None:
+        raise unknown_labels(file, names)
+    return place

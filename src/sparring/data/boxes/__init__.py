@@ -1,0 +1,1 @@
+"""Boxes as labels: Pascal VOC, COCO, YOLO, tables and tensors."""

@@ -1,0 +1,139 @@
+"""Pascal VOC: an XML file for each picture, and lists that name the splits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from xml.etree import ElementTree
+
+from sparring.core.dense import DIFFICULT
+from sparring.core.errors import InputError, first_line
+from sparring.data.boxes.annotations import (
+    Drawing,
+    as_number,
+    as_rows,
+    open_drawings,
+    stated_size,
+)
+from sparring.data.boxes.folders import Part, find_parts, open_parts, subfolder
+from sparring.data.boxes.text_files import contains, read_box_text, read_lines
+from sparring.data.image_files import is_picture
+from sparring.data.image_folders import list_folder
+from sparring.data.labels.parsing import labels_from_cells
+from sparring.data.limits import check_boxes
+from sparring.data.paths import folded
+from sparring.data.source import Source
+from sparring.data.splits import SPLIT_NAMES, Split
+
+_EDGES = ("xmin", "ymin", "xmax", "ymax")
+
+
+@dataclass(frozen=True)
+class _Annotation:
+    objects: list[tuple[str, list[float], bool]]  # the class, the corners, and whether difficult
+    stated: tuple[float, float] | None = None
+
+
+def open_voc(root: Path, split: Split) -> Source | None:
+    parts = find_parts(root, ".xml", lambda file: contains(file, "<annotation", "<bndbox"))
+    if not parts:
+        return None
+    # Only all the files together name the classes, which every split must number alike.
+    files = {file: _read(root / file) for part in parts for file in part.pairs.values() if file}
+    spellings = sorted({name for each in files.values() for name, _, _ in each.objects})
+    labels = labels_from_cells(spellings)
+    codes = dict(zip(spellings, labels.codes.tolist(), strict=True))
+    if parts[0].split is None:
+        parts = _listed_parts(root, parts[0]) or parts
+    return open_parts(parts, partial(_open, root, files, codes, labels.names), split)
+
+
+def _open(
+    root: Path,
+    files: dict[str, _Annotation],
+    codes: dict[str, int],
+    names: Sequence[str],
+    part: Part,
+) -> Source:
+    drawings = []
+    for picture, file in part.pairs.items():
+        annotation = files[file] if file else _Annotation([])
+        rows = [[*box, codes[name], DIFFICULT * hard] for name, box, hard in annotation.objects]
+        drawings.append(Drawing(picture, f"'{file or picture}'", as_rows(rows), annotation.stated))
+    return open_drawings(str(root), root, drawings, part.faults(), names=names)
+
+
+def _listed_parts(root: Path, whole: Part) -> list[Part]:
+    """The splits that ImageSets lists."""
+    sets = subfolder(root, ("imagesets",))
+    folder = sets and (subfolder(sets, ("main",)) or sets)
+    lists = {file.lower(): folder / file for file in list_folder(folder)[1]} if folder else {}
+    start = PurePosixPath(next(iter(whole.pairs))).parts[:-1][:1]
+    by_id = {_id(picture.split("/", len(start))[-1]): picture for picture in whole.pairs}
+    by_id = {_id(picture.rpartition("/")[2]): picture for picture in whole.pairs} | by_id
+    parts = {}
+    for split in (*SPLIT_NAMES, "trainval"):
+        if (file := lists.get(f"{split}.txt")) is not None:
+            listed = [_find(line, by_id, start) for _, line in read_lines(file)]
+            if listed:
+                parts[split] = {picture: whole.pairs.get(picture) for picture in listed}
+    if not parts and (empty := lists.get("test.txt") or lists.get("train.txt")):
+        raise InputError(f"{empty} lists no images. Write an image's name on each line.")
+    # Without a labelled test list, val is what a model is tested on, so it is not trained on.
+    both = parts.pop("trainval", None)
+    if both and ("train" not in parts or any(parts.get("test", {}).values())):
+        parts["train"] = both
+    return [Part(split, pairs) for split, pairs in parts.items()]
+
+
+def _id(file: str) -> str:
+    return folded(file.rpartition(".")[0] if is_picture(file) else file)
+
+
+def _find(line: str, by_id: dict[str, str], start: Sequence[str]) -> str:
+    """The picture that a list's line means, or else the name under which it is missed."""
+    line = line.replace("\\", "/")
+    for text in (line, line.rpartition("/")[2], *line.split()[:1]):
+        if picture := by_id.get(_id(text.removesuffix(".xml"))):
+            return picture
+    return "/".join([*start, line if is_picture(line) else f"{line}.jpg"])
+
+
+def _read(file: Path) -> _Annotation:
+    text = read_box_text(file).strip(" \t\r\n\ufeff\x1a")
+    if "<!ENTITY" in text:  # which can unfold to any size
+        raise InputError(f"{file} declares XML entities, which are not read. Take them out.")
+    try:
+        top = ElementTree.fromstring(text or "<annotation/>")
+    except (ElementTree.ParseError, ValueError) as error:
+        raise InputError(f"{file} is not valid XML ({first_line(error)}). Mend it.") from error
+    for element in top.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    if top.tag != "annotation":
+        raise InputError(f"{file} is not Pascal VOC, which starts with <annotation>. Move it away.")
+    # An object's parts, such as a person's hands, lie deeper and are not objects.
+    elements = top.findall("object")
+    check_boxes(len(elements), str(file))
+    objects = [_object(element, number, file) for number, element in enumerate(elements, 1)]
+    return _Annotation(
+        objects, stated_size(top.findtext("size/height"), top.findtext("size/width"))
+    )
+
+
+def _object(element: ElementTree.Element, number: int, file: Path) -> tuple[str, list[float], bool]:
+    name = element.findtext("name", "").strip()
+    if not name:
+        raise InputError(f"Object {number} of {file} has no <name>. Give it its class.")
+    corners = []
+    for edge in _EDGES:
+        text = element.findtext(f"bndbox/{edge}")
+        if (value := as_number(text)) is None:
+            found = f"no <{edge}>" if text is None else f"the <{edge}> {text[:40]!r}"
+            raise InputError(f"Object {number} of {file} has {found}. Give a number of pixels.")
+        corners.append(value)
+    # VOC counts pixels from 1 and includes both ends. A click, with equal ends, stays without area.
+    for axis in (0, 1):
+        if corners[axis] != corners[axis + 2]:
+            low = min(axis, axis + 2, key=corners.__getitem__)
+            corners[low] -= min(max(corners[low], 0), 1)
+    return name, corners, element.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")

@@ -1,0 +1,381 @@
+"""Telling which form the data has, and opening it."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from sparring.core.errors import InputError
+from sparring.core.factories import call_factory, is_factory
+from sparring.data.arrays.cifar import is_cifar, open_cifar, open_cifar_folder
+from sparring.data.arrays.idx import is_idx_images, open_idx, open_idx_folder
+from sparring.data.arrays.label_names import find_labels, names_labels
+from sparring.data.arrays.numpy_files import ARRAY_SUFFIXES, open_array_file, open_array_folder
+from sparring.data.arrays.smallnorb import (
+    is_smallnorb_images,
+    open_smallnorb,
+    open_smallnorb_folder,
+    refuse_other_mat,
+)
+from sparring.data.arrays.source import open_arrays
+from sparring.data.boxes.coco import open_coco
+from sparring.data.boxes.formats import open_boxes
+from sparring.data.boxes.tensors import are_targets, with_targets
+from sparring.data.boxes.yolo import open_yolo
+from sparring.data.boxes.yolo_config import YAML_SUFFIXES
+from sparring.data.datasets import DatasetSource
+from sparring.data.image_files import is_picture
+from sparring.data.image_folders import (
+    FileSource,
+    all_files,
+    class_folders,
+    holds_images,
+    list_folder,
+    open_pictures,
+)
+from sparring.data.labels.class_names import read_class_names
+from sparring.data.labels.columns import given_column, listed, unknown_labels
+from sparring.data.labels.options import AS_GIVEN, LabelOptions
+from sparring.data.labels.parsing import labels_from_array
+from sparring.data.labels.raw_arrays import with_label_arrays
+from sparring.data.source import Source
+from sparring.data.splits import (
+    SPLIT_NAMES,
+    TEST_NAMES,
+    TRAIN_NAMES,
+    Split,
+    is_of_split,
+    open_split,
+    split_in,
+    split_of,
+)
+from sparring.data.tables.in_folders import (
+    SHEET_SUFFIXES,
+    open_by_tables,
+    open_given_table,
+    refuse_other_classes,
+    refuse_unread_labels,
+    tables_in,
+)
+from sparring.data.tables.manifest import open_manifest
+from sparring.data.tables.parquet import ParquetSource, open_parquet_folder
+from sparring.data.tables.rows import TABLE_SUFFIXES
+
+_NO_OPTIONS = LabelOptions()
+_SAMPLE = "fashion-mnist"
+_FORMS = (
+    "Give a folder of images or of class folders, a .csv, .npz or .parquet file, a folder of IDX, "
+    f"CIFAR or smallNORB files, VOC, COCO or YOLO data, FILE.py:factory, or {_SAMPLE}."
+)
+_MENDS = {
+    (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"): "Unpack it first.",
+    SHEET_SUFFIXES: "Save the sheet as CSV.",
+    (".pt", ".pth", ".pkl", ".pickle"): "Save it with numpy.savez(file, x=images, y=labels).",
+    (".xml",): "Give the folder that holds the images and their XML files.",
+    (".py",): "Name the function that returns the Dataset, as FILE.py:factory.",
+}
+
+
+@dataclass(frozen=True)
+class _Request:
+    split: Split
+    options: LabelOptions
+    classes: Sequence[str] = ()  # the training split's
+    tables: Sequence[Path] = ()  # in the folders above, which may name this one's images
+
+    @property
+    def labelled(self) -> bool:
+        return not self.options.no_labels
+
+
+def open_source(
+    data: object, *, split: Split = "test", options: LabelOptions = _NO_OPTIONS
+) -> Source:
+    """Open a path, a factory, 'fashion-mnist', arrays or a Dataset, reading few of its images.
+
+    `split` chooses among the data's own splits, where it has any.
+    """
+    if isinstance(data, Source):
+        return data.without_labels() if options.no_labels and data.labelled else data
+    if options.arrays and not options.no_labels:
+        data = call_factory(data) if isinstance(data, str) and is_factory(data) else data
+        bare = replace(options, no_labels=True, label_column=None)
+        images = open_source(data, split=split, options=bare)
+        return with_label_arrays(images, data, options.label_column or "y")
+    numbering, source = options.numbering, _open(data, _Request(split, options))
+    columns = {"--image-column": options.image_column, "--label-column": options.label_column}
+    for flag, column in columns.items():
+        if column is not None and not source.has_columns:
+            raise InputError(f"{flag} does not apply: {source.name} has no columns. Leave it out.")
+    if not source.labelled and (options.label_column or options.labels) is not None:
+        place = options.labels or f"a column '{options.label_column}'"
+        raise InputError(f"{source.name} has no labels in {place}. Check it, or give --no-labels.")
+    if options.no_labels:
+        source = source.without_labels()
+        source.notes = [note for note in source.notes if note[0] != "labels-not-used"]
+    if numbering != AS_GIVEN and not source.labelled:
+        raise InputError(f"{source.name} has no labels for --label-shift or --class-order to mend.")
+    source.no_labels, source.numbering = options.no_labels, numbering
+    return source
+
+
+def _open(data: object, request: _Request) -> Source:
+    if not isinstance(data, str | Path):
+        return _open_object(data, request, name=None)
+    if str(data) == _SAMPLE and (isinstance(data, str) or not data.exists()):
+        _refuse_labels_file(_SAMPLE, request)
+        return _open_sample(request.split)
+    try:
+        if (labels := request.options.labels) is not None:
+            if not _as_path(labels).is_file():
+                raise InputError(f"--labels '{labels}' is not a file. Check the path.")
+            options = replace(request.options, labels=str(_as_path(labels)))
+            request = replace(request, options=options)
+        if data != "" and _as_path(data).exists():
+            return _open_path(_as_path(data), request)
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {error.filename or data}: {error.strerror}. Check the path."
+        ) from error
+    if is_factory(str(data)):
+        return _open_object(call_factory(str(data)), request, name=str(data))
+    raise InputError(f"The data '{data}' does not exist. {_FORMS}")
+
+
+def _as_path(given: str | Path) -> Path:
+    return Path(given).expanduser() if str(given).startswith("~/") else Path(given)
+
+
+def _refuse_labels_file(name: object, request: _Request) -> None:
+    if request.options.labels is not None:
+        raise InputError(
+            f"--labels goes with a folder of images, an .npy or an .npz, and {name} is none of "
+            "them. Leave it out."
+        )
+
+
+def _open_sample(split: Split) -> Source:
+    folder = Path(__file__).with_name("fashion_mnist")
+    source = open_idx_folder(folder, split, read_class_names(folder / "classes.txt").names)
+    source.name = _SAMPLE
+    if Path(_SAMPLE).exists():
+        message = f"The bundled sample was used. For the folder of that name, give ./{_SAMPLE}."
+        source.notes.append(("bundled-sample", message))
+    return source
+
+
+def _open_object(data: object, request: _Request, name: str | None) -> Source:
+    _refuse_labels_file(name or "the given data", request)
+    x, y = data if isinstance(data, tuple | list) and _is_pair(data) else (data, None)
+    if are_targets(y):
+        images = list(x) if isinstance(x, tuple) else x  # as torchvision's collate_fn gives them
+        source = _open_object((images, None), request, name)
+        return with_targets(source, y) if request.labelled else source
+    y = y if request.labelled else None
+    if isinstance(x, Tensor | np.ndarray) and x.dtype != object:
+        return open_arrays(x, y, name or "the given array")
+    if isinstance(x, Mapping):  # such as Hugging Face's DatasetDict, or an open .npz
+        if (request.options.image_column or "x") in x:
+            return _open_dict(x, request, name)
+        if parts := [key for key in SPLIT_NAMES if key in x]:
+            openers = [(key, partial(_open_object, x[key], request, name)) for key in parts]
+            return open_split(openers, request.split, labelled=request.labelled)
+    elif isinstance(x, nn.Module) and not isinstance(x, Dataset):
+        raise InputError(f"{name or 'The data'} is a network, not images. MODEL comes before DATA.")
+    elif isinstance(x, DataLoader):
+        raise InputError("A DataLoader has no fixed order. Give its Dataset: loader.dataset.")
+    elif isinstance(x, IterableDataset):
+        raise InputError("An IterableDataset has no fixed order. Give one with __getitem__.")
+    elif isinstance(x, Sized) and hasattr(x, "__getitem__") and not isinstance(x, str | bytes):
+        name = name or f"the given {type(x).__name__}"
+        return DatasetSource(
+            x, name, None if y is None else labels_from_array(y, name), request.options
+        )
+    raise InputError(
+        f"{name or 'The data'} gives a {type(x).__name__}. "
+        "Give (x, y), or a Dataset with __len__ and __getitem__."
+    )
+
+
+def _open_dict(arrays: Mapping[str, Any], request: _Request, name: str | None) -> Source:
+    x, y = request.options.image_column or "x", "y"
+    others = [key for key in arrays if isinstance(key, str) and key != x]
+    if (given := request.options.label_column) is not None:
+        y = others[given_column(others, given, "--label-column", name or "The data")]
+    elif y not in arrays and request.labelled:
+        found, sure = find_labels(x, len(arrays[x]), others, lambda key: np.shape(arrays[key]))
+        if len(found) > sure:
+            raise unknown_labels(name or "the data", found)
+        y = found[0] if found else y
+    source = _open_object((arrays[x], arrays.get(y)), request, name)
+    source.has_columns = True
+    return source
+
+
+def _is_pair(data: Sequence[object]) -> bool:
+    """Whether this is (x, y), as opposed to two items of a Dataset."""
+    if len(data) != 2:
+        return False
+    x, y = data
+    if are_targets(y):
+        return True
+    if isinstance(data, tuple):
+        return not isinstance(x, tuple)
+    # A DataLoader's batch is a list.
+    return isinstance(x, Tensor | np.ndarray) and getattr(y, "ndim", 1) < x.ndim
+
+
+def _open_path(path: Path, request: _Request) -> Source:
+    split, options, suffix = request.split, request.options, path.suffix.lower()
+    if path.is_dir():
+        return _open_folder(path, request)
+    if suffix in ARRAY_SUFFIXES:
+        return open_array_file(path, split, options)
+    _refuse_labels_file(path, request)
+    if suffix in TABLE_SUFFIXES:
+        return open_manifest(path, options, request.classes)
+    if suffix == ".json":
+        return open_coco(path)
+    if suffix in YAML_SUFFIXES:
+        return open_yolo(path, split)
+    if suffix == ".parquet":
+        return ParquetSource([path], options)
+    if is_picture(path.name):
+        return FileSource(str(path), path.parent, [path.name], None)
+    if is_idx_images(path.name):
+        return open_idx(path, labelled=request.labelled)
+    if is_cifar(path):
+        return open_cifar([path], options)
+    if is_smallnorb_images(path.name):
+        return open_smallnorb(path, labelled=request.labelled)
+    refuse_other_mat(path)
+    mend = next((mend for suffixes, mend in _MENDS.items() if suffix in suffixes), _FORMS)
+    raise InputError(f"{path} is not a form of data that can be read. {mend}")
+
+
+def _open_folder(folder: Path, request: _Request) -> Source:
+    split, options = request.split, request.options
+    if options.labels is not None:
+        return _open_with_labels_file(folder, request)
+    folders, files = list_folder(folder)
+    if any(map(is_idx_images, files)):
+        return open_idx_folder(folder, split, labelled=request.labelled)
+    if any(is_cifar(folder / file) for file in files if not is_picture(file)):
+        return open_cifar_folder(folder, split, options)
+    if any(is_smallnorb_images(file) and split_in(file) for file in files):
+        return open_smallnorb_folder(folder, split, labelled=request.labelled)
+    try:
+        if (source := open_boxes(folder, split)) is not None:
+            return source
+    except InputError:
+        if request.labelled:  # without the boxes, it is a folder of images like any other
+            raise
+    if parts := _split_parts(folder, folders, files, request):
+        return open_split(parts, split, labelled=request.labelled)
+    everything = all_files(folder)
+    shards = [file for file in everything if file.lower().endswith(".parquet")]
+    pictures = list(filter(is_picture, everything))
+    # A dataset's card may come with a picture or two, and a folder of pictures with a table.
+    if shards and (not pictures or any("-of-" in file and split_in(file) for file in shards)):
+        return open_parquet_folder(folder, shards, split, options)
+    arrays = [file for file in files if file.lower().endswith(ARRAY_SUFFIXES)]
+    paired = any(map(names_labels, arrays)) and len(pictures) <= len(arrays)
+    if (paired or not pictures) and (source := open_array_folder(folder, split, options)):
+        return source
+    if pictures:
+        return _open_pictures(folder, everything, pictures, request)
+    if len(folders) == 1 and len(everything) > len(files):
+        # As in an unpacked archive, or torchvision's MNIST/raw.
+        return _open_folder(folder / folders[0], request)
+    if tables := [file for file in everything if file.lower().endswith((".csv", ".tsv", ".npz"))]:
+        raise InputError(f"{folder} holds no images. Name a file, such as {folder / tables[0]}.")
+    if len(folders) > 1 and len(everything) > len(files):
+        raise InputError(f"{folder} holds no images. Name a folder in it: {listed(folders)}.")
+    raise InputError(f"{folder} holds no images. {_FORMS}")
+
+
+def _open_with_labels_file(folder: Path, request: _Request) -> Source:
+    pictures = list(filter(is_picture, all_files(folder)))
+    is_table = str(request.options.labels).lower().endswith(TABLE_SUFFIXES)
+    if pictures and is_table:
+        return open_given_table(folder, pictures, request.options)
+    if arrays := [
+        file for file in list_folder(folder, ARRAY_SUFFIXES)[1] if not names_labels(file)
+    ]:
+        if any(map(split_of, arrays)):  # the file has one split's labels, and nothing says whose
+            raise InputError(
+                f"With --labels, name one file of images in {folder}: {listed(arrays)}."
+            )
+        if source := open_array_folder(folder, request.split, request.options):
+            return source
+    if not pictures:
+        _refuse_labels_file(folder, request)
+    raise InputError(
+        f"--labels for the images of {folder} must be a .csv, .tsv or .txt table that names them."
+    )
+
+
+def _open_pictures(
+    folder: Path, files: Sequence[str], pictures: Sequence[str], request: _Request
+) -> Source:
+    """Labels are the names of class folders, or else in a table."""
+    inner = Counter(file.partition("/")[0] for file in pictures if "/" in file)
+    flat = 2 * inner.total() < len(pictures)
+    columns = request.options.image_column or request.options.label_column
+    if not (flat or columns) and len(inner) > 1 and not any(map(holds_images, inner)):
+        if request.labelled:
+            refuse_other_classes(folder, pictures, request.split)
+        return open_pictures(folder, files, request.classes)
+    tables = [*tables_in(folder), *request.tables]
+    below = replace(request, tables=tables)
+    lone = (
+        folder / min(inner) if not flat and len(inner) == 1 and holds_images(min(inner)) else None
+    )
+    if lone and (parts := _split_parts(lone, *list_folder(lone), below)):
+        return open_split(parts, request.split, labelled=request.labelled)
+    split, options, classes = request.split, request.options, request.classes
+    if source := open_by_tables(folder, pictures, tables, split, options, classes):
+        return source
+    if lone:
+        source = _open_folder(lone, replace(request, tables=()))
+    else:
+        source = open_pictures(folder, files, classes)
+    if request.labelled and not source.labelled:
+        refuse_unread_labels(folder, pictures)
+    return source
+
+
+def _split_parts(
+    root: Path, folders: Sequence[str], files: Sequence[str], request: _Request
+) -> list[tuple[str, Callable[[], Source]]]:
+    """The folders and files in `root` that are its splits; none if it is not divided so."""
+    paths = [root / name for name in folders if name.lower() in SPLIT_NAMES]
+    found = {path.name.lower() for path in paths}
+    both = found & set(TRAIN_NAMES) and found & set(TEST_NAMES)
+    if not both and not {name.lower() for name in class_folders(root)} <= found:
+        return []  # 'train' beside 'car' is a class
+    trained = [path for path in paths if path.name.lower() in TRAIN_NAMES]
+    # A test split that lacks a class must still number the others as the training split does.
+    classes = class_folders(trained[0]) if trained else []
+    classes = [] if all(map(holds_images, classes)) else classes
+    if paths or not any(map(is_picture, files)):
+        named = [root / name for name in files if name.lower().endswith((".csv", ".tsv", ".npz"))]
+        paths += [path for path in named if path.stem.lower() in SPLIT_NAMES]
+    tables = [table for table in (*tables_in(root), *request.tables) if table not in paths]
+    names = [path.stem.lower() for path in paths]
+
+    def open_part(name: str, path: Path) -> Source:
+        # A split that is a file as well as a folder has its labels in that file.
+        own = [
+            table for table in tables if is_of_split(table.stem, name) or not split_of(table.stem)
+        ]
+        own = own if names.count(name) == 1 else []
+        return _open_path(path, replace(request, classes=classes, tables=own))
+
+    return [(name, partial(open_part, name, path)) for name, path in zip(names, paths, strict=True)]

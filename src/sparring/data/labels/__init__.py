@@ -1,0 +1,1 @@
+"""Labels: where they are, how they are written, and which of the model's classes they mean."""

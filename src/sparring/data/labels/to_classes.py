@@ -1,0 +1,225 @@
+"""Which of the model's outputs each label means."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparring.core.errors import InputError
+from sparring.core.preprocessing import Classes
+from sparring.data.labels.options import AS_GIVEN, Numbering
+from sparring.data.labels.parsing import Labels, as_index, name_key, natural_key
+from sparring.data.source import Note
+
+_GIVE_NAMES = "list the model's classes in order, one a line, with --classes FILE"
+# Where Pascal VOC and COCO name the same thing differently.
+_VOC_TO_COCO = {
+    "aeroplane": "airplane",
+    "diningtable": "dining table",
+    "motorbike": "motorcycle",
+    "pottedplant": "potted plant",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+_OTHER_NAME = _VOC_TO_COCO | {coco: voc for voc, coco in _VOC_TO_COCO.items()}
+
+
+@dataclass(frozen=True)
+class Match:
+    outputs: dict[int, int]  # from a label's code to the model's class
+    classes: Classes  # the model's, with the data's names where it has none
+    notes: tuple[Note, ...] = ()
+
+
+def match_labels(
+    labels: Labels, classes: Classes, source: str, numbering: Numbering = AS_GIVEN
+) -> Match:
+    used: list[int] = np.unique(labels.codes).tolist()
+    if not used:  # images with no boxes
+        return Match({}, classes)
+    if numbering == AS_GIVEN:
+        return _as_given(labels, used, classes, source)
+    names = {code: labels.names[code] if labels.names else str(code) for code in used}
+    indices = {code: n for code, name in names.items() if (n := as_index(name)) is not None}
+    if numbering.order is None and len(indices) == len(used):
+        numbers = indices
+    elif numbering.order is None and labels.numbered:
+        numbers = _own_numbers(labels, used, len(classes) - numbering.shift)
+    else:
+        count = len(classes) - numbering.shift
+        every = labels.names
+        if len(every) != count and len(indices) == len(used):  # some have no images
+            names = {code: str(index) for code, index in indices.items()}
+            every = tuple(map(str, range(count)))
+        if len(every) != count or not set(names.values()) <= set(every):
+            raise InputError(
+                f"{source} does not have all {count} classes, so it cannot tell their order. "
+                f"Instead {_GIVE_NAMES}."
+            )
+        ordered = sorted(every, key=natural_key if numbering.order == "natural" else None)
+        place = {name: index for index, name in enumerate(ordered)}
+        numbers = {code: place[name] for code, name in names.items()}
+        if not (classes.named or numbering.shift):
+            classes = Classes(tuple(ordered))
+    return _by_index({code: n + numbering.shift for code, n in numbers.items()}, classes, source)
+
+
+def _as_given(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:
+    if not labels.names:
+        return _by_index({code: code for code in used}, classes, source)
+    numbers = {code: n for code in used if (n := as_index(labels.names[code])) is not None}
+    # Where the model's own names are numbers, a number is a name.
+    numeric_names = classes.named and all(as_index(name) is not None for name in classes.names)
+    # A nameless model with the data's count of classes was most likely trained on its numbers.
+    own_order = labels.numbered and not classes.named and len(labels.names) == len(classes)
+    if len(numbers) == len(used) and not numeric_names and not own_order:
+        return _by_index(numbers, classes, source)
+    if classes.named:
+        return _by_name(labels, used, classes, source, indices_allowed=not numeric_names)
+    if labels.numbered:
+        return _in_own_order(labels, used, classes, source)
+    return _in_sorted_order(labels, used, classes, source)
+
+
+def find_class(given: int | str, classes: Classes, flag: str) -> int:
+    """The one class that a name, a synonym or an index means."""
+    text = str(given)
+    found = _NameLookup(classes).find(text) if isinstance(given, str) else set()
+    if not found and (index := as_index(text)) is not None and 0 <= index < len(classes):
+        return index
+    if len(found) == 1:
+        return found.pop()
+    if found:
+        options = " or ".join(f"{i} ({classes.names[i]})" for i in sorted(found)[:4])
+        raise InputError(f"{flag} '{text}' could be {options}. Use the index.")
+    known = {name_key(name): name for name in classes.names}
+    close = difflib.get_close_matches(name_key(text), known, n=1) if classes.named else []
+    mend = (
+        f"Did you mean '{known[close[0]]}'?" if close else f"Use an index up to {len(classes) - 1}."
+    )
+    raise InputError(f"{flag} '{text}' is not one of the model's classes. {mend}")
+
+
+def _by_index(outputs: dict[int, int], classes: Classes, source: str) -> Match:
+    low, high = min(outputs.values()), max(outputs.values())
+    if low < 0 or high >= len(classes):
+        mend = "Check that the model and the data belong together."
+        if low < 0:
+            mend = "Check --label-shift."
+        elif low >= 1 and high == len(classes):
+            mend = "If the labels count from 1, give --label-shift -1."
+        raise InputError(
+            f"{source} has the label {low if low < 0 else high}, but the model's {len(classes)} "
+            f"classes run from 0 to {len(classes) - 1}. {mend}"
+        )
+    return Match(outputs, classes)
+
+
+def _own_numbers(labels: Labels, used: list[int], count: int) -> dict[int, int]:
+    # COCO's ids have gaps. A model with room for them has outputs there too; any other has none.
+    by_id = len(labels.names) != count and 0 <= max(labels.ids, default=-1) < count
+    return {code: labels.ids[code] if by_id else code for code in used}
+
+
+def _in_own_order(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:
+    """The data numbers its classes and the model names none, so the numbers stand."""
+    outputs = _by_index(_own_numbers(labels, used, len(classes)), classes, source).outputs
+    if len(labels.names) == len(classes):
+        return Match(outputs, Classes(labels.names))
+    message = (
+        f"The data has {len(labels.names)} classes and the model {len(classes)}, with no names. "
+        f"The data's numbers were taken as the model's. To match by name, {_GIVE_NAMES}."
+    )
+    return Match(outputs, classes, (("assumed-class-order", message),))
+
+
+def _in_sorted_order(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:
+    """Neither side links names to numbers, so assume the order of torchvision's ImageFolder."""
+    present = [labels.names[code] for code in used]
+    names = sorted(present if len(present) == len(classes) else labels.names)
+    if len(names) != len(classes):
+        raise InputError(
+            f"{source} has {len(present)} named classes ({_some(present)}), but the model has "
+            f"{len(classes)} outputs and no names for them. To match them, {_GIVE_NAMES}."
+        )
+    place = {name: index for index, name in enumerate(names)}
+    message = (
+        "The model has no class names, so the data's were numbered in sorted order, as "
+        f"torchvision's ImageFolder does: {_some(names)}. If that is wrong, {_GIVE_NAMES}."
+    )
+    outputs = {code: place[labels.names[code]] for code in used}
+    return Match(outputs, Classes(tuple(names)), (("assumed-class-order", message),))
+
+
+def _by_name(
+    labels: Labels, used: list[int], classes: Classes, source: str, *, indices_allowed: bool
+) -> Match:
+    lookup = _NameLookup(classes)
+    found = {code: lookup.find(labels.names[code]) for code in used}
+    own_order = labels.numbered and len(labels.names) == len(classes)
+    if own_order and all(code in found[code] for code in used if found[code]):
+        # No name contradicts the data's numbers, so they settle what names leave open.
+        unknown = [labels.names[code] for code in used if not found[code]]
+        message = (
+            f"The model has no class named {_some(unknown)}, but as many classes as the data. "
+            "The data's numbers were taken as the model's."
+        )
+        notes = (("assumed-class-order", message),) if unknown else ()
+        return Match({code: code for code in used}, classes, notes)
+    for code, candidates in found.items():
+        name = labels.names[code]
+        if not candidates and indices_allowed and (index := as_index(name)) is not None:
+            candidates.add(index)
+        if len(candidates) > 1:
+            options = " or ".join(f"{i} ({classes.names[i]})" for i in sorted(candidates)[:4])
+            raise InputError(
+                f"The label '{name}' in {source} could be the model's class {options}. "
+                "Use the index or the WordNet id."
+            )
+    if unknown := [labels.names[code] for code in used if not found[code]]:
+        close = difflib.get_close_matches(unknown[0], classes.names, n=1)
+        hint = f"Did you mean '{close[0]}'?" if close else f"It has {_some(classes.names)}."
+        raise InputError(
+            f"The model has no class named {_some(unknown)}, as in {source}. {hint} "
+            f"Rename the label, or {_GIVE_NAMES}."
+        )
+    return _by_index({code: min(found[code]) for code in used}, classes, source)
+
+
+class _NameLookup:
+    """Finds classes by exact name, then by name in any spelling, then by synonym."""
+
+    def __init__(self, classes: Classes) -> None:
+        self._exact: dict[str, set[int]] = defaultdict(set)
+        self._names: dict[str, set[int]] = defaultdict(set)
+        self._synonyms: dict[str, set[int]] = defaultdict(set)
+        for index, name in enumerate(classes.names):
+            self._exact[name].add(index)
+            self._names[_key(name)].add(index)
+            for alias in (name, *(classes.aliases[index] if classes.aliases else ())):
+                for synonym in (alias, *alias.split(",")):
+                    self._synonyms[_key(synonym)].add(index)
+
+    def find(self, label: str) -> set[int]:
+        key = _key(label)
+        if found := self._exact.get(label) or self._names.get(key) or self._synonyms.get(key):
+            return set(found)
+        if found := self._names.get(_OTHER_NAME.get(key, key)):
+            return set(found)
+        if wordnet_id := re.match(r"n[0-9]{8}\b", key):  # as in 'n02085620-Chihuahua'
+            return set(self._synonyms.get(wordnet_id[0], ()))
+        # As in 'tench, Tinca tinca': the class that has every one of the synonyms.
+        return set.intersection(*(self._synonyms.get(_key(s), set()) for s in label.split(",")))
+
+
+def _key(name: str) -> str:
+    index = as_index(name)
+    return name_key(name) if index is None else str(index)
+
+
+def _some(names: Sequence[str], count: int = 5) -> str:
+    more = f" and {len(names) - count:,} more" if len(names) > count else ""
+    return ", ".join(f"'{name}'" for name in names[:count]) + more

@@ -1,0 +1,1 @@
+"""Tables of images and their labels: CSV and its kin, and Parquet."""

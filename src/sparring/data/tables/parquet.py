@@ -1,0 +1,204 @@
+"""Parquet files as Hugging Face's `datasets` writes them.
+
+An image is a struct of `bytes` and `path`. Class names are in the schema's metadata.
+"""
+
+import bisect
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparring.core.errors import InputError, first_line, import_extra
+from sparring.data.arrays.on_disk import ByteStore, damaged_file, reading
+from sparring.data.image_files import PictureSource
+from sparring.data.labels.columns import (
+    find_label_column,
+    given_column,
+    is_bookkeeping,
+    unknown_labels,
+)
+from sparring.data.labels.options import LabelOptions
+from sparring.data.labels.parsing import Labels, labels_from_array
+from sparring.data.limits import MAX_ARRAY_BYTES, check_bytes, check_rows
+from sparring.data.source import DamagedImageError, Source
+from sparring.data.splits import Split, open_split, split_in
+from sparring.data.tables.rows import find_column
+
+_IMAGE_COLUMNS = ("image", "img", "images", "jpg", "png")
+_LABEL_COLUMNS = ("label", "labels", "finelabel", "class", "target")
+_ROWS_AT_ONCE = 16
+
+
+def open_parquet_folder(
+    folder: Path, files: Sequence[str], split: Split, options: LabelOptions
+) -> Source:
+    """`files` are the Parquet files under `folder`, relative to it."""
+    shards: dict[str, list[Path]] = {}
+    for file in files:
+        if part := split_in(file):
+            shards.setdefault(part, []).append(folder / file)
+    if not shards:
+        return _open_shards(folder, [folder / file for file in files], options)
+    parts = [
+        (part, partial(_open_shards, folder, paths, options)) for part, paths in shards.items()
+    ]
+    return open_split(parts, split)
+
+
+def _open_shards(folder: Path, paths: list[Path], options: LabelOptions) -> Source:
+    if len(parents := sorted({path.parent for path in paths})) > 1:
+        raise InputError(
+            f"{folder} holds several sets of Parquet files. Name one folder, such as {parents[0]}."
+        )
+    return ParquetSource(paths, options)
+
+
+class ParquetSource(PictureSource):
+    """A row group can only be read from its start, so each is unpacked once, when first needed."""
+
+    has_columns = True
+
+    def __init__(self, paths: Sequence[Path], options: LabelOptions) -> None:
+        name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
+        self._groups: list[tuple[Path, int]] = []
+        self._starts = [0]  # each row group's first position, and then the end
+        values: list[Any] = []
+        with _opened(paths[0]) as file:
+            layout = _find_columns(file.schema_arrow, paths[0], options)
+        self._column, label_column, names = layout
+        for path in paths:
+            with _opened(path) as file:
+                if _find_columns(file.schema_arrow, path, options) != layout:
+                    raise InputError(
+                        f"{path} and {paths[0]} differ in their columns or classes. Name one file."
+                    )
+                self._add_groups(path, file.metadata)
+                if label_column is not None:
+                    table = file.read([label_column], use_threads=False)
+                    values += table.column(0).to_pylist()
+        check_rows(self._starts[-1], name)
+        super().__init__(name, self._starts[-1], _labels(values, names, name))
+        self._store = ByteStore()
+        self._spans = np.full((len(self), 2), -1, np.int64)  # offset and size in the store
+        self._names: dict[int, str] = {}
+
+    def locate(self, position: int) -> Path | bytes:
+        path = self._unpack_group_of(position)
+        offset, size = self._spans[position].tolist()
+        if size:
+            return self._store.read(offset, size)
+        if position in self._names:  # written without embedding the files
+            return path.parent / self._names[position]
+        raise DamagedImageError("is empty")
+
+    def image_name(self, position: int) -> str:
+        self._unpack_group_of(position)
+        return self._names.get(position, "")
+
+    def _add_groups(self, path: Path, metadata: Any) -> None:
+        size = 0
+        for group in range(metadata.num_row_groups):
+            self._groups.append((path, group))
+            self._starts.append(self._starts[-1] + metadata.row_group(group).num_rows)
+            size += metadata.row_group(group).total_byte_size
+        check_bytes(size, MAX_ARRAY_BYTES, str(path))
+        if self._starts[-1]:
+            check_rows(self._starts[-1], str(path))
+
+    def _unpack_group_of(self, position: int) -> Path:
+        number = bisect.bisect_right(self._starts, position) - 1
+        path, group = self._groups[number]
+        if self._spans[position, 0] >= 0:
+            return path
+        with _opened(path) as file:
+            batches = file.iter_batches(_ROWS_AT_ONCE, [group], [self._column], use_threads=False)
+            cells = (cell for batch in batches for cell in batch.column(0).to_pylist())
+            rows = range(self._starts[number], self._starts[number + 1])
+            for row, cell in zip(rows, cells, strict=True):
+                content = (cell.get("bytes") if isinstance(cell, dict) else cell) or b""
+                self._spans[row] = self._store.append(content), len(content)
+                if isinstance(cell, dict) and cell.get("path"):
+                    self._names[row] = cell["path"]
+        return path
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    arrow = import_extra("pyarrow", extra="parquet", needed_for="Reading Parquet")
+    parquet = import_extra("pyarrow.parquet", extra="parquet", needed_for="Reading Parquet")
+    try:
+        # With no buffer size, or with pre-buffering, Arrow reads a whole column of a row group.
+        with reading(path), parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            yield file
+    except arrow.ArrowException as error:
+        raise damaged_file(path, first_line(error)) from error
+
+
+def _find_columns(
+    schema: Any, path: Path, options: LabelOptions
+) -> tuple[str, str | None, tuple[str, ...]]:
+    """The column of images, the column of labels and the class names."""
+    pictures = [field.name for field in schema if _holds_pictures(field.type)]
+    image = _choose(pictures, _IMAGE_COLUMNS, only=pictures)
+    if options.image_column is not None:
+        place = given_column(schema.names, options.image_column, "--image-column", path)
+        image = schema.names[place]
+    if image is None or image not in pictures:
+        raise InputError(
+            f"{path} has no column '{image or 'image'}' of picture files, only {schema.names}. "
+            "Name one with --image-column, or write it with Hugging Face's feature Image()."
+        )
+    class_names = _class_names(schema)
+    others = [name for name in schema.names if name not in pictures and not is_bookkeeping(name)]
+    if options.no_labels:
+        label = None
+    elif options.label_column is not None:
+        label = schema.names[
+            given_column(schema.names, options.label_column, "--label-column", path)
+        ]
+    elif (label := _choose(others, _LABEL_COLUMNS, only=list(class_names))) is None and others:
+        if (found := find_label_column(others)) is None:
+            raise unknown_labels(path, others)
+        label = others[found]
+    return image, label, class_names.get(label or "", ())
+
+
+def _choose(columns: Sequence[str], usual: Sequence[str], only: Sequence[str]) -> str | None:
+    """The column with a usual name, or else the one in `only` if it is alone there."""
+    place = find_column(columns, usual)
+    if place is not None:
+        return columns[place]
+    return only[0] if len(only) == 1 else None
+
+
+def _holds_pictures(kind: Any) -> bool:
+    if str(kind).startswith("struct"):
+        return any(field.name == "bytes" and _holds_pictures(field.type) for field in kind)
+    return str(kind) in ("binary", "large_binary", "binary_view")
+
+
+def _class_names(schema: Any) -> dict[str, tuple[str, ...]]:
+    """By column. A file from another writer has none."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            column: tuple(map(str, feature["names"]))
+            for column, feature in features.items()
+            if isinstance(feature, dict) and "names" in feature and column in schema.names
+        }
+    except (KeyError, TypeError, AttributeError):
+        return {}
+
+
+def _labels(values: list[Any], names: tuple[str, ...], name: str) -> Labels | None:
+    withheld = [row for row, value in enumerate(values) if value is None or value == -1]
+    if len(withheld) == len(values):  # as in a benchmark's hidden test split
+        return None
+    if withheld:
+        raise InputError(f"Row {withheld[0]} of {name} has no label. Fill it in or drop the row.")
+    return labels_from_array(values, name, names)

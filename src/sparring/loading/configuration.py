@@ -1,0 +1,48 @@
+"""What opening a model tells, before any image has been sent through it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.loading.graphs.input_layout import Layout
+
+Note = tuple[str, str]  # a code, and a plain message for the report
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """What a model says of itself. None stands for what it leaves unsaid."""
+
+    preprocessing: Preprocessing | None = None
+    mean: Sequence[float] | None = None
+    std: Sequence[float] | None = None
+    classes: Classes | None = None
+    probabilities: bool | None = None
+    notes: tuple[Note, ...] = ()
+    normalises: bool = False  # whether `mean` and `std` are applied inside the module already
+    untrainable: str | None = None
+    task: str | None = None  # the name of the user's own, if it was trained for one
+    trained_on: frozenset[str] = frozenset()  # the digests of its training images
+
+
+@dataclass(frozen=True)
+class Graph:
+    """How to get a differentiable PyTorch network for a model that is a stored graph."""
+
+    # Makes a module that computes the same with torch, at the graph's own batch size. May raise.
+    in_torch: Callable[[], nn.Module]
+    layout: Layout | None = None  # None where the graph does not declare its input
+    code_if_unconverted: str | None = None  # of the note; None where the graph has gradients anyway
+
+
+@dataclass(frozen=True)
+class Opened:
+    module: nn.Module  # the user's own model, from N x C x H x W
+    digest: str
+    configuration: Configuration = field(default_factory=Configuration)
+    graph: Graph | None = None
+    converted: nn.Module | None = None  # where the conversion has been made already
+    sized_from_data: bool = False
+    revision: str | None = None  # a hub model's commit

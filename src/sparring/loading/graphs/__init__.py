@@ -1,0 +1,1 @@
+"""Models that are stored graphs: ONNX, `.pt2` and TorchScript."""

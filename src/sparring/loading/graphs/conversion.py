@@ -1,0 +1,108 @@
+"""From a stored graph to the fastest differentiable network that gives the same scores."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from sparring.core.borrowing import borrowed, kept_random_state
+from sparring.core.errors import RunError, is_out_of_memory
+from sparring.core.model import dtype_of
+from sparring.loading.configuration import Graph, Note
+from sparring.loading.graphs.fixed_batch import AllGroupsAtOnce, InGroups
+from sparring.loading.graphs.input_layout import scores_in
+from sparring.loading.graphs.recording import for_any_batch, record, with_batch_first
+from sparring.loading.trial_runs import Fit, Probe, last_words
+
+_CHECKED_ROWS = (1, 5)  # not the sizes that a recording is made from
+
+
+class Mismatch(Exception):
+    """A conversion runs, but does not compute what the original does."""
+
+
+def convert(
+    graph: Graph, fit: Fit, probe: Probe, device: torch.device
+) -> tuple[nn.Module | None, list[Note]]:
+    """The checked conversion; or None, with a note if that leaves the model without gradients."""
+    try:
+        in_torch = graph.in_torch()
+        batches = [probe.images(rows, fit.shape) for rows in _CHECKED_ROWS]
+        expected = [probe.run(fit.module, x) for x in batches]
+        *faster, plainest = _ways(in_torch, fit, probe)
+        for make in faster:
+            try:
+                return _checked(make().to(device), batches, expected, probe), []
+            except Exception:
+                continue
+        if graph.code_if_unconverted is None:
+            return None, []
+        return _checked(copy.deepcopy(plainest()).to(device), batches, expected, probe), []
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise RunError(f"Memory ran out converting the model: {last_words(error)}") from error
+        if graph.code_if_unconverted is None:
+            return None, []
+        message = (
+            f"The model could not be converted to PyTorch ({last_words(error).rstrip('.')}), so it "
+            "has no gradients and only queries can attack it."
+        )
+        return None, [(graph.code_if_unconverted, message)]
+
+
+def _ways(module: nn.Module, fit: Fit, probe: Probe) -> list[Callable[[], nn.Module]]:
+    """Ways to make `module` into a network for any batch, the fastest first."""
+    device = next((t.device for t in (*module.parameters(), *module.buffers())), "cpu")
+
+    def scores(x: Tensor) -> Tensor:
+        wanted = dtype_of(module)
+        return scores_in(module(x if x.dtype == wanted else x.to(wanted)), len(x))
+
+    def recorded(function: Callable[[Tensor], Tensor], *leading: int) -> fx.GraphModule:
+        count = torch.Size(leading).numel()
+        x = probe.images(count, fit.shape).view(*leading, *fit.shape).to(device)
+        probe.passes += count
+        # TorchScript's optimiser would fuse operators into kernels that cannot be recorded.
+        unfused = torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
+        with borrowed(module), kept_random_state(0), unfused:
+            return record(function, x)
+
+    rows = fit.rows
+    if rows is None:
+        return [lambda: for_any_batch(recorded(scores, 2), recorded(scores, 3)), lambda: module]
+
+    def vectorised() -> nn.Module:
+        mapped = torch.vmap(recorded(scores, rows), randomness="different")
+        with sdpa_kernel(SDPBackend.MATH):  # vmap would loop over the fused attention kernels
+            groups = for_any_batch(recorded(mapped, 2, rows), recorded(mapped, 3, rows))
+        return AllGroupsAtOnce(groups, rows)
+
+    return [
+        lambda: with_batch_first(recorded(scores, rows), rows),
+        vectorised,
+        lambda: InGroups(recorded(scores, rows), rows),
+        lambda: InGroups(module, rows),
+    ]
+
+
+def _checked(
+    network: nn.Module, batches: list[Tensor], expected: list[Tensor], probe: Probe
+) -> nn.Module:
+    tensors = (*network.parameters(), *network.buffers())
+    is_half = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
+    tolerance = 2e-2 if is_half else 1e-3  # of the largest score
+    for x, wanted in zip(batches, expected, strict=True):
+        output = probe.run(network, x, gradient=len(x) == 1)
+        if output.requires_grad:
+            output.sum().backward()  # some operators turn out to have no derivative
+            network.zero_grad()
+        output, wanted = output.detach().cpu().double(), wanted.cpu().double()
+        if output.shape != wanted.shape:
+            raise Mismatch(f"the conversion returns scores of shape {tuple(output.shape)}")
+        scale = float(wanted.nan_to_num(0, 0, 0).abs().max())
+        if not torch.allclose(output, wanted, rtol=0, atol=tolerance * scale, equal_nan=True):
+            gap = float((output - wanted).abs().max())
+            raise Mismatch(f"the conversion's scores differ from the original's by {gap:.2g}")
+    return network

@@ -1,0 +1,142 @@
+"""A model as one ONNX file that takes images in [0, 1], checked against onnxruntime."""
+
+import io
+import json
+import logging
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sparring.core.borrowing import borrowed, kept_random_state
+from sparring.core.copies import private_copy, widen
+from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, packed
+from sparring.core.errors import InputError, first_line
+from sparring.core.model import Model, dtype_of
+from sparring.core.outputs import as_scores, find_tensor
+from sparring.loading.graphs.onnx_files import PREPROCESSING_KEY, open_session
+from sparring.loading.hubs.downloads import import_library
+from sparring.loading.trial_runs import Probe, agree
+from sparring.nets.capsules.inspection import gives_activations
+
+_CHECKED_ROWS = (1, 5)  # not the size that is exported
+_COLUMNS = {"boxes": EDGES, "logits": ODDS, "log_variance": LOG_VARIANCE}
+
+
+class _Deployed(nn.Module):
+    """The model's normalisation and network, returning the network's own scores."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+        self.logged = gives_activations(model)  # in a file they would pass for multi-label scores
+
+    def forward(self, images: Tensor) -> Tensor | dict[str, Tensor]:
+        if self.model.dense:
+            dense = self.model(images)
+            return {name: dense[..., _COLUMNS[name]] for name in _output_names(self.model)}
+        x = self.model.normalised(images).to(dtype_of(self.model.network))
+        # Not `unwrap`, whose len() would fix the batch size. The model has passed its checks.
+        scores = find_tensor(self.model.network(x)).reshape(images.shape[0], -1).float()
+        return as_scores(scores, probabilities=True) if self.logged else scores
+
+
+def to_onnx(model: Model) -> bytes:
+    """Raises `InputError` where the model cannot be exported, or the export scores differently."""
+    if model.task is not None:
+        raise InputError("A model with a task of your own is not exported. Use torch.onnx.export.")
+    runtime, *_ = (
+        import_library(name, extra="onnx", needed_for="Exporting to ONNX")
+        for name in ("onnxruntime", "onnx", "onnxscript")
+    )
+    with torch.inference_mode(False):
+        network = private_copy(model.network).cpu()
+        network = widen(network) if model.original is None else network
+        deployed = _Deployed(model.replaced(network=network, original=None))
+    probe, shape = Probe(None, None), model.preprocessing.shape
+    names = _output_names(model)
+    try:
+        with _quiet(), kept_random_state(0):
+            batches = [probe.images(rows, shape) for rows in _CHECKED_ROWS]
+            expected = [probe.run(deployed, x) for x in batches]
+            graph = _exported(deployed, probe.images(2, shape), names)
+            _annotate(graph, model)
+            content: bytes = graph.SerializeToString()
+            with tempfile.TemporaryDirectory() as folder:
+                (path := Path(folder, "model.onnx")).write_bytes(content)
+                session = open_session(runtime, path)
+            answers = (
+                map(torch.tensor, session.run(names, {"images": x.numpy()})) for x in batches
+            )
+            outputs = [dict(zip(names, each, strict=True)) for each in answers]
+            scores = [packed(each) if model.dense else each[names[0]] for each in outputs]
+    except Exception as error:
+        raise InputError(
+            f"'{model.name}' cannot be exported to ONNX ({_root_cause(error)}). Its forward pass "
+            "must use tensor operations only, at any batch size, and not branch on their values."
+        ) from error
+    if not all(agree(*pair, dtype_of(network)) for pair in zip(scores, expected, strict=True)):
+        raise InputError(
+            f"'{model.name}' scores differently once exported to ONNX. "
+            "If it is random in evaluation mode, export it without the randomness."
+        )
+    return content
+
+
+def _output_names(model: Model) -> list[str]:
+    if model.dense:
+        return list(_COLUMNS)[: 2 + model.dense.variances]
+    return ["probabilities" if model.probabilities and not gives_activations(model) else "logits"]
+
+
+def _exported(deployed: nn.Module, x: Tensor, names: list[str]) -> Any:
+    with borrowed(deployed), torch.no_grad():
+        program = torch.onnx.export(
+            deployed,
+            (x,),
+            input_names=["images"],
+            output_names=names,
+            dynamic_shapes=({0: "batch"},),
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    return program.model_proto
+
+
+def _annotate(graph: Any, model: Model) -> None:
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths and lines of the user's code
+    geometry = json.dumps(asdict(model.preprocessing))
+    graph.metadata_props.add(key=PREPROCESSING_KEY, value=geometry)
+    if model.classes.named:
+        names = json.dumps(model.classes.names, ensure_ascii=False)
+        graph.metadata_props.add(key="names", value=names)
+
+
+def _root_cause(error: BaseException) -> str:
+    """The exporter wraps an error in pages of advice."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return first_line(error, 160).rstrip(".")
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    disabled = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        logging.disable(disabled)

@@ -1,0 +1,281 @@
+"""ONNX files: onnxruntime gives the verdicts, and a conversion by onnx2pytorch the gradients."""
+
+import ast
+import copy
+import graphlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter, ValidationError
+from torch import Tensor, nn
+
+from sparring.core.errors import InputError, first_line
+from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.loading.class_names import classes_from
+from sparring.loading.configuration import Configuration, Graph, Note, Opened
+from sparring.loading.digests import digest_of_files
+from sparring.loading.file_kinds import damaged
+from sparring.loading.graphs.input_layout import Fed, Layout, refuse_boxes
+from sparring.loading.hubs.downloads import import_library
+from sparring.loading.options import Options
+
+PREPROCESSING_KEY = "sparring.preprocessing"  # in the metadata of the files that Sparring writes
+
+_FLOATS = {
+    "tensor(float)": torch.float32,
+    "tensor(float16)": torch.float16,
+    "tensor(double)": torch.float64,
+}
+_INPUT_TYPES = {**_FLOATS, "tensor(uint8)": torch.uint8}
+_LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
+_ELEMENTWISE = ("Cast", "Identity", "Add", "Sub", "Mul", "Div")
+_SCORE_WORDS = ("logit", "score", "prob", "softmax", "pred", "class")
+_LABEL_KEYS = ("names", "class_names", "classes", "labels", "id2label", "categories")
+
+
+class OnnxRuntime(nn.Module):
+    """One output of an onnxruntime session. It has no gradient."""
+
+    def __init__(self, session: Any, output: str, reopen: Callable[[], Any] | None = None) -> None:
+        super().__init__()
+        # By process: a session's threads do not survive a fork, and ending it would wait for them.
+        self._sessions, self._reopen = {os.getpid(): session}, reopen or (lambda: session)
+        self._input = session.get_inputs()[0].name
+        self._output = output
+
+    def forward(self, x: Tensor) -> Tensor:
+        feed = {self._input: x.detach().cpu().contiguous().numpy()}
+        if (session := self._sessions.get(os.getpid())) is None:
+            session = self._sessions[os.getpid()] = self._reopen()
+        return torch.from_numpy(session.run([self._output], feed)[0]).to(x.device)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> "OnnxRuntime":
+        return copy.copy(self)  # a session never changes
+
+
+def open_onnx(path: Path, options: Options) -> Opened:
+    options.refuse_weights("an ONNX file")
+    runtime, onnx, converter = (
+        import_library(name, extra="onnx", needed_for="An ONNX model")
+        for name in ("onnxruntime", "onnx", "onnx2pytorch")
+    )
+    try:
+        outline = onnx.load(path, format="protobuf", load_external_data=False)
+    except Exception as error:
+        raise damaged(path, "it does not parse as ONNX") from error
+    files = [path, *_external_files(outline.graph, path)]
+    content = None
+    if any(each.HasField("g") for node in outline.graph.node for each in node.attribute):
+        content = _with_sorted_branches(onnx, path, outline)
+    session = open_session(runtime, path, content)
+    if len(inputs := session.get_inputs()) != 1:
+        raise InputError(
+            f"'{path}' has {len(inputs)} inputs ({', '.join(i.name for i in inputs)}). "
+            "Export the classifier with the images as its only input."
+        )
+    dims = [n if isinstance(n, int) and n > 0 else None for n in inputs[0].shape]
+    layout = Layout.declared(dims or [None] * 4, _INPUT_TYPES.get(inputs[0].type))
+    if layout.order == "flat":
+        layout = replace(layout, interleaved=_is_interleaved(onnx, outline.graph, inputs[0].name))
+    output, notes = _score_output(session.get_outputs(), path)
+
+    def in_torch() -> nn.Module:
+        model = onnx.load(path, format="protobuf")
+        with tempfile.TemporaryDirectory() as folder:
+            source: bytes | str | None = content
+            # Twice, as onnxruntime casts half-precision weights after it has folded constants.
+            for folded in (Path(folder, "once.onnx"), Path(folder, "twice.onnx")):
+                if _computes_weights(model.graph):
+                    open_session(runtime, path, source, folded_to=folded)
+                    model, source = onnx.load(folded), str(folded)
+        _sort_nodes(model.graph)
+        if len(model.graph.output) > 1:
+            model = onnx.utils.Extractor(model).extract_model([inputs[0].name], [output])
+        _drop_training_mode(model.graph)
+        converted = converter.ConvertModel(model).eval().requires_grad_(False)
+        return Fed(converted, layout, keep_gradient=True)
+
+    runner = OnnxRuntime(session, output, lambda: open_session(runtime, path, content))
+    metadata = session.get_modelmeta().custom_metadata_map
+    return Opened(
+        Fed(runner, layout).eval(),
+        digest_of_files(files),
+        Configuration(_preprocessing(metadata, layout), classes=_classes(metadata), notes=notes),
+        Graph(in_torch, layout, "onnx-not-converted"),
+    )
+
+
+def _tensors_in(graph: Any) -> Iterator[Any]:
+    """Those in the branches of If and the bodies of Loop too."""
+    yield from graph.initializer
+    for attribute in (each for node in graph.node for each in node.attribute):
+        yield from (attribute.t, *attribute.tensors)
+        for inner in (attribute.g, *attribute.graphs):
+            yield from _tensors_in(inner)
+
+
+def _sort_nodes(graph: Any) -> set[str]:
+    """Put each node after those that feed it, as onnx2pytorch needs. Returns the names read."""
+    makers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    reads = [
+        set(node.input).union(
+            *(_sort_nodes(inner) for each in node.attribute for inner in (each.g, *each.graphs))
+        )
+        for node in graph.node
+    ]
+    feeders = {i: sorted(makers[n] for n in names & makers.keys()) for i, names in enumerate(reads)}
+    if any(feeder > index for index in feeders for feeder in feeders[index]):
+        order = graphlib.TopologicalSorter(feeders).static_order()
+        nodes = [copy.copy(graph.node[index]) for index in order]
+        del graph.node[:]
+        graph.node.extend(nodes)
+    return {output.name for output in graph.output}.union(*reads) - makers.keys()
+
+
+def _with_sorted_branches(onnx: ModuleType, path: Path, outline: Any) -> bytes | None:
+    """onnxruntime sorts the main graph itself, but not a branch. None if all is in order."""
+    before = outline.SerializeToString()
+    try:
+        _sort_nodes(outline.graph)
+    except graphlib.CycleError as error:
+        raise damaged(path, "its nodes form a cycle") from error
+    if outline.SerializeToString() == before:
+        return None
+    onnx.load_external_data_for_model(outline, str(path.parent))
+    return bytes(outline.SerializeToString())
+
+
+def _is_interleaved(onnx: ModuleType, graph: Any, name: str) -> bool | None:
+    """Whether the graph unfolds a flat input with its channels last. None if it does not say."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    constants |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    for _ in graph.node:
+        node = next((node for node in graph.node if name in node.input), None)
+        if node is None or node.op_type not in (*_ELEMENTWISE, "Reshape"):
+            break
+        if node.op_type == "Reshape":
+            target = constants.get(node.input[1])
+            if target is None or target.external_data or list(target.dims) != [4]:
+                break
+            _, first, _, last = onnx.numpy_helper.to_array(target).tolist()
+            return bool(last == 3) if (first == 3) != (last == 3) else None
+        name = node.output[0]
+    return None
+
+
+def _external_files(graph: Any, path: Path) -> list[Path]:
+    locations = {
+        entry.value
+        for tensor in _tensors_in(graph)
+        for entry in tensor.external_data
+        if entry.key == "location"
+    }
+    for location in locations:
+        if Path(location).is_absolute() or ".." in Path(location).parts:
+            raise InputError(
+                f"'{path}' points to weights outside its own folder ('{location}'). "
+                "Export it again with its data beside it."
+            )
+        if not (path.parent / location).is_file():
+            raise InputError(
+                f"'{path}' keeps its weights in '{location}', which is missing. Put it beside it."
+            )
+    return [path.parent / location for location in sorted(locations)]
+
+
+def _computes_weights(graph: Any) -> bool:
+    """Whether a layer's weights come out of a node, which onnx2pytorch cannot follow.
+
+    Exporters do that to share equal tensors, and to store weights in another precision.
+    """
+    computed = {name for node in graph.node for name in node.output}
+    return any(node.op_type in _LAYERS and computed & set(node.input[1:]) for node in graph.node)
+
+
+def _drop_training_mode(graph: Any) -> None:
+    """Exporters write BatchNorm's default of 0, and onnx2pytorch stops at the very name."""
+    for node in graph.node:
+        for attribute in [a for a in node.attribute if a.name == "training_mode" and not a.i]:
+            node.attribute.remove(attribute)
+
+
+def open_session(
+    runtime: ModuleType,
+    path: Path,
+    content: bytes | str | None = None,
+    *,
+    folded_to: Path | None = None,
+) -> Any:
+    """A session for `path`, or `content` in its place. It can write the graph, constants folded."""
+    runtime.disable_telemetry_events()
+    settings = runtime.SessionOptions()
+    settings.intra_op_num_threads = torch.get_num_threads()
+    settings.inter_op_num_threads = 1
+    settings.log_severity_level = 4  # its errors reach us as exceptions
+    # Threads that spin between calls take the cores from torch.
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if folded_to is not None:
+        # The basic level keeps to standard operators. It folds quantised weights only if asked.
+        settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        settings.add_session_config_entry("session.disable_quant_qdq", "1")
+        settings.optimized_model_filepath = str(folded_to)
+        external = "session.optimized_model_external_initializers_file_name"
+        settings.add_session_config_entry(external, f"{folded_to.stem}.weights")
+    try:
+        source = content or str(path)
+        return runtime.InferenceSession(source, settings, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise InputError(
+            f"onnxruntime cannot open '{path}': {first_line(error, 300).rstrip('.')}. "
+            "Export the model again, or upgrade onnxruntime."
+        ) from error
+
+
+def _score_output(outputs: list[Any], path: Path) -> tuple[str, tuple[Note, ...]]:
+    """The output that holds the class scores: by its shape, then by its name, then the first."""
+    refuse_boxes([output.name for output in outputs])
+    floats = [output for output in outputs if output.type in _FLOATS]
+    if not floats:
+        raise InputError(f"'{path}' returns no scores. Export it with its logits as an output.")
+    flat = [o for o in floats if sum(n != 1 for n in o.shape[1:]) <= 1] or floats
+    names = [output.name for output in flat]
+    for word in _SCORE_WORDS:
+        if named := [name for name in names if word in name.lower()]:
+            return min(named, key=len), ()  # `logits` rather than `aux_logits`
+    if len(names) == 1:
+        return names[0], ()
+    message = (
+        f"The model has several outputs ({', '.join(names)}), and the first is taken as its "
+        "class scores. To choose another, name it 'logits'."
+    )
+    return names[0], (("output-guessed", message),)
+
+
+def _preprocessing(metadata: Mapping[str, str], layout: Layout) -> Preprocessing | None:
+    try:
+        stated = TypeAdapter(Preprocessing).validate_json(metadata.get(PREPROCESSING_KEY, ""))
+    except ValidationError:
+        return None
+    return stated if stated.shape in layout.shapes() else None  # another tool may have reshaped it
+
+
+def _classes(metadata: Mapping[str, str]) -> Classes | None:
+    """Class names stored as a list, a table from index to name, or separated text."""
+    lowered = {key.lower(): value for key, value in metadata.items()}
+    text = next((lowered[key].strip() for key in _LABEL_KEYS if key in lowered), "")
+    try:
+        labels = ast.literal_eval(text)  # reads JSON's lists and tables of text too
+        if isinstance(labels, dict):
+            labels = [labels[key] for key in sorted(labels, key=int)]
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        labels = re.split(r"\s*\n\s*" if "\n" in text else r"\s*[,;]\s*", text)
+    if not isinstance(labels, list | tuple) or len(labels) < 2:
+        return None
+    return classes_from([str(label) for label in labels])

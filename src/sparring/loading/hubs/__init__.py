@@ -1,0 +1,1 @@
+"""Models from timm, torchvision and Hugging Face."""

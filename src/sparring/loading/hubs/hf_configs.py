@@ -1,0 +1,83 @@
+"""A transformers network to its configuration as plain JSON, and back without the network."""
+
+import importlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+
+from sparring.core.errors import InputError
+from sparring.loading.hubs.hf_models import quiet_transformers
+from sparring.loading.hubs.timm_models import require_registered
+
+# Through these, a configuration names code, kernels, files or repositories to fetch.
+_IGNORED_KEYS = ("auto_map", "custom_pipelines", "backbone", "model_args", "name_or_path")
+_IGNORED_WORDS = (
+    "implementation",
+    "kernels",
+    "kernel_config",
+    "quantization",
+    "pretrained_backbone",
+)
+
+
+def describe(network: Any) -> tuple[str, dict[str, Any]]:
+    """The network's model type and configuration."""
+    fields = _inert(json.loads(json.dumps(network.config.to_dict(), default=str)))
+    # Some model types have two classifiers, and this key chooses between them.
+    return network.config.model_type, fields | {"architectures": [type(network).__name__]}
+
+
+def build(model_type: str, fields: Mapping[str, Any]) -> nn.Module:
+    """The classifier that `describe` described, with random weights."""
+    with quiet_transformers() as transformers, _offline():
+        auto = importlib.import_module("transformers.models.auto.modeling_auto")
+        if model_type not in auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
+            raise InputError(
+                f"transformers has no image classifier of the type '{model_type[:80]}'. "
+                "Upgrade transformers."
+            )
+        fields = _inert(fields)
+        _check_timm_names(fields)
+        config = transformers.CONFIG_MAPPING[model_type].from_dict(fields)
+        network: nn.Module = transformers.AutoModelForImageClassification.from_config(
+            config, trust_remote_code=False, dtype=torch.float32
+        )
+    return network
+
+
+def _inert(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_inert(item) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    return {
+        key: item if key in ("id2label", "label2id") else _inert(item)
+        for key, item in value.items()
+        if not key.startswith("_")
+        and key not in _IGNORED_KEYS
+        and not any(word in key for word in _IGNORED_WORDS)
+    }
+
+
+def _check_timm_names(fields: Mapping[str, Any]) -> None:
+    """A wrapped timm model hands its `architecture` to timm, which would follow a path."""
+    for key, value in fields.items():
+        if key == "architecture":
+            require_registered(str(value))
+        elif isinstance(value, Mapping) and key != "label2id":
+            _check_timm_names(value)
+
+
+@contextmanager
+def _offline() -> Iterator[None]:
+    """Some configurations fetch their defaults. The hub's client reads this at each request."""
+    constants: Any = importlib.import_module("huggingface_hub.constants")
+    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = before

@@ -1,0 +1,184 @@
+"""`hf:REPO[@REVISION]` or `hf:FOLDER`: a transformers model. No remote code runs."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from torch import Tensor, nn
+
+from sparring.core.errors import InputError, first_line
+from sparring.loading.class_names import classes_from
+from sparring.loading.configuration import Configuration, Opened
+from sparring.loading.digests import digest_of_module
+from sparring.loading.hubs.downloads import commit_of, fetching, import_library
+from sparring.loading.hubs.hf_detectors import Queries, is_detector, whole_image
+from sparring.loading.hubs.hf_processors import read_processor
+from sparring.loading.logits_or_probabilities import multi_label_error
+from sparring.loading.options import Options
+from sparring.loading.weights.checkpoints import Found, read_checkpoint
+from sparring.loading.weights.state_dicts import refuse_misfit
+
+_OTHER_TASKS = {
+    "Segmentation": "a segmentation model",
+    "PPOCR": "a detector of text",
+    "Owl": "a detector that needs text",
+    "Grounding": "a detector that needs text",
+}
+
+
+class BlueFirst(nn.Module):
+    """A network that takes BGR images."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, x: Tensor) -> Any:
+        return self.network(x.flip(1))
+
+
+def open_hugging_face(name: str, options: Options) -> Opened:
+    source = str(Path(name).expanduser()) if name.startswith("~") else name
+    mend = "Check the name, any @REVISION and the connection; a private model needs HF_TOKEN."
+    revision = None
+    if is_folder := Path(source).is_dir():
+        mend = "The folder must hold what save_pretrained() writes."
+    elif "@" in source:
+        source, _, revision = source.partition("@")
+        if not revision or Path(source).is_dir():
+            raise InputError(
+                f"'hf:{name}' names no revision of a repository. Write hf:OWNER/NAME@REVISION, "
+                "with a branch, a tag or a commit, or else hf:FOLDER."
+            )
+    if not is_folder and source.startswith((".", "/")):
+        raise InputError(f"There is no folder '{name}'. Write hf:FOLDER or hf:OWNER/NAME.")
+    with quiet_transformers() as transformers, fetching(f"hf:{name}", mend):
+        commit = None
+        if not is_folder:  # every file is from one commit, even if the branch moves meanwhile
+            file = transformers.utils.cached_file(source, "config.json", revision=revision)
+            commit = commit_of(file)
+        where = {"revision": commit or revision or "main"}
+        # Read as plain JSON first: building some configurations downloads others.
+        fields, _ = transformers.PretrainedConfig.get_config_dict(source, **where)
+        _refuse_other_tasks(fields.get("architectures") or [], fields.get("problem_type"))
+        if "auto_map" in fields and fields.get("model_type") not in transformers.CONFIG_MAPPING:
+            raise InputError(
+                f"'hf:{name}' needs code from its repository, which Sparring never runs. "
+                "If you trust it, load it in a factory of your own: FILE.py:factory."
+            )
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False, **where)
+        auto = transformers.AutoModelForImageClassification
+        if is_detector(config.architectures or []):
+            auto = transformers.AutoModelForObjectDetection
+        network, found = _network(auto, source, config, options, **where)
+        module, configuration = _configured(transformers, network, source, options, **where)
+    configuration = found.configure(configuration, module, options)
+    module = module.eval().to(options.device)
+    return Opened(module, digest_of_module(module), configuration, revision=commit)
+
+
+def is_transformer(module: nn.Module) -> bool:
+    base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
+    return base is not None and isinstance(module, base)
+
+
+def configuration_of_transformer(network: Any, options: Options) -> tuple[nn.Module, Configuration]:
+    """For a model that the user has loaded: its labels, and its processor if that is on disk."""
+    _refuse_other_tasks([type(network).__name__], network.config.problem_type)
+    with quiet_transformers() as transformers:
+        return _configured(
+            transformers, network, network.config.name_or_path, options, local_files_only=True
+        )
+
+
+def _refuse_other_tasks(architectures: list[str], problem_type: str | None) -> None:
+    for architecture in architectures:
+        for word, kind in _OTHER_TASKS.items():
+            if word in architecture:
+                raise InputError(f"{architecture} is {kind}. Give a classifier or a detector.")
+    if problem_type == "multi_label_classification":
+        raise multi_label_error(f"its configuration says problem_type '{problem_type}'")
+    if problem_type == "regression":
+        raise InputError("This is a regression model. Give a classifier or a detector.")
+
+
+def _network(
+    auto: Any, source: str, config: Any, options: Options, **where: object
+) -> tuple[Any, Found]:
+    found = Found({}, None)
+    checked = {"config": config, "output_loading_info": True, "ignore_mismatched_sizes": True}
+    if options.weights is None:
+        network, info = auto.from_pretrained(
+            source, trust_remote_code=False, weights_only=True, **where, **checked
+        )
+        if any("classifier" in key for key in info["missing_keys"]):
+            raise InputError(
+                f"'hf:{source}' has no trained classification head. Choose a fine-tuned model."
+            )
+    else:
+        # Through transformers, which renames the keys of older checkpoints.
+        blank = auto.from_config(config, trust_remote_code=False)
+        found = read_checkpoint(options.weights).find(blank, renamed=True)
+        network, info = type(blank).from_pretrained(None, state_dict=found.state, **checked)
+    refuse_misfit(
+        options.weights or f"hf:{source}",
+        missing=[key for key in info["missing_keys"] if "num_batches_tracked" not in key],
+        unexpected=info["unexpected_keys"] if options.weights else (),
+        misshapen=[key for key, *_ in info["mismatched_keys"]],
+    )
+    return network, found
+
+
+def _configured(
+    transformers: ModuleType, network: Any, source: str, options: Options, **where: object
+) -> tuple[nn.Module, Configuration]:
+    labels = network.config.id2label or {}
+    classes = classes_from([str(labels[key]) for key in sorted(labels)]) if labels else None
+    if classes is not None and not classes.named:
+        classes = None
+    detects = is_detector([type(network).__name__])
+    module = Queries(network, network.config.num_labels) if detects else network
+    try:
+        processor = transformers.AutoImageProcessor.from_pretrained(
+            source, trust_remote_code=False, **where
+        )
+    except Exception as error:
+        # With no source it was built from a configuration, and is a module like any other.
+        is_stated = options.fits_head or None not in (options.mean, options.std)
+        if source and not is_stated:
+            raise InputError(
+                f"The image processor of '{source}' does not load ({first_line(error, 100)}), so "
+                "the model's normalisation is unknown. Download or save the processor beside the "
+                "model, or say what it was trained with: --size, --mean and --std."
+            ) from error
+        message = (
+            "The model's image processor was not found. Make sure that --size, --mean and --std "
+            "say what it was trained with."
+        )
+        notes = () if is_stated and options.size else (("no-preprocessing", message),)
+        return module, Configuration(classes=classes, notes=notes)
+    configuration, blue_first = read_processor(
+        processor, getattr(network.config, "num_channels", 3)
+    )
+    if detects:
+        configuration = whole_image(processor, configuration, options)
+    return BlueFirst(module) if blue_first else module, replace(configuration, classes=classes)
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[ModuleType]:
+    transformers = import_library("transformers", extra="hf", needed_for="A Hugging Face model")
+    logging = transformers.utils.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()

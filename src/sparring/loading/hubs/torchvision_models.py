@@ -1,0 +1,95 @@
+"""`torchvision:NAME` or `torchvision:NAME.WEIGHTS`, with the transform of those weights."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from sparring.core.errors import InputError
+from sparring.core.preprocessing import Preprocessing
+from sparring.loading.class_names import classes_from
+from sparring.loading.configuration import Configuration, Opened
+from sparring.loading.digests import digest_of_module
+from sparring.loading.hubs.downloads import fetching, import_library, unknown_name
+from sparring.loading.options import Options
+from sparring.loading.weights.checkpoints import Checkpoint, built_for, read_checkpoint
+
+_OTHER_TASKS = {
+    "detection": "an object detector that hides its candidates behind NMS. Give a module that "
+    "returns them, or hf:facebook/detr-resnet-50",
+    "segmentation": "a segmentation model. Give a classifier or a detector",
+}
+_NAME_KEPT_AS = "_sparring_architecture"
+# The published DenseNet files say `norm.1` where the network says `norm1`.
+_OLD_DENSENET_KEY = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
+
+
+def open_torchvision(spec: str, options: Options) -> Opened:
+    name, _, tag = spec.partition(".")
+    published = _published_weights(_models(), name.lower(), tag)
+    if options.weights is not None:
+        checkpoint = read_checkpoint(options.weights)
+    else:
+        mend = f"Download {published.url} where it can be reached, and give it as --weights."
+        with fetching(f"torchvision:{spec}", mend):
+            state = published.get_state_dict(progress=False, check_hash=True, weights_only=True)
+        checkpoint = Checkpoint(published.url, state)
+    state = {_OLD_DENSENET_KEY.sub(r"\1\2", key): t for key, t in checkpoint.tensors.items()}
+
+    transform, labels = published.transforms(), published.meta["categories"]
+    side = transform.crop_size[0]
+
+    def for_classes(count: int) -> nn.Module:
+        with fetching(f"torchvision:{spec}", "Check --size."):
+            return build(name.lower(), count, state, (options.size or (side, side))[0])
+
+    network, count, found = built_for(replace(checkpoint, tensors=state), for_classes, len(labels))
+    configuration = Configuration(
+        Preprocessing(3, (side, side), transform.resize_size[0], transform.interpolation.value),
+        transform.mean,
+        transform.std,
+        classes_from(labels) if count == len(labels) else None,
+    )
+    configuration = found.configure(configuration, network, options)
+    return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
+
+
+def build(name: str, outputs: int, names: Collection[str], side: int) -> nn.Module:
+    """The architecture for weights of these names, with random weights."""
+    models = _models()
+    _published_weights(models, name, "")  # a detector would download its backbone
+    settings = _settings(name, names, side)
+    network: nn.Module = models.get_model(name, weights=None, num_classes=outputs, **settings)
+    setattr(network, _NAME_KEPT_AS, name)
+    return network
+
+
+def name_of(network: nn.Module) -> str | None:
+    """The name that `build` made a network under. torchvision itself keeps none."""
+    return getattr(network, _NAME_KEPT_AS, None)
+
+
+def _models() -> Any:
+    return import_library("torchvision.models", extra="torchvision", needed_for="This model")
+
+
+def _published_weights(models: Any, name: str, tag: str) -> Any:
+    for task, kind in _OTHER_TASKS.items():
+        if name in models.list_models(getattr(models, task)):
+            raise InputError(f"torchvision:{name} is {kind}.")
+    if name not in (classifiers := models.list_models(models)):
+        raise unknown_name("torchvision", name, classifiers)
+    choices = models.get_model_weights(name).__members__
+    if (published := choices.get(tag.upper() or "DEFAULT")) is None:
+        raise InputError(f"torchvision:{name} has no weights '{tag}'. Use {', '.join(choices)}.")
+    return published
+
+
+def _settings(name: str, names: Collection[str], side: int) -> dict[str, object]:
+    """What torchvision sets itself when it builds a network for its published weights."""
+    if name in ("googlenet", "inception_v3"):
+        has_aux = any(re.search(r"(^|\.)(AuxLogits|aux[12])\.", key) for key in names)
+        return {"transform_input": True, "init_weights": False, "aux_logits": has_aux}
+    return {"image_size": side} if name.startswith("vit_") else {}

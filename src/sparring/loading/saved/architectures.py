@@ -1,0 +1,131 @@
+"""How to build a network again from data alone: a name, and a few plain settings.
+
+A blueprint comes out of a folder that anyone may have written, so it can only choose among the
+built-in networks and the architectures of installed libraries. It never downloads anything.
+"""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import redirect_stdout
+
+import torch
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from torch import Tensor, nn
+
+from sparring.core.borrowing import kept_random_state
+from sparring.core.errors import InputError
+from sparring.core.model import Model, dtype_of
+from sparring.core.modes import in_mode
+from sparring.core.preprocessing import Preprocessing
+from sparring.loading import built_in
+from sparring.loading.digests import digest_of_module
+from sparring.loading.hubs import hf_configs, timm_models, torchvision_models
+from sparring.loading.hubs.downloads import fetching
+from sparring.loading.hubs.hf_models import BlueFirst, is_transformer
+from sparring.loading.trial_runs import Probe, agree
+from sparring.loading.weights.checkpoints import Checkpoint, Found
+from sparring.loading.weights.state_dicts import State, load_weights
+
+_LIBRARIES = ("torch", "timm", "torchvision", "transformers", "sparring")
+
+
+class Blueprint(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    # A built-in name, timm:NAME, torchvision:NAME or hf:MODEL_TYPE. None for the user's own code.
+    architecture: str | None
+    outputs: int | None = Field(None, ge=1)  # by default, one for each class
+    image_size: tuple[int, int] | None = None  # for a network that is built for one size
+    config: dict[str, JsonValue] | None = None  # of a built-in network, or a transformers model
+    blue_first: bool = False
+
+
+def own_network(model: Model) -> nn.Module:
+    """The network as its author's class defines it, which is where the weights get their names."""
+    return model.network.network if isinstance(model.network, BlueFirst) else model.network
+
+
+def own_state(model: Model) -> State:
+    """Dense copies on the CPU, as safetensors takes neither tied nor channels-last tensors.
+
+    They are those of training mode, in which no adapter is merged.
+    """
+    with in_mode(model.network, True):
+        return {
+            key: value.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+            for key, value in own_network(model).state_dict().items()
+            if isinstance(value, Tensor)
+        }
+
+
+def build(
+    blueprint: Blueprint, preprocessing: Preprocessing, classes: int, checkpoint: Checkpoint
+) -> tuple[nn.Module, Found]:
+    """The network with its weights loaded, in evaluation mode."""
+    source = checkpoint.source
+    architecture, outputs = blueprint.architecture or "", blueprint.outputs or classes
+    library, _, name = architecture.partition(":")
+    with fetching(str(source), f"It may need another version of {library}."):
+        if architecture in built_in.BUILT_IN:
+            network = built_in.build(architecture, preprocessing, outputs, blueprint.config or {})
+        elif library == "timm":
+            network = timm_models.build(name, preprocessing.channels, outputs, blueprint.image_size)
+        elif library == "torchvision":
+            side = (blueprint.image_size or preprocessing.size)[0]
+            network = torchvision_models.build(name, outputs, checkpoint.tensors, side)
+        elif library == "hf":
+            network = hf_configs.build(name, blueprint.config or {})
+        else:
+            raise InputError(
+                f"The folder of '{source}' names the architecture '{architecture[:80]}', which is "
+                f"not built in ({', '.join(built_in.BUILT_IN)}) and not a library's. "
+                "Name the network as MODEL, and give it --weights."
+            )
+    found = checkpoint.find(network)
+    load_weights(network, found.state, source)
+    return (BlueFirst(network) if blueprint.blue_first else network).eval(), found
+
+
+def find_blueprint(model: Model) -> tuple[Blueprint, str] | None:
+    """A blueprint that gives back `model`, and the digest of what it builds.
+
+    A library's network may have been altered since it was built, so each guess is built and run.
+    """
+    network = own_network(model)
+    if any(type(part).__module__.partition(".")[0] not in _LIBRARIES for part in network.modules()):
+        return None
+    probe = Probe.of(model)
+    x = probe.images(3, model.preprocessing.shape)
+    expected, stored = probe.run(model.network, x), Checkpoint(model.name, own_state(model))
+    outputs = None if expected.ndim > 2 else expected.shape[1]
+    shared = {"outputs": outputs, "blue_first": network is not model.network}
+    with (
+        redirect_stdout(sys.stderr),
+        warnings.catch_warnings(action="ignore"),
+        kept_random_state(0),
+    ):
+        for guess in _guesses(network, model.preprocessing):
+            blueprint = guess.model_copy(update=shared)
+            try:
+                built, _ = build(blueprint, model.preprocessing, len(model.classes), stored)
+                digest = digest_of_module(built)  # before a pass can fill the network's caches
+                if agree(probe.run(built, x), expected, dtype_of(network)):
+                    return blueprint, digest
+            except Exception:
+                continue
+    return None
+
+
+def _guesses(network: nn.Module, preprocessing: Preprocessing) -> Iterator[Blueprint]:
+    for name, kind in built_in.BUILT_IN.items():
+        if type(network) is kind:
+            yield Blueprint(architecture=name, config=built_in.config_of(network))
+    if is_transformer(network):
+        model_type, config = hf_configs.describe(network)
+        yield Blueprint(architecture=f"hf:{model_type}", config=config)
+    elif known := timm_models.name_of(network):
+        yield Blueprint(architecture=f"timm:{known}")
+        yield Blueprint(architecture=f"timm:{known}", image_size=preprocessing.size)
+    elif known := torchvision_models.name_of(network):
+        yield Blueprint(architecture=f"torchvision:{known}")

@@ -1,0 +1,90 @@
+"""`model.json`: what a saved folder says about its model."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, FiniteFloat, ValidationError
+
+from sparring.core.errors import InputError, first_line
+from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.loading.configuration import Configuration
+from sparring.loading.file_kinds import damaged
+from sparring.loading.options import LARGEST_SIDE
+from sparring.loading.saved.architectures import Blueprint
+from sparring.loading.saved.trained_on import read_trained_on
+from sparring.report.names import PROGRESS
+
+DESCRIPTION = "model.json"
+WEIGHTS = "model.safetensors"
+GRAPH = "model.onnx"
+
+_FORMAT = 2
+_SINCE_2 = ("fit", "cuts_padding")  # of `preprocessing`
+
+
+class Description(Blueprint):
+    format: Literal[1, 2]
+    preprocessing: Preprocessing
+    mean: list[FiniteFloat] | None = None
+    std: list[Annotated[FiniteFloat, Field(gt=0)]] | None = None
+    classes: Classes
+    probabilities: bool = False
+    task: str | None = None  # the name of the user's own
+
+    def configuration(self, folder: Path) -> Configuration:
+        return Configuration(
+            self.preprocessing,
+            self.mean,
+            self.std,
+            self.classes,
+            self.probabilities,
+            task=self.task,
+            trained_on=read_trained_on(folder),
+        )
+
+    def to_json(self) -> str:
+        fields = self.model_dump(mode="json")
+        # The lowest format that holds it, so that a site with an earlier release can read it.
+        fields["format"] = 1 if self.preprocessing.fit is None else 2
+        if fields["format"] == 1:
+            for key in _SINCE_2:
+                del fields["preprocessing"][key]
+        stated = {key: value for key, value in fields.items() if value is not None}
+        first = {"format": self.format, "architecture": self.architecture}
+        return json.dumps(first | stated, indent=2, ensure_ascii=False) + "\n"
+
+
+def read_description(folder: Path) -> Description:
+    path = folder / DESCRIPTION
+    if not path.is_file():
+        if (folder / PROGRESS / "checkpoint.pt").is_file():
+            raise InputError(
+                f"The training in '{folder}' is unfinished, so it has no model yet. "
+                f"Repeat its train command with --out {folder} --resume."
+            )
+        is_transformer = (folder / "config.json").is_file()
+        mend = f"Did you mean hf:{folder}?" if is_transformer else "MODEL comes before DATA."
+        raise InputError(f"The folder '{folder}' has no {DESCRIPTION}, so it is no model. {mend}")
+    try:
+        fields = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise damaged(path, first_line(error, 80)) from error
+    version = fields.get("format") if isinstance(fields, dict) else None
+    if isinstance(version, int) and version > _FORMAT:
+        raise InputError(
+            f"'{path}' has format {version}, and this Sparring reads format {_FORMAT}. "
+            "Upgrade Sparring."
+        )
+    try:
+        saved = Description.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    lengths = (saved.preprocessing.channels, *saved.preprocessing.size)
+    if not all(1 <= length <= LARGEST_SIDE for length in (*lengths, *(saved.image_size or ()))):
+        raise damaged(path, f"images cannot be {' x '.join(map(str, lengths))}")
+    names = len(saved.classes)
+    if saved.outputs is not None and names != max(saved.outputs, 2):  # one logit is two classes
+        raise damaged(path, f"{names} class names do not fit {saved.outputs} outputs")
+    return saved

@@ -1,0 +1,150 @@
+"""Trying a model on synthetic images, to find the shape that it takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sparring.core.borrowing import borrowed, full_precision, kept_random_state
+from sparring.core.dense import Dense, fields_of, packed, reading_of
+from sparring.core.errors import InputError
+from sparring.core.model import Model, device_of, dtype_of
+from sparring.loading.configuration import Opened
+from sparring.loading.graphs.fixed_batch import InGroups
+from sparring.loading.graphs.input_layout import scores_in
+from sparring.loading.options import Options, Shape
+from sparring.tasks.task import Task
+
+_COMMON_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384)
+
+
+@dataclass
+class Probe:
+    """Makes images, sends them through modules without changing those, and counts the passes."""
+
+    mean: Sequence[float] | None
+    std: Sequence[float] | None
+    task: Task | None = None  # the user's own
+    passes: int = 0
+    dense: Dense | None = None  # once a module has answered as a detector
+
+    @classmethod
+    def of(cls, model: Model) -> "Probe":
+        return cls(*model.normalisation(), model.task)
+
+    def images(self, rows: int, shape: Shape) -> Tensor:
+        """Normalised blotches with more or less grain, which differ from row to row."""
+        generator = torch.Generator().manual_seed(rows)
+        coarse = torch.rand(rows, shape[0], 4, 4, generator=generator, dtype=torch.float32)
+        grain = torch.rand(rows, *shape, generator=generator, dtype=torch.float32)
+        share = torch.linspace(0.1, 0.7, rows, dtype=torch.float32).view(-1, 1, 1, 1)
+        x = functional.interpolate(coarse, shape[1:], mode="bilinear").lerp(grain, share)
+        if self.mean is not None and len(self.mean) in (1, shape[0]):
+            x = x - x.new_tensor(self.mean).view(-1, 1, 1)
+        if self.std is not None and len(self.std) in (1, shape[0]):
+            x = x / x.new_tensor(self.std).view(-1, 1, 1)
+        return x
+
+    def run(self, module: nn.Module, x: Tensor, *, gradient: bool = False) -> Tensor:
+        """The raw scores or candidates. A random module draws the same numbers every time."""
+        with (
+            borrowed(module),
+            kept_random_state(0),
+            full_precision(),
+            torch.set_grad_enabled(gradient),
+        ):
+            x = x.to(device_of(module), dtype_of(module))
+            output = module(x.detach().requires_grad_(gradient).clone())
+            self.passes += len(x)
+            if self.task is not None:
+                return self.task.outputs(output)
+            if (fields := fields_of(output)) is None:
+                return scores_in(output, len(x))
+            self.dense = reading_of(fields)
+            return packed(fields)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A shape that the model takes, and its answer to two images of that shape."""
+
+    shape: Shape
+    module: nn.Module  # takes a batch of any size
+    rows: int | None  # the batch size that the graph inside `module` is fixed to
+    output: Tensor
+
+
+def find_shape(opened: Opened, options: Options, probe: Probe) -> Fit:
+    """The first likely shape for which the model returns scores or candidates."""
+    layout = opened.graph.layout if opened.graph else None
+    failures: list[tuple[Shape, Exception]] = []
+    for shape in _likely_shapes(opened, options):
+        attempts = [layout.rows(shape) if layout else None]
+        if opened.graph and attempts == [None]:
+            attempts.append(1)  # a batch of one may be baked into a graph that does not declare it
+        for rows in attempts:
+            module = opened.module if rows is None else InGroups(opened.module, rows)
+            try:
+                return Fit(shape, module, rows, probe.run(module, probe.images(2, shape)))
+            except Exception as error:
+                failures.append((shape, error))
+    # A model that ran, but is no classifier, is refused for that.
+    shape, cause = next((f for f in failures if isinstance(f[1], InputError)), failures[0])
+    if isinstance(cause, InputError):
+        raise InputError(f"{cause} (The images were {_spelled(shape)}.)") from cause
+    others = len({shape for shape, _ in failures}) - 1
+    also = f", nor on {others} other shape{'s' * (others > 1)}" if others else ""
+    raise InputError(
+        f"The model does not run on {_spelled(shape)} images (channels x height x width){also}. "
+        f"It says: {type(cause).__name__}: {last_words(cause).rstrip('.')}. "
+        "Give the shape that it takes with --size and --channels."
+    ) from cause
+
+
+def agree(scores: Tensor, expected: Tensor, precision: torch.dtype) -> bool:
+    """Whether two runs gave the same scores, to a share of the largest that `precision` allows."""
+    scores, expected = scores.detach().cpu().double(), expected.detach().cpu().double()
+    share = 2e-2 if precision in (torch.float16, torch.bfloat16) else 1e-3
+    gap = share * float(expected.nan_to_num(0, 0, 0).abs().max())
+    is_alike = scores.shape == expected.shape
+    return is_alike and torch.allclose(scores, expected, rtol=0, atol=gap, equal_nan=True)
+
+
+def last_words(error: Exception) -> str:
+    """An error on one line. TorchScript puts the cause last, after a listing of its code."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    if lines and "TorchScript" in lines[0]:
+        lines = lines[-1:]
+    return " ".join(lines)[:240] or type(error).__name__
+
+
+def _likely_shapes(opened: Opened, options: Options) -> list[Shape]:
+    layout = opened.graph.layout if opened.graph else None
+    if (stated := opened.configuration.preprocessing) is not None:
+        channels, sizes = [stated.channels], [stated.size]
+    else:
+        hints = [options.data_shape] if options.data_shape else []
+        hints += layout.shapes() if layout else []
+        per_channel = [len(v) for v in (options.mean, options.std) if v is not None and len(v) > 1]
+        declared = layout.channels() if layout else []
+        channels = [*declared, *per_channel, *(hint[0] for hint in hints), 3, 1]
+        sizes = [*((hint[1], hint[2]) for hint in hints), *((n, n) for n in _COMMON_SIDES)]
+    if options.channels is not None:
+        channels = [options.channels]
+    if options.size is not None:
+        sizes = [options.size]
+    shapes = list(dict.fromkeys((c, height, width) for height, width in sizes for c in channels))
+    if layout is None:
+        return shapes
+    if fitting := [shape for shape in shapes if layout.place(shape)]:
+        return fitting
+    raise InputError(
+        f"The model's input is fixed at {layout.describe()}, which {_spelled(shapes[0])} images "
+        "do not fit. Set --size and --channels to match it."
+    )
+
+
+def _spelled(shape: Shape) -> str:
+    return " x ".join(map(str, shape))
