@@ -122,7 +122,9 @@ def test_running_out_of_memory_changes_no_verdict(hardened, clothes):
 
 
 def test_a_report_saved_later_brings_its_examples(hardened, clothes, tmp_path):
-    report = sparring.audit(hardened, clothes[0][:10], 0.3, limit=50, save_examples=True)
+    report = sparring.audit(
+        hardened, clothes[0][:10], 0.3, task="classify", limit=50, save_examples=True
+    )
     assert {"no-labels", "limit-exceeds-data"} <= {warning.code for warning in report.warnings}
     loaded = sparring.load_report(report.save(tmp_path / "run"))
     assert loaded.rows == report.rows

@@ -17,7 +17,7 @@ def write_boxes(folder, form):
     pictures, notes = ("JPEGImages", "Annotations") if form == "voc" else ("images", "labels")
     for part in (pictures, notes):
         (folder / part).mkdir(parents=True)
-    for name in "abcd":
+    for name in "abcdefghij":
         Image.new("RGB", (32, 32)).save(folder / pictures / f"{name}.png")
         if form == "voc":
             (folder / notes / f"{name}.xml").write_text(NOTE.format(name))
@@ -45,7 +45,7 @@ def test_what_does_not_fit_is_refused_and_leaves_nothing(job, words, reason, com
 def test_clients_with_a_folder_each_pool_their_precision(command):
     write_boxes(Path("sites/north"), "yolo"), write_boxes(Path("sites/south"), "yolo")
     pooled = sparring.federate_audit("detector", "sites", workers=1).pooled
-    assert (pooled.task, pooled.samples, pooled.detection.objects) == ("detect", 8, 8)
+    assert (pooled.task, pooled.samples, pooled.detection.objects) == ("detect", 20, 20)
 
 
 def test_a_site_tells_the_server_that_it_has_boxes(tmp_path):

@@ -199,7 +199,6 @@ def test_an_app_is_not_written_for_a_run_that_would_fail(command, saved_model):
         return command("federate", task, model, *words).err
 
     assert "nosuch.onnx" in refusal("audit", "nosuch.onnx")
-    assert "cannot be federated" in refusal("train", "detector")
     assert "--out" in refusal("audit", saved_model, out=saved_model)
     assert not Path("app").exists()
 

@@ -69,7 +69,7 @@ def test_an_adaptive_patch_gets_past_within_its_budget(tmp_path):
     (result,) = report.results
     assert result.undetected >= 15
     assert result.undetected == sum(r.status == "fooled" and not r.detected for r in report.rows)
-    assert 600 <= report.cost.backward < 620
+    assert 600 <= report.cost.backward < 650  # the self-checks take the rest
     assert "Fooled but undetected" in (tmp_path / "report.html").read_text()
     assert sparring.load_report(tmp_path).rows == report.rows
 

@@ -44,6 +44,11 @@ def run(model=None, area=0.1, **options):
     return sparring.patch(model or Colours(), TRAIN, area, **usual | options)
 
 
+class Opaque(Colours):
+    def forward(self, x):
+        return torch.from_numpy(x.detach().numpy().mean((2, 3)))
+
+
 def pixels_of(report, name="patch.png"):
     rgba = from_png(report.patches[name])
     return rgba[rgba[..., 3] == 255][:, :3]
@@ -136,7 +141,9 @@ def test_with_no_target_only_right_answers_count():
     y = TEST[1].clone()
     y[:10] = (y[:10] + 1) % 3
     green = TRAIN[0][1::3]  # with no labels
-    report = sparring.patch(Colours(), green, 0.25, budget=60, test_data=(TEST[0], y))
+    report = sparring.patch(
+        Colours(), green, 0.25, budget=60, test_data=(TEST[0], y), task="classify"
+    )
     assert (report.target, report.results[0].samples) == (None, 50)
     assert (pixels_of(report) == [255, 0, 255]).all()
     assert {r.status for r in report.rows if r.label == 1 and r.index >= 10} == {"fooled"}
@@ -273,10 +280,7 @@ def test_an_interrupted_run_resumes_to_the_same_patches(tmp_path):
         ({"budget": 4, "batch_size": 8}, "8 or more"),
         ({"tilt": float("nan")}, "--tilt"),
         ({"others": nn.Sequential(nn.Flatten(), nn.Linear(1152, 5))}, "has 5 classes"),
-        (
-            {"model": Colours(ending=lambda s: nn.functional.one_hot(s.argmax(1), 3).float())},
-            "No gradient",
-        ),
+        ({"model": Opaque()}, "No gradient"),
     ],
 )
 def test_bad_input_is_refused_before_any_training(options, words, tmp_path, monkeypatch):

@@ -34,9 +34,11 @@ def test_counts_gained_and_lost_at_each_shared_eps(make_audit):
     assert codes(comparison) == []
 
 
-def test_worst_drop_is_over_all_later_runs_and_ignores_clean_accuracy(make_audit):
+def test_worst_drop_is_over_all_later_runs_and_counts_clean_accuracy(make_audit):
     letters = {"base": "rrbb", "less clean": "rrmm", "better": "rrrb", "worse": "rbbb"}
     runs = {name: make_audit({0.1: verdicts}) for name, verdicts in letters.items()}
+    assert compare_reports(runs).worst_drop() == 0.5
+    del runs["less clean"]
     assert compare_reports(runs).worst_drop() == 0.25
     del runs["worse"]
     assert compare_reports(runs).worst_drop() == 0

@@ -139,9 +139,15 @@ def test_the_judge_trusts_neither_the_attack_nor_its_point(linear):
     model = linear(2)
     judge, goal = Judge(Oracle(model), random=False), ClassGoal(model.y)
     far = APGD(0.2)(model, model.x, model.y)
-    assert (judge.verdict(Ball("linf", 0.2), model.x, far, goal) >= 0).all()
-    assert (judge.verdict(Ball("linf", 0.19), model.x, far, goal) < 0).all()
-    assert (judge.verdict(Ball("linf", 0.2), model.x, model.x, goal) < 0).all()
+
+    def upheld(eps, points):
+        return (
+            judge.verdict(Ball("linf", eps), model.x, points, goal, model(model.x)).fooled_as >= 0
+        )
+
+    assert upheld(0.2, far).all()
+    assert not upheld(0.19, far).any()
+    assert not upheld(0.2, model.x).any()
 
 
 class Residual(nn.Module):
@@ -177,7 +183,8 @@ def test_all_that_is_the_callers_comes_back_untouched(fails, context, clothes):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt) if fails else torch.enable_grad(), context():
-        assert sparring.audit(model, x, 0.1, progress=progress).results[0].broken == 8
+        report = sparring.audit(model, x, 0.1, task="classify", progress=progress)
+        assert report.results[0].broken == 8
     torch.testing.assert_close(model.state_dict(), weights, atol=0, rtol=0)
     assert (model.norm.training, model.head.training) == (True, False)
     assert model.conv.weight.grad is None
