@@ -4,13 +4,15 @@ import inspect
 import json
 import re
 from pathlib import Path
+from typing import get_args
 
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from sparring.report.reading import KINDS
-from sparring.report.schema import FORMAT, Record
+from sparring.report.record import FORMAT, Record
+from sparring.reports import AnyReport
 
 FILE = Path(__file__).parents[1] / "docs" / "report.schema.json"
+KINDS = {kind: each.record_type for each in get_args(AnyReport) for kind in each.kinds()}
 
 
 class Described(GenerateJsonSchema):
@@ -30,7 +32,7 @@ class Described(GenerateJsonSchema):
 
 
 def content():
-    records = [(each, "validation") for each in dict.fromkeys(k.record for k in KINDS.values())]
+    records = [(each, "validation") for each in dict.fromkeys(KINDS.values())]
     references, shared = models_json_schema(records, schema_generator=Described)
     schema = {
         "$schema": Described.schema_dialect,
@@ -42,9 +44,9 @@ def content():
         "allOf": [
             {
                 "if": {"properties": {"kind": {"const": name}}},
-                "then": references[kind.record, "validation"],
+                "then": references[record, "validation"],
             }
-            for name, kind in KINDS.items()
+            for name, record in KINDS.items()
         ],
     }
     return json.dumps(schema | shared, indent=2) + "\n"

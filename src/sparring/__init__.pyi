@@ -23,7 +23,7 @@ from .federation.report import FederationReport as FederationReport
 from .federation.train import federate_train as federate_train
 from .patches.report import PatchReport as PatchReport
 from .patches.run import patch as patch
-from .report.reading import load_report as load_report
+from .reports import load_report as load_report
 from .tasks.task import Task as Task
 
 __version__: str

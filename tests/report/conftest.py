@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from sparring.commands.audit.record import Audit
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.predict.record import Answer, AnswerTally, PredictSettings
 from sparring.commands.predict.report import PredictionReport
@@ -10,7 +11,6 @@ from sparring.commands.train.report import TrainReport
 from sparring.report.gallery import gallery_item
 from sparring.report.schema import (
     AttackTally,
-    Audit,
     AuditSettings,
     ClassTally,
     Cost,

@@ -5,13 +5,14 @@ import math
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from sparring import load_report
 from sparring.core.errors import InputError
 from sparring.report import base
 from sparring.report.base import write_report
-from sparring.report.reading import load_report
 from sparring.report.written import record
 
 
@@ -91,7 +92,13 @@ def test_a_notebook_gets_the_page_in_a_frame_and_a_prompt_gets_one_line(make_aud
     assert str(report) == report.headline()
 
 
-def test_importing_the_package_loads_nothing_heavy():
-    heavy = "{'torch', 'matplotlib', 'scipy', 'jinja2'}"
-    code = f"import sys, sparring.report; print({heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+def test_every_kind_opens_and_makes_its_page_without_torch():
+    code = """
+import sys, pathlib, sparring
+reports = list(map(sparring.load_report, pathlib.Path(sys.argv[1]).iterdir()))
+print({'torch', 'matplotlib', 'scipy', 'jinja2'} & set(sys.modules))
+print(sum('</html>' in each.to_html() for each in reports), 'torch' in sys.modules)
+"""
+    stored = Path(__file__).with_name("format-1")
+    shown = subprocess.check_output([sys.executable, "-c", code, stored], text=True)
+    assert shown == f"set()\n{len(list(stored.iterdir()))} False\n"

@@ -6,9 +6,9 @@ import pytest
 from rich.console import Console
 
 from sparring.cli.summaries import summary
+from sparring.commands.audit.proof_wording import bracket_lines
 from sparring.commands.compare.pairing import compare_reports
-from sparring.report.consistency import check_comparison
-from sparring.report.proof_wording import bracket_lines
+from sparring.report.record import check_counts
 
 VERDICTS = {0.1: "cccccccbbm", 0.2: "ccrribbbbm"}
 
@@ -57,4 +57,4 @@ def test_a_comparison_counts_proofs_on_the_shared_images(proved, make_audit):
 
     comparison.runs[1].certified[1] = 5
     with pytest.raises(ValueError, match="contradict"):
-        check_comparison(comparison)
+        check_counts(comparison)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from sparring import load_report
 from sparring.commands.compare.pairing import compare_reports
-from sparring.report.reading import load_report
 from sparring.report.schema import CorruptionTally, SmallestPerturbations, WorstPose
 
 pytestmark = pytest.mark.slow

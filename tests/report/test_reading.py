@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from sparring import load_report
 from sparring.commands.compare.pairing import compare_reports
 from sparring.core.errors import InputError
-from sparring.report.reading import load_report
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -72,7 +72,7 @@ def test_a_prediction_round_trips_with_hostile_text(hostile_prediction, tmp_path
         ("train/samples.csv", "broken,,", "broken,../x.npy,", "outside the run"),
         ("predict/report.json", '"unanswered": 0', '"unanswered": 1', "contradict"),
         ("predict/samples.csv", "0,cat,0.75", "1,dog,0.75", "do not add up"),
-        ("predict/samples.csv", "0.75", "nan", "between 0 and 1"),
+        ("predict/samples.csv", "0.75", "nan", r"damaged \(confidence"),
     ],
 )
 def test_an_edited_training_or_prediction_is_refused(tmp_path, name, old, new, message):
@@ -98,7 +98,7 @@ def test_a_stored_comparison_opens():
         ("report.json", '"clean": 3', '"clean": "most"', r"report.json is damaged \(clean:"),
         ("report.json", '"clean": 3', '"clean": 30', "contradict"),
         ("report.json", "1.5", "NaN", "report.json is damaged"),
-        ("samples.csv", "robust", "sturdy", "samples.csv is damaged.*not a status"),
+        ("samples.csv", "robust", "sturdy", "samples.csv is damaged.*status: Input should be"),
         ("samples.csv", "broken", "robust", "do not add up"),
         ("samples.csv", "index,", "", "columns"),
         ("samples.csv", "broken,", "broken,,", "line 3 has 15 cells"),

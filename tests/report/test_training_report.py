@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
+from sparring import load_report
 from sparring.commands.compare.run import compare
 from sparring.commands.train.page import changes
 from sparring.core.errors import InputError
 from sparring.report.base import write_report
-from sparring.report.reading import load_report
 from sparring.report.schema import Finding
 from sparring.training.record import Check
 

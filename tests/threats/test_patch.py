@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 
 from sparring import InputError
 from sparring.core import randomness
-from sparring.patches import physical
-from sparring.threats import Patch, outlines
+from sparring.threats import Patch, outlines, physical
 
 
 def keys(count, seed=0):

@@ -7,7 +7,10 @@ from rich.table import Table
 from rich.text import Text
 
 from sparring.commands.audit.detection_page import attacked_scores
+from sparring.commands.audit.proof_wording import bracket_lines, smoothing_statement
+from sparring.commands.audit.record import Audit
 from sparring.commands.audit.report import AuditReport
+from sparring.commands.audit.wording import attacked_results
 from sparring.commands.compare.page import compared_scores
 from sparring.commands.compare.report import ComparisonReport
 from sparring.commands.predict.page import commonest_answers
@@ -19,11 +22,8 @@ from sparring.federation.ranking import by_evidence
 from sparring.federation.report import FederationReport
 from sparring.patches.page import patched_scores
 from sparring.patches.report import PatchReport
-from sparring.report.detection_schema import BoxScores, Detection
 from sparring.report.intervals import interval
-from sparring.report.proof_wording import bracket_lines, smoothing_statement
-from sparring.report.reading import AnyReport
-from sparring.report.schema import Audit, Cost, ModelFacts
+from sparring.report.schema import Cost, ModelFacts
 from sparring.report.text import (
     counted,
     format_eps,
@@ -34,7 +34,9 @@ from sparring.report.text import (
     printable,
     short_name,
 )
-from sparring.report.wording import NORM_NAMES, attacked_results
+from sparring.report.wording import NORM_NAMES
+from sparring.reports import AnyReport
+from sparring.tasks.detection.record import BoxScores, Detection
 
 _CLASSES_SHOWN, _CLIENTS_SHOWN = 10, 5
 _UPPER_BOUND = "Attacks give an upper bound: a stronger one can only find more."

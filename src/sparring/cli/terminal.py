@@ -15,8 +15,8 @@ from sparring.cli.summaries import duration, summary
 from sparring.commands.predict.report import PredictionReport
 from sparring.commands.train.report import TrainReport
 from sparring.patches.report import PatchReport
-from sparring.report.reading import AnyReport
 from sparring.report.text import printable
+from sparring.reports import AnyReport
 
 _LOG_EVERY = 20.0  # seconds between lines, where there is no terminal to redraw
 

@@ -1,10 +1,10 @@
 """A finished run's exit status under `--fail-under` or `--fail-drop`."""
 
 from sparring.cli.terminal import gate_missed
+from sparring.commands.audit.record import Audit
 from sparring.commands.compare.report import ComparisonReport
 from sparring.federation.report import FederationReport
 from sparring.report.gates import obstacles, worst_share
-from sparring.report.schema import Audit
 from sparring.report.text import format_eps, percent
 
 GATE_MISSED = 1

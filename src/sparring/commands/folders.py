@@ -12,15 +12,12 @@ from typing import Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 
-from sparring.commands.audit.report import AuditReport
 from sparring.commands.identity import Identity
-from sparring.commands.train.report import TrainReport
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model
-from sparring.federation.report import FederationReport
 from sparring.parallel.ranks import Ranks, joined
-from sparring.patches.report import PatchReport
+from sparring.report.base import Report
 from sparring.report.folder import (
     claim_folder,
     has_model,
@@ -30,10 +27,10 @@ from sparring.report.folder import (
     refuse_occupied,
 )
 from sparring.report.names import LOCK, PROGRESS, REPORT, TENSORBOARD, WRITTEN
-from sparring.report.reading import load_report
+from sparring.report.reading import read_report
 from sparring.report.written import recording
 
-Kind = TypeVar("Kind", AuditReport, FederationReport, PatchReport, TrainReport)
+Kind = TypeVar("Kind", bound=Report)
 
 
 def check_output(folder: Path | None, overwrite: bool, resume: bool = False) -> None:
@@ -88,9 +85,8 @@ def stored_report(folder: Path, kind: type[Kind], ranks: Ranks) -> Kind:
     """A finished run's report, read by the first rank, as other hosts may lack the folder."""
 
     def read() -> object:
-        report = load_report(folder)
-        if not isinstance(report, kind):
-            raise InputError(f"{folder} holds another kind of run. Choose another --out.")
+        refusal = f"{folder} holds another kind of run. Choose another --out."
+        report = read_report(folder, [kind], lambda _: refusal)
         # The fields themselves, as a dump leaves out the evidence.
         return report if ranks.size == 1 else to_jsonable_python(dict(report), bytes_mode="base64")
 

@@ -1,22 +1,20 @@
 """Noticing that a model is tested on images that it was trained on."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 
+from sparring.commands.train.record import Training
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.data import Images
 from sparring.data.overlap import Overlap
-from sparring.data.source import DamagedImageError, Note
-from sparring.federation.population import Population
+from sparring.data.source import Note
 from sparring.loading.file_kinds import weights_file
 from sparring.report.gates import LEAK
 from sparring.report.names import REPORT, WEIGHTS
 from sparring.report.schema import Finding
 from sparring.report.text import counted
-from sparring.training.record import Training
 
 
 def fingerprint_and_leak(
@@ -65,18 +63,6 @@ def own_training_data(origin: object, model: Model, images: Images, sha256: str)
         f"{counted(run.data.available, 'image')}, so the figures are too good. Audit it on others."
     )
     return [Finding(code=LEAK, message=message)] if sha256 == run.data.sha256 else []
-
-
-def copies_among(population: Population) -> list[Note]:
-    """For a real site, which greets the server before it has a model to read its images for."""
-    overlap = Overlap()
-    passes = [(population.test, overlap.add_test), (population.training, overlap.add_training)]
-    for holdings, add in passes if population.training else ():
-        for source, positions in holdings.values():
-            for position in positions.tolist():
-                with suppress(DamagedImageError):
-                    add(position, source.stored_bytes(position))
-    return overlap.notes()
 
 
 def run_folder_of(origin: str | PathLike[str]) -> Path:

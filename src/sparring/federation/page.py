@@ -1,4 +1,4 @@
-"""A federated run's finding and its page. The layout is in `templates/federation.html`."""
+"""A federated run's finding and its page. The layout is in `page.html`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from sparring.commands.audit.proof_wording import brackets
+from sparring.commands.audit.wording import audit_headline
 from sparring.federation.disclosure import FLOOR
 from sparring.federation.ranking import by_evidence
 from sparring.federation.record import Federation, StrategyResult
@@ -13,7 +15,7 @@ from sparring.report.drawing import INK, drawn, scale_as_shares
 from sparring.report.intervals import interval, paired_interval
 from sparring.report.rendering import render
 from sparring.report.text import counted, format_eps, format_points, percent, short_name
-from sparring.report.wording import NORM_NAMES, audit_headline, explain_eps
+from sparring.report.wording import NORM_NAMES, explain_eps
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -97,8 +99,9 @@ def federation_page(run: Federation) -> str:
     first, model = next(iter(pooled.results), None), pooled.model
     label = "Each client's share against its number of images"
     return render(
-        "federation.html",
+        "federation/page.html",
         run=run,
+        brackets=brackets,
         headline=federation_headline(run),
         eps_meaning=first
         and first.eps

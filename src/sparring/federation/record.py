@@ -1,10 +1,12 @@
 """What a federated run's `report.json` holds. `clients.csv` is made from it."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
-from sparring.report.schema import FORMAT, Audit, Finding, Norm, Record
+from sparring.commands.audit.record import Audit
+from sparring.report.record import Of, Per, RunRecord
+from sparring.report.schema import Finding, Norm, Record
 from sparring.training.record import TrainSettings
 
 FederationKind = Literal["federate-audit", "federate-train", "federate-personalize"]
@@ -51,12 +53,12 @@ class StrategySettings(Record):
 
 class ClientResult(Record):
     id: str
-    samples: int
-    clean: int
-    robust: int | None  # at the first eps; None with no eps
-    robust_by_eps: list[int]
-    inconclusive: list[int]  # at each eps
-    certified: list[int] | None = None  # of `robust_by_eps`; None where no proof was tried
+    samples: PositiveInt
+    clean: Annotated[int, Of("samples")]
+    robust: Annotated[int | None, Of("samples")]  # at the first eps; None with no eps
+    robust_by_eps: Annotated[list[int], Of("samples")]
+    inconclusive: Annotated[list[int], Per("robust_by_eps"), Of("samples")]  # at each eps
+    certified: Annotated[list[int] | None, Per("robust_by_eps"), Of("robust_by_eps")] = None
     loss: float | None  # the mean cross-entropy with no attack; None if not finite
     metrics: dict[str, float | None]  # the user's own, as means
     members: list[str] = Field(default_factory=list)  # of the row that the smallest clients share
@@ -118,10 +120,9 @@ class Failure(Record):
         return self.reason.startswith(WITHHELD)
 
 
-class Federation(Record):
+class Federation(RunRecord):
     """The content of a federated run's `report.json`."""
 
-    format: int = FORMAT
     kind: FederationKind
     pooled: Audit  # of the final weights after training; of the baseline in personalising
     clients: list[ClientResult]  # those that answered
@@ -140,3 +141,14 @@ class Federation(Record):
     personalize: StrategySettings | None
     plan: str  # a hash of the model, the data and the settings, by which a resumed run is known
     command: str | None
+
+    def check(self) -> None:
+        pooled, clients = self.pooled, self.clients
+        totals = [pooled.samples, pooled.clean, *(result.robust for result in pooled.results)]
+        columns = zip(*([each.samples, *each.held] for each in clients), strict=True)
+        if list(map(sum, columns)) != totals or not {each.id for each in clients} >= {*self.worst}:
+            raise ValueError("its clients do not add up to the pooled counts")
+        for strategy in self.strategies:
+            pairs = zip(strategy.clients, clients, strict=True)
+            if self.personalize is None or not all(own.follows(before) for own, before in pairs):
+                raise ValueError("its strategies do not line up with its clients")

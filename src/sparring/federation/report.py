@@ -1,16 +1,15 @@
 """A federated run, with its model if it trained one."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
-
-from pydantic import Field
 
 from sparring.federation.page import federation_headline, federation_page
 from sparring.federation.record import ClientResult, Federation, Outcome
 from sparring.report.base import ModelReport
 from sparring.report.intervals import interval
-from sparring.report.names import CLIENTS, GALLERY, SAMPLES
-from sparring.report.samples import format_table
+from sparring.report.names import CLIENTS
+from sparring.report.rows import format_table
 
 _COLUMNS = ("id", "strategy", "eps", "samples", "clean", "robust", "inconclusive")
 
@@ -18,7 +17,7 @@ _COLUMNS = ("id", "strategy", "eps", "samples", "clean", "robust", "inconclusive
 class FederationReport(Federation, ModelReport):
     """The fields of `report.json`. After training, `trained_model` is as in `TrainReport`."""
 
-    trained_model: Any = Field(default=None, exclude=True, repr=False)
+    record_type = Federation
 
     def headline(self) -> str:
         """The finding in one plain sentence."""
@@ -31,12 +30,10 @@ class FederationReport(Federation, ModelReport):
     def _products(self) -> tuple[str, ...]:
         return super()._products() if self.training else ()
 
-    def _files(self) -> dict[str, bytes | str | None]:
-        files = super()._files()
-        del files[GALLERY]
-        return {CLIENTS: files.pop(SAMPLES), **files}
+    def evidence_in(self, folder: Path) -> dict[str, Any]:
+        return self._model_in(folder) if self.training else {}
 
-    def _samples_csv(self) -> str:
+    def _evidence_files(self) -> dict[str, bytes | str | None]:
         """A row for each client, strategy and eps."""
         columns = [*_COLUMNS, *["certified"] * bool(self.clients[0].certified)]
         columns += ["low", "high", "gained", "lost", "loss", *(f"metric:{m}" for m in self.metrics)]
@@ -48,7 +45,7 @@ class FederationReport(Federation, ModelReport):
             for name, clients in named
             for line in self._lines(name, clients[place])
         ]
-        return format_table(columns, lines)
+        return {CLIENTS: format_table(columns, lines)}
 
     def _lines(self, strategy: str, own: ClientResult) -> list[list[object]]:
         lines: list[list[object]] = []
@@ -64,6 +61,3 @@ class FederationReport(Federation, ModelReport):
             start = [own.id, strategy, result and result.eps, own.samples, own.clean]
             lines.append([*start, *attacked, *proved, *bounds, *changes, *means])
         return lines
-
-    def _gallery_json(self) -> str | None:
-        return None

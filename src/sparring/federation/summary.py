@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from sparring.commands.audit.record import Audit
 from sparring.commands.audit.summary import accuracy_notes, model_facts, package_versions
 from sparring.core.model import Model
 from sparring.core.stats import Stats
@@ -22,7 +23,7 @@ from sparring.federation.record import Failure, StrategyResult
 from sparring.federation.report import FederationReport
 from sparring.federation.session import Session
 from sparring.report.gates import leak_warnings
-from sparring.report.schema import Audit, DataFacts, Finding
+from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted, short_name
 from sparring.search.findings import findings_in
 from sparring.search.tallies import classes_in, cost_in, figures_in, tried_proofs

@@ -1,4 +1,4 @@
-"""A patch run's finding and its page. The layout is in `templates/patch.html`."""
+"""A patch run's finding and its page. The layout is in `page.html`."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from sparring.commands.audit.detection_page import aim_in_words
 from sparring.patches.charts import CONTROL, PATCH, area_chart, colours, training_charts
 from sparring.patches.record import PatchExample, Patching, PatchResult
-from sparring.report.detection_schema import BoxScores
 from sparring.report.rendering import render
 from sparring.report.text import counted, percent, percent_of_area, short_name
+from sparring.tasks.detection.record import BoxScores
 
 
 def patch_headline(run: Patching) -> str:
@@ -60,7 +60,7 @@ def failure_notes(results: Sequence[PatchResult], names: Sequence[str]) -> list[
 
 def patch_page(run: Patching, patches: Mapping[str, bytes], gallery: Sequence[PatchExample]) -> str:
     return render(
-        "patch.html",
+        "patches/page.html",
         run=run,
         headline=patch_headline(run),
         pictures={name: base64.b64encode(png).decode() for name, png in patches.items()},

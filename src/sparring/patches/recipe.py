@@ -17,9 +17,8 @@ from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.model import Model
 from sparring.core.rows import unit_length
-from sparring.patches import physical
 from sparring.tasks.goal import Goal, margin
-from sparring.threats import Patch
+from sparring.threats import Patch, physical
 from sparring.training.losses import own_loss
 from sparring.training.recipe import Recipe, Step
 

@@ -1,10 +1,12 @@
 """What a patch run's `report.json` and `samples.csv` hold."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from sparring.report.detection_schema import BoxGoalName, Detection
-from sparring.report.schema import FORMAT, Cost, DataFacts, Finding, ModelFacts, Record
+from sparring.patches.files import PATCH_FILE
+from sparring.report.record import Of, RunRecord
+from sparring.report.schema import BoxGoalName, Cost, DataFacts, Finding, ModelFacts, Record
+from sparring.tasks.record import TaskRecord
 
 PatchLoss = Literal["ce", "margin", "own"]
 # "left-out": of the target class already or, with no target, wrong with no patch.
@@ -45,13 +47,14 @@ class PatchSettings(Record):
 class PatchScore(Record):
     """One patch against one model, at one random placement on each test image."""
 
-    samples: int  # those that are not left out
-    success: int
-    control: int  # fooled by random pixels in the same placement
-    unpatched: int = 0  # taken for the target with no patch at all
-    inconclusive: int = 0  # the output was not finite
-    detected: int | None = None  # raised the alarm, fooled or not; None with no alarm
-    undetected: int | None = None  # fooled, and raised no alarm
+    samples: Annotated[int, Of("tested")]  # those that are not left out
+    success: Annotated[int, Of("samples")]
+    control: Annotated[int, Of("samples")]  # fooled by random pixels in the same placement
+    unpatched: Annotated[int, Of("samples")] = 0  # taken for the target with no patch at all
+    inconclusive: Annotated[int, Of("samples")] = 0  # the output was not finite
+    # Both are None with no alarm.
+    detected: Annotated[int | None, Of("samples", ("undetected",))] = None  # fooled or not
+    undetected: Annotated[int | None, Of("success")] = None  # fooled, and raised no alarm
 
     @property
     def got_through(self) -> int:
@@ -82,7 +85,7 @@ class PatchCheck(Record):
 
     gradients: int
     samples: int
-    success: int
+    success: Annotated[int, Of("samples")]
     lead: float | None  # the mean margin by which the goal is reached; None if never finite
     kept: bool = False  # the saved patch has the pixels of this check
 
@@ -91,7 +94,7 @@ class PlaceMap(Record):
     """The same test images, with the patch at each place on a grid over the allowed region."""
 
     samples: int
-    success: list[list[int]]  # from the top left, row by row
+    success: Annotated[list[list[int]], Of("samples")]  # from the top left, row by row
 
 
 class PatchResult(PatchScore):
@@ -105,20 +108,17 @@ class PatchResult(PatchScore):
     checks: list[PatchCheck]
 
 
-class Patching(Record):
+class Patching(TaskRecord, RunRecord):
     """The content of a patch run's `report.json`."""
 
-    format: int = FORMAT
     kind: Literal["patch"] = "patch"
-    task: str = "classify"
     target: int | None  # None: any wrong class will do
     target_name: str | None
     results: list[PatchResult]  # by ascending area
     tested: int  # images, those left out included
-    clean: int  # of those, the ones that the first model gets right with no patch
+    clean: Annotated[int, Of("tested")]  # those that the first model gets right with no patch
     training_samples: int
     alarm: AlarmFacts | None = None
-    detection: Detection | None = None
     resumed_from_step: int | None  # counted over all areas
     cost: Cost
     warnings: list[Finding]
@@ -130,6 +130,27 @@ class Patching(Record):
     command: str | None
     versions: dict[str, str]
     created: str
+
+    @property
+    def levels(self) -> list[float]:
+        return self.settings.area
+
+    @property
+    def controls(self) -> list[float]:
+        return self.levels
+
+    def check(self) -> None:
+        if not self.results or [result.area for result in self.results] != self.levels:
+            raise ValueError("it does not have a count for each area")
+        if not 0 < self.settings.print_cm < 1e4:
+            raise ValueError("its patch has no size")
+        for result in self.results:
+            if not (PATCH_FILE.fullmatch(result.file) and result.file.endswith(".png")):
+                raise ValueError("it names a patch that is not the run's own")
+            if len(result.others) != len(self.others):
+                raise ValueError("it does not have a count for each model")
+            if (self.alarm is None) != (result.undetected is None):
+                raise ValueError("it has only a part of its alarm's counts")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -4,34 +4,44 @@ import html
 import json
 import math
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, TypeAdapter
 
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.report.folder import (
+    check_examples_stay_inside,
     claim_folder,
     copy_between_runs,
     has_model,
     locked,
     model_files,
+    refuse_links_out,
     refuse_occupied,
 )
 from sparring.report.names import EXAMPLES, GALLERY, MODEL_FILES, PAGE, REPORT, SAMPLES
 from sparring.report.paths import scrubbed_fields
-from sparring.report.schema import Record
+from sparring.report.reading import blaming, read_json
+from sparring.report.record import RunRecord
+from sparring.report.rows import format_rows, read_rows
 from sparring.report.written import found, refuse_foreign, remove, stored, written
 
 
-class Report(Record):
-    """A record with evidence. Subclasses exclude the evidence from the JSON.
+class Report(RunRecord):
+    """A record with evidence, which is in fields that the JSON excludes: `rows`, `gallery`, etc.
 
     However it is made, it holds no absolute path.
     """
+
+    record_type: ClassVar[type[RunRecord]]
+
+    @classmethod
+    def kinds(cls) -> tuple[str, ...]:
+        return get_args(cls.model_fields["kind"].annotation)
 
     def model_post_init(self, context: Any, /) -> None:
         vars(self).update(scrubbed_fields(self))
@@ -49,22 +59,40 @@ class Report(Record):
     def to_html(self) -> str:
         """The content of `report.html`: one page that needs no network and no scripts."""
 
-    @abstractmethod
-    def _samples_csv(self) -> str: ...
+    def evidence_in(self, folder: Path) -> dict[str, Any]:
+        """The fields that the JSON excludes, from the run folder."""
+        with blaming(folder / SAMPLES):
+            (kind,) = get_args(self._type_of("rows"))
+            rows = read_rows(kind, folder / SAMPLES, self._spread_columns())
+            if not self._adds_up(rows):
+                raise ValueError(f"its rows do not add up to the counts in {REPORT}")
+        if not (folder / GALLERY).exists():
+            return {"rows": rows}
+        with blaming(folder / GALLERY):
+            shape = TypeAdapter(self._type_of("gallery"))
+            return {"rows": rows, "gallery": shape.validate_python(read_json(folder / GALLERY))}
 
-    @abstractmethod
-    def _gallery_json(self) -> str | None: ...
+    def _evidence_files(self) -> dict[str, bytes | str | None]:
+        """None for a file that must not be there."""
+        (kind,) = get_args(self._type_of("rows"))
+        gallery = TypeAdapter(self._type_of("gallery")).dump_python(vars(self)["gallery"])
+        return {
+            SAMPLES: format_rows(kind, vars(self)["rows"], self._spread_columns()),
+            GALLERY: json.dumps(gallery) if gallery else None,
+        }
 
-    def _examples_source(self) -> Path | None:
-        """The folder whose `examples` tree travels with the report."""
-        return None
+    def _type_of(self, field: str) -> Any:
+        return type(self).model_fields[field].annotation
+
+    def _spread_columns(self) -> Sequence[str]:
+        return ()
+
+    def _adds_up(self, rows: Sequence[Any]) -> bool:
+        raise NotImplementedError
 
     def _attachments(self) -> tuple[Path, list[str]] | None:
         """A folder, and the names of those of its files that travel with the report."""
-        if (source := self._examples_source()) is None:
-            return None
-        names = found(source, [f"{EXAMPLES}/**/*"])
-        return source, [name for name in names if (source / name).is_file()]
+        return None
 
     def _products(self) -> tuple[str, ...]:
         """Patterns for an earlier run's model or patches, where they would pass for this one's."""
@@ -113,12 +141,7 @@ class Report(Record):
 
     def _files(self) -> dict[str, bytes | str | None]:
         # The report comes last: its presence says that the folder is whole.
-        return {
-            SAMPLES: self._samples_csv(),
-            GALLERY: self._gallery_json(),
-            PAGE: self.to_html(),
-            REPORT: self.to_json(),
-        }
+        return self._evidence_files() | {PAGE: self.to_html(), REPORT: self.to_json()}
 
     def _repr_html_(self) -> str:
         return (
@@ -134,10 +157,40 @@ class Report(Record):
         return self.headline()
 
 
+class ExamplesReport(Report):
+    """The report of a run that may have saved images, which then travel with it."""
+
+    examples_folder: Path | None = Field(default=None, exclude=True, repr=False)
+
+    def evidence_in(self, folder: Path) -> dict[str, Any]:
+        evidence = super().evidence_in(folder)
+        check_examples_stay_inside(folder, evidence["rows"])
+        has_examples = (folder / EXAMPLES).is_dir()
+        return evidence | {"examples_folder": folder.resolve() if has_examples else None}
+
+    def _attachments(self) -> tuple[Path, list[str]] | None:
+        if (source := self.examples_folder) is None:
+            return None
+        is_named = any(getattr(row, "example", "") for row in vars(self)["rows"])
+        if is_named and not (source / EXAMPLES).is_dir():
+            raise InputError(
+                f"The examples of this report are no longer in {source / EXAMPLES}. "
+                "Put them back, or load the report from a folder that has them."
+            )
+        names = found(source, [f"{EXAMPLES}/**/*"])
+        return source, [name for name in names if (source / name).is_file()]
+
+
 class ModelReport(Report):
     """The report of a run that may have saved a model, which then travels with it."""
 
     model_folder: Path | None = Field(default=None, exclude=True, repr=False)
+    trained_model: Any = Field(default=None, exclude=True, repr=False)
+
+    def _model_in(self, folder: Path) -> dict[str, Any]:
+        with blaming(folder):
+            refuse_links_out(folder, model_files(folder))
+        return {"model_folder": folder.resolve() if has_model(folder) else None}
 
     def _attachments(self) -> tuple[Path, list[str]] | None:
         if (source := self.model_folder) is None:

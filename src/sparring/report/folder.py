@@ -139,24 +139,24 @@ def has_model(folder: Path) -> bool:
     return (folder / MODEL).is_file() and (folder / WEIGHTS).is_file()
 
 
-def check_model_stays_inside(folder: Path) -> None:
-    """Refuse a run whose model files link out of it, as saving the report copies them."""
-    for path in (folder / name for name in model_files(folder)):
+def refuse_links_out(folder: Path, names: Iterable[str]) -> None:
+    """Of files that saving the report would copy."""
+    for path in (folder / name for name in names):
         if not path.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{path} is a link that leads out of the run. Put a copy there.")
 
 
-def check_examples_stay_inside(folder: Path, examples: Iterable[str]) -> None:
+def check_examples_stay_inside(folder: Path, rows: Iterable[object]) -> None:
     """Refuse a run whose `example` paths, or links among its examples, lead out of it."""
     mend = "Restore the run folder, or run the audit again."
-    for example in examples:
+    for example in filter(None, (getattr(row, "example", "") for row in rows)):
         parts = example.split("/")
         if parts[0] != EXAMPLES or ".." in parts or any(mark in example for mark in "\\:\0"):
             raise InputError(
                 f"{folder / SAMPLES} names an example outside the run: {example[:80]!r}. {mend}"
             )
     tree, inside = folder / EXAMPLES, folder.resolve() / EXAMPLES
-    for path in _tree(tree):
+    for path in (tree, *tree.rglob("*")):
         if path.is_symlink() and not path.resolve().is_relative_to(inside):
             raise InputError(f"{path} is a link that leads out of the run's examples. {mend}")
 
@@ -196,7 +196,3 @@ def _remove_empty(folders: Iterable[Path]) -> None:
     with suppress(OSError):
         for folder in folders:
             folder.rmdir()
-
-
-def _tree(path: Path) -> list[Path]:
-    return [path, *path.rglob("*")]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from sparring.report import proof_wording, text, wording
+from sparring.report import text, wording
 from sparring.report.intervals import interval
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 
 def render(template: str, **values: object) -> str:
+    """`template` is a path within the package."""
     return _environment().get_template(template).render(values)
 
 
@@ -25,7 +26,7 @@ def _environment() -> Environment:
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
-        loader=PackageLoader("sparring.report"),
+        loader=PackageLoader("sparring", ""),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_finalize,
@@ -33,7 +34,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        brackets=proof_wording.brackets,
         counted=text.counted,
         format_eps=text.format_eps,
         interval=interval,
@@ -41,7 +41,6 @@ def _environment() -> Environment:
         norm_names=wording.NORM_NAMES,
         percent=text.percent,
         percent_of_one=text.percent_of_one,
-        smoothing_statement=proof_wording.smoothing_statement,
     )
     environment.filters.update(
         duration=_duration,

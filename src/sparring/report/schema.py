@@ -1,18 +1,14 @@
-"""What an audit holds: the content of `report.json` and the rows of `samples.csv`.
-
-Counts are stored; rates and intervals are derived from them when shown.
-"""
+"""The records that several commands store, and an audit's rows, which its search fills."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from sparring.report.detection_schema import BoxGoalName, Detection
+from sparring.report.record import Of, Per
 from sparring.report.record import Record as Record
 
-FORMAT = 1
-
+BoxGoalName = Literal["any", "vanish", "relabel", "move", "appear"]
 Norm = Literal["linf", "l2", "l1", "l0"]
 Effort = Literal["quick", "standard", "thorough"]
 # An image is "correct" only in an audit with no eps, which says nothing of robustness.
@@ -30,12 +26,12 @@ class Result(Record):
 
     norm: Norm
     eps: float
-    robust: int
-    inconclusive: int = 0
-    certified: int | None = None  # of `robust`; None where no proof was tried
-    broken: int = 0
-    broken_8bit: int = 0  # of `broken`, those with an 8-bit example in the ball
-    broken_jpeg: int = 0  # of `broken`, those whose example still fools the model as a JPEG
+    robust: Annotated[int, Of("clean", besides=("broken",))]
+    inconclusive: Annotated[int, Of("samples", besides=("robust", "broken"))] = 0
+    certified: Annotated[int | None, Of("robust")] = None  # None where no proof was tried
+    broken: Annotated[int, Of("clean")] = 0
+    broken_8bit: Annotated[int, Of("broken")] = 0  # with an 8-bit example in the ball
+    broken_jpeg: Annotated[int, Of("broken")] = 0  # whose example still fools the model as a JPEG
     metrics: dict[str, float] = Field(default_factory=dict)  # the task's
 
 
@@ -69,8 +65,8 @@ class ClassTally(Record):
     label: int
     name: str
     samples: int
-    clean: int
-    robust: list[int]  # for each of the report's results
+    clean: Annotated[int, Of("samples")]
+    robust: Annotated[list[int], Per("levels"), Of("samples")]  # for each of the report's results
 
 
 class SmallestPerturbations(Record):
@@ -87,22 +83,22 @@ class WorstPose(Record):
     rotate: float  # degrees either way
     shift: float  # pixels either way, on each axis
     poses: int  # tried on each image that held
-    robust: int
+    robust: Annotated[int, Of("samples")]
 
 
 class CorruptionTally(Record):
     name: str
-    correct: list[int]  # images classified correctly at strengths 1 to 5
+    correct: Annotated[list[int], Of("samples")]  # images that are right at strengths 1 to 5
     metrics: list[dict[str, float]] = Field(default_factory=list)  # the task's, at each
 
 
 class Smoothed(Record):
     """Randomised smoothing. It is about the smoothed classifier, and not about the model."""
 
-    correct: int
-    abstained: int
+    correct: Annotated[int, Of("samples")]
+    abstained: Annotated[int, Of("samples", besides=("correct",))]
     radii: list[float]  # in L2, ascending
-    certified: list[int]  # images that are right, and stay so within each radius
+    certified: Annotated[list[int], Per("radii"), Of("correct")]  # right within each radius
     mean_radius: float | None  # over all images, with 0 for those that are not right
     largest_radius: float  # that the draws could have shown
 
@@ -161,36 +157,12 @@ class AuditSettings(Record):
     ranks: int = 1
 
 
-class Audit(Record):
-    """The content of an audit's `report.json`."""
-
-    format: int = FORMAT
-    kind: Literal["audit"] = "audit"
-    task: str = "classify"
-    samples: int
-    clean: int
-    metrics: dict[str, float] = Field(default_factory=dict)  # the task's, with no attack
-    results: list[Result]  # by ascending eps
-    cost: Cost
-    warnings: list[Finding]
-    attacks: list[AttackTally]
-    classes: list[ClassTally]
-    smallest: SmallestPerturbations | None = None
-    pose: WorstPose | None = None
-    corruptions: list[CorruptionTally] | None = None
-    detection: Detection | None = None
-    smoothed: Smoothed | None = None
-    model: ModelFacts
-    data: DataFacts
-    settings: AuditSettings
-    command: str | None  # repeats the run; None where the model or data were Python objects
-    versions: dict[str, str]
-    created: str  # ISO 8601, UTC
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Row:
     """A line of `samples.csv`: one image at one eps. Slotted, as there may be a million."""
+
+    # The file has each group of columns only where some row fills the first.
+    OPTIONAL: ClassVar = (("smoothed", "radius"), ("objects", "found", "lost"))
 
     index: int
     eps: float

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sparring.core import randomness
 from sparring.core.errors import InputError
-from sparring.patches import physical
+from sparring.threats import physical
 
 _DISTANCE = 4.0  # of the camera from a tilted patch, in the patch's half-diagonals
 

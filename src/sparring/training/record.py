@@ -1,8 +1,10 @@
-"""What a training run's `report.json` holds."""
+"""What a training records as it goes."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from sparring.report.schema import FORMAT, Audit, DataFacts, Finding, Record
+from sparring.report.record import Of, Record
+
+_HELD_OUT = Of("validation_samples")
 
 
 class TrainSettings(Record):
@@ -38,50 +40,12 @@ class TrainSettings(Record):
 class Check(Record):
     """The held-out images after some steps: at the start, after each epoch, and at the end."""
 
-    step: int
-    clean: int  # of `Training.validation_samples`
-    robust: int | None  # under multi-step PGD, which is weaker than the audit; None with no eps
+    step: Annotated[int, Of("steps")]
+    clean: Annotated[int, _HELD_OUT]
+    robust: Annotated[int | None, _HELD_OUT]  # under PGD, weaker than the audit; None with no eps
     losses: dict[str, float | None]  # each network's mean since the last check; None if not finite
-    certified: int | None = None  # by intervals, for the certified recipe
-    under_noise: int | None = None  # right under one draw, for the noise recipe
+    certified: Annotated[int | None, _HELD_OUT] = None  # by intervals, for the certified recipe
+    under_noise: Annotated[int | None, _HELD_OUT] = None  # in one draw, for the noise recipe
     # A detector has these, and its `clean` is 0.
     ap50: float | None = None
     ap50_attacked: float | None = None  # by a few steps; None with no eps
-
-
-class StageFacts(Record):
-    rank: int
-    steps: int  # of the attack
-    busy: float | None  # its share of the training's time; None in a run too short to time
-
-
-class PipelineFacts(Record):
-    """Staleness counts the updates between the weights that attacked a batch and its own."""
-
-    stages: list[StageFacts]  # as a batch meets them; the last also trains
-    sync_every: int
-    mean_staleness: float
-    most_staleness: int
-
-
-class Training(Record):
-    """The content of a training run's `report.json`."""
-
-    format: int = FORMAT
-    kind: Literal["train"] = "train"
-    steps: int  # taken, the skipped ones included
-    resumed_from_step: int | None
-    images_per_second: float  # without start-up, compilation, checkpoints and evaluation
-    seconds: float  # all of it, over every stretch of a resumed run
-    skipped_steps: int  # not finite
-    kept_step: int  # the check whose weights were saved
-    training_samples: int
-    validation_samples: int  # 0 where the data is too small to hold any out
-    checks: list[Check]
-    pipeline: PipelineFacts | None = None
-    before: Audit  # of the starting weights, on the same images as `audit`
-    audit: Audit  # of the saved weights, on the test data
-    warnings: list[Finding]  # of the training; each audit has its own
-    data: DataFacts  # of the training data
-    settings: TrainSettings
-    command: str | None

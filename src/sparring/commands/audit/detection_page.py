@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 
-from sparring.report.detection_schema import BoxScores, Detection
+from sparring.commands.audit.record import Audit
+from sparring.commands.audit.wording import attacked_results, doubts_about
 from sparring.report.rendering import render
-from sparring.report.schema import Audit, GalleryItem
+from sparring.report.schema import GalleryItem
 from sparring.report.text import counted, format_eps, format_precision, percent, short_name
-from sparring.report.wording import allowance, attacked_results, doubts_about, explain_eps
+from sparring.report.wording import allowance, explain_eps
+from sparring.tasks.detection.record import BoxScores, Detection
 
 _AIMS = {
     "any": "make it lose an object",
@@ -73,7 +75,7 @@ def detection_page(audit: Audit, gallery: Sequence[GalleryItem]) -> str:
     results = [each for each in audit.results if each.eps]
     eps = results[0].eps if results else 0
     return render(
-        "detection.html",
+        "commands/audit/detection.html",
         audit=audit,
         detection=audit.detection,
         headline=detection_headline(audit),

@@ -1,16 +1,18 @@
-"""Choosing what an audit's page shows. The layout and the prose are in `templates/audit.html`."""
+"""Choosing what an audit's page shows. The layout and the prose are in `page.html`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from sparring.commands.audit.proof_wording import brackets, smoothing_statement
+from sparring.commands.audit.record import Audit
+from sparring.commands.audit.wording import attacked_results, audit_headline, is_cut_short
 from sparring.report.charts import Curve, accuracy_chart
 from sparring.report.intervals import interval
-from sparring.report.proof_wording import brackets
 from sparring.report.rendering import render
-from sparring.report.schema import Audit, ClassTally, GalleryItem
-from sparring.report.wording import attacked_results, audit_headline, explain_eps, is_cut_short
+from sparring.report.schema import ClassTally, GalleryItem
+from sparring.report.wording import explain_eps
 
 CLASSES_SHOWN = 10
 FEWEST_TO_RANK = 5  # images in a class; below this its figure is mostly chance
@@ -29,8 +31,10 @@ def audit_page(audit: Audit, gallery: Sequence[GalleryItem]) -> str:
     eps = results[0].eps if results else audit.smallest and audit.smallest.median
     model, norm = audit.model, audit.settings.norm
     return render(
-        "audit.html",
+        "commands/audit/page.html",
         audit=audit,
+        brackets=brackets,
+        smoothing_statement=smoothing_statement,
         headline=audit_headline(audit),
         eps_meaning=eps and explain_eps(eps, norm, channels=model.channels, size=model.size),
         norm=norm,

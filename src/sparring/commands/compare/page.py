@@ -1,4 +1,4 @@
-"""A comparison's finding and its page. The layout is in `templates/comparison.html`."""
+"""A comparison's finding and its page. The layout is in `page.html`."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from sparring.commands.compare.record import ComparedRun, Comparison, Difference
 from sparring.report.charts import Curve, accuracy_chart
-from sparring.report.detection_schema import BoxScores, Detection
 from sparring.report.rendering import render
 from sparring.report.schema import GalleryItem
 from sparring.report.text import counted, format_eps, format_precision, percent, short_name
 from sparring.report.wording import CUT_SHORT, allowance, explain_eps
+from sparring.tasks.detection.record import BoxScores, Detection
 
 # Colour, Matplotlib marker and its glyph: runs differ in shape too, for print and colour blindness.
 RUN_STYLES = [
@@ -134,7 +134,7 @@ def comparison_page(comparison: Comparison, gallery: Mapping[str, Sequence[Galle
     meaning = gap.eps and explain_eps(gap.eps, norm, channels=model.channels, size=model.size)
     ends = [end for item in comparison.differences for end in item.interval]
     return render(
-        "comparison.html",
+        "commands/compare/page.html",
         comparison=comparison,
         headline=comparison_headline(comparison),
         eps_meaning=meaning,

@@ -9,11 +9,11 @@ from sparring.commands.audit.report import AuditReport
 from sparring.commands.compare.record import ComparedRun, Difference, PairedRow
 from sparring.commands.compare.report import ComparisonReport
 from sparring.core.errors import InputError
-from sparring.report.detection_schema import Detection
 from sparring.report.intervals import paired_interval
 from sparring.report.schema import STANDING, Finding, GalleryItem, Row
 from sparring.report.text import counted, format_eps, short_name
 from sparring.report.wording import NORM_NAMES
+from sparring.tasks.detection.record import Detection
 
 EXHIBITS_PER_RUN = 3
 

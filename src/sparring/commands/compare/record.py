@@ -1,11 +1,10 @@
 """What a comparison's `report.json` and `samples.csv` hold."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from sparring.report.detection_schema import Detection
+from sparring.report.record import Of, Per, RunRecord
 from sparring.report.schema import (
-    FORMAT,
     AuditSettings,
     DataFacts,
     Finding,
@@ -14,18 +13,21 @@ from sparring.report.schema import (
     Record,
     Status,
 )
+from sparring.tasks.record import TaskRecord
 
 
-class ComparedRun(Record):
-    """One side of a comparison. `clean`, `robust` and `inconclusive` count paired images only."""
+class ComparedRun(TaskRecord):
+    """One side of a comparison. `clean`, `robust` and `inconclusive` count paired images only.
+
+    The task's figures are on all of the run's own images.
+    """
 
     name: str
     samples: int  # that the run audited, paired or not
-    clean: int
-    robust: list[int]  # for each of the comparison's eps
-    inconclusive: list[int]
-    certified: list[int] | None = None  # of `robust`; None where no proof was tried
-    detection: Detection | None = None  # at the comparison's eps, on all of the run's own images
+    clean: Annotated[int, Of("paired")]
+    robust: Annotated[list[int], Per("levels"), Of("paired")]  # at each shared eps
+    inconclusive: Annotated[list[int], Per("levels"), Of("paired")]
+    certified: Annotated[list[int] | None, Per("levels"), Of("robust")] = None  # None if not tried
     model: ModelFacts
     data: DataFacts
     settings: AuditSettings
@@ -44,10 +46,9 @@ class Difference(Record):
     interval: tuple[float, float]  # 95%, around (gained - lost) / samples
 
 
-class Comparison(Record):
+class Comparison(RunRecord):
     """The content of a comparison's `report.json`."""
 
-    format: int = FORMAT
     kind: Literal["compare"] = "compare"
     samples: int  # images common to all runs
     norm: Norm
@@ -55,6 +56,20 @@ class Comparison(Record):
     runs: list[ComparedRun]  # the baseline first
     differences: list[Difference]  # for each later run: clean, then each eps
     warnings: list[Finding]
+
+    @property
+    def levels(self) -> list[float]:
+        return self.eps
+
+    @property
+    def paired(self) -> int:
+        return self.samples
+
+    def check(self) -> None:
+        expected = [(run.name, at) for run in self.runs[1:] for at in [None, *self.eps]]
+        stated = [(item.run, item.eps) for item in self.differences]
+        if not (expected and self.eps and self.samples) or stated != expected:
+            raise ValueError("it does not have a count for each run and eps")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,6 +1,6 @@
 """A comparison of audits with its evidence."""
 
-import json
+from collections.abc import Sequence
 
 from pydantic import Field
 
@@ -9,7 +9,6 @@ from sparring.commands.compare.record import Comparison, PairedRow
 from sparring.core.errors import InputError
 from sparring.report.base import Report
 from sparring.report.gates import LEAK, obstacles
-from sparring.report.samples import format_paired_rows
 from sparring.report.schema import GalleryItem
 
 # Warnings under which a drop could be hidden, each with its mend.
@@ -25,6 +24,8 @@ _ENOUGH_SHARED = 100  # images; fewer must be at least half of each run's
 
 class ComparisonReport(Comparison, Report):
     """The fields of `report.json`, with the paired statuses and a few pictures from each run."""
+
+    record_type = Comparison
 
     rows: list[PairedRow] = Field(default_factory=list, exclude=True, repr=False)
     gallery: dict[str, list[GalleryItem]] = Field(default_factory=dict, exclude=True, repr=False)
@@ -74,12 +75,8 @@ class ComparisonReport(Comparison, Report):
         """The content of `report.html`: one page that needs no network and no scripts."""
         return comparison_page(self, self.gallery)
 
-    def _samples_csv(self) -> str:
-        return format_paired_rows(self.rows, [run.name for run in self.runs])
+    def _spread_columns(self) -> list[str]:
+        return [f"status:{run.name}" for run in self.runs]
 
-    def _gallery_json(self) -> str | None:
-        pictures = {
-            name: [item.model_dump() for item in examples]
-            for name, examples in self.gallery.items()
-        }
-        return json.dumps(pictures) if pictures else None
+    def _adds_up(self, rows: Sequence[PairedRow]) -> bool:
+        return len(rows) == self.samples * len(self.eps)

@@ -9,11 +9,9 @@ from sparring.commands.compare.pairing import compare_reports
 from sparring.commands.compare.report import ComparisonReport
 from sparring.commands.train.report import TrainReport
 from sparring.core.errors import InputError
-from sparring.federation.report import FederationReport
-from sparring.patches.report import PatchReport
 from sparring.report.base import Report
 from sparring.report.paths import without_paths
-from sparring.report.reading import load_report
+from sparring.report.reading import read_report
 
 Run = AuditReport | TrainReport | str | PathLike[str]
 
@@ -34,20 +32,24 @@ def compare(runs: Sequence[Run] | Mapping[str, Run]) -> ComparisonReport:
 
 
 def _opened(run: Run) -> AuditReport:
-    report = run if isinstance(run, Report) else load_report(run)
+    def refusal(kind: str) -> str:
+        if kind == "compare":
+            return f"{run} is a comparison. Name the audits that it compares."
+        if kind == "patch":
+            return (
+                "A patch run holds no audit to compare. To set models side by side under one "
+                "patch, run `sparring patch` with --patch FILE and --others MODEL."
+            )
+        if kind.startswith("federate-"):
+            return f"{run} is federated, so it has no images to pair. Name central audits."
+        return f"{run} holds no audit. Name audits or training runs."
+
+    kinds: tuple[type[Report], ...] = (AuditReport, TrainReport)
+    report = run if isinstance(run, Report) else read_report(run, kinds, refusal)
     if isinstance(report, TrainReport):
         return report.audited()
-    if isinstance(report, ComparisonReport):
-        raise InputError(f"{run} is a comparison. Name the audits that it compares.")
-    if isinstance(report, PatchReport):
-        raise InputError(
-            "A patch run holds no audit to compare. To set models side by side under one patch, "
-            "run `sparring patch` with --patch FILE and --others MODEL."
-        )
-    if isinstance(report, FederationReport):
-        raise InputError(f"{run} is federated, so it has no images to pair. Name central audits.")
     if not isinstance(report, AuditReport):
-        raise InputError(f"{run} holds no audit. Name audits or training runs.")
+        raise InputError(refusal(report.kind))
     return report
 
 

@@ -1,4 +1,4 @@
-"""A prediction's finding and its page. The layout is in `templates/prediction.html`."""
+"""A prediction's finding and its page. The layout is in `page.html`."""
 
 import heapq
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ def prediction_page(
         mistakes = (row for row in answered if not row.is_right)
         notable = heapq.nlargest(IMAGES_SHOWN, mistakes, key=_confidence)
     return render(
-        "prediction.html",
+        "commands/predict/page.html",
         prediction=prediction,
         headline=prediction_headline(prediction),
         tallies=commonest_answers(prediction, CLASSES_SHOWN),

@@ -19,9 +19,9 @@ from sparring.core.model import Model, device_of
 from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.parallel.ranks import Ranks
-from sparring.report.detection_schema import Box
 from sparring.report.gallery import as_base64
 from sparring.report.names import EXAMPLES
+from sparring.tasks.detection.record import Box
 from sparring.tasks.task import Task, measured
 
 _SHOWN = 12  # images in the page

@@ -1,12 +1,13 @@
 """What a prediction's `report.json` and `samples.csv` hold."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from sparring.report.detection_schema import Detection
-from sparring.report.schema import FORMAT, DataFacts, Finding, ModelFacts, Record
+from sparring.report.record import Of, RunRecord
+from sparring.report.schema import DataFacts, Finding, ModelFacts, Record
+from sparring.tasks.record import TaskRecord
 
 
 class PredictSettings(Record):
@@ -25,23 +26,19 @@ class AnswerTally(Record):
 
     label: int
     name: str
-    predicted: int  # images given this answer
+    predicted: Annotated[int, Of("answered")]  # images given this answer
     samples: int | None  # images with this label; None without labels
-    clean: int | None  # of `samples`, those given this answer
+    clean: Annotated[int | None, Of("samples")]  # those given this answer
 
 
-class Prediction(Record):
-    """The content of a prediction's `report.json`."""
+class Prediction(TaskRecord, RunRecord):
+    """The content of a prediction's `report.json`. Without labels it has no `metrics`."""
 
-    format: int = FORMAT
     kind: Literal["predict"] = "predict"
-    task: str = "classify"
-    metrics: dict[str, float] = Field(default_factory=dict)  # none without labels
     samples: int
-    clean: int | None  # images classified correctly; None without labels
-    unanswered: int  # images whose output was not finite
+    clean: Annotated[int | None, Of("answered")]  # images that are right; None without labels
+    unanswered: Annotated[int, Of("samples")]  # images whose output was not finite
     classes: list[AnswerTally]  # by ascending label
-    detection: Detection | None = None  # without labels, the detector's own boxes stand in
     seconds: float
     warnings: list[Finding]
     model: ModelFacts
@@ -50,6 +47,14 @@ class Prediction(Record):
     command: str | None  # repeats the run; None where the model or data were Python objects
     versions: dict[str, str]
     created: str  # ISO 8601, UTC
+
+    @property
+    def answered(self) -> int:
+        return self.samples - self.unanswered
+
+    def check(self) -> None:
+        if sum(tally.predicted for tally in self.classes) != self.answered:
+            raise ValueError("its counts contradict each other")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,7 +67,7 @@ class Answer:
     label_name: str = ""
     prediction: int | None = None  # None if the output was not finite
     prediction_name: str = ""
-    confidence: float | None = None  # the softmax of the scores, at the prediction
+    confidence: Annotated[float | None, Field(ge=0, le=1)] = None  # the softmax at the prediction
 
     @property
     def is_right(self) -> bool:

@@ -1,27 +1,29 @@
 """A model's answers, with a row for each image."""
 
-import json
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
-from sparring.commands.predict.box_rows import format_boxes
 from sparring.commands.predict.page import prediction_headline, prediction_page
 from sparring.commands.predict.record import Answer, Drawn, Prediction
-from sparring.report.base import Report
-from sparring.report.detection_schema import Box
+from sparring.report.base import ExamplesReport
 from sparring.report.names import BOXES
-from sparring.report.samples import format_answers
+from sparring.report.reading import blaming
+from sparring.report.rows import format_rows, read_rows
+from sparring.tasks.detection.record import Box
 
 
-class PredictionReport(Prediction, Report):
+class PredictionReport(Prediction, ExamplesReport):
     """The fields of `report.json`, with the answer for each image, in the data's order."""
 
+    record_type = Prediction
+
     rows: list[Answer] = Field(default_factory=list, exclude=True, repr=False)
-    # A detector's: its boxes, some images with them, and the folder that has a picture of each.
     boxes: list[Box] = Field(default_factory=list, exclude=True, repr=False)
     gallery: list[Drawn] = Field(default_factory=list, exclude=True, repr=False)
-    examples_folder: Path | None = Field(default=None, exclude=True, repr=False)
 
     def headline(self) -> str:
         """The finding in one plain sentence."""
@@ -31,15 +33,17 @@ class PredictionReport(Prediction, Report):
         """The content of `report.html`: one page that needs no network and no scripts."""
         return prediction_page(self, self.rows, self.gallery)
 
-    def _samples_csv(self) -> str:
-        return format_answers(self.rows)
+    def evidence_in(self, folder: Path) -> dict[str, Any]:
+        evidence = super().evidence_in(folder)
+        with blaming(folder / BOXES):
+            return evidence | {"boxes": read_rows(Box, folder / BOXES) if self.detection else []}
 
-    def _gallery_json(self) -> str | None:
-        return json.dumps([item.model_dump() for item in self.gallery]) if self.gallery else None
+    def _evidence_files(self) -> dict[str, bytes | str | None]:
+        own = {BOXES: format_rows(Box, self.boxes)} if self.detection else {}
+        return own | super()._evidence_files()
 
-    def _examples_source(self) -> Path | None:
-        return self.examples_folder
-
-    def _files(self) -> dict[str, bytes | str | None]:
-        own = {BOXES: format_boxes(self.boxes)} if self.detection else {}
-        return {**own, **super()._files()}
+    def _adds_up(self, rows: Sequence[Answer]) -> bool:
+        stated = Counter[int | None]({tally.label: tally.predicted for tally in self.classes})
+        stated[None] = self.unanswered
+        right = sum(row.is_right for row in rows)
+        return Counter(row.prediction for row in rows) == stated and right == (self.clean or 0)

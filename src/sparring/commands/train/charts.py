@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
+from sparring.commands.train.record import Training
 from sparring.report.drawing import INK, MUTED, drawn, scale_as_shares
 from sparring.report.intervals import interval
-from sparring.training.record import Training
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,17 +1,19 @@
-"""A training run's finding and its page. The layout is in `templates/training.html`."""
+"""A training run's finding and its page. The layout is in `page.html`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparring.commands.audit.detection_page import attacked_scores, under_attack, with_doubts
+from sparring.commands.audit.proof_wording import brackets, proof_clause, smoothing_statement
+from sparring.commands.audit.record import Audit
+from sparring.commands.audit.wording import attacked_results, doubts_about
 from sparring.commands.train.charts import held_out_chart, loss_charts
+from sparring.commands.train.record import PipelineFacts, Training
 from sparring.report.intervals import interval
-from sparring.report.proof_wording import proof_clause
 from sparring.report.rendering import render
-from sparring.report.schema import Audit, Finding, GalleryItem, Norm
+from sparring.report.schema import Finding, GalleryItem, Norm
 from sparring.report.text import counted, format_precision, percent
-from sparring.report.wording import allowance, attacked_results, doubts_about, explain_eps
-from sparring.training.record import PipelineFacts, Training
+from sparring.report.wording import allowance, explain_eps
 
 
 @dataclass(frozen=True)
@@ -111,8 +113,10 @@ def training_page(
     model, norm = audit.model, audit.settings.norm
     eps = _main(shown, training).eps if shown[1:] else 0.0
     return render(
-        "training.html",
+        "commands/train/page.html",
         training=training,
+        brackets=brackets,
+        smoothing_statement=smoothing_statement,
         headline=training_headline(training),
         eps=eps,
         eps_meaning=eps and explain_eps(eps, norm, channels=model.channels, size=model.size),

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from sparring.commands.train.record import PipelineFacts, StageFacts
 from sparring.commands.values import Duration, Numbers, numbers, seconds
 from sparring.core.errors import InputError, flag_of, require, require_counts
 from sparring.parallel.ranks import Ranks
@@ -16,7 +17,7 @@ from sparring.parallel.ring import Ring
 from sparring.training.attacking import AttackingRecipe
 from sparring.training.loop import Loop, Tally, deferred_interrupts
 from sparring.training.pipeline import Head, StageTimes, serve, stage_name
-from sparring.training.record import PipelineFacts, StageFacts, TrainSettings
+from sparring.training.record import TrainSettings
 
 _PATIENCE = 300.0
 

@@ -1,15 +1,19 @@
 """A training run with its evidence and its model."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field, field_validator
 
+from sparring.commands.audit.record import Audit
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.train.page import training_headline, training_page
+from sparring.commands.train.record import Training
 from sparring.report.base import ModelReport
+from sparring.report.folder import check_examples_stay_inside
 from sparring.report.names import ONNX
-from sparring.report.schema import Audit, Finding, GalleryItem, Row
-from sparring.training.record import Training
+from sparring.report.schema import Finding, GalleryItem, Row
 
 
 class TrainReport(Training, ModelReport):
@@ -20,9 +24,10 @@ class TrainReport(Training, ModelReport):
     report that was loaded.
     """
 
+    record_type = Training
+
     rows: list[Row] = Field(default_factory=list, exclude=True, repr=False)
     gallery: list[GalleryItem] = Field(default_factory=list, exclude=True, repr=False)
-    trained_model: Any = Field(default=None, exclude=True, repr=False)
 
     @field_validator("before", "audit")
     @classmethod
@@ -46,8 +51,10 @@ class TrainReport(Training, ModelReport):
         has_onnx = self.model_folder is not None and (self.model_folder / ONNX).is_file()
         return training_page(self, self.all_warnings(), self.gallery, has_onnx=has_onnx)
 
-    def _samples_csv(self) -> str:
-        return self.audited()._samples_csv()
+    def evidence_in(self, folder: Path) -> dict[str, Any]:
+        evidence = self._model_in(folder) | super().evidence_in(folder)
+        check_examples_stay_inside(folder, evidence["rows"])
+        return evidence
 
-    def _gallery_json(self) -> str | None:
-        return self.audited()._gallery_json()
+    def _adds_up(self, rows: Sequence[Row]) -> bool:
+        return self.audit.adds_up(rows)

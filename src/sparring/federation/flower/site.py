@@ -4,6 +4,7 @@ import json
 import sys
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,17 +13,18 @@ from pydantic import ConfigDict, Field, PositiveInt, ValidationError
 import sparring
 from sparring.attacks.oracle import Meter
 from sparring.commands.input_checks import MisreadLabelsError, check_labels
-from sparring.commands.leaks import copies_among
 from sparring.commands.train.settings import names
 from sparring.core.errors import RunError, SiteError
 from sparring.core.factories import find_function
 from sparring.core.payloads import Payload
 from sparring.core.text import read_text
+from sparring.data.overlap import Overlap
+from sparring.data.source import DamagedImageError, Note
 from sparring.federation.flower.models import model_at_site
 from sparring.federation.flower.transport import Greeting, Refusal
 from sparring.federation.image_cache import ImageCache
 from sparring.federation.outline import Outline
-from sparring.federation.population import DataNeeds, open_one_client, sizes_of
+from sparring.federation.population import DataNeeds, Population, open_one_client, sizes_of
 from sparring.federation.site import Site, withholding
 from sparring.report.schema import Record
 
@@ -78,7 +80,7 @@ def _answer(config: Mapping[str, object], request: Payload) -> Payload:
             return Payload(Refusal(name=own.name, reason=reason).model_dump())
         return Payload({"failed": reason})
     if facts["task"] == "greet":
-        notes = [*copies_among(population), *population.notes]
+        notes = [*_copies_among(population), *population.notes]
         for code, message in notes:
             print(f"Warning ({code}): {message}", file=sys.stderr)
         greeting = Greeting(
@@ -111,3 +113,15 @@ def _answer(config: Mapping[str, object], request: Payload) -> Payload:
         floor=own.floor,
     )
     return site.answer(request, [own.name])[0]
+
+
+def _copies_among(population: Population) -> list[Note]:
+    """For a real site, which greets the server before it has a model to read its images for."""
+    overlap = Overlap()
+    passes = [(population.test, overlap.add_test), (population.training, overlap.add_training)]
+    for holdings, add in passes if population.training else ():
+        for source, positions in holdings.values():
+            for position in positions.tolist():
+                with suppress(DamagedImageError):
+                    add(position, source.stored_bytes(position))
+    return overlap.notes()

@@ -15,9 +15,10 @@ from sparring.boxes.geometry import clipped, iou
 from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense
 from sparring.core.errors import InputError
 from sparring.core.stats import Stats
-from sparring.report import detection_schema as schema
 from sparring.report.gallery import as_base64
+from sparring.report.schema import BoxGoalName
 from sparring.report.text import counted as in_numbers
+from sparring.tasks.detection import record as schema
 from sparring.tasks.detection.decoding import NOTHING, Detections, decoded
 from sparring.tasks.detection.goals import MIN_SCORE, BoxGoal, Scene, padded
 from sparring.tasks.detection.matching import MATCH, NINETY, counted, edge_errors, matched
@@ -44,7 +45,7 @@ class Detection(Task):
     names: Sequence[str]
     reading: Dense
     size: tuple[int, int]
-    kind: schema.BoxGoalName = "any"
+    kind: BoxGoalName = "any"
     target: int | None = None
     min_score: float = MIN_SCORE
 
@@ -59,7 +60,7 @@ class Detection(Task):
     augment = ("flip", "light", "zoom")
 
     def aimed(self, target: int | None, goal: str | None, min_score: float | None) -> Self:
-        kind = cast(schema.BoxGoalName, goal or ("any" if target is None else "relabel"))
+        kind = cast(BoxGoalName, goal or ("any" if target is None else "relabel"))
         if kind == "relabel" and len(self.names) < 2:
             raise InputError(
                 "The detector has one class, so nothing can be relabelled. Use --goal appear."

@@ -1,13 +1,13 @@
 """What a report holds beyond its counts of images, where the model is a detector."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
-from sparring.report.record import Record
+from sparring.report.record import Of, Per, Record
+from sparring.report.schema import BoxGoalName
 
-BoxGoalName = Literal["any", "vanish", "relabel", "move", "appear"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -18,23 +18,27 @@ class BoxScores(Record):
     ap50: Share | None
     ap75: Share | None
     ap90: Share | None
-    found: int  # objects with a box of their class at an IoU of 0.5 or more
+    found: Annotated[int, Of("objects")]  # with a box of their class at an IoU of 0.5 or more
     false_boxes: int
     # Of the objects that are found with no attack:
-    vanished: int = 0
-    relabelled: int = 0
-    moved: int = 0
+    vanished: Annotated[int, Of("findable", besides=("relabelled", "moved"))] = 0
+    relabelled: Annotated[int, Of("findable")] = 0
+    moved: Annotated[int, Of("findable")] = 0
     # The rest are None for a detector without variances.
-    covered: int | None = None  # edges of the found objects, four each, in their 90% intervals
-    sigma_rose: int | None = None  # objects found with no attack whose candidate is now less sure
+    covered: Annotated[int | None, Of("edges")] = None  # found edges within their 90% intervals
+    sigma_rose: Annotated[int | None, Of("findable")] = None  # whose candidate is now less sure
     sigma_ratio: float | None = None  # the geometric mean of that candidate's sigma over its old
+
+    @property
+    def edges(self) -> int:
+        return 4 * self.found
 
 
 class ObjectClass(Record):
     label: int
     name: str
     objects: int
-    ap50: list[Share | None]  # with no attack, and then for each of `Detection.attacked`
+    ap50: Annotated[list[Share | None], Per("levels", more=1)]  # clean, and under each attack
 
 
 class Detection(Record):
@@ -42,9 +46,14 @@ class Detection(Record):
     min_score: float  # of a confident box
     objects: int  # labelled, and not marked to be ignored
     clean: BoxScores
-    attacked: list[BoxScores] = Field(default_factory=list)  # for each eps, or each area
-    control: list[BoxScores] = Field(default_factory=list)  # for each area, with random pixels
+    # For each eps, or each area; and for each area, with random pixels.
+    attacked: Annotated[list[BoxScores], Per("levels")] = Field(default_factory=list)
+    control: Annotated[list[BoxScores], Per("controls")] = Field(default_factory=list)
     classes: list[ObjectClass]
+
+    @property
+    def findable(self) -> int:
+        return self.clean.found
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

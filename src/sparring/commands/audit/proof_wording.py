@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sparring.report.schema import Audit
+from sparring.commands.audit.record import Audit
 from sparring.report.text import format_eps, percent
 
 

@@ -1,0 +1,49 @@
+"""What a training run's `report.json` holds."""
+
+from typing import Annotated, Literal
+
+from sparring.commands.audit.record import Audit
+from sparring.report.record import Of, Record, RunRecord
+from sparring.report.schema import DataFacts, Finding
+from sparring.training.record import Check, TrainSettings
+
+
+class StageFacts(Record):
+    rank: int
+    steps: int  # of the attack
+    busy: float | None  # its share of the training's time; None in a run too short to time
+
+
+class PipelineFacts(Record):
+    """Staleness counts the updates between the weights that attacked a batch and its own."""
+
+    stages: list[StageFacts]  # as a batch meets them; the last also trains
+    sync_every: int
+    mean_staleness: float
+    most_staleness: int
+
+
+class Training(RunRecord):
+    """The content of a training run's `report.json`."""
+
+    kind: Literal["train"] = "train"
+    steps: int  # taken, the skipped ones included
+    resumed_from_step: int | None
+    images_per_second: float  # without start-up, compilation, checkpoints and evaluation
+    seconds: float  # all of it, over every stretch of a resumed run
+    skipped_steps: Annotated[int, Of("steps")]  # not finite
+    kept_step: Annotated[int, Of("steps")]  # the check whose weights were saved
+    training_samples: int
+    validation_samples: int  # 0 where the data is too small to hold any out
+    checks: list[Check]
+    pipeline: PipelineFacts | None = None
+    before: Audit  # of the starting weights, on the same images as `audit`
+    audit: Audit  # of the saved weights, on the test data
+    warnings: list[Finding]  # of the training; each audit has its own
+    data: DataFacts  # of the training data
+    settings: TrainSettings
+    command: str | None
+
+    def check(self) -> None:
+        if not (self.before.results and self.audit.results):
+            raise ValueError("its audits have no eps")
