@@ -38,6 +38,13 @@ def import_extra(module: str, *, extra: str, needed_for: str) -> ModuleType:
         ) from error
 
 
+def damaged_file(path: object, reason: str) -> InputError:
+    return InputError(
+        f"{path} is damaged or incomplete ({reason}). Download or write it again; if it comes "
+        "from Git LFS, run 'git lfs pull'."
+    )
+
+
 def first_line(error: BaseException, limit: int = 200) -> str:
     """Another library's error, cut down to fit inside one of our messages."""
     lines = str(error).strip().splitlines()

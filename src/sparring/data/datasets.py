@@ -14,10 +14,8 @@ from sparring.data.boxes.checks import Boxes, Faults
 from sparring.data.boxes.tensors import is_target, read_target
 from sparring.data.image_files import as_viewed
 from sparring.data.labels.columns import (
-    find_label_column,
-    given_column,
-    is_bookkeeping,
-    unknown_labels,
+    choose_labels,
+    given_name,
 )
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels, labels_from_array
@@ -160,7 +158,7 @@ class DatasetSource(Source):
         options, keys = self._options, [key for key in item if isinstance(key, str)]
         image = next((key for key in _IMAGE_KEYS if key in item), None)
         if options.image_column is not None:
-            image = keys[given_column(keys, options.image_column, "--image-column", self.name)]
+            image = given_name(keys, options.image_column, "--image-column", self.name)
         if image is None:
             raise InputError(
                 f"The items of {self.name} have the keys {list(item)}. Use 'image' and 'label', or "
@@ -168,19 +166,9 @@ class DatasetSource(Source):
             )
         if "boxes" in item and options.label_column is None:
             return item[image], item
-        if self._label_key is None and not options.no_labels and self._labels is None:
-            self._label_key = self._find_label_key([key for key in keys if key != image])
+        if self._label_key is None and self._labels is None:
+            self._label_key = choose_labels(keys, [image], options, self.name, _LABEL_KEYS)
         return item[image], item.get(self._label_key)
-
-    def _find_label_key(self, keys: Sequence[str]) -> str | None:
-        if (given := self._options.label_column) is not None:
-            return keys[given_column(keys, given, "--label-column", self.name)]
-        if usual := next((key for key in _LABEL_KEYS if key in keys), None):
-            return usual
-        others = [key for key in keys if not is_bookkeeping(key)]
-        if (place := find_label_column(others)) is None and others:
-            raise unknown_labels(self.name, others)
-        return None if place is None else others[place]
 
     def _as_label(self, label: object, position: int) -> int | str | None:
         if isinstance(label, str):

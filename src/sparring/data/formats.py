@@ -1,68 +1,35 @@
 """Telling which form the data has, and opening it."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from sparring.core.errors import InputError
 from sparring.core.factories import call_factory, is_factory
+from sparring.data import splits
 from sparring.data.arrays.cifar import is_cifar, open_cifar, open_cifar_folder
-from sparring.data.arrays.idx import is_idx_images, open_idx, open_idx_folder
-from sparring.data.arrays.label_names import find_labels, names_labels
-from sparring.data.arrays.numpy_files import ARRAY_SUFFIXES, open_array_file, open_array_folder
-from sparring.data.arrays.smallnorb import (
-    is_smallnorb_images,
-    open_smallnorb,
-    open_smallnorb_folder,
-    refuse_other_mat,
-)
-from sparring.data.arrays.source import open_arrays
+from sparring.data.arrays.idx import IDX_IMAGES, open_idx
+from sparring.data.arrays.label_names import names_labels
+from sparring.data.arrays.npy import ARRAY_SUFFIXES
+from sparring.data.arrays.numpy_files import open_array_file, open_array_folder
+from sparring.data.arrays.smallnorb import SMALLNORB_IMAGES, open_smallnorb, refuse_other_mat
 from sparring.data.boxes.coco import open_coco
 from sparring.data.boxes.formats import open_boxes
-from sparring.data.boxes.tensors import are_targets, with_targets
 from sparring.data.boxes.yolo import open_yolo
 from sparring.data.boxes.yolo_config import YAML_SUFFIXES
-from sparring.data.datasets import DatasetSource
 from sparring.data.image_files import is_picture
-from sparring.data.image_folders import (
-    FileSource,
-    all_files,
-    class_folders,
-    holds_images,
-    list_folder,
-    open_pictures,
-)
+from sparring.data.image_folders import FileSource, class_folders, holds_images, open_pictures
 from sparring.data.labels.class_names import read_class_names
-from sparring.data.labels.columns import given_column, listed, unknown_labels
+from sparring.data.labels.columns import listed
 from sparring.data.labels.options import AS_GIVEN, LabelOptions
-from sparring.data.labels.parsing import labels_from_array
 from sparring.data.labels.raw_arrays import with_label_arrays
+from sparring.data.paths import all_files, by_prefix, list_folder
+from sparring.data.python_objects import open_object
 from sparring.data.source import Source
-from sparring.data.splits import (
-    SPLIT_NAMES,
-    TEST_NAMES,
-    TRAIN_NAMES,
-    Split,
-    is_of_split,
-    open_split,
-    split_in,
-    split_of,
-)
-from sparring.data.tables.in_folders import (
-    SHEET_SUFFIXES,
-    open_by_tables,
-    open_given_table,
-    refuse_other_classes,
-    refuse_unread_labels,
-    tables_in,
-)
+from sparring.data.splits import Split, split_of
+from sparring.data.tables import in_folders
 from sparring.data.tables.manifest import open_manifest
 from sparring.data.tables.parquet import ParquetSource, open_parquet_folder
 from sparring.data.tables.rows import TABLE_SUFFIXES
@@ -75,7 +42,7 @@ _FORMS = (
 )
 _MENDS = {
     (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"): "Unpack it first.",
-    SHEET_SUFFIXES: "Save the sheet as CSV.",
+    in_folders.SHEET_SUFFIXES: "Save the sheet as CSV.",
     (".pt", ".pth", ".pkl", ".pickle"): "Save it with numpy.savez(file, x=images, y=labels).",
     (".xml",): "Give the folder that holds the images and their XML files.",
     (".py",): "Name the function that returns the Dataset, as FILE.py:factory.",
@@ -127,7 +94,8 @@ def open_source(
 
 def _open(data: object, request: _Request) -> Source:
     if not isinstance(data, str | Path):
-        return _open_object(data, request, name=None)
+        _refuse_labels_file("the given data", request)
+        return open_object(data, request.split, request.options, None)
     if str(data) == _SAMPLE and (isinstance(data, str) or not data.exists()):
         _refuse_labels_file(_SAMPLE, request)
         return _open_sample(request.split)
@@ -144,7 +112,8 @@ def _open(data: object, request: _Request) -> Source:
             f"Cannot read {error.filename or data}: {error.strerror}. Check the path."
         ) from error
     if is_factory(str(data)):
-        return _open_object(call_factory(str(data)), request, name=str(data))
+        _refuse_labels_file(data, request)
+        return open_object(call_factory(str(data)), request.split, request.options, str(data))
     raise InputError(f"The data '{data}' does not exist. {_FORMS}")
 
 
@@ -162,73 +131,13 @@ def _refuse_labels_file(name: object, request: _Request) -> None:
 
 def _open_sample(split: Split) -> Source:
     folder = Path(__file__).with_name("fashion_mnist")
-    source = open_idx_folder(folder, split, read_class_names(folder / "classes.txt").names)
+    file = folder / f"{'train' if split == 'train' else 't10k'}-images-idx3-ubyte.gz"
+    source = open_idx(file, read_class_names(folder / "classes.txt").names)
     source.name = _SAMPLE
     if Path(_SAMPLE).exists():
         message = f"The bundled sample was used. For the folder of that name, give ./{_SAMPLE}."
         source.notes.append(("bundled-sample", message))
     return source
-
-
-def _open_object(data: object, request: _Request, name: str | None) -> Source:
-    _refuse_labels_file(name or "the given data", request)
-    x, y = data if isinstance(data, tuple | list) and _is_pair(data) else (data, None)
-    if are_targets(y):
-        images = list(x) if isinstance(x, tuple) else x  # as torchvision's collate_fn gives them
-        source = _open_object((images, None), request, name)
-        return with_targets(source, y) if request.labelled else source
-    y = y if request.labelled else None
-    if isinstance(x, Tensor | np.ndarray) and x.dtype != object:
-        return open_arrays(x, y, name or "the given array")
-    if isinstance(x, Mapping):  # such as Hugging Face's DatasetDict, or an open .npz
-        if (request.options.image_column or "x") in x:
-            return _open_dict(x, request, name)
-        if parts := [key for key in SPLIT_NAMES if key in x]:
-            openers = [(key, partial(_open_object, x[key], request, name)) for key in parts]
-            return open_split(openers, request.split, labelled=request.labelled)
-    elif isinstance(x, nn.Module) and not isinstance(x, Dataset):
-        raise InputError(f"{name or 'The data'} is a network, not images. MODEL comes before DATA.")
-    elif isinstance(x, DataLoader):
-        raise InputError("A DataLoader has no fixed order. Give its Dataset: loader.dataset.")
-    elif isinstance(x, IterableDataset):
-        raise InputError("An IterableDataset has no fixed order. Give one with __getitem__.")
-    elif isinstance(x, Sized) and hasattr(x, "__getitem__") and not isinstance(x, str | bytes):
-        name = name or f"the given {type(x).__name__}"
-        return DatasetSource(
-            x, name, None if y is None else labels_from_array(y, name), request.options
-        )
-    raise InputError(
-        f"{name or 'The data'} gives a {type(x).__name__}. "
-        "Give (x, y), or a Dataset with __len__ and __getitem__."
-    )
-
-
-def _open_dict(arrays: Mapping[str, Any], request: _Request, name: str | None) -> Source:
-    x, y = request.options.image_column or "x", "y"
-    others = [key for key in arrays if isinstance(key, str) and key != x]
-    if (given := request.options.label_column) is not None:
-        y = others[given_column(others, given, "--label-column", name or "The data")]
-    elif y not in arrays and request.labelled:
-        found, sure = find_labels(x, len(arrays[x]), others, lambda key: np.shape(arrays[key]))
-        if len(found) > sure:
-            raise unknown_labels(name or "the data", found)
-        y = found[0] if found else y
-    source = _open_object((arrays[x], arrays.get(y)), request, name)
-    source.has_columns = True
-    return source
-
-
-def _is_pair(data: Sequence[object]) -> bool:
-    """Whether this is (x, y), as opposed to two items of a Dataset."""
-    if len(data) != 2:
-        return False
-    x, y = data
-    if are_targets(y):
-        return True
-    if isinstance(data, tuple):
-        return not isinstance(x, tuple)
-    # A DataLoader's batch is a list.
-    return isinstance(x, Tensor | np.ndarray) and getattr(y, "ndim", 1) < x.ndim
 
 
 def _open_path(path: Path, request: _Request) -> Source:
@@ -248,11 +157,11 @@ def _open_path(path: Path, request: _Request) -> Source:
         return ParquetSource([path], options)
     if is_picture(path.name):
         return FileSource(str(path), path.parent, [path.name], None)
-    if is_idx_images(path.name):
+    if IDX_IMAGES.fullmatch(path.name):
         return open_idx(path, labelled=request.labelled)
     if is_cifar(path):
         return open_cifar([path], options)
-    if is_smallnorb_images(path.name):
+    if SMALLNORB_IMAGES.fullmatch(path.name):
         return open_smallnorb(path, labelled=request.labelled)
     refuse_other_mat(path)
     mend = next((mend for suffixes, mend in _MENDS.items() if suffix in suffixes), _FORMS)
@@ -264,25 +173,25 @@ def _open_folder(folder: Path, request: _Request) -> Source:
     if options.labels is not None:
         return _open_with_labels_file(folder, request)
     folders, files = list_folder(folder)
-    if any(map(is_idx_images, files)):
-        return open_idx_folder(folder, split, labelled=request.labelled)
+    pattern = IDX_IMAGES if any(map(IDX_IMAGES.fullmatch, files)) else SMALLNORB_IMAGES
+    if any(pattern.fullmatch(file) and (pattern is IDX_IMAGES or split_of(file)) for file in files):
+        names = by_prefix(folder, pattern).values()
+        return splits.open_split_file(folder, names, partial(_open_path, request=request), split)
     if any(is_cifar(folder / file) for file in files if not is_picture(file)):
         return open_cifar_folder(folder, split, options)
-    if any(is_smallnorb_images(file) and split_in(file) for file in files):
-        return open_smallnorb_folder(folder, split, labelled=request.labelled)
     try:
         if (source := open_boxes(folder, split)) is not None:
             return source
     except InputError:
         if request.labelled:  # without the boxes, it is a folder of images like any other
             raise
-    if parts := _split_parts(folder, folders, files, request):
-        return open_split(parts, split, labelled=request.labelled)
+    if source := _open_splits(folder, request):
+        return source
     everything = all_files(folder)
     shards = [file for file in everything if file.lower().endswith(".parquet")]
     pictures = list(filter(is_picture, everything))
     # A dataset's card may come with a picture or two, and a folder of pictures with a table.
-    if shards and (not pictures or any("-of-" in file and split_in(file) for file in shards)):
+    if shards and (not pictures or any("-of-" in file and split_of(file) for file in shards)):
         return open_parquet_folder(folder, shards, split, options)
     arrays = [file for file in files if file.lower().endswith(ARRAY_SUFFIXES)]
     paired = any(map(names_labels, arrays)) and len(pictures) <= len(arrays)
@@ -304,7 +213,7 @@ def _open_with_labels_file(folder: Path, request: _Request) -> Source:
     pictures = list(filter(is_picture, all_files(folder)))
     is_table = str(request.options.labels).lower().endswith(TABLE_SUFFIXES)
     if pictures and is_table:
-        return open_given_table(folder, pictures, request.options)
+        return in_folders.open_given_table(folder, pictures, request.options)
     if arrays := [
         file for file in list_folder(folder, ARRAY_SUFFIXES)[1] if not names_labels(file)
     ]:
@@ -330,52 +239,60 @@ def _open_pictures(
     columns = request.options.image_column or request.options.label_column
     if not (flat or columns) and len(inner) > 1 and not any(map(holds_images, inner)):
         if request.labelled:
-            refuse_other_classes(folder, pictures, request.split)
+            in_folders.refuse_other_classes(folder, pictures, request.split)
         return open_pictures(folder, files, request.classes)
-    tables = [*tables_in(folder), *request.tables]
-    below = replace(request, tables=tables)
+    tables = [*in_folders.tables_in(folder), *request.tables]
     lone = (
         folder / min(inner) if not flat and len(inner) == 1 and holds_images(min(inner)) else None
     )
-    if lone and (parts := _split_parts(lone, *list_folder(lone), below)):
-        return open_split(parts, request.split, labelled=request.labelled)
+    if lone and (source := _open_splits(lone, replace(request, tables=tables))):
+        return source
     split, options, classes = request.split, request.options, request.classes
-    if source := open_by_tables(folder, pictures, tables, split, options, classes):
+    if source := in_folders.open_by_tables(folder, pictures, tables, split, options, classes):
         return source
     if lone:
         source = _open_folder(lone, replace(request, tables=()))
     else:
         source = open_pictures(folder, files, classes)
     if request.labelled and not source.labelled:
-        refuse_unread_labels(folder, pictures)
+        in_folders.refuse_unread_labels(folder, pictures)
     return source
 
 
-def _split_parts(
-    root: Path, folders: Sequence[str], files: Sequence[str], request: _Request
-) -> list[tuple[str, Callable[[], Source]]]:
-    """The folders and files in `root` that are its splits; none if it is not divided so."""
-    paths = [root / name for name in folders if name.lower() in SPLIT_NAMES]
+def _open_splits(root: Path, request: _Request) -> Source | None:
+    """The best of the folders and files that are the splits of `root`, if it is divided so."""
+    folders, files = list_folder(root)
+    paths = [root / name for name in folders if name.lower() in splits.SPLIT_NAMES]
     found = {path.name.lower() for path in paths}
-    both = found & set(TRAIN_NAMES) and found & set(TEST_NAMES)
+    both = found & set(splits.TRAIN_NAMES) and found & set(splits.TEST_NAMES)
     if not both and not {name.lower() for name in class_folders(root)} <= found:
-        return []  # 'train' beside 'car' is a class
-    trained = [path for path in paths if path.name.lower() in TRAIN_NAMES]
+        return None  # 'train' beside 'car' is a class
+    trained = [path for path in paths if path.name.lower() in splits.TRAIN_NAMES]
     # A test split that lacks a class must still number the others as the training split does.
     classes = class_folders(trained[0]) if trained else []
     classes = [] if all(map(holds_images, classes)) else classes
     if paths or not any(map(is_picture, files)):
         named = [root / name for name in files if name.lower().endswith((".csv", ".tsv", ".npz"))]
-        paths += [path for path in named if path.stem.lower() in SPLIT_NAMES]
-    tables = [table for table in (*tables_in(root), *request.tables) if table not in paths]
+        paths += [path for path in named if path.stem.lower() in splits.SPLIT_NAMES]
+    tables = [
+        table for table in (*in_folders.tables_in(root), *request.tables) if table not in paths
+    ]
     names = [path.stem.lower() for path in paths]
 
-    def open_part(name: str, path: Path) -> Source:
+    def open_part(path: Path) -> Source:
+        name = path.stem.lower()
         # A split that is a file as well as a folder has its labels in that file.
         own = [
-            table for table in tables if is_of_split(table.stem, name) or not split_of(table.stem)
+            table
+            for table in tables
+            if splits.is_of_split(table.stem, name) or not split_of(table.stem)
         ]
         own = own if names.count(name) == 1 else []
         return _open_path(path, replace(request, classes=classes, tables=own))
 
-    return [(name, partial(open_part, name, path)) for name, path in zip(names, paths, strict=True)]
+    parts = list(zip(names, paths, strict=True))
+    return (
+        splits.open_split(parts, open_part, request.split, labelled=request.labelled)
+        if parts
+        else None
+    )

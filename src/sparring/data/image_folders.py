@@ -1,24 +1,20 @@
 """Folders of pictures: one folder a class, or all of them side by side with no labels."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from sparring.data.image_files import PictureSource, is_picture
-from sparring.data.labels.parsing import Labels, labels_from_text, natural_key
-from sparring.data.limits import MAX_ROWS, check_rows
+from sparring.data.labels.parsing import Labels, labels_from_text
+from sparring.data.limits import check_rows
+from sparring.data.paths import list_folder, walk
 from sparring.data.source import DamagedImageError, Source
 
 _SIZE_SAMPLE = 16  # files whose headers are read to find the commonest size
 _IMAGE_FOLDER = re.compile(
     r"(?<![a-z])(jpeg|png|train|test|val)?(images?|imgs?)(?![a-z])|^(part|batch)[-_ ]?[0-9]+$"
 )
-_SYSTEM_NAMES = {
-    *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
-    *("lost+found", "thumbs.db", "desktop.ini"),
-}
 
 
 class FileSource(PictureSource):
@@ -42,38 +38,6 @@ class FileSource(PictureSource):
             with suppress(DamagedImageError):
                 by_size.setdefault(self.size(position), []).append(position)
         return max(by_size.values(), key=len, default=[])
-
-
-def list_folder(folder: Path, endings: str | tuple[str, ...] = "") -> tuple[list[str], list[str]]:
-    """The names of its folders, and of its files that end so, less hidden and system ones."""
-    folders: list[str] = []
-    files: list[str] = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES:
-                (folders if entry.is_dir() else files).append(entry.name)
-    files = [name for name in files if name.lower().endswith(endings)]
-    return sorted(folders, key=natural_key), sorted(files, key=natural_key)
-
-
-def all_files(folder: Path) -> list[str]:
-    """Every visible file under `folder`, relative to it, in an order that all systems share."""
-    files = []
-    for file in _walk(folder, "", ()):
-        files.append(file)
-        if len(files) > MAX_ROWS:
-            check_rows(len(files), str(folder))
-    return files
-
-
-def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
-    real = folder.resolve()
-    if any(parent.is_relative_to(real) for parent in above):  # a link that leads back up
-        return
-    folders, files = list_folder(folder)
-    yield from (prefix + name for name in files)
-    for name in folders:
-        yield from _walk(folder / name, f"{prefix}{name}/", (*above, real))
 
 
 def open_pictures(folder: Path, files: Sequence[str], other_classes: Iterable[str] = ()) -> Source:
@@ -112,4 +76,4 @@ def holds_images(name: str) -> bool:
 def class_folders(folder: Path) -> list[str]:
     """The folders in `folder` that hold a picture."""
     names = list_folder(folder)[0]
-    return [name for name in names if any(map(is_picture, _walk(folder / name, "", ())))]
+    return [name for name in names if any(map(is_picture, walk(folder / name)))]

@@ -1,30 +1,28 @@
 """Choosing between the splits that a source has of its own."""
 
 import re
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Literal, TypeVar
 
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.data.source import Source
 
 Split = Literal["train", "test"]
+T = TypeVar("T")
 
 TRAIN_NAMES = ("train", "training")
 TEST_NAMES = ("test", "testing", "t10k", "val", "valid", "validation")  # the best first
 SPLIT_NAMES = TRAIN_NAMES + TEST_NAMES
 
 
-def split_in(path: str) -> str | None:
-    """The split that a name such as 'data/test-00000-of-00002.parquet' belongs to."""
-    words = re.split(r"[^a-z0-9]+", path.lower())
-    return next((word for word in reversed(words) if word in SPLIT_NAMES), None)
-
-
 def split_of(name: str) -> str | None:
-    """As `split_in`, also for 'trainLabels', 'Xtest' and 'val2017'."""
+    """The last split in a name such as 'data/test-00000.parquet', 'trainLabels' or 'val2017'."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-zA-Z]{3})(?=[0-9])", " ", name).lower()
-    return split_in(re.sub(r"(?<![a-z])[xy]|([xy]|labels?|images?)(?![a-z])", " ", spaced))
+    bare = re.sub(r"(?<![a-z])[xy]|([xy]|labels?|images?)(?![a-z])", " ", spaced)
+    words = re.split(r"[^a-z0-9]+", bare)
+    return next((word for word in reversed(words) if word in SPLIT_NAMES), None)
 
 
 def is_of_split(name: str, split: str) -> bool:
@@ -33,25 +31,55 @@ def is_of_split(name: str, split: str) -> bool:
 
 
 def open_split(
-    parts: Sequence[tuple[str, Callable[[], Source]]], split: Split, *, labelled: bool = True
+    parts: Iterable[tuple[str | None, T]],
+    opener: Callable[[T], Source],
+    split: Split,
+    *,
+    labelled: bool = True,
 ) -> Source:
-    """Open the best of `parts`, each a split's name and the way to open it.
+    """Open the best of `parts`, each a split's name and what `opener` takes.
 
-    A test split often comes without labels, so where labels are wanted, a validation split that
-    has them goes before it.
+    A part with no name counts only where none has one. A test split often comes without labels, so
+    where labels are wanted, a validation split that has them goes before it.
     """
+    parts = list(parts)
+    named = [(name, part) for name, part in parts if name is not None]
+    if not named:
+        return opener(parts[0][1])
     wanted = TRAIN_NAMES if split == "train" else TEST_NAMES
-    ranked = sorted(parts, key=lambda part: (part[0] not in wanted, SPLIT_NAMES.index(part[0])))
-    found, open_best = ranked[0]
-    source = open_best()
-    for name, open_other in ranked[1:]:
+    ranked = sorted(named, key=lambda part: (part[0] not in wanted, SPLIT_NAMES.index(part[0])))
+    found, source = ranked[0][0], opener(ranked[0][1])
+    for name, part in ranked[1:]:
         if labelled and not source.labelled and (name in wanted) == (found in wanted):
-            other = open_other()
+            other = opener(part)
             source = other if other.labelled else source
     if found not in wanted:
         message = f"The data has no {split} split, so its {found} split was used."
         source.notes.append(("other-split", message))
     return source
+
+
+def by_split(folder: Path, files: Iterable[str]) -> dict[str | None, list[Path]]:
+    """`files` are relative to `folder`."""
+    parts: dict[str | None, list[Path]] = {}
+    for file in files:
+        parts.setdefault(split_of(file), []).append(folder / file)
+    return parts
+
+
+def open_split_file(
+    folder: Path, files: Iterable[str], opener: Callable[[Path], Source], split: Split
+) -> Source:
+    """Open the one of `files` whose name gives `split`, or else the only one."""
+    parts = by_split(folder, files)
+    for paths in [paths for name, paths in parts.items() if name] or parts.values():
+        if len(paths) > 1:
+            raise InputError(
+                f"{folder} holds several sets of images. Name one file, such as {paths[0]}."
+            )
+    if not parts:
+        raise InputError(f"The files of images in {folder} cannot be read. Check for broken links.")
+    return open_split(parts.items(), lambda paths: opener(paths[0]), split)
 
 
 def are_alike(one: Source, other: Source) -> bool:

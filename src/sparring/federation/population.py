@@ -10,7 +10,7 @@ import numpy as np
 
 from sparring.core.errors import InputError
 from sparring.data import LabelOptions, Source, open_source
-from sparring.data.image_folders import list_folder
+from sparring.data.paths import list_folder
 from sparring.data.source import Note
 from sparring.data.splits import SPLIT_NAMES, Split, are_alike
 from sparring.federation.splitting import FOLDERS, Positions, Simulated, by_owner

@@ -6,7 +6,7 @@ import zipfile
 from enum import Enum, auto
 from pathlib import Path
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, damaged_file
 
 _PICKLE_START = b"\x80"
 _MODULE_MARK = b"_forward_hooks"  # an attribute of every nn.Module, and of no state dict
@@ -71,13 +71,9 @@ def _kind_of_archive(path: Path) -> FileKind:
                 with archive.open(records["data.pkl"]) as pickled:
                     return _kind_of_pickle(pickled.read(1 << 20))
     except (zipfile.BadZipFile, OSError) as error:
-        raise damaged(path, "its archive does not open") from error
+        raise damaged_file(path, "its archive does not open") from error
     return FileKind.OTHER
 
 
 def _kind_of_pickle(start: bytes) -> FileKind:
     return FileKind.PICKLED_MODULE if _MODULE_MARK in start else FileKind.CHECKPOINT
-
-
-def damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"'{path}' is cut short or damaged ({cause}). Download or save it again.")

@@ -185,7 +185,7 @@ def test_what_does_not_fit_is_refused(net, wrap, images, export):
     with pytest.raises(InputError, match="--weights cannot be used"):
         load(path, weights="w.pt")
     path.write_bytes(path.read_bytes()[:900])
-    with pytest.raises(InputError, match="cut short"):
+    with pytest.raises(InputError, match="damaged or incomplete"):
         load(path)
     with pytest.raises(InputError, match="is a detector"):
         load(export(net, images, outputs=["boxes"]))

@@ -84,7 +84,7 @@ def test_half_a_file_is_named(state, tmp_path, save):
     path = tmp_path / "w.pt"
     save(state, path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    with pytest.raises(InputError, match=r"w\.pt' is cut short"):
+    with pytest.raises(InputError, match=r"w\.pt is damaged"):
         read_checkpoint(path)
 
 

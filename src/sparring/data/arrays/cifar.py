@@ -5,6 +5,7 @@ bytes. A Python file is a pickled dict with `data`, N x 3072 bytes, and a list o
 """
 
 import bisect
+import io
 import itertools
 import re
 from collections.abc import Sequence
@@ -15,21 +16,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparring.core.errors import InputError
-from sparring.data.arrays.on_disk import StoredArray, damaged_file
-from sparring.data.arrays.pickles import read_pickled_dict
+from sparring.core.errors import InputError, damaged_file, first_line
+from sparring.core.pickles import CodeInPickleError, Record, as_bytes, as_numpy, read_records
+from sparring.data.arrays.on_disk import StoredArray, reading
 from sparring.data.arrays.source import ArraySource
 from sparring.data.labels.class_names import read_class_names
 from sparring.data.labels.columns import given_column
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import labels_from_array
-from sparring.data.limits import check_rows
+from sparring.data.limits import MAX_LOADED_BYTES, check_bytes, check_rows
 from sparring.data.pixels import Pixels
 from sparring.data.source import Source
 from sparring.data.splits import Split, open_split
 
 _SHAPE = (3, 32, 32)
 _IMAGE_BYTES = 3 * 32 * 32
+_NOT_OF_ARRAYS = re.compile(
+    r"(?!(numpy\.(dtype|_?core\.(multiarray\.(_reconstruct|scalar)|numeric\._frombuffer))"
+    r"|_codecs\.encode)$).*",
+    re.DOTALL,
+)
+_LONGEST_NAME = 500  # a pickle can repeat one at no cost
 _NAME_KEYS = {  # each list of labels, and the list that names them
     "labels": "label_names",
     "fine_labels": "fine_label_names",
@@ -51,8 +58,7 @@ def open_cifar_folder(folder: Path, split: Split, options: LabelOptions) -> Sour
     files: dict[str, list[Path]] = {}
     for path in [path for path in paths if path.suffix] or paths:
         files.setdefault("test" if path.name.startswith("test") else "train", []).append(path)
-    parts = [(part, partial(open_cifar, paths, options)) for part, paths in files.items()]
-    return open_split(parts, split)
+    return open_split(files.items(), partial(open_cifar, options=options), split)
 
 
 def open_cifar(paths: Sequence[Path], options: LabelOptions) -> Source:
@@ -64,12 +70,12 @@ def open_cifar(paths: Sequence[Path], options: LabelOptions) -> Source:
     else:
         label_bytes = 2 if hundred else 1
         files = [_records(path, label_bytes + _IMAGE_BYTES) for path in paths]
-        check_rows(sum(file.shape[0] for file in files), name)
-        codes = [int(file[row][label_bytes - 1]) for file in files for row in range(file.shape[0])]
+        check_rows(sum(map(len, files)), name)
+        codes = [int(file[row][label_bytes - 1]) for file in files for row in range(len(file))]
         names_file = paths[0].with_name("fine_label_names.txt" if hundred else "batches.meta.txt")
         named = names_file.is_file() and not options.no_labels
         names = read_class_names(names_file).names if named else ()
-    starts = [0, *itertools.accumulate(file.shape[0] for file in files)]
+    starts = [0, *itertools.accumulate(map(len, files))]
 
     def read_image(position: int) -> Pixels:
         file = bisect.bisect_right(starts, position) - 1
@@ -91,7 +97,7 @@ def _read_pickles(
     key = keys[given_column(keys, options.label_column or keys[0], "--label-column", paths[0])]
     files, codes = [], []
     for path in paths:
-        batch = read_pickled_dict(path, ("data",) if options.no_labels else ("data", key))
+        batch = _read_dict(path, ("data",) if options.no_labels else ("data", key))
         images, labels = batch.get("data"), np.ravel(batch.get(key, ())).tolist()
         if not isinstance(images, np.ndarray) or images.shape[1:] != (_IMAGE_BYTES,):
             raise damaged_file(path, f"it has no array 'data' of N x {_IMAGE_BYTES} bytes")
@@ -104,12 +110,43 @@ def _read_pickles(
         codes += labels
     meta, name_key = paths[0].with_name("meta" if hundred else "batches.meta"), _NAME_KEYS[key]
     named = meta.is_file() and not options.no_labels
-    names = read_pickled_dict(meta, (name_key,)).get(name_key, ()) if named else ()
+    names = _read_dict(meta, (name_key,)).get(name_key, ()) if named else ()
     return files, codes, tuple(map(str, np.ravel(names)))
+
+
+def _read_dict(path: Path, keys: Sequence[str]) -> dict[object, Any]:
+    """Those of `keys` that the pickle has. A value is an array, or a list of numbers or text."""
+    with reading(path):
+        check_bytes(path.stat().st_size, MAX_LOADED_BYTES, str(path))
+        content = io.BytesIO(path.read_bytes())
+    try:
+        return {
+            name: list(map(_plain, value)) if isinstance(value, list) else as_numpy(value)
+            for key, value in read_records(content, _NOT_OF_ARRAYS).items()
+            if (name := _plain(key)) in keys
+        }
+    except CodeInPickleError as error:
+        raise InputError(
+            f"{path} holds a pickled {str(error)!r}, which could run code as it loads. Only "
+            "arrays, lists, numbers and text are read."
+        ) from error
+    except Exception as error:  # a damaged pickle raises many kinds
+        raise damaged_file(path, f"not a pickled dict of arrays: {first_line(error)}") from error
+
+
+def _plain(value: Any) -> object:
+    if isinstance(value, Record) and value.origin.startswith("numpy."):
+        return as_numpy(value).item()
+    if isinstance(value, int | float):
+        return value
+    text = value if isinstance(value, str) else as_bytes(value).decode(errors="replace")
+    if len(text) > _LONGEST_NAME:
+        raise ValueError("a name is too long")
+    return text
 
 
 def _records(path: Path, record_bytes: int) -> StoredArray:
     count, rest = divmod(path.stat().st_size, record_bytes)
     if rest:
         raise damaged_file(path, f"it is not a whole number of {record_bytes}-byte CIFAR records")
-    return StoredArray(path, 0, (count, record_bytes), np.dtype(np.uint8))
+    return StoredArray(path, lambda *_: ((count, record_bytes), False, np.dtype(np.uint8)))

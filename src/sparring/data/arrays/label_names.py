@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from sparring.data.labels.columns import is_bookkeeping, words_in
+from sparring.data.labels.columns import is_bookkeeping, unknown_labels, words_in
 from sparring.data.splits import SPLIT_NAMES, is_of_split, split_of
 
 _IMAGE_WORDS = {"x", "xs", "image", "images", "img", "imgs", "data", "inputs", "features"}
@@ -41,6 +41,20 @@ def find_labels(
     ]
     named = [name for name in fitting if names_labels(name) and rests[name] <= own]
     return named or fitting, bool(named)
+
+
+def find_label_array(
+    images: str,
+    count: int,
+    names: Iterable[str],
+    shape_of: Callable[[str], tuple[int, ...]],
+    source: object,
+) -> str | None:
+    """Among the arrays of an .npz or a dict. One that may hold labels is never passed over."""
+    found, sure = find_labels(images, count, [name for name in names if name != images], shape_of)
+    if len(found) > sure:
+        raise unknown_labels(source, found)
+    return found[0] if found else None
 
 
 def _words(name: str) -> set[str]:

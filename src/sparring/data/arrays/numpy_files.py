@@ -6,34 +6,29 @@ from pathlib import Path
 
 from sparring.core.errors import InputError
 from sparring.core.text import read_text
-from sparring.data.arrays.file_pairs import open_by_split
-from sparring.data.arrays.label_names import find_labels, names_images, names_labels
-from sparring.data.arrays.npy import (
-    file_rows,
-    member_rows,
-    member_shape,
-    members_of,
-    read_file,
-    read_member,
-    stored_shape,
+from sparring.data.arrays.label_names import (
+    find_label_array,
+    find_labels,
+    names_images,
+    names_labels,
 )
+from sparring.data.arrays.npy import ARRAY_SUFFIXES, NumpyFile, stored_shape
 from sparring.data.arrays.source import ArraySource
-from sparring.data.image_folders import list_folder
-from sparring.data.labels.columns import (
-    UnknownLabelsError,
-    find_given,
-    find_label_column,
-    given_column,
-    listed,
-    unknown_labels,
-)
+from sparring.data.labels import columns
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels, labels_from_array, labels_from_cells
+from sparring.data.paths import list_folder
 from sparring.data.source import Source
-from sparring.data.splits import SPLIT_NAMES, Split, is_of_split, open_split, split_of
+from sparring.data.splits import (
+    SPLIT_NAMES,
+    Split,
+    is_of_split,
+    open_split,
+    open_split_file,
+    split_of,
+)
 from sparring.data.tables.rows import DELIMITERS, HEADER_ROWS, TABLE_SUFFIXES, read_rows
 
-ARRAY_SUFFIXES = (".npy", ".npz")
 _IMAGE_KEYS = ("x", "images", "image", "data", "arr_0")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
 _CLIENT_KEYS = ("client", "clients", "client_id")
@@ -48,77 +43,60 @@ def open_array_folder(folder: Path, split: Split, options: LabelOptions) -> Sour
         if name.lower().endswith(".npz") or len(stored_shape(folder / name)) > 1
     ]
     open_file = partial(open_array_file, split=split, options=options)
-    files = {name: folder / name for name in names}
-    return open_by_split(folder, files, open_file, split) if files else None
+    return open_split_file(folder, names, open_file, split) if names else None
 
 
 def open_array_file(path: Path, split: Split, options: LabelOptions) -> Source:
-    if path.suffix.lower() == ".npz":
-        return _open_npz(path, split, options)
-    shape, rows = file_rows(path)
-    count = len(ArraySource(str(path), shape, rows.__getitem__, None))  # once they prove images
-    file = None if options.no_labels else _labels_beside(path, count, options)
-    labels = None if file is None else _read_labels(file, count, path, options)
-    source = ArraySource(str(path), shape, rows.__getitem__, labels)
-    source.has_columns = bool(file and file.suffix.lower() != ".npy" and not options.image_column)
-    return source
-
-
-def _open_npz(path: Path, split: Split, options: LabelOptions) -> Source:
-    members = members_of(path)
-    names = list(members)
+    file = NumpyFile(path)
+    names = file.names
 
     def find(keys: Sequence[str], part: str) -> str | None:
         if part:  # as in Keras' x_test and MedMNIST's test_images
             keys = [name for key in keys for name in (f"{key}_{part}", f"{part}_{key}")]
-        return next((key for key in keys if key in members), None)
+        return next((key for key in keys if key in names), None)
 
     def find_chosen(given: str, flag: str, part: str) -> str:
-        name = given.lower()
-        return find([name], part) or names[given_column(names, name, flag, path)]
+        return find([given.lower()], part) or columns.given_name(names, given.lower(), flag, path)
 
     def labels_of(x: str, part: str, count: int) -> Labels | None:
-        if options.no_labels:
-            return None
         y = None
-        if options.labels is None and options.label_column is not None:
+        if options.labels is not None:
+            if part:
+                raise InputError(f"{path} has splits. With --labels, give --image-column too.")
+        elif options.label_column is None:
+            y = find(_LABEL_KEYS, part) or find_label_array(x, count, names, file.shape, path)
+        elif len(names) > 1:
             y = find_chosen(options.label_column, "--label-column", part)
             if part and split_of(y) and not is_of_split(y, part):
                 raise InputError(f"'{y}' in {path} is not of '{x}'. Give --image-column too.")
-        elif options.labels is not None and part:
-            raise InputError(f"{path} has splits. With --labels, give --image-column too.")
-        elif options.labels is None and not (y := find(_LABEL_KEYS, part)):
-            others = [name for name in names if name != x]
-            found, sure = find_labels(x, count, others, lambda n: member_shape(path, members[n]))
-            if len(found) > sure:
-                raise unknown_labels(path, found)
-            y = found[0] if found else None
         if y:
-            return labels_from_array(read_member(path, members[y]), str(path))
-        file = _labels_beside(path, count, options, part)
-        return None if file is None else _read_labels(file, count, path, options)
+            return labels_from_array(file.array(y).whole, str(path))
+        beside = _labels_beside(path, count, options, part)
+        return None if beside is None else _read_labels(beside, count, path, options)
 
-    def open_part(x: str, part: str) -> Source:
-        shape, rows = member_rows(path, members[x])
-        count = len(ArraySource(str(path), shape, rows.__getitem__, None))  # once they prove images
-        source = ArraySource(str(path), shape, rows.__getitem__, labels_of(x, part, count))
+    def open_part(part: str, x: str = "") -> Source:
+        rows = file.array(x := x or str(find(keys, part)))
+        count = len(
+            ArraySource(str(path), rows.shape, rows.__getitem__, None)
+        )  # if they are images
+        labels = None if options.no_labels else labels_of(x, part, count)
+        source = ArraySource(str(path), rows.shape, rows.__getitem__, labels)
         source.has_columns = True
         if client := find(_CLIENT_KEYS, part):
-            source.read_clients = partial(read_member, path, members[client])
-        if not (source.labelled or part or options.no_labels) and len(names) > 1 + bool(client):
+            source.read_clients = lambda: file.array(client).whole
+        if not (source.labelled or part) and len(names) > 1 + bool(client):
             message = f"{path} has no array 'y', so none of {names} was read as labels."
             source.notes.append(("labels-not-used", message))
         return source
 
     given = options.image_column
     keys = _IMAGE_KEYS if given is None else [given.lower()]
-    if x := find(keys, ""):
-        return open_part(x, "")
-    parts = [(part, partial(open_part, x, part)) for part in SPLIT_NAMES if (x := find(keys, part))]
-    if parts:
-        return open_split(parts, split)
+    if find(keys, ""):
+        return open_part("")
+    if parts := [(part, part) for part in SPLIT_NAMES if find(keys, part)]:
+        return open_split(parts, open_part, split)
     if given is not None:
-        return open_part(find_chosen(given, "--image-column", ""), "")
+        return open_part("", find_chosen(given, "--image-column", ""))
     raise InputError(
         f"{path} has no array 'x', only {names[:8]}. Name the images' with --image-column, or "
         "write it with numpy.savez(file, x=images, y=labels)."
@@ -146,20 +124,18 @@ def _labels_beside(path: Path, count: int, options: LabelOptions, part: str = ""
     paths = [files[name] for name in found]
     paths = [each for each in paths if each.suffix.lower() in ARRAY_SUFFIXES] or paths
     if len(paths) > sure:
-        raise UnknownLabelsError(
-            f"The labels of {path} may be in {listed([each.name for each in paths])} beside it. "
-            "Name the file with --labels, or give --no-labels."
+        raise columns.UnknownLabelsError(
+            f"The labels of {path} may be in {columns.listed([each.name for each in paths])} "
+            "beside it. Name the file with --labels, or give --no-labels."
         )
     return paths[0] if paths else None
 
 
 def _read_labels(file: Path, count: int, images: Path, options: LabelOptions) -> Labels:
-    if file.suffix.lower() == ".npy":
-        labels = labels_from_array(read_file(file), str(file))
-    elif file.suffix.lower() == ".npz":
-        members = members_of(file)
-        member = list(members.values())[_label_place(list(members), file, options)]
-        labels = labels_from_array(read_member(file, member), str(file))
+    if file.suffix.lower() in ARRAY_SUFFIXES:
+        arrays = NumpyFile(file)
+        name = arrays.names[_label_place(arrays.names, file, options)]
+        labels = labels_from_array(arrays.array(name).whole, str(file))
     else:
         labels = labels_from_cells(_label_cells(file, count, options))
     if len(labels.codes) != count:
@@ -181,8 +157,8 @@ def _label_cells(file: Path, count: int, options: LabelOptions) -> list[str]:
     headers = [
         place
         for place, row in enumerate(rows[: max(1, min(len(rows) - count, HEADER_ROWS))])
-        if find_label_column(row) is not None
-        or (not name.isdigit() and find_given(row, name) is not None)
+        if columns.find_label_column(row) is not None
+        or (not name.isdigit() and columns.find_given(row, name) is not None)
     ]
     header = [str(place + 1) for place in range(len(rows[0]))]
     if headers:  # below any title
@@ -195,7 +171,7 @@ def _label_cells(file: Path, count: int, options: LabelOptions) -> list[str]:
 
 def _label_place(names: Sequence[str], file: Path, options: LabelOptions) -> int:
     if options.label_column is not None:
-        return given_column(names, options.label_column, "--label-column", file)
-    if (place := 0 if len(names) == 1 else find_label_column(names)) is None:
-        raise unknown_labels(file, names)
+        return columns.given_column(names, options.label_column, "--label-column", file)
+    if (place := 0 if len(names) == 1 else columns.find_label_column(names)) is None:
+        raise columns.unknown_labels(file, names)
     return place

@@ -11,25 +11,20 @@ from typing import IO
 
 import numpy as np
 
-from sparring.core.errors import InputError
-from sparring.data.arrays.file_pairs import ArrayFile, Header, by_prefix, open_by_split, read_fields
-from sparring.data.arrays.on_disk import damaged_file
+from sparring.core.errors import InputError, damaged_file
+from sparring.data.arrays.on_disk import Header, StoredArray, read_fields
 from sparring.data.arrays.source import ArraySource
 from sparring.data.labels.parsing import Labels, labels_from_array
+from sparring.data.paths import by_prefix
 from sparring.data.source import Source
-from sparring.data.splits import Split
 
 _CLASSES = ("animal", "human", "airplane", "truck", "car")
 _CAMERAS = 2
-_IMAGES = re.compile(r"(.*)-dat\.mat(\.gz)?", re.IGNORECASE)
+SMALLNORB_IMAGES = re.compile(r"(.*)-dat\.mat(\.gz)?", re.IGNORECASE)
 _LABELS = re.compile(r"(.*)-cat\.mat(\.gz)?", re.IGNORECASE)
 _NOT_IMAGES = re.compile(r"(.*)-(cat|info)\.mat(\.gz)?", re.IGNORECASE)
 # The type code, type and number of axes of each kind of file.
 _KINDS = {"dat": (0x1E3D4C55, "u1", 4), "cat": (0x1E3D4C54, "<i4", 1)}
-
-
-def is_smallnorb_images(name: str) -> bool:
-    return _IMAGES.fullmatch(name) is not None
 
 
 def refuse_other_mat(path: Path) -> None:
@@ -43,33 +38,26 @@ def refuse_other_mat(path: Path) -> None:
         )
 
 
-def open_smallnorb_folder(folder: Path, split: Split, *, labelled: bool = True) -> Source:
-    open_file = partial(open_smallnorb, labelled=labelled)
-    return open_by_split(folder, by_prefix(folder, _IMAGES), open_file, split)
-
-
 def open_smallnorb(path: Path, *, labelled: bool = True) -> Source:
     """Image 2i is the left camera's of pair i, and image 2i + 1 the right one's."""
-    match = _IMAGES.fullmatch(path.name)
-    assert match is not None
-    images = ArrayFile(path, partial(_read_header, "dat"))
+    images = StoredArray(path, partial(_read_header, "dat"))
     pairs, cameras, height, width = images.shape
     if cameras != _CAMERAS:
         raise damaged_file(path, f"its shape is {images.shape}, not N x 2 x H x W")
-    labels_path = by_prefix(path.parent, _LABELS).get(match[1]) if labelled else None
-    labels = None if labels_path is None else _read_labels(labels_path, pairs, path)
+    name = by_prefix(path.parent, _LABELS).get(SMALLNORB_IMAGES.sub(r"\1", path.name))
+    labels = _read_labels(path.with_name(name), pairs, path) if name and labelled else None
     shape = (pairs * _CAMERAS, 1, height, width)
-    return ArraySource(str(path), shape, images.rows(shape).__getitem__, labels)
+    return ArraySource(str(path), shape, lambda i: images[i // 2][i % 2, None], labels)
 
 
 def _read_labels(path: Path, pairs: int, images: Path) -> Labels:
-    file = ArrayFile(path, partial(_read_header, "cat"))
+    file = StoredArray(path, partial(_read_header, "cat"))
     if file.shape[0] != pairs:
         raise InputError(
             f"{path} has {file.shape[0]:,} labels, but {images.name} has {pairs:,} pairs of "
             "images. Take both files from the same download."
         )
-    return labels_from_array(file.load().repeat(_CAMERAS), str(path), _CLASSES)
+    return labels_from_array(file.whole.repeat(_CAMERAS), str(path), _CLASSES)
 
 
 def _read_header(kind: str, stream: IO[bytes], path: Path) -> Header:
@@ -86,4 +74,4 @@ def _read_header(kind: str, stream: IO[bytes], path: Path) -> Header:
     found, *lengths = read_fields(stream, f"<{1 + max(3, axes)}I", path)
     if found != axes:
         raise damaged_file(path, f"it declares {found:,} axes, and a {kind} file has {axes}")
-    return tuple(lengths[:axes]), np.dtype(dtype)
+    return tuple(lengths[:axes]), False, np.dtype(dtype)

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
-from torch import Tensor
 
 from sparring.core.errors import InputError
-from sparring.data.labels.parsing import Labels, labels_from_array
+from sparring.data.labels.parsing import Labels
 from sparring.data.limits import check_rows
 from sparring.data.pixels import Pixels, as_array, channels_first
 from sparring.data.source import Source
@@ -35,8 +33,3 @@ class ArraySource(Source):
 
     def read(self, position: int) -> Pixels:
         return channels_first(as_array(self._read_row(position)), self.name)
-
-
-def open_arrays(x: NDArray[np.generic] | Tensor, y: object, name: str) -> Source:
-    labels = None if y is None else labels_from_array(y, name)
-    return ArraySource(name, tuple(x.shape), x.__getitem__, labels)

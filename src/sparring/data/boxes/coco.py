@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +20,15 @@ from sparring.data.boxes.checks import Faults
 from sparring.data.boxes.folders import (
     BOX_FOLDERS,
     has_class_folders,
-    open_best,
     split_folders,
-    split_named,
     subfolder,
 )
 from sparring.data.boxes.text_files import contains, text_after
-from sparring.data.image_folders import list_folder
 from sparring.data.labels.parsing import as_index, tidied
 from sparring.data.limits import check_rows
-from sparring.data.paths import as_on_disk, find_root
+from sparring.data.paths import as_on_disk, find_root, list_folder
 from sparring.data.source import Source
-from sparring.data.splits import Split
+from sparring.data.splits import Split, open_split, split_of
 
 _Category = tuple[int, str]  # its id and its name
 
@@ -44,7 +40,7 @@ def open_coco_folder(root: Path, split: Split) -> Source | None:
     for folder in filter(None, (annotations, root, *folders)):
         for name in list_folder(folder, ".json")[1]:
             if contains(folder / name, '"images"', '"categories"', '"bbox"'):
-                files[folders.get(folder) or split_named(name)].append(folder / name)
+                files[folders.get(folder) or split_of(name)].append(folder / name)
     loose = all(file.parent != annotations for found in files.values() for file in found)
     if not files or (loose and has_class_folders(root)):
         return None
@@ -60,7 +56,7 @@ def open_coco_folder(root: Path, split: Split) -> Source | None:
         others = [each[0] for other, each in chosen.items() if other not in (name, None)]
         return open_coco(found[0], others)
 
-    return open_best(((name, partial(open_one, name)) for name in chosen), split)
+    return open_split(((name, name) for name in chosen), open_one, split)
 
 
 def open_coco(file: Path, others: Sequence[Path] = ()) -> Source:
@@ -194,7 +190,7 @@ def _locate(file: Path, pictures: list[str]) -> tuple[Path, list[str]]:
     if file.absolute().parent.name.lower() in BOX_FOLDERS:
         homes.append(file.absolute().parent.parent)
     # 'instances_val2017.json' goes with val2017/, and 'val.json' with valid/.
-    words, split = [file.stem, file.stem.rpartition("_")[2]], split_named(file.name) or ""
+    words, split = [file.stem, file.stem.rpartition("_")[2]], split_of(file.name) or ""
     words += ["val", "valid", "validation"] if split.startswith("val") else [split]
     inner = [path for word in words for path in (word, f"images/{word}", f"{word}/images")]
     inner += [".", "images", "data", "JPEGImages", "Images"]

@@ -1,17 +1,14 @@
 """Where pictures lie, and the file of boxes that goes with each, in VOC's and YOLO's folders."""
 
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from sparring.data.boxes.checks import Faults
 from sparring.data.image_files import SUFFIXES
-from sparring.data.image_folders import all_files, class_folders, list_folder
-from sparring.data.paths import folded
-from sparring.data.source import Source
-from sparring.data.splits import SPLIT_NAMES, TRAIN_NAMES, Split, open_split, split_in
+from sparring.data.image_folders import class_folders
+from sparring.data.paths import all_files, folded, list_folder
+from sparring.data.splits import SPLIT_NAMES, TRAIN_NAMES
 
 PICTURE_FOLDERS = ("images", "jpegimages", "pngimages", "image", "imgs", "img")
 BOX_FOLDERS = ("annotations", "labels", "annotation", "annots", "xmls", "xml", "label")
@@ -31,22 +28,6 @@ class Part:
         for file in self.orphans:
             faults.add("boxes-without-image", f"'{file}'")
         return faults
-
-
-def split_named(name: str) -> str | None:
-    """The split in a name such as 'instances_val2017'."""
-    return split_in(re.sub(r"(?<=[a-z])[0-9]+\b", "", name.lower()))
-
-
-def open_best(parts: Iterable[tuple[str | None, Callable[[], Source]]], split: Split) -> Source:
-    """A part with no split's name counts only where no part has one."""
-    parts = list(parts)
-    named = [(name, opener) for name, opener in parts if name is not None]
-    return open_split(named, split) if named else parts[0][1]()
-
-
-def open_parts(parts: Sequence[Part], opener: Callable[[Part], Source], split: Split) -> Source:
-    return open_best(((part.split, partial(opener, part)) for part in parts), split)
 
 
 def subfolder(folder: Path, names: Sequence[str]) -> Path | None:

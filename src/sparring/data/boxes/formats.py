@@ -8,7 +8,7 @@ from sparring.data.boxes.coco import open_coco_folder
 from sparring.data.boxes.voc import open_voc
 from sparring.data.boxes.yolo import open_yolo_folder
 from sparring.data.image_files import SUFFIXES
-from sparring.data.image_folders import list_folder
+from sparring.data.paths import list_folder
 from sparring.data.source import Source
 from sparring.data.splits import Split
 

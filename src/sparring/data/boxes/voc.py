@@ -1,8 +1,6 @@
 """Pascal VOC: an XML file for each picture, and lists that name the splits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 
@@ -15,23 +13,18 @@ from sparring.data.boxes.annotations import (
     open_drawings,
     stated_size,
 )
-from sparring.data.boxes.folders import Part, find_parts, open_parts, subfolder
+from sparring.data.boxes.folders import Part, find_parts, subfolder
 from sparring.data.boxes.text_files import contains, read_box_text, read_lines
 from sparring.data.image_files import is_picture
-from sparring.data.image_folders import list_folder
 from sparring.data.labels.parsing import labels_from_cells
 from sparring.data.limits import check_boxes
-from sparring.data.paths import folded
+from sparring.data.paths import folded, list_folder
 from sparring.data.source import Source
-from sparring.data.splits import SPLIT_NAMES, Split
+from sparring.data.splits import SPLIT_NAMES, Split, open_split
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
-
-@dataclass(frozen=True)
-class _Annotation:
-    objects: list[tuple[str, list[float], bool]]  # the class, the corners, and whether difficult
-    stated: tuple[float, float] | None = None
+_Object = tuple[str, list[float], bool]  # the class, the corners, and whether difficult
 
 
 def open_voc(root: Path, split: Split) -> Source | None:
@@ -40,27 +33,21 @@ def open_voc(root: Path, split: Split) -> Source | None:
         return None
     # Only all the files together name the classes, which every split must number alike.
     files = {file: _read(root / file) for part in parts for file in part.pairs.values() if file}
-    spellings = sorted({name for each in files.values() for name, _, _ in each.objects})
+    spellings = sorted({name for objects, _ in files.values() for name, _, _ in objects})
     labels = labels_from_cells(spellings)
     codes = dict(zip(spellings, labels.codes.tolist(), strict=True))
     if parts[0].split is None:
         parts = _listed_parts(root, parts[0]) or parts
-    return open_parts(parts, partial(_open, root, files, codes, labels.names), split)
 
+    def open_part(part: Part) -> Source:
+        drawings = []
+        for picture, file in part.pairs.items():
+            objects, stated = files[file] if file else ([], None)
+            rows = [[*box, codes[name], DIFFICULT * hard] for name, box, hard in objects]
+            drawings.append(Drawing(picture, f"'{file or picture}'", as_rows(rows), stated))
+        return open_drawings(str(root), root, drawings, part.faults(), names=labels.names)
 
-def _open(
-    root: Path,
-    files: dict[str, _Annotation],
-    codes: dict[str, int],
-    names: Sequence[str],
-    part: Part,
-) -> Source:
-    drawings = []
-    for picture, file in part.pairs.items():
-        annotation = files[file] if file else _Annotation([])
-        rows = [[*box, codes[name], DIFFICULT * hard] for name, box, hard in annotation.objects]
-        drawings.append(Drawing(picture, f"'{file or picture}'", as_rows(rows), annotation.stated))
-    return open_drawings(str(root), root, drawings, part.faults(), names=names)
+    return open_split(((part.split, part) for part in parts), open_part, split)
 
 
 def _listed_parts(root: Path, whole: Part) -> list[Part]:
@@ -99,7 +86,8 @@ def _find(line: str, by_id: dict[str, str], start: Sequence[str]) -> str:
     return "/".join([*start, line if is_picture(line) else f"{line}.jpg"])
 
 
-def _read(file: Path) -> _Annotation:
+def _read(file: Path) -> tuple[list[_Object], tuple[float, float] | None]:
+    """The objects, and the stated height and width."""
     text = read_box_text(file).strip(" \t\r\n\ufeff\x1a")
     if "<!ENTITY" in text:  # which can unfold to any size
         raise InputError(f"{file} declares XML entities, which are not read. Take them out.")
@@ -115,12 +103,10 @@ def _read(file: Path) -> _Annotation:
     elements = top.findall("object")
     check_boxes(len(elements), str(file))
     objects = [_object(element, number, file) for number, element in enumerate(elements, 1)]
-    return _Annotation(
-        objects, stated_size(top.findtext("size/height"), top.findtext("size/width"))
-    )
+    return objects, stated_size(top.findtext("size/height"), top.findtext("size/width"))
 
 
-def _object(element: ElementTree.Element, number: int, file: Path) -> tuple[str, list[float], bool]:
+def _object(element: ElementTree.Element, number: int, file: Path) -> _Object:
     name = element.findtext("name", "").strip()
     if not name:
         raise InputError(f"Object {number} of {file} has no <name>. Give it its class.")

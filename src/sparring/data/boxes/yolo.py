@@ -8,15 +8,15 @@ from pathlib import Path
 
 from sparring.core.errors import InputError
 from sparring.data.boxes.annotations import Drawing, Rows, as_number, as_rows, open_drawings
-from sparring.data.boxes.folders import Part, find_parts, open_parts
+from sparring.data.boxes.folders import Part, find_parts
 from sparring.data.boxes.text_files import read_lines
 from sparring.data.boxes.yolo_config import Config, find_config, read_config
-from sparring.data.image_folders import list_folder
 from sparring.data.labels.class_names import read_class_names
 from sparring.data.labels.parsing import as_index
 from sparring.data.limits import MAX_CLASSES, check_boxes
+from sparring.data.paths import list_folder
 from sparring.data.source import Source
-from sparring.data.splits import TRAIN_NAMES, Split
+from sparring.data.splits import TRAIN_NAMES, Split, open_split
 
 _NAME_FILES = ("classes.txt", ".names", "_darknet.labels", "labels.txt")
 _FORM = "Write a class's number, then the centre's x and y, the width and the height"
@@ -70,7 +70,7 @@ def _open(name: str, root: Path, config: Config, split: Split) -> Source:
         faults = replace(part, orphans=[f for f in part.orphans if _has_boxes(root / f)]).faults()
         return open_drawings(name, root, drawings, faults, names=names, width=width)
 
-    source = open_parts(config.parts, open_part, split)
+    source = open_split(((part.split, part) for part in config.parts), open_part, split)
     for key, entry in config.missing.items():
         if (key in TRAIN_NAMES) == (split == "train"):
             message = f"No images were found at '{entry}', which {name} gives as '{key}'."

@@ -20,11 +20,10 @@ from sparring.data.boxes.folders import (
 )
 from sparring.data.boxes.text_files import contains, read_box_text, read_lines
 from sparring.data.image_files import is_picture
-from sparring.data.image_folders import list_folder
 from sparring.data.labels.class_names import listed_names
 from sparring.data.labels.parsing import as_index
 from sparring.data.limits import MAX_CLASSES, MAX_YAML_BYTES
-from sparring.data.paths import exists
+from sparring.data.paths import exists, list_folder
 from sparring.data.splits import SPLIT_NAMES
 
 YAML_SUFFIXES = (".yaml", ".yml")

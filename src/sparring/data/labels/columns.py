@@ -1,9 +1,10 @@
 """Telling from its name what a column holds, in a table, a Parquet file or a Dataset's dict."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sparring.core.errors import InputError
+from sparring.data.labels.options import LabelOptions
 from sparring.data.tables.rows import column_key, find_column
 
 LABEL_COLUMNS = (
@@ -63,6 +64,32 @@ def given_column(header: Sequence[str], given: str, flag: str, source: object) -
             f"{source} has no column '{given}'. Give {flag} one of {listed(header)}."
         )
     return place
+
+
+def given_name(names: Sequence[str], given: str, flag: str, source: object) -> str:
+    return names[given_column(names, given, flag, source)]
+
+
+def choose_labels(
+    names: Sequence[str],
+    images: Collection[str],
+    options: LabelOptions,
+    source: object,
+    usual: Sequence[str],
+) -> str | None:
+    """Which of a Parquet file's columns, or a dict's keys, has the labels.
+
+    `images` hold none. The `usual` names of this form go before those of tables.
+    """
+    if options.label_column is not None:
+        return given_name(names, options.label_column, "--label-column", source)
+    others = [name for name in names if name not in images and not is_bookkeeping(name)]
+    if options.no_labels or not others:
+        return None
+    place = find_column(others, list(map(column_key, usual)))
+    if place is None and (place := find_label_column(others)) is None:
+        raise unknown_labels(source, others)
+    return others[place]
 
 
 def unknown_labels(source: object, columns: Sequence[str]) -> UnknownLabelsError:

@@ -3,13 +3,13 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes
+from sparring.data.labels.columns import listed
 from sparring.data.labels.options import AS_GIVEN, Numbering
 from sparring.data.labels.parsing import Labels, as_index, name_key, natural_key
 from sparring.data.source import Note
@@ -142,13 +142,13 @@ def _in_sorted_order(labels: Labels, used: list[int], classes: Classes, source: 
     names = sorted(present if len(present) == len(classes) else labels.names)
     if len(names) != len(classes):
         raise InputError(
-            f"{source} has {len(present)} named classes ({_some(present)}), but the model has "
+            f"{source} has {len(present)} named classes ({listed(present, 5)}), but the model has "
             f"{len(classes)} outputs and no names for them. To match them, {_GIVE_NAMES}."
         )
     place = {name: index for index, name in enumerate(names)}
     message = (
         "The model has no class names, so the data's were numbered in sorted order, as "
-        f"torchvision's ImageFolder does: {_some(names)}. If that is wrong, {_GIVE_NAMES}."
+        f"torchvision's ImageFolder does: {listed(names, 5)}. If that is wrong, {_GIVE_NAMES}."
     )
     outputs = {code: place[labels.names[code]] for code in used}
     return Match(outputs, Classes(tuple(names)), (("assumed-class-order", message),))
@@ -164,7 +164,7 @@ def _by_name(
         # No name contradicts the data's numbers, so they settle what names leave open.
         unknown = [labels.names[code] for code in used if not found[code]]
         message = (
-            f"The model has no class named {_some(unknown)}, but as many classes as the data. "
+            f"The model has no class named {listed(unknown, 5)}, but as many classes as the data. "
             "The data's numbers were taken as the model's."
         )
         notes = (("assumed-class-order", message),) if unknown else ()
@@ -181,9 +181,9 @@ def _by_name(
             )
     if unknown := [labels.names[code] for code in used if not found[code]]:
         close = difflib.get_close_matches(unknown[0], classes.names, n=1)
-        hint = f"Did you mean '{close[0]}'?" if close else f"It has {_some(classes.names)}."
+        hint = f"Did you mean '{close[0]}'?" if close else f"It has {listed(classes.names, 5)}."
         raise InputError(
-            f"The model has no class named {_some(unknown)}, as in {source}. {hint} "
+            f"The model has no class named {listed(unknown, 5)}, as in {source}. {hint} "
             f"Rename the label, or {_GIVE_NAMES}."
         )
     return _by_index({code: min(found[code]) for code in used}, classes, source)
@@ -218,8 +218,3 @@ class _NameLookup:
 def _key(name: str) -> str:
     index = as_index(name)
     return name_key(name) if index is None else str(index)
-
-
-def _some(names: Sequence[str], count: int = 5) -> str:
-    more = f" and {len(names) - count:,} more" if len(names) > count else ""
-    return ", ".join(f"'{name}'" for name in names[:count]) + more

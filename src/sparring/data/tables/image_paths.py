@@ -2,14 +2,13 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache, cached_property
 from pathlib import Path
 
 from sparring.core.errors import InputError
 from sparring.data.image_files import is_picture
-from sparring.data.image_folders import list_folder
-from sparring.data.paths import as_on_disk, exists, folded
+from sparring.data.paths import as_on_disk, exists, folded, walk
 from sparring.data.splits import is_of_split, split_of
 
 # Folders of tables, whose pictures lie beside them.
@@ -84,7 +83,7 @@ class PictureFinder:
 
     @cached_property
     def _pictures(self) -> list[str]:
-        return list(_pictures_in(self._top, "", _DEEPEST))
+        return _pictures_in(self._top, _DEEPEST)
 
 
 def _is_file(path: Path) -> bool:
@@ -94,7 +93,7 @@ def _is_file(path: Path) -> bool:
 def _listing(root: Path, folder: str) -> tuple[str, _Index]:
     """`folder` as the disk spells it, and its pictures."""
     spelled = as_on_disk(root, [folder])[0]
-    return spelled, _index([(name, name) for name in _pictures_in(root / spelled, "", 1)])
+    return spelled, _index([(name, name) for name in _pictures_in(root / spelled, 1)])
 
 
 def _index(named: Sequence[tuple[str, str]]) -> _Index:
@@ -109,12 +108,5 @@ def _look_up(index: _Index, name: str) -> list[str]:
     return index.get(name) or index.get(name.removesuffix(".0"), [])  # pandas writes 7 as 7.0
 
 
-def _pictures_in(folder: Path, prefix: str, levels: int) -> Iterator[str]:
-    try:
-        folders, files = list_folder(folder)
-    except (OSError, ValueError):  # not there, or not ours to read
-        return
-    yield from (prefix + name for name in files if is_picture(name))
-    for name in folders if levels > 1 else ():
-        if not folder.resolve().is_relative_to((folder / name).resolve()):  # a link back up
-            yield from _pictures_in(folder / name, f"{prefix}{name}/", levels - 1)
+def _pictures_in(folder: Path, levels: int) -> list[str]:
+    return list(filter(is_picture, walk(folder, levels, lenient=True)))

@@ -3,18 +3,18 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from sparring.core.errors import InputError
 from sparring.core.text import NotTextError
 from sparring.data.boxes.text_files import contains
 from sparring.data.image_files import is_picture
-from sparring.data.image_folders import FileSource, list_folder
+from sparring.data.image_folders import FileSource
 from sparring.data.labels.columns import UnknownLabelsError, find_label_column, words_in
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import name_key
-from sparring.data.paths import exists
+from sparring.data.paths import exists, list_folder
 from sparring.data.source import Source
 from sparring.data.splits import Split, open_split, split_of
 from sparring.data.tables.header import IMAGE_COLUMNS, NoPicturesError
@@ -89,8 +89,7 @@ def open_by_tables(
         manifest, source = _the_labelled_one(manifests, options, classes)
         return source if len(by_split) > 1 else images.with_rest_noted(manifest, source)
 
-    parts = [(name, partial(open_one, found)) for name, found in by_split.items() if name]
-    if not parts:
+    if not any(by_split):
         if None in by_split and (source := open_one(by_split[None])).labelled:
             return source
         if strays and not options.no_labels:
@@ -99,7 +98,7 @@ def open_by_tables(
                 "--no-labels."
             )
         return source if None in by_split and options.image_column is not None else None
-    source = open_split(parts, split, labelled=not options.no_labels)
+    source = open_split(by_split.items(), open_one, split, labelled=not options.no_labels)
     if not source.labelled and None in by_split and (other := open_one(by_split[None])).labelled:
         raise InputError(
             f"{source.name} lists images without labels, and {other.name} has labels. Give one of "

@@ -13,20 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from sparring.core.errors import InputError, first_line, import_extra
-from sparring.data.arrays.on_disk import ByteStore, damaged_file, reading
+from sparring.core.errors import InputError, damaged_file, first_line, import_extra
+from sparring.data.arrays.on_disk import ByteStore, reading
 from sparring.data.image_files import PictureSource
 from sparring.data.labels.columns import (
-    find_label_column,
-    given_column,
-    is_bookkeeping,
-    unknown_labels,
+    choose_labels,
+    given_name,
 )
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels, labels_from_array
 from sparring.data.limits import MAX_ARRAY_BYTES, check_bytes, check_rows
 from sparring.data.source import DamagedImageError, Source
-from sparring.data.splits import Split, open_split, split_in
+from sparring.data.splits import Split, by_split, open_split
 from sparring.data.tables.rows import find_column
 
 _IMAGE_COLUMNS = ("image", "img", "images", "jpg", "png")
@@ -38,16 +36,8 @@ def open_parquet_folder(
     folder: Path, files: Sequence[str], split: Split, options: LabelOptions
 ) -> Source:
     """`files` are the Parquet files under `folder`, relative to it."""
-    shards: dict[str, list[Path]] = {}
-    for file in files:
-        if part := split_in(file):
-            shards.setdefault(part, []).append(folder / file)
-    if not shards:
-        return _open_shards(folder, [folder / file for file in files], options)
-    parts = [
-        (part, partial(_open_shards, folder, paths, options)) for part, paths in shards.items()
-    ]
-    return open_split(parts, split)
+    opener = partial(_open_shards, folder, options=options)
+    return open_split(by_split(folder, files).items(), opener, split)
 
 
 def _open_shards(folder: Path, paths: list[Path], options: LabelOptions) -> Source:
@@ -144,36 +134,19 @@ def _find_columns(
 ) -> tuple[str, str | None, tuple[str, ...]]:
     """The column of images, the column of labels and the class names."""
     pictures = [field.name for field in schema if _holds_pictures(field.type)]
-    image = _choose(pictures, _IMAGE_COLUMNS, only=pictures)
+    place = 0 if len(pictures) == 1 else find_column(pictures, _IMAGE_COLUMNS)
+    image = None if place is None else pictures[place]
     if options.image_column is not None:
-        place = given_column(schema.names, options.image_column, "--image-column", path)
-        image = schema.names[place]
+        image = given_name(schema.names, options.image_column, "--image-column", path)
     if image is None or image not in pictures:
         raise InputError(
             f"{path} has no column '{image or 'image'}' of picture files, only {schema.names}. "
             "Name one with --image-column, or write it with Hugging Face's feature Image()."
         )
     class_names = _class_names(schema)
-    others = [name for name in schema.names if name not in pictures and not is_bookkeeping(name)]
-    if options.no_labels:
-        label = None
-    elif options.label_column is not None:
-        label = schema.names[
-            given_column(schema.names, options.label_column, "--label-column", path)
-        ]
-    elif (label := _choose(others, _LABEL_COLUMNS, only=list(class_names))) is None and others:
-        if (found := find_label_column(others)) is None:
-            raise unknown_labels(path, others)
-        label = others[found]
+    only = class_names if len(class_names) == 1 else ()
+    label = choose_labels(schema.names, pictures, options, path, [*_LABEL_COLUMNS, *only])
     return image, label, class_names.get(label or "", ())
-
-
-def _choose(columns: Sequence[str], usual: Sequence[str], only: Sequence[str]) -> str | None:
-    """The column with a usual name, or else the one in `only` if it is alone there."""
-    place = find_column(columns, usual)
-    if place is not None:
-        return columns[place]
-    return only[0] if len(only) == 1 else None
 
 
 def _holds_pictures(kind: Any) -> bool:

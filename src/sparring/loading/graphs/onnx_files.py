@@ -16,12 +16,11 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
-from sparring.core.errors import InputError, first_line
+from sparring.core.errors import InputError, damaged_file, first_line
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Configuration, Graph, Note, Opened
 from sparring.loading.digests import digest_of_files
-from sparring.loading.file_kinds import damaged
 from sparring.loading.graphs.input_layout import Fed, Layout, refuse_boxes
 from sparring.loading.hubs.downloads import import_library
 from sparring.loading.options import Options
@@ -69,7 +68,7 @@ def open_onnx(path: Path, options: Options) -> Opened:
     try:
         outline = onnx.load(path, format="protobuf", load_external_data=False)
     except Exception as error:
-        raise damaged(path, "it does not parse as ONNX") from error
+        raise damaged_file(path, "it does not parse as ONNX") from error
     files = [path, *_external_files(outline.graph, path)]
     content = None
     if any(each.HasField("g") for node in outline.graph.node for each in node.attribute):
@@ -145,7 +144,7 @@ def _with_sorted_branches(onnx: ModuleType, path: Path, outline: Any) -> bytes |
     try:
         _sort_nodes(outline.graph)
     except graphlib.CycleError as error:
-        raise damaged(path, "its nodes form a cycle") from error
+        raise damaged_file(path, "its nodes form a cycle") from error
     if outline.SerializeToString() == before:
         return None
     onnx.load_external_data_for_model(outline, str(path.parent))

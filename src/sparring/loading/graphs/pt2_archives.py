@@ -15,8 +15,7 @@ from typing import Any
 
 import torch
 
-from sparring.core.errors import InputError, first_line
-from sparring.loading.file_kinds import damaged
+from sparring.core.errors import InputError, damaged_file, first_line
 
 _GRAPH = "models/model.json"
 _SAMPLE_INPUTS = "data/sample_inputs/model.pt"
@@ -60,7 +59,7 @@ def read_program(path: Path) -> torch.export.ExportedProgram:
             "plain tensors, or if you trust the file, load it in a factory: FILE.py:factory."
         ) from error
     except (zipfile.BadZipFile, json.JSONDecodeError, KeyError) as error:
-        raise damaged(path, first_line(error, 80)) from error
+        raise damaged_file(path, first_line(error, 80)) from error
     except Exception as error:
         raise InputError(
             f"torch {torch.__version__} cannot load '{path}' ({first_line(error)}). "

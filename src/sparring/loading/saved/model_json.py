@@ -6,10 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, FiniteFloat, ValidationError
 
-from sparring.core.errors import InputError, first_line
+from sparring.core.errors import InputError, damaged_file, first_line
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.configuration import Configuration
-from sparring.loading.file_kinds import damaged
 from sparring.loading.options import LARGEST_SIDE
 from sparring.loading.saved.architectures import Blueprint
 from sparring.loading.saved.trained_on import read_trained_on
@@ -69,7 +68,7 @@ def read_description(folder: Path) -> Description:
     try:
         fields = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise damaged(path, first_line(error, 80)) from error
+        raise damaged_file(path, first_line(error, 80)) from error
     version = fields.get("format") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > _FORMAT:
         raise InputError(
@@ -80,11 +79,11 @@ def read_description(folder: Path) -> Description:
         saved = Description.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
-        raise damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+        raise damaged_file(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
     lengths = (saved.preprocessing.channels, *saved.preprocessing.size)
     if not all(1 <= length <= LARGEST_SIDE for length in (*lengths, *(saved.image_size or ()))):
-        raise damaged(path, f"images cannot be {' x '.join(map(str, lengths))}")
+        raise damaged_file(path, f"images cannot be {' x '.join(map(str, lengths))}")
     names = len(saved.classes)
     if saved.outputs is not None and names != max(saved.outputs, 2):  # one logit is two classes
-        raise damaged(path, f"{names} class names do not fit {saved.outputs} outputs")
+        raise damaged_file(path, f"{names} class names do not fit {saved.outputs} outputs")
     return saved

@@ -11,11 +11,11 @@ import safetensors
 import torch
 from torch import Tensor, nn
 
-from sparring.core.errors import InputError, first_line
+from sparring.core.errors import InputError, damaged_file, first_line
 from sparring.loading.configuration import Configuration, Note
-from sparring.loading.file_kinds import FileKind, damaged, kind_of, split_key
+from sparring.loading.file_kinds import FileKind, kind_of, split_key
 from sparring.loading.options import Options
-from sparring.loading.weights.pickles import Record, leaves, unpickle
+from sparring.loading.weights.pickles import unpickle
 from sparring.loading.weights.state_dicts import State, listed, load_weights, missing_from
 from sparring.loading.weights.stored_normalisation import (
     Normaliser,
@@ -226,17 +226,15 @@ def read_checkpoint(weights: Path) -> Checkpoint:
                 # Cloned, as the tensors would follow later changes to the mapped file.
                 state = {name: file.get_tensor(name).clone() for name in list(file.keys())}
         except safetensors.SafetensorError as error:
-            raise damaged(path, first_line(error, 80)) from error
+            raise damaged_file(path, first_line(error, 80)) from error
         return Checkpoint(path, state, key)
     if kind is FileKind.OTHER:
         raise InputError(f"'{path}' is not a weights file. Give safetensors or a torch checkpoint.")
     if kind not in (FileKind.CHECKPOINT, FileKind.PICKLED_MODULE):
         raise InputError(f"'{path}' is a whole model. Give it as MODEL, without --weights.")
-    content = unpickle(path)
-    found = leaves(content)
+    found, entries = unpickle(path)
     state = {name: leaf for name, leaf in found.items() if isinstance(leaf, Tensor)}
-    is_module = isinstance(content, Record) and "_modules" in (content.state or ())
-    if kind is FileKind.PICKLED_MODULE and (is_module or not state):
+    if kind is FileKind.PICKLED_MODULE and ("_modules" in entries or not state):
         raise InputError(
             f"'{path}' holds a whole pickled model, whose code Sparring never runs. "
             "Save only its weights: torch.save(model.state_dict(), FILE)."
@@ -244,7 +242,7 @@ def read_checkpoint(weights: Path) -> Checkpoint:
     if all(name.isdigit() or not name for name in state):
         raise InputError(f"'{path}' holds no named weights. Save the model's state_dict().")
     numbers = {name: leaf for name, leaf in found.items() if name not in state}
-    return Checkpoint(path, state, key, [*content] if isinstance(content, dict) else (), numbers)
+    return Checkpoint(path, state, key, list(entries), numbers)
 
 
 def built_for(
@@ -257,7 +255,7 @@ def built_for(
         len(tensor)
         for key, tensor in found.state.items()
         if key in own
-        and tensor.ndim > 0
+        and tensor.ndim > 1  # a long bias alone would cost the file far less than the head
         and own[key].shape == (usual_count, *tensor.shape[1:])
         and len(tensor) != usual_count
     }
