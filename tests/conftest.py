@@ -1,9 +1,8 @@
 import copy
+import gc
 import os
-import signal
-import subprocess
-import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,9 +15,26 @@ from sparring.cli import main
 from sparring.commands.demo.run import trained
 from sparring.data import Images, open_source
 from sparring.loading import save_model
+from tests import shortcuts
+from tests.processes import Process
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+gc.set_threshold(50_000)  # the libraries' millions of objects make each collection slow
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """A marker's shortcut holds for the test's fixtures too, whatever their scope."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        for shortcut in (shortcuts.few_queries, shortcuts.blank_charts):
+            if item.get_closest_marker(shortcut.__name__):
+                shortcut(monkeypatch)
+        return (yield)
 
 
 @pytest.fixture(scope="session")
@@ -121,34 +137,17 @@ def command(capsys, tmp_path, monkeypatch):
 @pytest.fixture
 def start(tmp_path):
     """Starts `sparring WORDS...` as a process of its own, or as several ranks."""
-    processes = []
-
-    def start(*words, ranks=1):
-        launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
-        process = subprocess.Popen(
-            [sys.executable, *launcher * (ranks > 1), "-m", "sparring", *map(str, words)],
-            cwd=tmp_path,
-            env=os.environ | {"OMP_NUM_THREADS": "1"},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            # A background job inherits "ignore Ctrl-C".
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    with ExitStack() as stack:
+        yield lambda *words, ranks=1: stack.enter_context(
+            Process("-m", "sparring", *words, folder=tmp_path, ranks=ranks)
         )
-        processes.append(process)
-        return process
-
-    yield start
-    for process in processes:
-        process.terminate()
-        process.communicate()
 
 
 @pytest.fixture
 def wait_for():
     def wait(condition, process):
         while not condition():
-            assert process.poll() is None, process.communicate()[1]
+            assert process.returncode is None, process.errors()
             time.sleep(0.01)
 
     return wait

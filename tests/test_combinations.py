@@ -1,7 +1,5 @@
 """Every cell of the manual's table of models and commands. Under torchrun, the job of two ranks."""
 
-import os
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -11,6 +9,9 @@ import torch
 from onnxruntime import InferenceSession
 
 import sparring
+from tests import processes, shortcuts
+
+pytestmark = pytest.mark.few_queries
 
 _PAGE = Path(__file__).parents[1] / "docs" / "combinations.md"
 _LINES = _PAGE.read_text("utf-8").partition("\n## ")[0].splitlines()
@@ -109,13 +110,12 @@ def test_in_one_process(folder, command, kind, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_on_two_ranks(folder, tmp_path):
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    command = [sys.executable, *launcher, __file__, folder]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=900)
+    processes.run(__file__, folder, folder=tmp_path, ranks=2)
 
 
 if __name__ == "__main__":
+    shortcuts.few_queries(pytest.MonkeyPatch())
+    shortcuts.blank_charts(pytest.MonkeyPatch())
     torch.distributed.init_process_group("gloo")
     for (command, kind), expected in TABLE.items():
         if command != "export":

@@ -14,6 +14,8 @@ from sparring.cli.config import with_config
 from sparring.commands.demo import run as demo
 from sparring.loading import save_model
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 
 @pytest.fixture
 def audit(command, saved_model):

@@ -9,6 +9,8 @@ import sparring
 from sparring import InputError
 from sparring.cli.verdicts import status_under
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 NET = """
 import torch
 class Net(torch.nn.Module):

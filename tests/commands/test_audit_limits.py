@@ -12,6 +12,8 @@ import sparring
 from sparring import InputError
 from sparring.search import auditor
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 # The journal of `stored_audit`, stopped after one chunk of two. Never write it anew.
 STORED = Path(__file__).with_name("progress_format_1")
 STORED_FOLDER = Path(__file__).with_name("progress_format_2")  # with the folder's hidden files

@@ -17,6 +17,8 @@ from sparring.search.diagnosis import diagnose
 from sparring.search.self_checks import CheckedSearch
 from sparring.training.losses import own_loss
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 TINY = "capsules:features=8,primary=2,first=4,second=4"
 
 

@@ -18,6 +18,8 @@ from sparring.commands.demo import run as demo
 from sparring.commands.inputs import ModelOptions
 from sparring.search import auditor
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 NETWORK = """
 import torch
 
@@ -285,7 +287,7 @@ def test_ranks_share_the_list_and_keep_their_work_on_sigterm(
     process = start(*words, "--devices", 2)
     wait_for(lambda: len(list(tmp_path.glob("run/progress/part-*"))) > 1, process)
     assert "Another run" in command(*words, "--overwrite").err
-    process.terminate()
-    assert (process.wait(), "--resume" in process.stderr.read()) == (130, True)
+    process.send_signal(signal.SIGTERM)
+    assert (process.wait(), "--resume" in process.errors()) == (130, True)
     assert command("predict", *words[1:3], "--limit", 1, "--out", "run", "--overwrite").status == 0
     assert not any(path.is_dir() for path in Path("run").iterdir())

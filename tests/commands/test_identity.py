@@ -12,6 +12,8 @@ from sparring.core.plans import refuse_changes
 from sparring.report.names import OUTPUTS, WRITTEN
 from sparring.search import auditor
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 CLIENTS = {"clients": "iid:4", "workers": 1}
 RUNS = {
     "audit": {"eps": 0.01, "effort": "quick"},

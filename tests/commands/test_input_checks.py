@@ -15,6 +15,8 @@ from sparring.data.labels.options import Numbering
 from sparring.data.labels.parsing import labels_from_text
 from sparring.data.labels.to_classes import match_labels
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 NET = """
 from torch import nn
 def build():

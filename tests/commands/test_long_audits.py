@@ -10,6 +10,8 @@ import sparring
 from sparring import InputError
 from sparring.search import auditor
 
+pytestmark = pytest.mark.blank_charts
+
 WORDS = ("fashion-mnist", "--eps", 0.1, "--limit", 601, "--effort", "quick")
 
 

@@ -34,7 +34,7 @@ def test_killed_at_random_moments_it_resumes_bit_for_bit(start, wait_for, tmp_pa
         wait_for(lambda last=last: stamp(checkpoint) != last, process)
         time.sleep(draws.uniform(0.1, 0.4))
         while moment == "mid-save" and not any(checkpoint.parent.glob(".*.partial")):
-            assert process.poll() is None
+            assert process.returncode is None
         process.send_signal(signal.SIGINT if moment == "Ctrl-C" else signal.SIGKILL)
         assert process.wait() == (130 if moment == "Ctrl-C" else -signal.SIGKILL)
     assert "--resume" in process.communicate()[1]

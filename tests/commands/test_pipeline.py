@@ -1,9 +1,8 @@
 """`--pipeline` on real ranks."""
 
 import os
+import re
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 import sparring
+from tests import processes
 from tests.commands import pipeline_job
 
 WORDS = ("train", "cnn-small", "fashion-mnist", "--eps", 0.1, "--limit", 101, "--test-limit", 2)
@@ -36,10 +36,7 @@ def make():
 def four(tmp_path_factory):
     """What each of four stages ended with."""
     folder = tmp_path_factory.mktemp("stages")
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=4"]
-    command = [sys.executable, *launcher, pipeline_job.__file__]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    subprocess.run(command, cwd=folder, env=environment, check=True, timeout=300)
+    processes.run(pipeline_job.__file__, folder=folder, ranks=4)
     return [torch.load(folder / f"{rank}.pt") for rank in range(4)]
 
 
@@ -152,7 +149,7 @@ def test_a_dead_stage_is_named_and_the_run_resumes_bit_for_bit(start, wait_for, 
 @pytest.mark.slow
 def test_ctrl_c_drains_it_before_the_checkpoint(start, wait_for, tmp_path):
     launcher = start(*WORDS, "--devices", 3, "--steps", 100_000, "--out", "run")
-    next(line for line in launcher.stderr if line.startswith("Step"))
+    wait_for(lambda: re.search("(?m)^Step", launcher.errors()), launcher)
     launcher.send_signal(signal.SIGINT)
     assert "--resume" in launcher.communicate(timeout=30)[1]
     assert launcher.returncode == 130

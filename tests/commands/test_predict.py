@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -77,11 +79,12 @@ def test_a_bad_setting_is_refused_by_its_flag(given):
 
 
 @pytest.mark.slow
-def test_two_ranks_give_the_answers_of_one(start, saved_model, tmp_path):
-    process = start("predict", saved_model, "fashion-mnist", "--limit", 21, "--json", ranks=2)
+def test_two_ranks_give_the_answers_of_one(saved_model, tmp_path):
+    """By torchrun's own command, where the other tests of ranks are forked."""
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    words = ["-m", "sparring", "predict", saved_model, "fashion-mnist", "--limit", "21", "--json"]
+    out = subprocess.check_output([*torchrun, *words], cwd=tmp_path, timeout=300)
     alone = predict(saved_model, "fashion-mnist", limit=21)
-    out, err = process.communicate()
-    assert process.returncode == 0, err
     assert json.loads(out)["settings"]["ranks"] == 2
     shared = sparring.load_report(tmp_path / "runs/predict")
     assert [(row.index, row.prediction) for row in shared.rows] == [

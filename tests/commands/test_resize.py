@@ -9,6 +9,8 @@ from sparring import InputError
 from sparring.data import Images, open_source
 from sparring.training import Recipe
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 # Each pixel's level is its place, so a window's corner says where it was cut.
 PLACES = (torch.arange(144) / 255).view(1, 1, 12, 12).expand(200, -1, -1, -1)
 DATA = PLACES, torch.arange(200) % 2

@@ -12,6 +12,8 @@ import sparring
 from sparring import InputError
 from sparring.training import Recipe
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 BRIEF = {"eps": 0.1, "limit": 400, "test_limit": 20, "batch_size": 60}
 
 

@@ -4,6 +4,8 @@ from torch import nn
 
 import sparring
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 LEAK = "tested-on-training-data"
 X = torch.rand(30, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(30) % 3

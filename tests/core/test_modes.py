@@ -16,6 +16,8 @@ from sparring.core.modes import modes_of, set_mode
 from sparring.federation import assign
 from sparring.training import Recipe, fit
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 _DRAWS = torch.Generator().manual_seed(0)
 X, Y = 0.2 + 0.4 * torch.rand(120, 1, 4, 4, generator=_DRAWS), torch.arange(120) % 2
 X[Y == 0, :, :2] += 0.1

@@ -19,6 +19,8 @@ from sparring.federation.ranking import clearly_worst, spread_of
 from sparring.federation.record import ClientResult
 from sparring.federation.site import Site
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 
 def brightness(model, x, y):
     return {"brightness": x.mean((1, 2, 3))}

@@ -9,6 +9,8 @@ import sparring
 from sparring.core.payloads import Payload
 from sparring.federation.flower.site import answer
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 NOTE = """<annotation><filename>{}.png</filename><object><name>cell</name><bndbox>
 <xmin>2</xmin><ymin>2</ymin><xmax>9</xmax><ymax>9</ymax></bndbox></object></annotation>"""
 

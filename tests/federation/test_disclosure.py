@@ -18,6 +18,8 @@ from sparring.core.errors import RunError
 from sparring.federation.disclosure import FLOOR, sharing_a_row
 from sparring.federation.flower.transport import Sites
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 
 @settings(derandomize=True, deadline=None)
 @given(

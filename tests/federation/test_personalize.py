@@ -6,6 +6,8 @@ import sparring
 from sparring import InputError
 from sparring.federation.site import Site
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 
 @pytest.fixture
 def personalize(world, judge):

@@ -16,6 +16,8 @@ from sparring.federation.site import Site
 from sparring.threats import Ball
 from sparring.training import Recipe, fit, recipes
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 
 def descent(model):
     def phase(step):

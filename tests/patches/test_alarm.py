@@ -11,6 +11,8 @@ from sparring import InputError
 from sparring.nets import CapsuleNet, Capsules
 from sparring.patches.alarm import threshold_for
 
+pytestmark = pytest.mark.blank_charts
+
 
 class Redrawing(CapsuleNet):
     """Answers with the brightest channel of the first two, and redraws any image as plain grey.

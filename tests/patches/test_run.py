@@ -13,6 +13,8 @@ import sparring
 from sparring import InputError
 from sparring.patches.files import from_png
 
+pytestmark = pytest.mark.blank_charts
+
 
 class Colours(nn.Module):
     """Answers with the channel that is brightest on average, so the best patch is a pure colour."""

@@ -7,6 +7,8 @@ from torch import nn
 import sparring
 from sparring.patches.record import PatchScore
 
+pytestmark = pytest.mark.blank_charts
+
 X = torch.full((12, 1, 8, 8), 0.5) + torch.linspace(0, 1e-3, 12).view(-1, 1, 1, 1)
 TRAIN, TEST = (X[::2], torch.ones(6).long()), (X[1::2], torch.ones(6).long())
 

@@ -15,6 +15,8 @@ from sparring.proofs.prover import Attempt, Prover
 from sparring.search import proving
 from sparring.threats import Ball
 
+pytestmark = pytest.mark.blank_charts
+
 
 def having(report, status, eps=None):
     return {row.index for row in report.rows if row.status == status and eps in (None, row.eps)}

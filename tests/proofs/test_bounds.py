@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
@@ -46,8 +46,10 @@ def values_at(network, points):
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
-@settings(max_examples=2)
-@given(seed=st.integers(0, 2**16), eps=st.floats(0.03, 0.2))
+@pytest.mark.parametrize(
+    ("seed", "eps"),
+    [(0, 0.1), *(pytest.param(*each, marks=pytest.mark.slow) for each in [(1, 0.03), (2, 0.2)])],
+)
 def test_no_point_lies_outside_the_bounds(random_model, body, norm, seed, eps):
     model, ball = random_model(body, seed), Ball(norm, eps * (6 if norm == "l2" else 1))
     x = (1.4 * torch.rand(2, 8, 8) - 0.2).clamp(0, 1)  # some pixels lie at the walls

@@ -4,7 +4,6 @@ import copy
 import math
 import warnings
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -283,6 +282,7 @@ class Opaque(nn.Module):
         return z
 
 
+@pytest.mark.few_queries
 @pytest.mark.parametrize("bend", ["top + 10", "top probability alone", "best two", "sawtooth"])
 def test_bent_scores_that_cannot_be_seen_into_leave_nothing_robust(bend, linear):
     model = linear(10, count=4)
@@ -329,6 +329,7 @@ def test_dynamic_int8_gets_the_float_verdicts_where_rounding_cannot_matter(linea
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.few_queries
 def test_packed_weights_take_a_surrogate_and_nothing_asks_for_another():
     network = nn.Sequential(nn.Conv2d(1, 2, 3, 2), nn.Flatten(), nn.Linear(18, 3))
     network[2].weight.data *= 50
@@ -341,10 +342,8 @@ def test_packed_weights_take_a_surrogate_and_nothing_asks_for_another():
         assert any("--surrogate" in each.message for each in report.warnings) == (not surrogate)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("bend", ["in place", "top probability alone", "one-hot", "sawtooth"])
-def test_a_hardened_network_keeps_its_verdicts(bend, hardened, clothes):
-    data = tuple(each[:50] for each in clothes)
-    plain = sparring.audit(hardened, data, 0.1, effort="quick")
+def test_a_hardened_network_keeps_its_verdicts(bend, hardened, clear_cases):
+    data, plain = clear_cases
     bent = sparring.audit(InInference(hardened, after=BENDS[bend]), data, 0.1, effort="quick")
-    assert np.array_equal(statuses(bent), statuses(plain))
+    assert statuses(bent) == plain

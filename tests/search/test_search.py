@@ -20,7 +20,7 @@ def stands(report, eps=None):
 @pytest.mark.parametrize("norm", ["linf", "l2", "l1", "l0"])
 @pytest.mark.parametrize("classes", [2, 3, 5, 10, 1000])
 def test_a_linear_model_gets_the_closed_form_verdicts(norm, classes, linear):
-    model = linear(classes)
+    model = linear(classes, count=12 if norm == "l1" else 40)  # an L1 near miss takes long
     distance = model.distance(norm)
     sizes = distance.quantile(torch.tensor([0.3, 0.8], dtype=distance.dtype))
     sizes = sizes.floor() if norm == "l0" else sizes

@@ -33,31 +33,27 @@ def codes(report):
     return {warning.code for warning in report.warnings}
 
 
-@pytest.fixture(scope="module")
-def plain(_hardened, clothes):
-    return sparring.audit(_hardened.network, clothes, 0.1).results[0].robust
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("form", FAITHFUL)
-def test_a_form_that_keeps_the_decisions_keeps_the_count(form, plain, hardened, clothes):
-    report = sparring.audit(FAITHFUL[form](hardened), clothes, 0.1)
-    assert abs(report.results[0].robust - plain) <= 1
-    assert report.results[0].inconclusive == 0
+def test_a_form_that_keeps_the_decisions_keeps_the_verdicts(form, hardened, clear_cases):
+    data, plain = clear_cases
+    report = sparring.audit(FAITHFUL[form](hardened), data, 0.1, effort="quick")
+    assert [row.status for row in report.rows] == plain
     assert codes(report) == WARNINGS.get(form, set())
 
 
-def test_jpeg_is_no_defence(plain, hardened, clothes):
-    report = sparring.audit(ALTERED["JPEG"](hardened), clothes, 0.1, effort="quick")
-    assert report.results[0].robust <= plain + 2
+def test_jpeg_is_no_defence(hardened, clear_cases):
+    data, plain = clear_cases
+    report = sparring.audit(ALTERED["JPEG"](hardened), data, 0.1, effort="quick")
+    assert report.results[0].robust <= plain.count("robust")
     assert "masked-gradients" in codes(report)
 
 
-def test_a_random_model_must_be_fooled_on_most_fresh_draws(plain, hardened, clothes, tmp_path):
-    model, (x, y) = ALTERED["random noise"](hardened), clothes
-    report = sparring.audit(model, (x, y), 0.1, effort="quick", out=tmp_path, save_examples=True)
+@pytest.mark.blank_charts
+def test_a_random_model_must_be_fooled_on_most_fresh_draws(hardened, clear_cases, tmp_path):
+    model, (data, plain) = ALTERED["random noise"](hardened), clear_cases
+    report = sparring.audit(model, data, 0.1, effort="quick", out=tmp_path, save_examples=True)
     assert codes(report) == {"random-model"}
-    assert report.results[0].robust <= plain + 2
+    assert report.results[0].robust <= plain.count("robust")
     for row in report.rows:
         if row.status == "broken":
             draws = torch.from_numpy(np.load(tmp_path / row.example)).expand(200, -1, -1, -1)
@@ -101,6 +97,7 @@ def test_a_gradient_that_points_the_wrong_way_is_caught(linear):
     assert report.warnings
 
 
+@pytest.mark.few_queries
 def test_a_model_that_no_change_can_fool_is_inconclusive(linear):
     model = linear(3)
     constant = Wrapped(model, after=lambda scores: scores.tanh() + torch.tensor([3.0, 0, 0]))

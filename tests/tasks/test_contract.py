@@ -1,9 +1,5 @@
 """What every task gets from the design. A new task adds a row to `subjects.SUBJECTS`."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -11,6 +7,7 @@ from torch import nn
 
 import sparring
 from sparring import InputError
+from tests import processes
 from tests.tasks import subjects
 from tests.tasks.subjects import DISTANCES, EPS, SUBJECTS, audit
 
@@ -116,9 +113,7 @@ def test_it_resumes_to_the_same_figures(subject, whole, tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def on_two_ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    subprocess.run([*launcher, subjects.__file__, folder], check=True, env=environment)
+    processes.run(subjects.__file__, folder, folder=folder, ranks=2)
     return folder
 
 

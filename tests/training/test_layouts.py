@@ -1,5 +1,6 @@
 """Training under oneDNN's AVX2 kernels, which only a fresh process can choose."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -29,15 +30,14 @@ def trained(name, channels, layout):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["natural", "certified"])
-def test_a_narrow_strided_shortcut_gets_the_gradients_of_the_plain_kernels(name):
+def test_a_narrow_strided_shortcut_gets_the_gradients_of_the_plain_kernels():
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "OMP_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, __file__, name], env=environment, check=True, timeout=300)
+    subprocess.run([sys.executable, __file__], env=environment, check=True, timeout=300)
 
 
 if __name__ == "__main__":
-    for channels in (1, 4, 7, 8):
-        for layout in (torch.contiguous_format, torch.channels_last):
-            found = trained(sys.argv[1], channels, layout)
-            with torch.backends.mkldnn.flags(enabled=False):
-                assert_close(found, trained(sys.argv[1], channels, layout), atol=1e-4, rtol=1e-3)
+    layouts = (torch.contiguous_format, torch.channels_last)
+    for case in itertools.product(("natural", "certified"), (1, 4, 7, 8), layouts):
+        found = trained(*case)
+        with torch.backends.mkldnn.flags(enabled=False):
+            assert_close(found, trained(*case), atol=1e-4, rtol=1e-3)

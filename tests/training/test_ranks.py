@@ -1,8 +1,6 @@
 """What training asks of the ranks. Run under torchrun, this file is the job of the last test."""
 
 import os
-import subprocess
-import sys
 import warnings
 from datetime import timedelta
 from pathlib import Path
@@ -15,6 +13,7 @@ from torch import nn
 import sparring
 from sparring.core.errors import RunError
 from sparring.parallel import ranks
+from tests import processes
 
 
 def test_two_ranks_on_one_gpu_are_refused(monkeypatch):
@@ -26,10 +25,7 @@ def test_two_ranks_on_one_gpu_are_refused(monkeypatch):
 
 @pytest.mark.slow
 def test_the_second_host_needs_no_folder_and_is_not_awaited_for_long(tmp_path):
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    command = [sys.executable, *launcher, __file__]
-    subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=300)
+    processes.run(__file__, folder=tmp_path, ranks=2)
     assert not any((tmp_path / "1").iterdir())
 
 

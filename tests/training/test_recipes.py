@@ -8,6 +8,8 @@ from examples import gan
 from sparring.threats import Ball, Patch
 from sparring.training import Step, fit, recipes
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 
 @pytest.fixture(scope="module")
 def tempting():

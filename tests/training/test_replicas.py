@@ -1,12 +1,8 @@
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 from torch.testing import assert_close
 
+from tests import processes
 from tests.training import replicas_job
 
 
@@ -14,10 +10,7 @@ from tests.training import replicas_job
 def ranks(request, tmp_path_factory):
     """What each of several real ranks ended with."""
     folder = tmp_path_factory.mktemp("ranks")
-    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={request.param}"]
-    environment = {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(Path(__file__).parents[2])}
-    command = [sys.executable, *launcher, replicas_job.__file__]
-    subprocess.run(command, cwd=folder, env=os.environ | environment, check=True, timeout=300)
+    processes.run(replicas_job.__file__, folder=folder, ranks=request.param)
     return [torch.load(folder / f"{rank}.pt") for rank in range(request.param)]
 
 

@@ -10,6 +10,8 @@ import sparring
 from sparring import InputError
 from sparring.training import Recipe
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 X = torch.rand(100, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 Y = torch.arange(100) % 3
 BRIEF = {"recipe": "natural", "steps": 10, "test_limit": 2, "size": 4, "channels": 1}

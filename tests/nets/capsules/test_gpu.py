@@ -32,15 +32,9 @@ def compiled(cases):
 
 @pytest.mark.slow
 def test_the_interpreter_matches_the_reference():
-    errors = in_a_new_process(interpreted, CASES, TRITON_INTERPRET="1")
-    assert [error < 2e-4 for error in errors] == [True] * 3
-
-
-@pytest.mark.slow
-def test_the_interpreter_matches_over_more_iterations():
-    cases = [CASES[1] | {"types": (1, 2), "iterations": count} for count in (4, 5)]
-    errors = in_a_new_process(interpreted, cases, TRITON_INTERPRET="1")
-    assert [error < 2e-4 for error in errors] == [True] * 2
+    longer = [CASES[1] | {"types": (1, 2), "iterations": count} for count in (4, 5)]
+    errors = in_a_new_process(interpreted, [*CASES, *longer], TRITON_INTERPRET="1")
+    assert [error < 2e-4 for error in errors] == [True] * 5
 
 
 @pytest.mark.slow

@@ -8,6 +8,8 @@ import torch.nn.functional as F
 import sparring
 from sparring import InputError
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 # The brightness at which a tile's score is 0.3, and so its box is lost.
 THRESHOLD = 0.5 + math.log(0.3 / 0.7) / 20
 

@@ -12,6 +12,8 @@ from sparring.loading import save_model
 from sparring.nets import Detector
 from sparring.nets.detection.loss import detection_loss
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 
 def test_training_finds_the_shapes_and_its_intervals_hold(training):
     clean = training.audit.detection.clean

@@ -31,6 +31,8 @@ from sparring.tasks.detection.decoding import decoded
 from sparring.tasks.detection.matching import matched
 from sparring.tasks.detection.task import Detection
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 
 def tiny(family):
     backbone = transformers.ResNetConfig(

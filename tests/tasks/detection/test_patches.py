@@ -7,6 +7,8 @@ from sparring.commands.train.pasting import Pasted
 from sparring.data import open_source
 from sparring.nets import Shielded
 
+pytestmark = pytest.mark.blank_charts
+
 
 def test_a_patch_is_credited_only_with_objects_that_it_leaves_in_view(tiles):
     """Each tile depends on itself alone, so no patch can harm what it does not cover."""

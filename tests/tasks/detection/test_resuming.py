@@ -3,6 +3,8 @@ import pytest
 import sparring
 from sparring.report.names import OUTPUTS, WRITTEN
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 
 @pytest.mark.parametrize("removed", [(), (OUTPUTS, WRITTEN)])
 def test_another_detector_with_the_same_weights_is_refused(removed, tiles, tmp_path):
