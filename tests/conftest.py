@@ -12,10 +12,9 @@ from hypothesis import settings
 from torch import nn
 
 from sparring.cli import main
-from sparring.commands.demo.run import trained
 from sparring.data import Images, open_source
 from sparring.loading import save_model
-from tests import shortcuts
+from tests import hardened_cnn, shortcuts
 from tests.processes import Process
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -57,7 +56,7 @@ def _seeded():
 
 @pytest.fixture(scope="session")
 def _hardened():
-    return trained(hardened=True, epochs=3)
+    return hardened_cnn.load()
 
 
 @pytest.fixture

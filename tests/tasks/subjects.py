@@ -8,11 +8,13 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import sparring
+from tests import shortcuts
 
 EPS = 0.05
 # How far each image is from falling. Half of them are within EPS.
@@ -109,5 +111,6 @@ def audit(subject, **options):
 
 
 if __name__ == "__main__":
+    shortcuts.blank_charts(pytest.MonkeyPatch())
     for key, make in SUBJECTS.items():
         audit(make(), distributed=True, out=Path(sys.argv[1], key))

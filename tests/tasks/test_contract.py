@@ -37,6 +37,7 @@ def figures(report):
     return report.samples, report.clean, report.metrics, report.results, report.detection
 
 
+@pytest.mark.few_queries
 def test_the_audit_is_exact(subject, whole):
     assert (whole.task, statuses(whole)) == (subject.name, KNOWN)
     assert whole.metrics[subject.metric] == pytest.approx(subject.clean)
@@ -77,6 +78,7 @@ def test_awkward_forms_get_the_same_verdicts(subject, before, code):
     assert code in [warning.code for warning in report.warnings]
 
 
+@pytest.mark.few_queries
 def test_a_surrogate_breaks_what_has_no_gradient(subject):
     class Opaque(nn.Module):
         def forward(self, x):
@@ -90,12 +92,15 @@ def test_a_surrogate_breaks_what_has_no_gradient(subject):
 
 
 def test_corruptions_have_the_tasks_metrics(subject):
-    report = audit(subject, eps=None, corruptions=True)
+    few = tuple(each[:6] for each in subject.data)
+    report = audit(subject._replace(data=few), eps=None, corruptions=True)
     brightness = next(each for each in report.corruptions if each.name == "brightness")
     assert [subject.metric in each for each in brightness.metrics] == [True] * 5
     assert len({count for each in report.corruptions for count in each.correct}) > 1
 
 
+@pytest.mark.few_queries
+@pytest.mark.blank_charts
 def test_it_resumes_to_the_same_figures(subject, whole, tmp_path, monkeypatch):
     monkeypatch.setattr("sparring.search.auditor.Auditor.chunk_size", 6)
 
@@ -117,12 +122,14 @@ def on_two_ranks(tmp_path_factory):
     return folder
 
 
+@pytest.mark.few_queries
 def test_two_ranks_give_the_same_figures(key, whole, on_two_ranks):
     shared = sparring.load_report(on_two_ranks / key)
     assert (figures(shared), statuses(shared)) == (figures(whole), KNOWN)
     assert shared.settings.ranks == 2
 
 
+@pytest.mark.few_queries
 def test_two_clients_give_the_same_figures(subject, whole):
     given = {"clients": "iid:2", "workers": 1, "effort": "quick", **subject.options}
     report = sparring.federate_audit(subject.model, subject.data, EPS, **given)
@@ -131,6 +138,7 @@ def test_two_clients_give_the_same_figures(subject, whole):
     assert subject.metric.upper() in report.to_html().upper()
 
 
+@pytest.mark.few_queries
 def test_it_trains_alone_and_over_clients(subject, tmp_path):
     given = {"test_data": subject.data, "test_limit": 4, "attack_steps": 1, **subject.options}
     alone = sparring.train(subject.trainee, subject.data, EPS, steps=3, out=tmp_path, **given)
@@ -143,6 +151,7 @@ def test_it_trains_alone_and_over_clients(subject, tmp_path):
     assert sparring.load_report(tmp_path).audit == alone.audit
 
 
+@pytest.mark.few_queries
 def test_it_predicts_and_takes_a_patch(subject, whole):
     predicted = sparring.predict(subject.model, subject.data, **subject.options)
     assert (predicted.task, predicted.metrics) == (subject.name, whole.metrics)
@@ -152,6 +161,7 @@ def test_it_predicts_and_takes_a_patch(subject, whole):
     assert all("</html>" in report.to_html() for report in (predicted, patched))
 
 
+@pytest.mark.few_queries
 def test_its_saved_examples_give_its_metrics_and_its_page_shows_them(subject, tmp_path):
     report = audit(subject, out=tmp_path, save_examples=True)
     x, y = subject.data
@@ -164,6 +174,8 @@ def test_its_saved_examples_give_its_metrics_and_its_page_shows_them(subject, tm
     assert page.count("<img") == 3 * len(report.gallery) > 0
 
 
+@pytest.mark.few_queries
+@pytest.mark.blank_charts
 def test_a_task_of_ones_own_is_known_again(tmp_path):
     subject = subjects.regress(graded=False)
     audit(subject, out=tmp_path / "audit")

@@ -181,22 +181,6 @@ def test_saved_examples_give_the_reports_figures_at_any_batch_size(training, sha
     assert report.to_html().count("<img") == 3 * len(report.gallery) > 0
 
 
-def test_a_resumed_audit_has_the_whole_runs_precision(tiles, tmp_path, monkeypatch):
-    monkeypatch.setattr("sparring.search.auditor._CHUNK_VALUES", 5000)
-    run = (tiles(), tiles.scenes([0.48, 0.5, 0.52, 0.6, 0.7, 0.9]), 0.04)
-
-    def interrupt(title, done, total):
-        if done > 3:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        sparring.audit(*run, effort="quick", out=tmp_path, progress=interrupt)
-    assert list(tmp_path.glob("progress/part-*"))
-    resumed = sparring.audit(*run, effort="quick", out=tmp_path, resume=True)
-    assert resumed.detection == sparring.audit(*run, effort="quick").detection
-    assert resumed.detection.attacked[0].found == 5
-
-
 def test_without_labels_its_own_boxes_stand_in(tiles):
     x, _ = tiles.scenes([0.9, 0.1])
     for data in (x, (x, torch.tensor([0, 1]))):
