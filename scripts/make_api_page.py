@@ -114,7 +114,7 @@ def _signature(thing):
 
 
 def _prose(thing):
-    text = thing.__doc__ or ""
+    text = (inspect.getdoc(thing) if inspect.isfunction(thing) else thing.__doc__) or ""
     # Dataclasses and named tuples make one up from their signature.
     if not text or text.startswith(f"{thing.__name__}("):
         raise LookupError(

@@ -18,7 +18,7 @@ def test_the_page_gives_the_figures_and_the_way_to_repeat_them(make_audit):
     for expected in [
         report.headline(),
         "Attacks give an upper bound",
-        "90.0% 9 of 10 &middot; 95% interval 59.6% to 98.2%",
+        "90.0% 9 of 10 · 95% interval 59.6% to 98.2%",
         "8/255 7 broken 20.0% 6 broken 30.0% 3 broken 60.0%",  # float, 8-bit, JPEG
         "left out of this report on request",
         report.command,

@@ -1,11 +1,11 @@
 """Proved, undecided and broken: in words, on the pages and in the terminal."""
 
 import re
+from pathlib import Path
 
 import pytest
-from rich.console import Console
 
-from sparring.cli.summaries import summary
+from sparring.cli.terminal import show
 from sparring.commands.audit.proof_wording import bracket_lines
 from sparring.commands.compare.pairing import compare_reports
 from sparring.report.record import check_counts
@@ -45,15 +45,13 @@ def test_the_page_draws_the_bracket_at_each_eps(proved, make_audit):
     assert "proved" not in make_audit().to_html().split("</style>")[1].lower()
 
 
-def test_a_comparison_counts_proofs_on_the_shared_images(proved, make_audit):
+def test_a_comparison_counts_proofs_on_the_shared_images(proved, make_audit, capsys):
     plain = make_audit({0.1: "rrrrb", 0.2: "rbbbb"})
     comparison = compare_reports({"plain": plain, "proved": proved()})
     assert [run.certified for run in comparison.runs] == [None, [5, 2]]
     assert "40.0% proved" in comparison.to_html()
-    console = Console(width=120)
-    with console.capture() as shown:
-        console.print(*summary(comparison))
-    assert re.search(r"proved +not tried +40.0%", shown.get())
+    show(comparison, Path("run"), as_json=False)
+    assert re.search(r"Linf 0.2 +20.0% +80.0% \(40.0% proved\)", capsys.readouterr().out)
 
     comparison.runs[1].certified[1] = 5
     with pytest.raises(ValueError, match="contradict"):

@@ -21,7 +21,7 @@ CHARTS = {
     "hostile training": 6,
     "hostile prediction": 0,
     "patch": 3,
-    "detector-audit": 0,
+    "detector-audit": 1,
     "detector-predict": 0,
 }
 OVERFLOWING = """[...document.querySelectorAll("body *:not(svg *)")]

@@ -40,4 +40,4 @@ def test_the_page_has_each_curve_and_difference_and_a_few_pictures(make_audit, m
     assert page.count('class="line"') == 4  # two runs in two layouts
     assert '<b class="unclear">+50.0</b>' in page
     assert page.count("<img") == 9
-    assert page.count("left out of this run on request") == 1
+    assert page.count("left out of this report on request") == 1

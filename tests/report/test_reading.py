@@ -1,11 +1,13 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from sparring import load_report
+from sparring import ComparisonReport, load_report
 from sparring.commands.compare.pairing import compare_reports
 from sparring.core.errors import InputError
+from sparring.training.record import Check
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -57,6 +59,56 @@ def test_a_detectors_stored_runs_open():
         (0, 8, 16),
         (1, 8, 16),
     ]
+
+
+def test_stored_runs_get_their_task_and_metrics():
+    audit, train, predict, patch, federated, comparison, boxes, predicted_boxes = (
+        load_report(STORED / name)
+        for name in (
+            *("audit", "train", "predict", "patch", "federate", "compare"),
+            *("detector-audit", "detector-predict"),
+        )
+    )
+    classifiers = (audit, train.audit, predict, patch, federated.pooled, *comparison.runs)
+    assert {each.task for each in classifiers} == {"classify"}
+    assert all(each.metrics.keys() == {"accuracy"} for each in classifiers)
+    assert (audit.metrics, audit.results[0].metrics) == ({"accuracy": 0.75}, {"accuracy": 0.25})
+    assert comparison.runs[1].attacked_metrics == [{"accuracy": 0.5}]
+    assert (boxes.task, predicted_boxes.task) == ("detect", "detect")
+    assert boxes.metrics == predicted_boxes.metrics == {"ap": 1, "ap50": 1, "ap75": 1, "ap90": 1}
+    assert boxes.results[0].metrics == {"ap": 0.3, "ap50": 1, "ap75": 0, "ap90": 0}
+    assert "AP50 is 1.000, and 1.000 when" in boxes.headline()
+
+
+def test_a_stored_comparison_and_training_of_detectors_get_their_metrics():
+    stored = json.loads((STORED / "detector-audit/report.json").read_text())
+    comparison = json.loads((STORED / "compare/report.json").read_text())
+    for run, ap50 in zip(comparison["runs"], (0.75, 0.25), strict=True):
+        attacked = [stored["detection"]["attacked"][0] | {"ap50": ap50}]
+        run["detection"] = stored["detection"] | {"attacked": attacked, "classes": []}
+    report = ComparisonReport(**comparison)
+    assert [run.task for run in report.runs] == ["detect"] * 2
+    assert report.worst_drop() == 0.5
+
+    check = Check(step=1, clean=0, robust=None, losses={}, ap50=0.5, ap50_attacked=0.25)
+    assert (check.metrics, check.attacked_metrics) == ({"ap50": 0.5}, {"ap50": 0.25})
+    assert Check(**check.model_dump()) == check
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"vanished": 1', '"vanished": 3', "contradict"),
+        ('"covered": 8', '"covered": 9', "contradict"),
+        ('"attacked"', '"control": [], "attacked": [], "control"', "attacked has too many"),
+        ('"format": 1', '"format": 1, "examples_folder": "."', "examples_folder: Extra"),
+    ],
+)
+def test_an_edited_audit_of_a_detector_is_refused(tmp_path, old, new, message):
+    folder = shutil.copytree(STORED / "detector-audit", tmp_path / "run")
+    edit(folder / "report.json", old, new)
+    with pytest.raises(InputError, match=message):
+        load_report(folder)
 
 
 def test_a_prediction_round_trips_with_hostile_text(hostile_prediction, tmp_path):

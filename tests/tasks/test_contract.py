@@ -1,5 +1,7 @@
 """What every task gets from the design. A new task adds a row to `subjects.SUBJECTS`."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from torch import nn
 
 import sparring
 from sparring import InputError
+from sparring.cli.terminal import show
 from tests import processes
 from tests.tasks import subjects
 from tests.tasks.subjects import DISTANCES, EPS, SUBJECTS, audit
@@ -35,6 +38,20 @@ def statuses(report):
 
 def figures(report):
     return report.samples, report.clean, report.metrics, report.results, report.detection
+
+
+@pytest.fixture
+def shows_metric(subject, capsys):
+    """Whether the terminal and the page both name the task's metric."""
+
+    def shows(report):
+        show(report, Path("run"), as_json=False)
+        page = report.to_html().partition("<main")[2]
+        return all(
+            subject.metric.upper() in text.upper() for text in (capsys.readouterr().out, page)
+        )
+
+    return shows
 
 
 @pytest.mark.few_queries
@@ -91,12 +108,13 @@ def test_a_surrogate_breaks_what_has_no_gradient(subject):
     assert report.cost.forward < 500
 
 
-def test_corruptions_have_the_tasks_metrics(subject):
+def test_corruptions_have_the_tasks_metrics(subject, shows_metric):
     few = tuple(each[:6] for each in subject.data)
     report = audit(subject._replace(data=few), eps=None, corruptions=True)
     brightness = next(each for each in report.corruptions if each.name == "brightness")
     assert [subject.metric in each for each in brightness.metrics] == [True] * 5
     assert len({count for each in report.corruptions for count in each.correct}) > 1
+    assert shows_metric(report)
 
 
 @pytest.mark.few_queries
@@ -130,16 +148,16 @@ def test_two_ranks_give_the_same_figures(key, whole, on_two_ranks):
 
 
 @pytest.mark.few_queries
-def test_two_clients_give_the_same_figures(subject, whole):
+def test_two_clients_give_the_same_figures(subject, whole, shows_metric):
     given = {"clients": "iid:2", "workers": 1, "effort": "quick", **subject.options}
     report = sparring.federate_audit(subject.model, subject.data, EPS, **given)
     assert figures(report.pooled) == figures(whole)
     assert [client.samples for client in report.clients] == [9, 9]
-    assert subject.metric.upper() in report.to_html().upper()
+    assert shows_metric(report)
 
 
 @pytest.mark.few_queries
-def test_it_trains_alone_and_over_clients(subject, tmp_path):
+def test_it_trains_alone_and_over_clients(subject, tmp_path, shows_metric):
     given = {"test_data": subject.data, "test_limit": 4, "attack_steps": 1, **subject.options}
     alone = sparring.train(subject.trainee, subject.data, EPS, steps=3, out=tmp_path, **given)
     clients = {"clients": "iid:2", "workers": 1, "rounds": 1, "effort": "quick"}
@@ -147,18 +165,31 @@ def test_it_trains_alone_and_over_clients(subject, tmp_path):
     for report, audited in ((alone, alone.audit), (shared, shared.pooled)):
         assert (audited.task, subject.metric in audited.metrics) == (subject.name, True)
         assert audited.model.sha256 != alone.before.model.sha256
-        assert "</html>" in report.to_html()
+        assert shows_metric(report)
     assert sparring.load_report(tmp_path).audit == alone.audit
 
 
 @pytest.mark.few_queries
-def test_it_predicts_and_takes_a_patch(subject, whole):
+def test_it_predicts_and_takes_a_patch(subject, whole, shows_metric):
     predicted = sparring.predict(subject.model, subject.data, **subject.options)
     assert (predicted.task, predicted.metrics) == (subject.name, whole.metrics)
     given = {"budget": 40, "test_data": subject.data, **subject.options}
     patched = sparring.patch(subject.model, subject.data, 0.1, **given)
     assert (patched.task, patched.results[0].samples) == (subject.name, len(KNOWN))
-    assert all("</html>" in report.to_html() for report in (predicted, patched))
+    assert patched.metrics == pytest.approx(whole.metrics)
+    assert shows_metric(predicted)
+    # A classifier's patch is told in images fooled.
+    assert shows_metric(patched) == (subject.metric in patched.results[0].metrics)
+    assert bool(patched.results[0].metrics) == (subject.name != "classify")
+
+
+@pytest.mark.few_queries
+@pytest.mark.blank_charts
+def test_a_comparison_has_each_runs_metrics(subject, whole, shows_metric):
+    comparison = sparring.compare({"old": whole, "new": whole})
+    assert [run.attacked_metrics for run in comparison.runs] == [[whole.results[0].metrics]] * 2
+    assert comparison.worst_drop() == 0
+    assert shows_metric(comparison)
 
 
 @pytest.mark.few_queries

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+import rich.table
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 from rich.text import Text
 
 from sparring.cli.folders import is_first_rank
-from sparring.cli.summaries import duration, summary
-from sparring.commands.predict.report import PredictionReport
-from sparring.commands.train.report import TrainReport
-from sparring.patches.report import PatchReport
-from sparring.report.text import printable
-from sparring.reports import AnyReport
+from sparring.report.base import Report
+from sparring.report.names import PAGE
+from sparring.report.tables import Cell, Table
+from sparring.report.text import format_duration, printable
 
 _LOG_EVERY = 20.0  # seconds between lines, where there is no terminal to redraw
 
@@ -47,7 +47,7 @@ class Screen:
             self._title, self._began, self._logged = title, now, now - _LOG_EVERY
         left = f"{done / total:.0%}"
         if 0 < done < total and now - self._began > 1:
-            left += f", about {duration((now - self._began) * (total - done) / done)} left"
+            left += f", about {format_duration((now - self._began) * (total - done) / done)} left"
         self._display.update(self._task, description=title, completed=done, total=total, left=left)
         is_due = done < total and now - self._logged >= _LOG_EVERY
         if is_due and not self._display.console.is_terminal:
@@ -76,7 +76,7 @@ def working() -> Iterator[Screen]:
         yield Screen(display)
 
 
-def show(report: AnyReport, folder: Path, *, as_json: bool) -> None:
+def show(report: Report, folder: Path, *, as_json: bool) -> None:
     if not is_first_rank():
         return
     console = _console(stderr=as_json)
@@ -84,18 +84,26 @@ def show(report: AnyReport, folder: Path, *, as_json: bool) -> None:
         sys.stdout.write(report.to_json())
     else:
         console.print(Text(report.headline(), "bold"))
-        for part in summary(report):
-            console.print(part)
-    for warning in report.all_warnings() if isinstance(report, TrainReport) else report.warnings:
+        for part in filter(None, report.summary()):
+            console.print(printable(part) if isinstance(part, str) else _drawn(part))
+    for warning in report.all_warnings():
         label = Text(f"Warning ({warning.code}): ", "yellow")
         console.print(label + printable(warning.message))
-    if isinstance(report, PredictionReport):
-        table = "boxes.csv" if report.detection else "samples.csv"
-        console.print(f"Answers: {printable(str(folder / table))}", soft_wrap=True)
-    for name in report.patches if isinstance(report, PatchReport) else ():
-        files = f"{folder / name}, and to print, {Path(name).with_suffix('.pdf')}"
-        console.print(f"Patch: {printable(files)}", soft_wrap=True)
-    console.print(f"Report: {printable(str(folder / 'report.html'))}", soft_wrap=True)
+    for line in (*report.pointers(folder), f"Report: {folder / PAGE}"):
+        console.print(printable(line), soft_wrap=True)
+
+
+def _drawn(table: Table) -> rich.table.Table:
+    def text(cell: Cell) -> Text:
+        return Text(printable(f"{cell.text} ({cell.note})" if cell.note else cell.text))
+
+    drawn = rich.table.Table(box=box.SIMPLE_HEAD, collapse_padding=True)
+    for place, heading in enumerate((table.corner, *table.headings)):
+        drawn.add_column(text(Cell(heading)), justify="right" if place else "left", overflow="fold")
+    for line in table.lines:
+        cells = (line.cells.get(heading, Cell("")) for heading in table.headings)
+        drawn.add_row(*map(text, (line.title, *cells)))
+    return drawn
 
 
 def say(text: str) -> None:

@@ -24,16 +24,18 @@ def status_under(report: Audit | FederationReport, least: float) -> int:
     if worst.robust / report.samples < least:
         return _missed(f"{share} robust at eps {eps} is under {100 * least:g}%")
     return _missed(
-        f"robust accuracy at eps {eps} may be as low as {100 * sure:.1f}%, under {100 * least:g}%, "
-        f"as {report.data.skipped:,} images were not read and {report.data.trained_on:,} were "
-        "trained on"
+        f"robust {report.presentation.rate} at eps {eps} may be as low as {100 * sure:.1f}%, under "
+        f"{100 * least:g}%, as {report.data.skipped:,} images were not read and "
+        f"{report.data.trained_on:,} were trained on"
     )
 
 
 def status_of_drop(report: ComparisonReport, most: float) -> int:
     if (drop := report.worst_drop()) <= most:
         return 0
-    what = "accuracy or AP50" if report.runs[0].detection else "clean or robust accuracy"
+    task = report.runs[0].presentation
+    lead = task.lead(report.runs[0].metrics)
+    what = f"the {task.rate} or {lead.title}" if lead else f"clean or robust {task.rate}"
     in_doubt = any(any(run.inconclusive) or run.data.skipped for run in report.runs)
     fell = "may have fallen" if in_doubt else "fell"
     return _missed(f"{what} {fell} {100 * drop:.1f} points, over {100 * most:g}")

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from sparring.commands.audit.page import audit_summary
 from sparring.commands.audit.proof_wording import brackets
 from sparring.commands.audit.wording import audit_headline
 from sparring.federation.disclosure import FLOOR
 from sparring.federation.ranking import by_evidence
-from sparring.federation.record import Federation, StrategyResult
-from sparring.report.drawing import INK, drawn, scale_as_shares
+from sparring.federation.record import ClientResult, Federation, StrategyResult
+from sparring.report.charts import Series, progress_chart, value_at
+from sparring.report.drawing import BLUE, INK, RED, drawn, scale_x_as_counts, scale_y
 from sparring.report.intervals import interval, paired_interval
 from sparring.report.rendering import render
-from sparring.report.text import counted, format_eps, format_points, percent, short_name
-from sparring.report.wording import NORM_NAMES, explain_eps
+from sparring.report.tables import Cell, Table, share_cells
+from sparring.report.text import counted, format_points, percent, short_name
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BLUE, _RED = "#1f63c6", "#bd3520"
-_LISTED = 25  # clients in a table of the page
+_ON_PAGE, _IN_TERMINAL = 25, 5  # clients
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,7 @@ class Effect:
 
 
 def attack_names(run: Federation) -> list[str]:
-    results = run.pooled.results
-    return ["No attack", *(f"{NORM_NAMES[r.norm]} {format_eps(r.eps, r.norm)}" for r in results)]
+    return [view.title for view in run.pooled.every_view()]
 
 
 def effects(run: Federation, strategy: StrategyResult) -> list[Effect]:
@@ -76,11 +77,14 @@ def federation_headline(run: Federation) -> str:
     if run.strategies:
         place = min(1, len(run.pooled.results))
         best = max((effects(run, each)[place] for each in run.strategies), key=lambda e: e.change)
-        what, (low, high) = ("clean", "robust")[place], best.bounds
+        what, (low, high) = (
+            f"{('clean', 'robust')[place]} {run.pooled.presentation.rate}",
+            best.bounds,
+        )
         name = f'"{short_name(best.strategy)}"'
-        finding = f"the largest gain in {what} accuracy is that of {name}, with"
+        finding = f"the largest gain in {what} is that of {name}, with"
         if low <= 0:
-            finding = f"no strategy clearly raises {what} accuracy. The best is {name}, with"
+            finding = f"no strategy clearly raises {what}. The best is {name}, with"
         bounds = f"95% interval {format_points(low)} to {format_points(high)}"
         return f"Over {clients}, {finding} {format_points(best.change)} points ({bounds}).{doubt}"
     pooled = audit_headline(run.pooled)
@@ -94,39 +98,70 @@ def federation_headline(run: Federation) -> str:
 
 
 def federation_page(run: Federation) -> str:
-    pooled, listed = run.pooled, by_evidence(run.clients)
-    listed.sort(key=lambda each: each.id not in run.worst)
-    first, model = next(iter(pooled.results), None), pooled.model
     label = "Each client's share against its number of images"
+    losses = [Series([value_at(each.number, each.loss) for each in run.rounds])]
     return render(
         "federation/page.html",
         run=run,
-        brackets=brackets,
         headline=federation_headline(run),
-        eps_meaning=first
-        and first.eps
-        and explain_eps(first.eps, first.norm, channels=model.channels, size=model.size),
         attacks=attack_names(run),
+        proofs=brackets(run.pooled),
         floor=FLOOR,
-        listed=listed[:_LISTED],
+        listed=_weakest(run, _ON_PAGE),
         places={each.id: place for place, each in enumerate(run.clients)},
-        effects=[effect for each in run.strategies for effect in effects(run, each)],
+        effects=_effects_table(run),
         paired_interval=paired_interval,
         funnel=drawn(partial(_plot_clients, run), label),
-        losses=run.rounds and drawn(partial(_plot_rounds, run), "The loss in each round"),
+        losses=run.rounds and progress_chart(losses, "Round", "The loss in each round", "free"),
     )
 
 
-def _plot_clients(run: Federation, axes: Axes, _: bool) -> None:
-    from matplotlib.ticker import MaxNLocator
+def federation_summary(run: Federation) -> Iterator[Table | str]:
+    if run.strategies:
+        yield _effects_table(run)
+        yield "The last two columns count clients. The figures below are the baseline's."
+    elif run.worst or len(run.clients) <= _IN_TERMINAL:  # or it would list bad luck
+        table = Table("Weakest clients")
+        for own in _weakest(run, _IN_TERMINAL):
+            cells = share_cells(own.standing, own.samples, attack_names(run)[:2][-1])
+            cells["Clearly below"] = "yes" if own.id in run.worst else "no"
+            table.add(short_name(own.id, 24), cells)
+        yield table
+    means = {"loss": run.loss, **run.metrics}
+    shown = [f"{short_name(k, 24)} {mean:.4g}" for k, mean in means.items() if mean is not None]
+    yield f"Pooled: {', '.join(shown)}".strip()
+    yield from audit_summary(run.pooled)
 
+
+def _weakest(run: Federation, most: int) -> list[ClientResult]:
+    return sorted(by_evidence(run.clients), key=lambda each: each.id not in run.worst)[:most]
+
+
+def _effects_table(run: Federation) -> Table:
+    table = Table("Strategy")
+    for each in (effect for own in run.strategies for effect in effects(run, own)):
+        low, high = each.bounds
+        tone = "good" if low > 0 else "bad" if high < 0 else "unclear"
+        cells: dict[str, Cell | str] = {
+            "Attack": each.attack,
+            "Right": percent(each.held, each.samples),
+            "Change": Cell(format_points(each.change), tone),
+            "95% interval": f"{format_points(low)} to {format_points(high)}",
+            "Gain": f"{each.winners:,}",
+            "Lose": f"{each.losers:,}",
+        }
+        table.add(short_name(each.strategy), cells)
+    return table
+
+
+def _plot_clients(run: Federation, axes: Axes, _: bool) -> None:
     share = sum(each.standing for each in run.clients) / run.pooled.samples
     largest = 1.08 * max(each.samples for each in run.clients)
     sizes = sorted({max(1, round(largest * (step / 60) ** 2)) for step in range(61)})
     low, high = zip(*(interval(share * size, size) or (0, 1) for size in sizes), strict=True)
-    axes.fill_between(sizes, low, high, color=_BLUE, alpha=0.1, linewidth=0)
+    axes.fill_between(sizes, low, high, color=BLUE, alpha=0.1, linewidth=0)
     axes.axhline(share, color=INK, linewidth=1)
-    for is_worst, colour in ((False, _BLUE), (True, _RED)):
+    for is_worst, colour in ((False, BLUE), (True, RED)):
         # Many clients share a point, and would only make the page heavy.
         points = {
             (each.samples, round(each.standing / each.samples, 3))
@@ -148,16 +183,5 @@ def _plot_clients(run: Federation, axes: Axes, _: bool) -> None:
         style["ha"] = "right" if len(sharing) > 1 and place[0] > largest / 2 else "center"
         axes.annotate(label, place, (0, 6), textcoords="offset points", **style)
     axes.set_xlim(0, largest)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.set_xlabel("The client's test images")
-    scale_as_shares(axes)
-
-
-def _plot_rounds(run: Federation, axes: Axes, _: bool) -> None:
-    from matplotlib.ticker import MaxNLocator
-
-    numbers, losses = zip(*((each.number, each.loss) for each in run.rounds), strict=True)
-    axes.plot(numbers, losses, color=_BLUE, marker="o" if len(numbers) < 30 else "", ms=4)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.set_xlabel("Round")
-    axes.grid(axis="y")
+    scale_x_as_counts(axes, "The client's test images", 6)
+    scale_y(axes, "share")

@@ -1,15 +1,16 @@
 """A federated run, with its model if it trained one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from sparring.federation.page import federation_headline, federation_page
+from sparring.federation.page import federation_headline, federation_page, federation_summary
 from sparring.federation.record import ClientResult, Federation, Outcome
 from sparring.report.base import ModelReport
 from sparring.report.intervals import interval
 from sparring.report.names import CLIENTS
 from sparring.report.rows import format_table
+from sparring.report.tables import Table
 
 _COLUMNS = ("id", "strategy", "eps", "samples", "clean", "robust", "inconclusive")
 
@@ -20,12 +21,13 @@ class FederationReport(Federation, ModelReport):
     record_type = Federation
 
     def headline(self) -> str:
-        """The finding in one plain sentence."""
         return federation_headline(self)
 
     def to_html(self) -> str:
-        """The content of `report.html`: one page that needs no network and no scripts."""
         return federation_page(self)
+
+    def summary(self) -> Iterator[Table | str]:
+        return federation_summary(self)
 
     def _products(self) -> tuple[str, ...]:
         return super()._products() if self.training else ()

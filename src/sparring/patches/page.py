@@ -1,14 +1,21 @@
 """A patch run's finding and its page. The layout is in `page.html`."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import cycle
 
-from sparring.commands.audit.detection_page import aim_in_words
-from sparring.patches.charts import CONTROL, PATCH, area_chart, colours, training_charts
+from markupsafe import Markup
+
 from sparring.patches.record import PatchExample, Patching, PatchResult
+from sparring.report.charts import Series, bar_chart, progress_chart, share_at, value_at
+from sparring.report.drawing import BLUE, GREEN, GREY, RED, SLATE, Scale
 from sparring.report.rendering import render
+from sparring.report.tables import Cell, Table, share_cells
 from sparring.report.text import counted, percent, percent_of_area, short_name
-from sparring.tasks.detection.record import BoxScores
+from sparring.report.wording import input_and_cost
+
+_COLOURS = (RED, BLUE, GREEN, "#7a4fb5", "#b87400", SLATE)  # from the largest area down
+_SMALL = {"small": (4.4, 2.6)}
 
 
 def patch_headline(run: Patching) -> str:
@@ -17,8 +24,7 @@ def patch_headline(run: Patching) -> str:
         return "No test image could be counted, so nothing was measured."
     share = f"{percent(result.success, result.samples)} of"
     effect = f"fools the model on {share} {counted(result.samples, 'image')} that it gets right"
-    if run.detection:
-        aim = aim_in_words(run.detection, run.target_name)
+    if aim := run.presentation.aim(run.target_name):
         effect = f"can {aim} in {share} {counted(result.samples, 'image')}"
     elif run.target_name is not None:
         images = counted(result.samples, "image")
@@ -59,29 +65,82 @@ def failure_notes(results: Sequence[PatchResult], names: Sequence[str]) -> list[
 
 
 def patch_page(run: Patching, patches: Mapping[str, bytes], gallery: Sequence[PatchExample]) -> str:
+    results = run.results
+    colours = dict(zip((each.area for each in reversed(results)), cycle(_COLOURS)))
+    bars = [
+        Series([share_at(each.area, each.success, each.samples) for each in results], RED),
+        Series([share_at(each.area, each.control, each.samples) for each in results], GREY),
+    ]
+    labels = [percent_of_area(each.area) for each in results]
+    label = "The share of images fooled by the patch and by a random one, against its area"
     return render(
         "patches/page.html",
         run=run,
         headline=patch_headline(run),
         pictures={name: base64.b64encode(png).decode() for name, png in patches.items()},
         gallery=gallery,
-        area_chart=area_chart(run.results),
-        area_key={"The patch": PATCH, "A random patch, in the same places": CONTROL},
-        training_charts=training_charts(run.results),
-        colours=colours(run.results),
-        area=percent_of_area,
-        aim=run.detection and aim_in_words(run.detection, run.target_name),
-        views=patched_scores(run),
+        area_chart=bar_chart(bars, labels, "The patch's share of the image", label),
+        area_key={"The patch": RED, "A random patch, in the same places": GREY},
+        successes=_successes(run),
+        alarms=_alarms(run),
+        training_charts=_training_charts(results, colours),
+        colours=colours,
     )
 
 
-def patched_scores(run: Patching) -> list[tuple[str, BoxScores]]:
-    """A detector's scores under each patch, and under random pixels in its place."""
-    if run.detection is None:
-        return []
-    pairs = zip(run.results, run.detection.attacked, run.detection.control, strict=True)
-    return [
-        (f"{kind}, {percent_of_area(result.area)}", scores)
-        for result, *both in pairs
-        for kind, scores in zip(("Patch", "Random patch"), both, strict=True)
-    ]
+def patch_summary(run: Patching) -> Iterator[Table | str]:
+    task, views = run.presentation, run.views()
+    yield from (_successes(run), task.table(views), task.damage(views), _alarms(run))
+    yield from input_and_cost(run.model, run.cost)
+    yield "Success is a lower bound: a better patch can only fool more."
+
+
+def _successes(run: Patching) -> Table:
+    table = Table("Area and model" if run.others else "Area")
+    for result in run.results:
+        for model, own in zip((run.model, *run.others), (result, *result.others), strict=True):
+            cells = share_cells(own.success, own.samples, "Fooled")
+            cells["Random patch"] = percent(own.control, own.samples)
+            if run.target is not None and run.presentation.has_classes:
+                cells["No patch"] = percent(own.unpatched, own.samples)
+            if run.data:
+                word = "Failed" if own.failure else "Yes" if result.converged else "No"
+                cells["Converged"] = Cell(word, "doubt" * (word != "Yes"))
+            name = short_name(model.name) * bool(run.others)
+            table.add(Cell(percent_of_area(result.area), note=name), cells)
+    return table
+
+
+def _alarms(run: Patching) -> Table:
+    table = Table("Area")
+    for each in run.results if run.alarm else ():
+        shares = {"Fooled": each.success, "Detected": each.detected or 0}
+        cells = {name: percent(count, each.samples) for name, count in shares.items()}
+        unseen = share_cells(each.got_through, each.samples, "Fooled but undetected")
+        table.add(percent_of_area(each.area), cells | unseen)
+    return table
+
+
+def _training_charts(
+    results: Sequence[PatchResult], colours: Mapping[float, str]
+) -> dict[str, Markup]:
+    """By heading. The lead goes on moving where the share is stuck at none or all."""
+    shares, leads = [], []
+    for result in results:
+        colour, checks = colours[result.area], [each for each in result.checks if each.samples]
+        shares.append(
+            Series([value_at(c.gradients, c.success / c.samples) for c in checks], colour)
+        )
+        leads.append(Series([value_at(c.gradients, c.lead) for c in checks], colour))
+    if not any(series.points for series in shares):
+        return {}
+    charts: dict[str, tuple[list[Series], Scale]] = {
+        "Share fooled": (shares, "share"),
+        "Mean lead of the wrong answer": (leads, "free"),
+    }
+    return {
+        title: progress_chart(
+            series, "Image gradients", f"{title} in training", scale, sizes=_SMALL
+        )
+        for title, (series, scale) in charts.items()
+    }

@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from sparring.patches.files import PATCH_FILE
 from sparring.report.record import Of, RunRecord
 from sparring.report.schema import BoxGoalName, Cost, DataFacts, Finding, ModelFacts, Record
+from sparring.report.text import percent_of_area, share_of
+from sparring.tasks.presentation import View
 from sparring.tasks.record import TaskRecord
 
 PatchLoss = Literal["ce", "margin", "own"]
@@ -106,6 +110,9 @@ class PatchResult(PatchScore):
     others: list[PatchScore]  # for each of `Patching.others`
     places: PlaceMap
     checks: list[PatchCheck]
+    # The task's, on every test image, with the patch and with random pixels. A classifier has none.
+    metrics: dict[str, float] = Field(default_factory=dict)
+    control_metrics: dict[str, float] = Field(default_factory=dict)
 
 
 class Patching(TaskRecord, RunRecord):
@@ -138,6 +145,14 @@ class Patching(TaskRecord, RunRecord):
     @property
     def controls(self) -> list[float]:
         return self.levels
+
+    def every_view(self) -> list[View]:
+        views = [View("No patch", self.metrics, right=share_of(self.clean, self.tested))]
+        for level, result in enumerate(self.results):
+            place, area = (level, result.area), percent_of_area(result.area)
+            views.append(View(f"Patch, {area}", result.metrics, *place))
+            views.append(View(f"Random patch, {area}", result.control_metrics, *place, True))
+        return views
 
     def check(self) -> None:
         if not self.results or [result.area for result in self.results] != self.levels:

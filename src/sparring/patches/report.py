@@ -1,19 +1,20 @@
 """A patch run with its evidence and its patches."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, Field
 
 from sparring.patches.files import as_pdf, from_png
-from sparring.patches.page import patch_headline, patch_page
+from sparring.patches.page import patch_headline, patch_page, patch_summary
 from sparring.patches.record import PatchExample, Patching, PatchRow
 from sparring.report.base import Report
 from sparring.report.folder import refuse_links_out
 from sparring.report.names import PATCH_FILES
 from sparring.report.reading import blaming
+from sparring.report.tables import Table
 
 
 class PatchReport(Patching, Report):
@@ -27,12 +28,19 @@ class PatchReport(Patching, Report):
     patches: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
 
     def headline(self) -> str:
-        """The finding in one plain sentence."""
         return patch_headline(self)
 
     def to_html(self) -> str:
-        """The content of `report.html`: one page that needs no network and no scripts."""
         return patch_page(self, self.patches, self.gallery)
+
+    def summary(self) -> Iterator[Table | str]:
+        return patch_summary(self)
+
+    def pointers(self, folder: Path) -> list[str]:
+        return [
+            f"Patch: {folder / name}, and to print, {Path(name).with_suffix('.pdf')}"
+            for name in self.patches
+        ]
 
     def _products(self) -> tuple[str, ...]:
         return PATCH_FILES

@@ -25,7 +25,7 @@ class Scored:
     placement: Placement
     answer: Tensor
     control: Tensor  # the answer with random pixels in the patch's place
-    stats: tuple[Stats, Stats]  # the task's, of a graded one: with the patch, and with the control
+    stats: tuple[Stats, Stats]  # the task's: with the patch, and with the control
     detected: Tensor | None  # whether the patch raised the model's alarm, if it has one
 
 
@@ -34,14 +34,15 @@ def score(victim: Victim, threat: Patch, pixels: Tensor, subjects: CleanBatch) -
     placement = threat.sample(subjects.keys)
     noise = randomness.uniform(randomness.derive(subjects.keys, "control"), pixels.shape)
     patched, noisy = (threat.apply(x, each, placement) for each in (pixels, noise))
-    # A graded task measures the damage on every image, even one that does not count.
-    rows = torch.ones_like(counted) if victim.task.graded else counted
+    # Metrics take every image, even one that does not count. For classes the counts say it all.
+    measures = victim.task.labels != "classes"
+    rows = torch.ones_like(counted) if measures else counted
     answers, stats = torch.full((2, len(x)), -1, device=x.device), (Stats(), Stats())
     for version, images in enumerate((patched[rows], noisy[rows]) if rows.any() else ()):
         goal = subjects.goal.select(rows).under(images)
         outputs = victim.outputs(images, goal)
         answers[version, rows] = goal.answers(outputs)
-        for own in measured(victim.task, outputs, goal) if victim.task.graded else ():
+        for own in measured(victim.task, outputs, goal) if measures else ():
             stats[version].add(own)
     answer, control = answers.masked_fill(~counted, -1)
     detected = None if victim.alarm is None else victim.alarm.leads(patched) < 0

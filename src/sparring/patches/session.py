@@ -188,6 +188,7 @@ class PatchRun:
                 others=others,
                 places=places,
                 checks=each.checks,
+                **testing.metrics(area),
             )
             results.append(result)
 

@@ -20,7 +20,7 @@ from sparring.patches.record import PatchExample, PatchRow, PatchScore, PatchSta
 from sparring.patches.scoring import GRID, Scored, fooled_by_place, score, scoring_keys
 from sparring.patches.victims import CleanBatch, Victim
 from sparring.report.gallery import thumbnail
-from sparring.tasks.task import measured
+from sparring.tasks.task import measured, metrics_of
 from sparring.threats import Patch
 
 _EXAMPLES = 12  # over all areas
@@ -66,7 +66,18 @@ class PatchTesting:
         """The fields of the report that the task supplies."""
         task, areas = self.victims[0].task, [threat.area for threat, _ in self.patches]
         versions = ([self.stats.within(f"{name} {area}") for area in areas] for name in _VERSIONS)
-        return {"task": task.name, **task.sections(self.stats.within("clean"), *versions)}
+        clean = self.stats.within("clean")
+        return {
+            "task": task.name,
+            "metrics": metrics_of(task, clean),
+            **task.sections(clean, *versions),
+        }
+
+    def metrics(self, area: float) -> dict[str, Any]:
+        """The fields of one area's result that the task supplies."""
+        task = self.victims[0].task
+        patched, control = (metrics_of(task, self.stats.within(f"{n} {area}")) for n in _VERSIONS)
+        return {"metrics": patched, "control_metrics": control}
 
     def counts(self, area: float, model: int) -> PatchScore:
         rows = self._counted(area, model)

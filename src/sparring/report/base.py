@@ -4,7 +4,7 @@ import html
 import json
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self, get_args
@@ -28,6 +28,8 @@ from sparring.report.paths import scrubbed_fields
 from sparring.report.reading import blaming, read_json
 from sparring.report.record import RunRecord
 from sparring.report.rows import format_rows, read_rows
+from sparring.report.schema import Finding
+from sparring.report.tables import Table
 from sparring.report.written import found, refuse_foreign, remove, stored, written
 
 
@@ -44,6 +46,7 @@ class Report(RunRecord):
         return get_args(cls.model_fields["kind"].annotation)
 
     def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
         vars(self).update(scrubbed_fields(self))
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
@@ -58,6 +61,17 @@ class Report(RunRecord):
     @abstractmethod
     def to_html(self) -> str:
         """The content of `report.html`: one page that needs no network and no scripts."""
+
+    @abstractmethod
+    def summary(self) -> Iterable[Table | str]:
+        """What the terminal shows under the headline."""
+
+    def all_warnings(self) -> list[Finding]:
+        return list(vars(self)["warnings"])
+
+    def pointers(self, folder: Path) -> list[str]:
+        """Lines that name the files to look at, other than the page."""
+        return []
 
     def evidence_in(self, folder: Path) -> dict[str, Any]:
         """The fields that the JSON excludes, from the run folder."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from markupsafe import Markup
 
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 INK, MUTED, GRID, AMBER = "#172033", "#566175", "#e4e8ef", "#e8a317"
+BLUE, RED, GREEN, GREY, SLATE = "#1f63c6", "#bd3520", "#0b7a5c", "#8792a5", "#3d4759"
+
+# A percentage, a number from 0 to 1, or any number.
+Scale = Literal["share", "unit", "free"]
 
 # Inches. A chart is drawn once for each layout, so that its text is legible in both.
 SIZES = {"wide": (6.3, 3.7), "narrow": (3.4, 2.9)}
@@ -57,10 +62,27 @@ def drawn(
     return Markup("".join(drawings))
 
 
-def scale_as_shares(axes: Axes) -> None:
-    axes.set_ylim(0, 1.02)
-    axes.set_yticks([0, 0.25, 0.5, 0.75, 1], ["0%", "25%", "50%", "75%", "100%"])
+def scale_y(axes: Axes, scale: Scale) -> None:
+    """Call it once all is drawn."""
     axes.grid(axis="y")
+    if scale != "free":
+        ticks = [0, 0.25, 0.5, 0.75, 1]
+        axes.set_ylim(0, 1.02)
+        axes.set_yticks(ticks, [f"{y:.0%}" if scale == "share" else f"{y:g}" for y in ticks])
+        return
+    axes.locator_params(axis="y", nbins=4)
+    if axes.dataLim.ymin >= 0:
+        axes.set_ylim(0, 1.08 * axes.dataLim.ymax if 0 < axes.dataLim.ymax < math.inf else 1)
+    else:
+        axes.axhline(0, color=GREY, linewidth=1)
+
+
+def scale_x_as_counts(axes: Axes, title: str, most: int) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axes.xaxis.set_major_locator(MaxNLocator(most, steps=[1, 2, 5, 10], integer=True))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.set_xlabel(title)
 
 
 def _inline(svg: str, layout: str, label: str) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from markupsafe import Markup
 
 from sparring.report import text, wording
-from sparring.report.intervals import interval
+from sparring.report.stages import stage_title
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -34,19 +34,21 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
+        area=text.percent_of_area,
+        bounds=text.format_interval,
         counted=text.counted,
+        explain_eps=wording.explain_eps,
         format_eps=text.format_eps,
-        interval=interval,
         is_tiny=_is_tiny,
         norm_names=wording.NORM_NAMES,
         percent=text.percent,
         percent_of_one=text.percent_of_one,
     )
     environment.filters.update(
-        duration=_duration,
+        duration=text.format_duration,
         points=lambda share: text.format_points(share).replace("-", "\N{MINUS SIGN}"),
-        precision=text.format_precision,
         short=text.short_name,
+        stage_title=stage_title,
         thousands="{:,}".format,
     )
     return environment
@@ -64,9 +66,3 @@ def _is_tiny(png: str) -> bool:
     except (ValueError, struct.error):
         return False
     return bool(max(width, height) <= 96)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.1f} seconds"
-    return f"{seconds / 60:.1f} minutes" if seconds < 7200 else f"{seconds / 3600:.1f} hours"

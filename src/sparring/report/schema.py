@@ -89,7 +89,7 @@ class WorstPose(Record):
 class CorruptionTally(Record):
     name: str
     correct: Annotated[list[int], Of("samples")]  # images that are right at strengths 1 to 5
-    metrics: list[dict[str, float]] = Field(default_factory=list)  # the task's, at each
+    metrics: Annotated[list[dict[str, float]], Per("correct")] = Field(default_factory=list)
 
 
 class Smoothed(Record):

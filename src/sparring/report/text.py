@@ -4,6 +4,8 @@ import math
 import re
 from decimal import Decimal
 
+from sparring.report.intervals import interval
+
 # Control characters, halves of surrogate pairs, and marks that reorder the text around them.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -19,6 +21,10 @@ def short_name(name: str, limit: int = 48) -> str:
     if len(name) <= limit:
         return name
     return f"{name[: limit // 2 - 3]}...{name[-(limit // 2) :]}"
+
+
+def share_of(count: int | None, total: int) -> float | None:
+    return count / total if total and count is not None else None
 
 
 def percent(count: int, total: int) -> str:
@@ -45,8 +51,14 @@ def percent_of_area(area: float) -> str:
     return f"{100 * area:.4g}%"
 
 
-def format_precision(precision: float | None) -> str:
-    return "n/a" if precision is None else f"{precision:.3f}"
+def format_interval(count: int, total: int) -> str:
+    return " to ".join(map(percent_of_one, interval(count, total) or ())) or "n/a"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.{int(seconds < 10)}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def format_points(difference: float) -> str:

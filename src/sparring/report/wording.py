@@ -1,12 +1,36 @@
-"""What an eps means, in words for someone outside the field."""
+"""The phrases that several reports share, for someone outside the field."""
 
-from sparring.report.schema import Norm
-from sparring.report.text import format_eps
+from collections.abc import Sequence
+
+from sparring.report.schema import Cost, ModelFacts, Norm
+from sparring.report.text import format_duration, format_eps
 
 NORM_NAMES: dict[Norm, str] = {"linf": "Linf", "l2": "L2", "l1": "L1", "l0": "L0"}
 
 # Codes of the warnings that say a run stopped before its effort was spent.
 CUT_SHORT = frozenset({"time-limit", "attack-cut-short", "cut-short", "interrupted"})
+
+
+def concluded(clause: str, subject: str, doubts: Sequence[str]) -> str:
+    """A headline. Any doubt comes first, before any figure."""
+    if doubts:
+        return f"{subject} is incomplete ({'; '.join(doubts)}): {clause}."
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
+def attack_name(eps: float | None, norm: Norm) -> str:
+    return f"{NORM_NAMES[norm]} {format_eps(eps, norm)}" if eps else "No attack"
+
+
+def input_and_cost(model: ModelFacts, cost: Cost) -> list[str]:
+    given = {"mean": model.mean, "std": model.std}
+    scaling = ", ".join(f"{name} {values}" for name, values in given.items() if values)
+    shape = " x ".join(map(str, (model.channels, *model.size)))
+    return [
+        f"Input: {shape} in [0, 1], {scaling or 'not normalised further'}",
+        f"Cost: {cost.forward:,} forward and {cost.backward:,} backward passes "
+        f"in {format_duration(cost.seconds)}",
+    ]
 
 
 def allowance(eps: float, norm: Norm) -> str:

@@ -51,28 +51,6 @@ class Effort:
     proof_work: Mapping[Method, float] = field(default_factory=dict)
 
 
-STAGES = {
-    "clean": "Classifies each image as it is.",
-    "self-checks": "Tests the model and its gradients, and that an unlimited change fools it.",
-    "proofs": "Bounds the scores over the whole ball. Its work is counted in passes of equal cost.",
-    "opening": "A few gradient steps towards whichever wrong class is nearest.",
-    "scouting": "One step towards each wrong class that may be within reach.",
-    "heats": "Short climbs for the pairs of image and class that came close.",
-    "long shots": "Fast climbs from far starts, where short ones proved a poor guide.",
-    "finals": "Longer climbs from random starts for the closest pairs.",
-    "polish": "Small steps around the best point of a near miss.",
-    "breeding": "Redraws a part of a near miss and climbs again, many times over.",
-    "all objects": "A climb against all of an image's objects at once.",
-    "one object": "A climb against each of the weakest objects of an image that still stands.",
-    "queries": "Square, which needs no gradients, where those look doubtful.",
-    "smallest": "Looks for the smallest change that fools the model.",
-    "verdict": "Checks each example on the model itself.",
-    "saving": "Rounds each example to 8 bits and to JPEG, and checks it again.",
-    "smoothing": "Classifies noisy copies of each image, to certify the smoothed classifier.",
-    "poses": "Tries rotations and shifts.",
-    "corruptions": "Tries noise, blur, brightness, contrast and JPEG.",
-}
-
 _FAR = Schedule(20, hold=2.5, softness=0.6, momentum=0, inertia=0.6)  # crosses plateaus
 _INWARD = Schedule(20, reach=0.7, hold=2.5, softness=0.25, cooling=1, momentum=0, inertia=0.9)
 _LONG_INWARD = replace(_INWARD, steps=50, reach=0.5)

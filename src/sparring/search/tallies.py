@@ -13,7 +13,7 @@ from sparring.report.schema import (
     Result,
     Row,
 )
-from sparring.search.efforts import STAGES
+from sparring.report.stages import STAGES
 from sparring.search.findings import NO_PROOFS
 from sparring.tasks.task import Task, metrics_of
 
@@ -102,7 +102,7 @@ def _attacks(counts: Stats) -> list[AttackTally]:
     keys = ("tried", "broken", "forward", "backward")
     return [
         AttackTally(name=name, description=text, **{key: counts[f"{name}/{key}"] for key in keys})
-        for name, text in STAGES.items()
+        for name, (_, text) in STAGES.items()
         if counts[f"{name}/forward"]
     ]
 

@@ -1,12 +1,59 @@
-"""What a report holds of its task."""
+"""What a report holds of its task, and the way from there to the task's presentation."""
 
-from pydantic import Field
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from pydantic import Field, model_validator
 
 from sparring.report.record import Record
+from sparring.tasks.detection.presentation import PRECISIONS, BoxPresentation
 from sparring.tasks.detection.record import Detection
+from sparring.tasks.presentation import ClassPresentation, Presentation, View, distinct
+
+_PRESENTATIONS = {"classify": ClassPresentation}
 
 
 class TaskRecord(Record):
     task: str = "classify"
     metrics: dict[str, float] = Field(default_factory=dict)  # the task's, with no attack
     detection: Detection | None = None
+
+    @property
+    def presentation(self) -> Presentation:
+        if self.detection:
+            return BoxPresentation(self.detection)
+        return _PRESENTATIONS.get(self.task, Presentation)()
+
+    def every_view(self) -> list[View]:
+        """The first is with no attack."""
+        return [View("No attack", self.metrics)]
+
+    def views(self) -> list[View]:
+        return distinct(self.every_view())
+
+    def task_fields(self, levels: Sequence[int]) -> dict[str, Any]:
+        """The fields of this class, cut down to some of the attacks."""
+        if own := self.detection:
+            attacked = [own.attacked[level] for level in levels]
+            own = own.model_copy(update={"attacked": attacked, "classes": []})
+        return {"task": self.task, "metrics": self.metrics, "detection": own}
+
+    def derive_metrics(self, views: Iterable[View]) -> None:
+        """Fill the views of a report from before `task` and `metrics` were stored."""
+        if "task" in self.model_fields_set:
+            return
+        vars(self)["task"] = "detect" if self.detection else "classify"
+        with suppress(IndexError):  # in a damaged report, which `check_counts` goes on to refuse
+            for view in views:
+                if self.detection:
+                    scores = self.detection.scores(view.level, view.is_control)
+                    names = {metric.name for metric in PRECISIONS}
+                    view.metrics.update(scores.model_dump(include=names, exclude_none=True))
+                elif view.right is not None:
+                    view.metrics["accuracy"] = view.right
+
+    @model_validator(mode="after")
+    def _with_metrics(self) -> Self:
+        self.derive_metrics(self.every_view())
+        return self

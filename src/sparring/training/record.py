@@ -1,6 +1,8 @@
 """What a training records as it goes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from sparring.report.record import Of, Record
 
@@ -46,6 +48,13 @@ class Check(Record):
     losses: dict[str, float | None]  # each network's mean since the last check; None if not finite
     certified: Annotated[int | None, _HELD_OUT] = None  # by intervals, for the certified recipe
     under_noise: Annotated[int | None, _HELD_OUT] = None  # in one draw, for the noise recipe
-    # A detector has these, and its `clean` is 0.
-    ap50: float | None = None
-    ap50_attacked: float | None = None  # by a few steps; None with no eps
+    # A graded task's, with no attack and under a few steps of one. Its `clean` may then be 0.
+    metrics: dict[str, float] = Field(default_factory=dict)
+    attacked_metrics: dict[str, float] = Field(default_factory=dict)
+    ap50: float | None = Field(default=None, exclude=True)  # only in older files
+    ap50_attacked: float | None = Field(default=None, exclude=True)
+
+    def model_post_init(self, context: Any, /) -> None:
+        for name, metrics in (("ap50", self.metrics), ("ap50_attacked", self.attacked_metrics)):
+            if (value := vars(self)[name]) is not None:
+                metrics["ap50"], vars(self)[name] = value, None

@@ -140,17 +140,16 @@ class ModelWatcher:
         """The averaged weights on the held-out images: their merit, and a `Check`'s fields."""
         task, stats = task_of(self.model), self.feed.ranks.summed(self._validate())
         clean, attacked = stats.within("clean"), stats.within("attacked")
-        if task.graded:
-            metrics = [metrics_of(task, each) for each in (clean, attacked)]
-            named = metrics[0] | {f"{name}_attacked": value for name, value in metrics[1].items()}
-            fields: dict[str, Any] = {
-                name: named[name] for name in Check.model_fields if name in named
-            }
-            if (figure := task.merit(clean)) is not None:
-                merit = CheckScore(True, task.merit(attacked) or 0, figure)
-                return merit, {"clean": 0, "robust": None} | fields
+        metrics = {
+            "metrics": metrics_of(task, clean),
+            "attacked_metrics": metrics_of(task, attacked),
+        }
+        if task.graded and (figure := task.merit(clean)) is not None:
+            merit = CheckScore(True, task.merit(attacked) or 0, figure)
+            return merit, {"clean": 0, "robust": None, **metrics}
         right, held, passed = stats["right"], stats["held"], stats["passed"]
-        fields = {"clean": right, "robust": held if self.ball.eps and self.held_out else None}
+        robust = held if self.ball.eps and self.held_out else None
+        fields: dict[str, Any] = {"clean": right, "robust": robust, **metrics}
         if self.proof_metric and self.held_out:
             fields[self.proof_metric.field] = passed
         # The answers need not vary where the labels do not.

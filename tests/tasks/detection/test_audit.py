@@ -155,7 +155,7 @@ def test_a_fall_in_precision_is_seen_where_no_image_was_robust(tiles, tmp_path):
     before, after = (run.detection.attacked[0].ap50 for run in comparison.runs)
     assert before == old.detection.attacked[1].ap50
     assert comparison.worst_drop() == before - after > 0.2
-    assert f"new has an AP50 of {after:.3f}" in comparison.headline()
+    assert f"AP50 is {after:.3f} for new" in comparison.headline()
     comparison.save(tmp_path)
     assert sparring.load_report(tmp_path).to_html().count("<th>AP75") == 2
 

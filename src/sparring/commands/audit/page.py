@@ -1,19 +1,24 @@
-"""Choosing what an audit's page shows. The layout and the prose are in `page.html`."""
+"""What an audit's page and the terminal show. The layout and the prose are in `page.html`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from sparring.commands.audit.proof_wording import brackets, smoothing_statement
+from sparring.commands.audit.proof_wording import bracket_lines, brackets, smoothing_table
 from sparring.commands.audit.record import Audit
 from sparring.commands.audit.wording import attacked_results, audit_headline, is_cut_short
-from sparring.report.charts import Curve, accuracy_chart
+from sparring.report.charts import Series, eps_chart, share_at
 from sparring.report.intervals import interval
 from sparring.report.rendering import render
 from sparring.report.schema import ClassTally, GalleryItem
-from sparring.report.wording import explain_eps
+from sparring.report.stages import stage_title
+from sparring.report.tables import Table, share_cells
+from sparring.report.text import format_eps
+from sparring.report.wording import attack_name, input_and_cost
+from sparring.tasks.presentation import View
 
+UPPER_BOUND = "Attacks give an upper bound: a stronger one can only find more."
 CLASSES_SHOWN = 10
 FEWEST_TO_RANK = 5  # images in a class; below this its figure is mostly chance
 
@@ -28,18 +33,15 @@ class WeakestClasses:
 
 def audit_page(audit: Audit, gallery: Sequence[GalleryItem]) -> str:
     results = attacked_results(audit)
-    eps = results[0].eps if results else audit.smallest and audit.smallest.median
-    model, norm = audit.model, audit.settings.norm
     return render(
         "commands/audit/page.html",
         audit=audit,
-        brackets=brackets,
-        smoothing_statement=smoothing_statement,
         headline=audit_headline(audit),
-        eps_meaning=eps and explain_eps(eps, norm, channels=model.channels, size=model.size),
-        norm=norm,
-        measure="accuracy" if audit.data.labelled else "agreement",
+        eps=results[0].eps if results else audit.smallest and audit.smallest.median,
         results=results,
+        proofs=brackets(audit),
+        smoothing=smoothing_table(audit),
+        corrupted=_corruption_metrics(audit),
         cut_short=is_cut_short(audit),
         chart=_chart(audit),
         weakest=weakest_classes(audit),
@@ -47,10 +49,45 @@ def audit_page(audit: Audit, gallery: Sequence[GalleryItem]) -> str:
     )
 
 
+def audit_summary(audit: Audit) -> Iterator[Table | str]:
+    task, table, smoothing = audit.presentation, Table(), smoothing_table(audit)
+    yield from (task.table(audit.views()), task.damage(audit.views()), _corruption_metrics(audit))
+
+    def add(title: str, count: int, **more: str) -> None:
+        measure = task.measure(audit.data.labelled).capitalize()
+        table.add(title, share_cells(count, audit.samples, share=measure) | more)
+
+    add("No attack", audit.clean)
+    for each in attacked_results(audit):
+        add(attack_name(each.eps, each.norm), each.robust, Inconclusive=f"{each.inconclusive:,}")
+        if each.certified is not None:
+            add("  of which proved", each.certified)
+    if audit.pose:
+        add("Worst pose", audit.pose.robust)
+    for tally in audit.corruptions or ():
+        add(f"Strongest {tally.name}", tally.correct[-1])
+    yield from (table, task.rule)
+    if audit.smallest and audit.smallest.median is not None:
+        median = format_eps(audit.smallest.median, audit.settings.norm)
+        yield f"Median smallest perturbation: {median}"
+    yield from (smoothing, smoothing.lead)
+    if wins := [f"{stage_title(a.name).lower()} {a.broken:,}" for a in audit.attacks if a.broken]:
+        yield f"Broken by: {', '.join(wins)}"
+    yield from input_and_cost(audit.model, audit.cost)
+    if audit.results or audit.smallest or audit.pose:
+        yield from bracket_lines(audit) or [UPPER_BOUND]
+
+
+def _corruption_metrics(audit: Audit) -> Table:
+    tallies = audit.corruptions or ()
+    views = [View(f"Strongest {each.name}", own) for each in tallies for own in each.metrics[-1:]]
+    return audit.presentation.table(views, own=False)
+
+
 def weakest_classes(audit: Audit) -> WeakestClasses | None:
     """The classes that are most surely weak, at the eps that best tells classes apart."""
     tallies = [tally for tally in audit.classes if tally.samples]
-    if len(tallies) < 2 or not audit.clean:
+    if len(tallies) < 2 or not (audit.clean and audit.presentation.has_classes):
         return None
     if not attacked_results(audit) and not audit.data.labelled:
         return None  # every class agrees with itself
@@ -88,17 +125,13 @@ def weakest_classes(audit: Audit) -> WeakestClasses | None:
 
 
 def _chart(audit: Audit) -> Markup | None:
-    results = attacked_results(audit)
+    results, total, norm = attacked_results(audit), audit.samples, audit.settings.norm
+    if results and (lead := audit.presentation.lead(audit.metrics)):
+        points = [lead.point(view.size, view.metrics) for view in audit.views()]
+        return eps_chart([Series(points)], norm, lead.scale)
     steps = audit.smallest.curve if audit.smallest else []
     if not audit.clean or not (results or steps):
         return None
-    curve = Curve(
-        eps=[0.0, *(result.eps for result in results)],
-        counts=[audit.clean, *(result.robust for result in results)],
-        inconclusive=[0, *(result.inconclusive for result in results)],
-        total=audit.samples,
-        colour="#1f63c6",
-        steps=steps,
-        proved=[each.proved for each in brackets(audit)],
-    )
-    return accuracy_chart([curve], audit.settings.norm)
+    points = [share_at(0.0, audit.clean, total)]
+    points += [share_at(r.eps, r.robust, total, r.inconclusive, r.certified) for r in results]
+    return eps_chart([Series(points, steps=[(eps, count / total) for eps, count in steps])], norm)

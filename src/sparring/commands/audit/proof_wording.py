@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from sparring.commands.audit.record import Audit
+from sparring.report.tables import Table, share_cells
 from sparring.report.text import format_eps, percent
 
 
@@ -32,8 +33,8 @@ def brackets(audit: Audit) -> list[Bracket]:
 
 
 def bracket_lines(audit: Audit) -> list[str]:
-    """Where the true figure lies."""
-    measure = "accuracy" if audit.data.labelled else "agreement"
+    """Where the true figure lies, as far as attacks and proofs can say."""
+    measure = audit.presentation.measure(audit.data.labelled)
     lines = []
     for each in brackets(audit):
         low, high = (percent(each.proved + more, audit.samples) for more in (0, each.undecided))
@@ -67,12 +68,23 @@ def _of_the_model(audit: Audit) -> str:
     return f"; {percent(found[0].proved, audit.samples)} are proved to hold{where}"
 
 
-def smoothing_statement(audit: Audit) -> str:
-    """Whom the certificates of smoothing are about, and how sure they are."""
+def smoothing_table(audit: Audit) -> Table:
+    """Its lead says whom the certificates are about, and how sure they are."""
+    if not (smoothed := audit.smoothed):
+        return Table()
     settings = audit.settings
-    return (
+    table = Table(
+        "Smoothed classifier",
+        "Certificates for the smoothed classifier",
         "These figures are for the smoothed classifier, and not for the model itself. It gives the "
         f"model's commonest answer under Gaussian noise of sigma {settings.smooth:g}. Each "
         f"certificate rests on {settings.smooth_draws:,} draws, and is wrong with a chance of at "
-        f"most {settings.smooth_risk:g}."
+        f"most {settings.smooth_risk:g}. These draws can show no radius over "
+        f"{smoothed.largest_radius:.3g}.",
     )
+    lines = [("Abstains", smoothed.abstained, "inconclusive"), ("Right", smoothed.correct, "clean")]
+    for radius, count in zip(smoothed.radii, smoothed.certified, strict=True):
+        lines.append((f"Certified at L2 {format_eps(radius, 'l2')}", count, "proved"))
+    for title, count, style in lines:
+        table.add(title, share_cells(count, audit.samples), (style, count / (audit.samples or 1)))
+    return table

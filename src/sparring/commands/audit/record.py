@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from sparring.report.record import Of, Per, RunRecord
 from sparring.report.schema import (
@@ -21,6 +21,9 @@ from sparring.report.schema import (
     Smoothed,
     WorstPose,
 )
+from sparring.report.text import share_of
+from sparring.report.wording import attack_name
+from sparring.tasks.presentation import View
 from sparring.tasks.record import TaskRecord
 
 
@@ -49,6 +52,21 @@ class Audit(TaskRecord, RunRecord):
     @property
     def levels(self) -> list[float]:
         return self.settings.eps
+
+    def every_view(self) -> list[View]:
+        views = [View("No attack", self.metrics, right=share_of(self.clean, self.samples))]
+        for level, each in enumerate(self.results):
+            title, right = attack_name(each.eps, each.norm), self.clean - each.broken
+            views.append(
+                View(title, each.metrics, level, each.eps, right=share_of(right, self.samples))
+            )
+        return views
+
+    def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
+        for tally in self.corruptions or ():
+            if not tally.metrics:  # as before they were stored, when only classifiers had any
+                tally.metrics.extend({"accuracy": n / (self.samples or 1)} for n in tally.correct)
 
     def check(self) -> None:
         asked = (self.settings.smooth, self.settings.smooth_draws, self.settings.smooth_risk)

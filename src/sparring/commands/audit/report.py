@@ -1,15 +1,15 @@
 """An audit with its evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic import Field
 
-from sparring.commands.audit.detection_page import detection_headline, detection_page
-from sparring.commands.audit.page import audit_page
+from sparring.commands.audit.page import audit_page, audit_summary
 from sparring.commands.audit.record import Audit
 from sparring.commands.audit.wording import audit_headline
 from sparring.report.base import ExamplesReport
 from sparring.report.schema import GalleryItem, Row
+from sparring.report.tables import Table
 
 
 class AuditReport(Audit, ExamplesReport):
@@ -24,12 +24,13 @@ class AuditReport(Audit, ExamplesReport):
     gallery: list[GalleryItem] = Field(default_factory=list, exclude=True, repr=False)
 
     def headline(self) -> str:
-        """The finding in one plain sentence."""
-        return (detection_headline if self.detection else audit_headline)(self)
+        return audit_headline(self)
 
     def to_html(self) -> str:
-        """The content of `report.html`: one page that needs no network and no scripts."""
-        return (detection_page if self.detection else audit_page)(self, self.gallery)
+        return audit_page(self, self.gallery)
+
+    def summary(self) -> Iterator[Table | str]:
+        return audit_summary(self)
 
     def _adds_up(self, rows: Sequence[Row]) -> bool:
         return self.adds_up(rows)

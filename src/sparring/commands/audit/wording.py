@@ -4,7 +4,8 @@ from sparring.commands.audit.proof_wording import proof_clause
 from sparring.commands.audit.record import Audit
 from sparring.report.schema import Result
 from sparring.report.text import counted, format_eps, percent, short_name
-from sparring.report.wording import CUT_SHORT, allowance
+from sparring.report.wording import CUT_SHORT, allowance, concluded
+from sparring.tasks.presentation import Metric
 
 
 def is_cut_short(audit: Audit) -> bool:
@@ -29,16 +30,34 @@ def audit_headline(audit: Audit) -> str:
     """The finding in one sentence. Any doubt comes first, before any figure."""
     if audit.samples == 0:
         return "No images were audited."
-    images = counted(audit.samples, "image")
-    if audit.clean == 0:
+    task, images = audit.presentation, counted(audit.samples, "image")
+    if lead := task.lead(audit.metrics):
+        against = "" if audit.data.labelled else ", against its own answers,"
+        sentence = f"on {images} the {task.noun}'s {lead.title}{against} is "
+        sentence += lead.text(audit.metrics) + metric_under_attack(audit, lead)
+    elif audit.clean == 0:
         verb = "gets none of {} right" if audit.data.labelled else "answers for none of {}"
         return f"The model {verb.format(images)} with no attack, so there was nothing to attack."
+    else:
+        sentence = _under_attack(audit) if attacked_results(audit) else _under_other_measures(audit)
+    first = next(iter(audit.views()[1:]), None)
+    broken = sum(result.broken for result in attacked_results(audit)[:1])
+    sentence += task.remark(first, broken) + proof_clause(audit)
+    return concluded(sentence, "This audit", doubts_about(audit))
 
-    sentence = _under_attack(audit) if attacked_results(audit) else _under_other_measures(audit)
-    sentence += proof_clause(audit)
-    if doubts := doubts_about(audit):
-        return f"This audit is incomplete ({'; '.join(doubts)}): {sentence}."
-    return f"{sentence[0].upper()}{sentence[1:]}."
+
+def metric_under_attack(audit: Audit, lead: Metric) -> str:
+    """Follows the metric's value with no attack."""
+    for result in attacked_results(audit):
+        only = audit.presentation.restriction(audit.settings.target_name)
+        may = allowance(result.eps, result.norm)
+        return f", and {lead.text(result.metrics)} when an attacker may {may}{only}"
+    if spoilt := [
+        (each, tally.name) for tally in audit.corruptions or () for each in tally.metrics
+    ]:
+        metrics, name = max(spoilt, key=lambda each: lead.fall(audit.metrics, each[0]))
+        return f", and {lead.text(metrics)} under the worst corruption ({short_name(name)})"
+    return ""
 
 
 def _under_attack(audit: Audit) -> str:

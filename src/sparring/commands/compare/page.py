@@ -1,17 +1,16 @@
 """A comparison's finding and its page. The layout is in `page.html`."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
-from typing import NamedTuple
 
 from sparring.commands.compare.record import ComparedRun, Comparison, Difference
-from sparring.report.charts import Curve, accuracy_chart
+from sparring.report.charts import Point, Series, eps_chart, share_at
 from sparring.report.rendering import render
 from sparring.report.schema import GalleryItem
-from sparring.report.text import counted, format_eps, format_precision, percent, short_name
-from sparring.report.wording import CUT_SHORT, allowance, explain_eps
-from sparring.tasks.detection.record import BoxScores, Detection
+from sparring.report.tables import Cell, Table
+from sparring.report.text import counted, format_eps, format_points, percent, short_name
+from sparring.report.wording import CUT_SHORT, allowance, attack_name, concluded
+from sparring.tasks.presentation import Metric, View, distinct
 
 # Colour, Matplotlib marker and its glyph: runs differ in shape too, for print and colour blindness.
 RUN_STYLES = [
@@ -31,47 +30,42 @@ def widest_gap(comparison: Comparison) -> Difference:
     return max(attacked or clean, key=lambda item: (abs(_net(item)), -_net(item)))
 
 
-class PrecisionGap(NamedTuple):
-    run: ComparedRun
-    eps: float
-    before: float  # the baseline's AP50
-    after: float
-
-
-def precision_gaps(comparison: Comparison) -> list[PrecisionGap]:
-    """For each later run and eps; none for classifiers, or where there are no objects."""
+def metric_pairs(comparison: Comparison) -> list[tuple[ComparedRun, View, View]]:
+    """Each later run, with the baseline's view and its own: with no attack, and at each eps."""
     baseline, *later = comparison.runs
     return [
-        PrecisionGap(run, eps, old.ap50, new.ap50)
+        (run, old, new)
         for run in later
-        if baseline.detection and run.detection
-        for eps, old, new in zip(
-            comparison.eps, baseline.detection.attacked, run.detection.attacked, strict=True
-        )
-        if old.ap50 is not None and new.ap50 is not None
+        for old, new in zip(comparison.views(baseline), comparison.views(run), strict=True)
     ]
 
 
 def comparison_headline(comparison: Comparison) -> str:
-    """The widest gap in one sentence. Any doubt comes first."""
-    sentence = _in_precision(comparison) or _in_images(comparison)
+    """The widest gap in one sentence."""
+    baseline, doubts = comparison.runs[0], []
+    lead = baseline.presentation.lead(baseline.metrics) if any(comparison.eps) else None
     if any(any(run.inconclusive) for run in comparison.runs):
-        return f"This comparison is incomplete (some images are inconclusive): {sentence}."
-    if any(warning.code in CUT_SHORT for warning in comparison.warnings):
-        return f"This comparison is incomplete (a run was cut short): {sentence}."
-    return f"{sentence[0].upper()}{sentence[1:]}."
+        doubts = ["some images are inconclusive"]
+    elif any(warning.code in CUT_SHORT for warning in comparison.warnings):
+        doubts = ["a run was cut short"]
+    sentence = _in_metric(comparison, lead) if lead else _in_images(comparison)
+    return concluded(sentence, "This comparison", doubts)
 
 
-def _in_precision(comparison: Comparison) -> str:
-    if not (gaps := [gap for gap in precision_gaps(comparison) if gap.eps]):
-        return ""
-    gap, baseline = max(gaps, key=lambda gap: abs(gap.after - gap.before)), comparison.runs[0]
-    clean = (run.detection.clean.ap50 for run in (gap.run, baseline) if run.detection)
+def _widest_pair(comparison: Comparison, lead: Metric) -> tuple[ComparedRun, View, View]:
+    return max(
+        metric_pairs(comparison),
+        key=lambda pair: (pair[1].size > 0, abs(lead.fall(pair[1].metrics, pair[2].metrics))),
+    )
+
+
+def _in_metric(comparison: Comparison, lead: Metric) -> str:
+    (run, old, new), baseline = _widest_pair(comparison, lead), comparison.runs[0]
     return (
-        f"when an attacker may {allowance(gap.eps, comparison.norm)}, "
-        f"{short_name(gap.run.name)} has an AP50 of {format_precision(gap.after)} and "
-        f"{short_name(baseline.name)} of {format_precision(gap.before)} "
-        f"({' and '.join(map(format_precision, clean))} with no attack)"
+        f"when an attacker may {allowance(old.size, comparison.norm)}, {lead.title} is "
+        f"{lead.text(new.metrics)} for {short_name(run.name)} and {lead.text(old.metrics)} for "
+        f"{short_name(baseline.name)} ({lead.text(run.metrics)} and "
+        f"{lead.text(baseline.metrics)} with no attack)"
     )
 
 
@@ -109,44 +103,71 @@ def _in_images(comparison: Comparison) -> str:
     return sentence
 
 
-def compared_scores(comparison: Comparison, detection: Detection) -> list[tuple[str, BoxScores]]:
-    """Each eps above 0, as it is written, with one run's scores there."""
-    pairs = zip(comparison.eps, detection.attacked, strict=True)
-    return [(f"Eps {format_eps(eps, comparison.norm)}", scores) for eps, scores in pairs if eps]
-
-
 def comparison_page(comparison: Comparison, gallery: Mapping[str, Sequence[GalleryItem]]) -> str:
-    attacked = [at for at, eps in enumerate(comparison.eps) if eps > 0]
-    styles = dict(zip((run.name for run in comparison.runs), cycle(RUN_STYLES)))
-    curves = [
-        Curve(
-            eps=[0.0, *(comparison.eps[at] for at in attacked)],
-            counts=[run.clean, *(run.robust[at] for at in attacked)],
-            inconclusive=[0, *(run.inconclusive[at] for at in attacked)],
-            total=comparison.samples,
-            colour=styles[run.name][0],
-            marker=styles[run.name][1],
-            proved=[run.certified[at] for at in attacked] if run.certified else (),
-        )
-        for run in comparison.runs
-    ]
-    gap, model, norm = widest_gap(comparison), comparison.runs[0].model, comparison.norm
-    meaning = gap.eps and explain_eps(gap.eps, norm, channels=model.channels, size=model.size)
+    runs, gap = comparison.runs, widest_gap(comparison)
+    lead = runs[0].presentation.lead(runs[0].metrics)
+    eps, differ = gap.eps, _net(gap) != 0
+    if lead:
+        _, old, new = _widest_pair(comparison, lead)
+        eps, differ = old.size or None, old.metrics != new.metrics
+    styles = dict(zip((run.name for run in runs), cycle(RUN_STYLES)))
+    series = [Series(_points(comparison, run, lead), *styles[run.name][:2]) for run in runs]
     ends = [end for item in comparison.differences for end in item.interval]
     return render(
         "commands/compare/page.html",
         comparison=comparison,
         headline=comparison_headline(comparison),
-        eps_meaning=meaning,
-        norm=norm,
-        measure="accuracy" if any(run.data.labelled for run in comparison.runs) else "agreement",
-        gap=gap,
+        eps=eps,
+        differ=differ,
+        lead=lead,
+        metric_tables=_metric_tables(comparison),
         styles=styles,
-        chart=accuracy_chart(curves, norm) if attacked else None,
+        chart=any(comparison.eps)
+        and eps_chart(series, comparison.norm, lead.scale if lead else "share"),
         scale=(min(0.0, *ends) - 0.01, max(0.0, *ends) + 0.01),
         gallery=gallery,
-        views=partial(compared_scores, comparison),
     )
+
+
+def comparison_summary(comparison: Comparison) -> Iterator[Table | str]:
+    yield from _metric_tables(comparison)
+    baseline, total = comparison.runs[0], comparison.samples
+
+    def held(run: ComparedRun, eps: float | None) -> Cell:
+        if eps is None:
+            return Cell(percent(run.clean, total))
+        at = comparison.eps.index(eps)
+        proved = f"{percent(run.certified[at], total)} proved" if run.certified else ""
+        return Cell(percent(run.robust[at], total), note=proved)
+
+    for run in comparison.runs[1:]:
+        table = Table(baseline.presentation.measure(baseline.data.labelled).capitalize())
+        for item in comparison.differences:
+            if item.run == run.name and item.eps != 0:
+                cells = {each.name: held(each, item.eps) for each in (baseline, run)}
+                bounds = " to ".join(map(format_points, item.interval))
+                change = Cell(format_points(_net(item) / total), note=bounds)
+                table.add(
+                    attack_name(item.eps, comparison.norm),
+                    cells | {"Change (95% interval)": change},
+                )
+        yield table
+
+
+def _metric_tables(comparison: Comparison) -> list[Table]:
+    return [
+        run.presentation.table(distinct(comparison.views(run)), run.name) for run in comparison.runs
+    ]
+
+
+def _points(comparison: Comparison, run: ComparedRun, lead: Metric | None) -> list[Point]:
+    if lead:
+        return [lead.point(view.size, view.metrics) for view in distinct(comparison.views(run))]
+    points, total = [share_at(0.0, run.clean, comparison.samples)], comparison.samples
+    for at, eps in enumerate(comparison.eps):
+        proved = run.certified[at] if run.certified else None
+        points += [share_at(eps, run.robust[at], total, run.inconclusive[at], proved)] * (eps > 0)
+    return points
 
 
 def _net(difference: Difference) -> int:

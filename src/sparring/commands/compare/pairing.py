@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.compare.record import ComparedRun, Difference, PairedRow
@@ -13,7 +14,6 @@ from sparring.report.intervals import paired_interval
 from sparring.report.schema import STANDING, Finding, GalleryItem, Row
 from sparring.report.text import counted, format_eps, short_name
 from sparring.report.wording import NORM_NAMES
-from sparring.tasks.detection.record import Detection
 
 EXHIBITS_PER_RUN = 3
 
@@ -42,12 +42,11 @@ class _Side:
             return None
         return [sum(row.status == "certified" for row in rows) for rows in self.rows]
 
-    def detection(self) -> Detection | None:
-        if (whole := self.report.detection) is None:
-            return None
+    def task_fields(self) -> dict[str, Any]:
         own = [result.eps for result in self.report.results]
-        attacked = [whole.attacked[own.index(rows[0].eps)] for rows in self.rows]
-        return whole.model_copy(update={"attacked": attacked, "classes": []})
+        levels = [own.index(rows[0].eps) for rows in self.rows]
+        attacked = [self.report.results[level].metrics for level in levels]
+        return self.report.task_fields(levels) | {"attacked_metrics": attacked}
 
 
 def compare_reports(reports: Mapping[str, AuditReport]) -> ComparisonReport:
@@ -87,9 +86,9 @@ def _check_comparable(reports: Mapping[str, AuditReport]) -> None:
             )
         if not report.results:
             raise InputError(f"{short_name(name)} has no eps to compare at. Audit with --eps.")
-    kinds = {name: "detector" if each.detection else "classifier" for name, each in reports.items()}
+    kinds = {name: short_name(report.task) for name, report in reports.items()}
     if len(set(kinds.values())) > 1:
-        raise InputError(f"The runs audit unlike models ({_each(kinds)}). Compare one kind.")
+        raise InputError(f"The runs audit unlike models ({_each(kinds)}). Compare one task.")
     norms = {name: NORM_NAMES[report.settings.norm] for name, report in reports.items()}
     if len(set(norms.values())) > 1:
         raise InputError(f"The runs use different norms ({_each(norms)}). Audit with one --norm.")
@@ -154,7 +153,7 @@ def _summary(side: _Side) -> ComparedRun:
         robust=[sum(side.standing(position)) for position in range(len(side.rows))],
         inconclusive=side.inconclusive(),
         certified=side.certified(),
-        detection=side.detection(),
+        **side.task_fields(),
         model=side.report.model,
         data=side.report.data,
         settings=side.report.settings,
@@ -193,38 +192,23 @@ def _mismatches(sides: Sequence[_Side]) -> Iterator[Finding]:
     paired = len(sides[0].rows[0])
     if any(side.report.samples != paired for side in sides):
         sizes = _each({side.name: f"{side.report.samples:,}" for side in sides})
-        but = " But average precision is on each run's own." if sides[0].report.detection else ""
+        first = sides[0].report
+        but = " But the metrics are on each run's own." * bool(
+            first.presentation.shown(first.metrics)
+        )
         yield Finding(
             code="different-images",
             message=f"The runs audited different images ({sizes}). "
             f"Every figure here is for the {counted(paired, 'image')} common to all.{but}",
         )
-    efforts = {side.name: side.report.settings.effort for side in sides}
-    if len(set(efforts.values())) > 1:
-        yield Finding(
-            code="different-efforts",
-            message=f"The runs used different efforts ({_each(efforts)}). "
-            "A model that was attacked less may only look more robust.",
-        )
-    targets = {side.name: side.report.settings.target for side in sides}
-    if len(set(targets.values())) > 1:
-        aims = {name: "none" if aim is None else f"class {aim}" for name, aim in targets.items()}
-        yield Finding(
-            code="different-targets",
-            message=f"The attacks had different targets ({_each(aims)}), "
-            "so 'robust' does not mean the same in each run.",
-        )
-    goals = {
-        side.name: f"{boxes.goal}, from a score of {boxes.min_score:g}"
-        for side in sides
-        if (boxes := side.report.detection)
-    }
-    if len(set(goals.values())) > 1:
-        yield Finding(
-            code="different-goals",
-            message=f"The attacks had different goals ({_each(goals)}), "
-            "so 'robust' does not mean the same in each run.",
-        )
+    asked = {side.name: _questions(side.report) for side in sides}
+    for kind in asked[sides[0].name]:
+        if len(set((values := {name: own[kind] for name, own in asked.items()}).values())) > 1:
+            message = (
+                f"The runs had different {kind} ({_each(values)}), so 'robust' does not mean the "
+                "same in each. A model that was attacked less may only look more robust."
+            )
+            yield Finding(code=f"different-{kind}", message=message)
     per_image = zip(*(side.rows[0] for side in sides), strict=True)
     relabelled = sum(len({row.label for row in rows}) > 1 for rows in per_image)
     if relabelled or len({side.report.data.labelled for side in sides}) > 1:
@@ -235,6 +219,15 @@ def _mismatches(sides: Sequence[_Side]) -> Iterator[Finding]:
             code="different-labels",
             message=f"{cause}, so 'right' does not mean the same in each run.",
         )
+
+
+def _questions(report: AuditReport) -> dict[str, str]:
+    settings = report.settings
+    return {
+        "efforts": settings.effort,
+        "targets": "none" if settings.target is None else f"class {settings.target}",
+        "goals": settings.task or report.presentation.question(),
+    }
 
 
 def _doubts(sides: Sequence[_Side]) -> Iterator[Finding]:

@@ -1,7 +1,9 @@
 """What a comparison's `report.json` and `samples.csv` hold."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from sparring.report.record import Of, Per, RunRecord
 from sparring.report.schema import (
@@ -13,6 +15,9 @@ from sparring.report.schema import (
     Record,
     Status,
 )
+from sparring.report.text import share_of
+from sparring.report.wording import attack_name
+from sparring.tasks.presentation import View
 from sparring.tasks.record import TaskRecord
 
 
@@ -28,6 +33,7 @@ class ComparedRun(TaskRecord):
     robust: Annotated[list[int], Per("levels"), Of("paired")]  # at each shared eps
     inconclusive: Annotated[list[int], Per("levels"), Of("paired")]
     certified: Annotated[list[int] | None, Per("levels"), Of("robust")] = None  # None if not tried
+    attacked_metrics: Annotated[list[dict[str, float]], Per("levels")] = Field(default_factory=list)
     model: ModelFacts
     data: DataFacts
     settings: AuditSettings
@@ -64,6 +70,22 @@ class Comparison(RunRecord):
     @property
     def paired(self) -> int:
         return self.samples
+
+    def views(self, run: ComparedRun) -> list[View]:
+        """With no attack, and at each eps."""
+        total = self.samples * (run.samples == self.samples)  # or the counts are of other images
+        views = [View("No attack", run.metrics, right=share_of(run.clean, total))]
+        levels = zip(self.eps, run.attacked_metrics, run.robust, run.inconclusive, strict=False)
+        for level, (eps, metrics, robust, unsettled) in enumerate(levels):
+            right = share_of(min(robust + unsettled, run.clean), total)
+            views.append(View(attack_name(eps, self.norm), metrics, level, eps, right=right))
+        return views
+
+    def model_post_init(self, context: Any, /) -> None:
+        super().model_post_init(context)
+        for run in self.runs:
+            run.attacked_metrics.extend({} for _ in self.eps * (not run.attacked_metrics))
+            run.derive_metrics(self.views(run))
 
     def check(self) -> None:
         expected = [(run.name, at) for run in self.runs[1:] for at in [None, *self.eps]]

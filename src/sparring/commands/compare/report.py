@@ -1,15 +1,21 @@
 """A comparison of audits with its evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic import Field
 
-from sparring.commands.compare.page import comparison_headline, comparison_page, precision_gaps
+from sparring.commands.compare.page import (
+    comparison_headline,
+    comparison_page,
+    comparison_summary,
+    metric_pairs,
+)
 from sparring.commands.compare.record import Comparison, PairedRow
 from sparring.core.errors import InputError
 from sparring.report.base import Report
 from sparring.report.gates import LEAK, obstacles
 from sparring.report.schema import GalleryItem
+from sparring.report.tables import Table
 
 # Warnings under which a drop could be hidden, each with its mend.
 _NOT_COMPARABLE = {
@@ -34,7 +40,7 @@ class ComparisonReport(Comparison, Report):
         """The most that clean accuracy, or robust accuracy at any eps, may have fallen; or 0.
 
         An inconclusive or unread image counts as robust for the baseline, and as not for a later
-        run. For detectors, a fall in AP50 counts too.
+        run. A fall in the task's leading metric, such as a detector's AP50, counts too.
         Raises `InputError` for runs that are too unlike, or too incomplete, to tell.
         """
         causes = [_NOT_COMPARABLE[w.code] for w in self.warnings if w.code in _NOT_COMPARABLE]
@@ -49,11 +55,14 @@ class ComparisonReport(Comparison, Report):
             )
         if not any(self.eps):
             causes.append("the runs share no eps above 0. Audit with the same --eps")
-        if self.runs[0].detection and any(run.samples != self.samples for run in self.runs):
+        baseline, *later = self.runs
+        lead, pairs = baseline.presentation.lead(baseline.metrics), metric_pairs(self)
+        if lead and any(run.samples != self.samples for run in self.runs):
             causes.append("the runs have different images. Audit with the same --limit and --seed")
+        if lead and any(lead.name not in new.metrics for _, _, new in pairs):
+            causes.append(f"a run has no {lead.title}. See its warnings, and audit it again")
         if causes:
             raise InputError(f"A drop in robust accuracy cannot be measured, as {causes[0]}.")
-        baseline, *later = self.runs
         falls = [
             baseline.robust[at] + baseline.inconclusive[at] - run.robust[at]
             for run in later
@@ -62,18 +71,17 @@ class ComparisonReport(Comparison, Report):
         falls += [baseline.clean - run.clean for run in later]
         unread = max(run.data.skipped for run in self.runs)
         # Where images have many objects, hardly any is robust even before a fall.
-        precision_falls = [gap.before - gap.after for gap in precision_gaps(self)]
-        clean = [run.detection.clean.ap50 or 0 for run in self.runs if run.detection]
-        precision_falls += [clean[0] - each for each in clean]
-        return max([max(0, max(falls) + unread) / (self.samples + unread), *precision_falls])
+        in_metric = [lead.fall(old.metrics, new.metrics) for _, old, new in pairs] if lead else []
+        return max([max(0, max(falls) + unread) / (self.samples + unread), *in_metric])
 
     def headline(self) -> str:
-        """The finding in one plain sentence."""
         return comparison_headline(self)
 
     def to_html(self) -> str:
-        """The content of `report.html`: one page that needs no network and no scripts."""
         return comparison_page(self, self.gallery)
+
+    def summary(self) -> Iterator[Table | str]:
+        return comparison_summary(self)
 
     def _spread_columns(self) -> list[str]:
         return [f"status:{run.name}" for run in self.runs]

@@ -7,6 +7,8 @@ from pydantic import Field
 
 from sparring.report.record import Of, RunRecord
 from sparring.report.schema import DataFacts, Finding, ModelFacts, Record
+from sparring.report.text import share_of
+from sparring.tasks.presentation import View
 from sparring.tasks.record import TaskRecord
 
 
@@ -52,6 +54,9 @@ class Prediction(TaskRecord, RunRecord):
     def answered(self) -> int:
         return self.samples - self.unanswered
 
+    def every_view(self) -> list[View]:
+        return [View("No attack", self.metrics, right=share_of(self.clean, self.samples))]
+
     def check(self) -> None:
         if sum(tally.predicted for tally in self.classes) != self.answered:
             raise ValueError("its counts contradict each other")
@@ -75,7 +80,7 @@ class Answer:
 
 
 class Drawn(Record):
-    """An image with a detector's boxes on it, as base64 PNG."""
+    """An image with its prediction drawn on it, as base64 PNG."""
 
     index: int
     image: str

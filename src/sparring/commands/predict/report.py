@@ -1,18 +1,19 @@
 """A model's answers, with a row for each image."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
-from sparring.commands.predict.page import prediction_headline, prediction_page
+from sparring.commands.predict.page import prediction_headline, prediction_page, prediction_summary
 from sparring.commands.predict.record import Answer, Drawn, Prediction
 from sparring.report.base import ExamplesReport
 from sparring.report.names import BOXES
 from sparring.report.reading import blaming
 from sparring.report.rows import format_rows, read_rows
+from sparring.report.tables import Table
 from sparring.tasks.detection.record import Box
 
 
@@ -26,20 +27,27 @@ class PredictionReport(Prediction, ExamplesReport):
     gallery: list[Drawn] = Field(default_factory=list, exclude=True, repr=False)
 
     def headline(self) -> str:
-        """The finding in one plain sentence."""
         return prediction_headline(self)
 
     def to_html(self) -> str:
-        """The content of `report.html`: one page that needs no network and no scripts."""
         return prediction_page(self, self.rows, self.gallery)
+
+    def summary(self) -> Iterator[Table | str]:
+        return prediction_summary(self)
+
+    def pointers(self, folder: Path) -> list[str]:
+        return [f"Answers: {folder / self.presentation.answers_file}"]
 
     def evidence_in(self, folder: Path) -> dict[str, Any]:
         evidence = super().evidence_in(folder)
-        with blaming(folder / BOXES):
-            return evidence | {"boxes": read_rows(Box, folder / BOXES) if self.detection else []}
+        if self.presentation.answers_file == BOXES:
+            with blaming(folder / BOXES):
+                evidence["boxes"] = read_rows(Box, folder / BOXES)
+        return evidence
 
     def _evidence_files(self) -> dict[str, bytes | str | None]:
-        own = {BOXES: format_rows(Box, self.boxes)} if self.detection else {}
+        has_boxes = self.presentation.answers_file == BOXES
+        own = {BOXES: format_rows(Box, self.boxes)} if has_boxes else {}
         return own | super()._evidence_files()
 
     def _adds_up(self, rows: Sequence[Answer]) -> bool:

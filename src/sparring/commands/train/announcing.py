@@ -32,14 +32,13 @@ def announcing(
             first = 0 if resumed_from is None else resumed_from + 1
             writer = SummaryWriter(str(board / TENSORBOARD), purge_step=first)
 
-        precisions = {"AP50": check.ap50, "AP50 under PGD": check.ap50_attacked}
-        scores = {name: score for name, score in precisions.items() if score is not None}
+        scores = check.metrics | {f"{k} under PGD": v for k, v in check.attacked_metrics.items()}
         every = {"clean": check.clean, "under PGD": check.robust, "proved": check.certified}
         counts = every | {"under noise": check.under_noise} if held_out and not scores else {}
         shares = {name: count for name, count in counts.items() if count is not None}
         losses = {name: loss for name, loss in check.losses.items() if loss is not None}
         figures = [f"{percent(count, held_out)} {name}" for name, count in shares.items()]
-        figures += [f"{name} {score:.3f}" for name, score in scores.items()]
+        figures += [f"{printable(name)} {score:.3g}" for name, score in scores.items()]
         figures += [f"{printable(name)} loss {loss:.3f}" for name, loss in losses.items()]
         if check.step:
             say(f"Step {check.step:,}: {', '.join(figures)}")
@@ -49,7 +48,7 @@ def announcing(
             for name, count in shares.items():
                 writer.add_scalar(f"held-out accuracy/{name}", count / held_out, check.step)
             for name, score in scores.items():
-                writer.add_scalar(f"held-out precision/{name}", score, check.step)
+                writer.add_scalar(f"held-out metrics/{name}", score, check.step)
             for name, loss in losses.items():
                 writer.add_scalar(f"loss/{name}", loss, check.step)
             writer.flush()

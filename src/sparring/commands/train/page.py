@@ -1,36 +1,49 @@
 """A training run's finding and its page. The layout is in `page.html`."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from sparring.commands.audit.detection_page import attacked_scores, under_attack, with_doubts
-from sparring.commands.audit.proof_wording import brackets, proof_clause, smoothing_statement
+from markupsafe import Markup
+
+from sparring.commands.audit.page import UPPER_BOUND
+from sparring.commands.audit.proof_wording import (
+    bracket_lines,
+    brackets,
+    proof_clause,
+    smoothing_table,
+)
 from sparring.commands.audit.record import Audit
-from sparring.commands.audit.wording import attacked_results, doubts_about
-from sparring.commands.train.charts import held_out_chart, loss_charts
+from sparring.commands.audit.wording import attacked_results, doubts_about, metric_under_attack
 from sparring.commands.train.record import PipelineFacts, Training
+from sparring.report.charts import Series, progress_chart, share_at, value_at
+from sparring.report.drawing import BLUE, GREEN, SLATE
 from sparring.report.intervals import interval
 from sparring.report.rendering import render
 from sparring.report.schema import Finding, GalleryItem, Norm
-from sparring.report.text import counted, format_precision, percent
-from sparring.report.wording import allowance, explain_eps
+from sparring.report.tables import Table
+from sparring.report.text import counted, format_duration, format_interval, percent
+from sparring.report.wording import allowance, attack_name, concluded
+
+_STEPS = "Steps of training"
+_LOSS_SIZES = {"small": (3.4, 2.1)}  # a loss takes a narrow column in either layout
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(NamedTuple):
     """The images that one audit found to hold at one eps."""
 
-    count: int
+    held: int
     total: int
     inconclusive: int = 0
 
     @property
     def share(self) -> float:
-        return self.count / self.total if self.total else 0.0
+        return self.held / self.total if self.total else 0.0
 
     @property
     def bounds(self) -> tuple[float, float]:
-        return interval(self.count, self.total) or (0.0, 1.0)
+        return interval(self.held, self.total) or (0.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,7 @@ class Change:
     def is_clear(self) -> bool:
         """Whether the intervals lie apart, however the inconclusive images might have ended."""
         lower, higher = sorted((self.before, self.after), key=lambda side: side.share)
-        at_best = Standing(lower.count + lower.inconclusive, lower.total)
+        at_best = Standing(lower.held + lower.inconclusive, lower.total)
         return at_best.bounds[1] < higher.bounds[0]
 
 
@@ -63,33 +76,30 @@ def training_headline(training: Training) -> str:
     if not clean.after.total:
         return "The model was trained, but no images were audited."
     images = counted(clean.after.total, "test image")
-    if (now := training.audit.detection) and (old := training.before.detection):
-        after, before = (format_precision(each.clean.ap50) for each in (now, old))
-        sentence = f"after training, the detector's AP50 on {images} is {after} ({before} before)"
-        return with_doubts(
-            training.audit, sentence + under_attack(training.audit), "The final audit"
+    audit, task, doubts = training.audit, training.audit.presentation, doubts_about(training.audit)
+    if lead := task.lead(audit.metrics):
+        sentence = (
+            f"after training, the {task.noun}'s {lead.title} on {images} is "
+            f"{lead.text(audit.metrics)} ({lead.text(training.before.metrics)} before)"
         )
-    share = percent(clean.after.count, clean.after.total)
+        return concluded(sentence + metric_under_attack(audit, lead), "The final audit", doubts)
+    share = percent(clean.after.held, clean.after.total)
     does = f"gets {share} of {images} right"
     if not training.audit.data.labelled:
         does = f"answers for {share} of {images}, which have no labels"
     sentence = f"after training, the model {does} ({_before(clean)})"
-    doubts = doubts_about(training.audit)
     if attacked:
         change = _main(attacked, training)
-        held = percent(change.after.count, change.after.total)
+        held = percent(change.after.held, change.after.total)
         was, may = f"({_before(change)})", f"may {allowance(change.eps, change.norm)}"
         if doubts or not training.audit.data.labelled:
             sentence += f", and {held} {was} were seen to hold against an attacker who {may}"
-        elif change.after.count:
+        elif change.after.held:
             sentence += f", and at most {held} {was} when an attacker {may}"
         else:
-            link = "but" if clean.after.count else "and so"
+            link = "but" if clean.after.held else "and so"
             sentence += f", {link} none {was} when an attacker {may}"
-    sentence += proof_clause(training.audit)
-    if doubts:
-        return f"The final audit is incomplete ({'; '.join(doubts)}): {sentence}."
-    return f"{sentence[0].upper()}{sentence[1:]}."
+    return concluded(sentence + proof_clause(audit), "The final audit", doubts)
 
 
 def pipeline_summary(pipeline: PipelineFacts) -> str:
@@ -103,37 +113,85 @@ def pipeline_summary(pipeline: PipelineFacts) -> str:
 
 
 def training_page(
-    training: Training,
-    warnings: Sequence[Finding],
-    gallery: Sequence[GalleryItem],
-    *,
-    has_onnx: bool,
+    training: Training, warnings: Sequence[Finding], gallery: Sequence[GalleryItem], has_onnx: bool
 ) -> str:
     audit, shown = training.audit, changes(training)
-    model, norm = audit.model, audit.settings.norm
-    eps = _main(shown, training).eps if shown[1:] else 0.0
     return render(
         "commands/train/page.html",
         training=training,
-        brackets=brackets,
-        smoothing_statement=smoothing_statement,
         headline=training_headline(training),
-        eps=eps,
-        eps_meaning=eps and explain_eps(eps, norm, channels=model.channels, size=model.size),
-        norm=norm,
+        eps=_main(shown, training).eps if shown[1:] else 0.0,
         warnings=warnings,
         changes=shown,
-        views=[
-            [(f"Eps {name}", scores) for name, scores in attacked_scores(each)]
-            for each in (training.before, audit)
-            if each.detection
-        ],
-        held_out=held_out_chart(training),
-        losses=loss_charts(training),
+        metric_tables=_metric_tables(training),
+        proofs=brackets(audit),
+        smoothing=smoothing_table(audit),
+        held_out=_held_out_chart(training),
+        losses=_loss_charts(training),
         gallery=gallery,
         has_onnx=has_onnx,
         pipeline=training.pipeline and pipeline_summary(training.pipeline),
     )
+
+
+def training_summary(training: Training) -> Iterator[Table | str]:
+    audit, smoothing = training.audit, smoothing_table(training.audit)
+    table = Table(audit.presentation.measure(audit.data.labelled).capitalize())
+    for change in changes(training):
+        cells = {
+            f"{name} (95% interval)": f"{percent(n, total)} ({format_interval(n, total)})"
+            for name, (n, total, _) in (("Before", change.before), ("After", change.after))
+        }
+        table.add(attack_name(change.eps, change.norm), cells)
+    yield from (*_metric_tables(training), table)
+    start = training.resumed_from_step
+    resumed = f", resumed from step {start:,}" if start else ""
+    yield (
+        f"Training: {counted(training.steps, 'step')} at {training.images_per_second:,.0f} images "
+        f"a second, {format_duration(training.seconds)} in all{resumed}"
+    )
+    if training.pipeline:
+        yield f"Pipeline: {pipeline_summary(training.pipeline)}"
+    if training.kept_step != training.steps:
+        yield f"The saved weights are those of step {training.kept_step:,}."
+    yield from (smoothing, smoothing.lead)
+    if attacked_results(audit):
+        yield from bracket_lines(audit) or [UPPER_BOUND]
+
+
+def _metric_tables(training: Training) -> list[Table]:
+    audits = {"Before": training.before, "After": training.audit}
+    return [each.presentation.table(each.views(), title) for title, each in audits.items()]
+
+
+def _held_out_chart(training: Training) -> Markup | None:
+    """The leading metric or else the share that is right, with the kept check ringed."""
+    checks, total, kept = training.checks, training.validation_samples, training.kept_step
+    if not (total and checks):
+        return None
+    if lead := training.audit.presentation.lead(checks[-1].metrics):
+        clean = [lead.point(each.step, each.metrics) for each in checks]
+        attacked = [lead.point(c.step, c.attacked_metrics) for c in checks if c.attacked_metrics]
+    else:
+        clean = [share_at(each.step, each.clean, total) for each in checks]
+        attacked = [share_at(c.step, c.robust, total) for c in checks if c.robust is not None]
+    series = [Series(clean, GREEN, "s", ringed=kept), Series(attacked, BLUE, ringed=kept)]
+    label = "The score on the held-out images, against the steps of training"
+    return progress_chart(series, _STEPS, label, lead.scale if lead else "share", mark=kept)
+
+
+def _loss_charts(training: Training) -> dict[str, Markup | None]:
+    """A chart for each network, as their losses share no scale; None where none was finite."""
+    charts = dict.fromkeys(name for check in training.checks for name in check.losses)
+    for number, name in enumerate(charts, 1):
+        points = [value_at(check.step, check.losses.get(name)) for check in training.checks]
+        if not all(math.isnan(point.y) for point in points):
+            label = f"The loss of network {number}, against the steps of training"
+            series, kept = [Series(points, SLATE)], training.kept_step
+            charts[name] = progress_chart(
+                series, _STEPS, label, "free", mark=kept, sizes=_LOSS_SIZES
+            )
+    return charts
 
 
 def _standings(audit: Audit) -> dict[float, Standing]:
@@ -152,4 +210,4 @@ def _main(candidates: Sequence[Change], training: Training) -> Change:
 def _before(change: Change) -> str:
     side = change.before
     unsettled = f", with {side.inconclusive:,} inconclusive" if side.inconclusive else ""
-    return f"{percent(side.count, side.total)} before{unsettled}"
+    return f"{percent(side.held, side.total)} before{unsettled}"

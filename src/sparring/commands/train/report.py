@@ -1,6 +1,6 @@
 """A training run with its evidence and its model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +8,13 @@ from pydantic import Field, field_validator
 
 from sparring.commands.audit.record import Audit
 from sparring.commands.audit.report import AuditReport
-from sparring.commands.train.page import training_headline, training_page
+from sparring.commands.train.page import training_headline, training_page, training_summary
 from sparring.commands.train.record import Training
 from sparring.report.base import ModelReport
 from sparring.report.folder import check_examples_stay_inside
 from sparring.report.names import ONNX
 from sparring.report.schema import Finding, GalleryItem, Row
+from sparring.report.tables import Table
 
 
 class TrainReport(Training, ModelReport):
@@ -43,13 +44,14 @@ class TrainReport(Training, ModelReport):
         return list(dict.fromkeys([*self.warnings, *self.audit.warnings]))
 
     def headline(self) -> str:
-        """The finding in one plain sentence."""
         return training_headline(self)
 
     def to_html(self) -> str:
-        """The content of `report.html`: one page that needs no network and no scripts."""
         has_onnx = self.model_folder is not None and (self.model_folder / ONNX).is_file()
-        return training_page(self, self.all_warnings(), self.gallery, has_onnx=has_onnx)
+        return training_page(self, self.all_warnings(), self.gallery, has_onnx)
+
+    def summary(self) -> Iterator[Table | str]:
+        return training_summary(self)
 
     def evidence_in(self, folder: Path) -> dict[str, Any]:
         evidence = self._model_in(folder) | super().evidence_in(folder)

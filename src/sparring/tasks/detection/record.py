@@ -55,6 +55,11 @@ class Detection(Record):
     def findable(self) -> int:
         return self.clean.found
 
+    def scores(self, level: int | None, is_control: bool) -> BoxScores:
+        if level is None:
+            return self.clean
+        return (self.control if is_control else self.attacked)[level]
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Box:

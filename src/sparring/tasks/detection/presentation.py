@@ -1,0 +1,119 @@
+"""How reports speak of a detector."""
+
+from collections.abc import Sequence
+
+from sparring.report.names import BOXES
+from sparring.report.tables import Cell, Cells, Table
+from sparring.report.text import counted, percent, short_name
+from sparring.tasks.detection.record import BoxScores, Detection
+from sparring.tasks.presentation import Metric, Presentation, View
+
+_AIMS = {
+    "any": "make it lose an object",
+    "vanish": "make an object vanish",
+    "relabel": "change an object's class",
+    "move": "move an object's box",
+    "appear": "make a false box appear",
+}
+_CLASSES_SHOWN = 20
+PRECISIONS = tuple(Metric(name, name.upper(), "unit") for name in ("ap50", "ap75", "ap90", "ap"))
+
+
+class BoxPresentation(Presentation):
+    noun, right = "detector", "An object found"
+    rule = (
+        "An image passes if one of its objects is found, or if it has none and gets no box. It is "
+        "broken once the attacker succeeds anywhere in it."
+    )
+    metrics, leading = PRECISIONS, "ap50"
+    has_scenes, answers_file = True, BOXES
+    picture_note = "Any pale band along an edge is its 90% interval."
+
+    def __init__(self, detection: Detection) -> None:
+        self._detection, self._clean = detection, detection.clean
+        self._has_sigmas = detection.clean.covered is not None
+
+    def columns(self, view: View) -> Cells:
+        scores, objects = self._scores(view), self._detection.objects
+        return {
+            "Objects found": f"{scores.found:,} of {objects:,}",
+            "False boxes": f"{scores.false_boxes:,}",
+        }
+
+    def notes(self) -> Sequence[str]:
+        notes = [
+            "AP is COCO's average precision: 1 is every object and no false box. AP50, AP75 and "
+            "AP90 ask for an overlap (IoU) of 0.5, 0.75 and 0.9, and AP is the mean from 0.5 to "
+            f"0.95. The counts are of boxes that score {self._detection.min_score:g} or more."
+        ]
+        if self._clean.covered is not None and self._clean.found:
+            share = percent(self._clean.covered, self._clean.edges)
+            notes.append(f"With no attack, {share} of found edges lie within their 90% intervals.")
+        return notes
+
+    def damage(self, views: Sequence[View]) -> Table:
+        found, sigmas = self._clean.found, "This detector gives no sigmas."
+        if self._has_sigmas:
+            sigmas = (
+                "Sigma is how unsure the detector says it is of an edge. A rise may give an attack "
+                "away, but these attacks did not try to hide it."
+            )
+        lead = f"These are the {counted(found, 'object')} that it finds with no attack. {sigmas}"
+        table = Table(title="What became of the objects", lead=lead)
+        for view in views[1:]:
+            own = self._scores(view)
+            fates = {"Vanished": own.vanished, "Changed class": own.relabelled, "Moved": own.moved}
+            cells = {name: f"{count:,}" for name, count in fates.items()}
+            if self._has_sigmas:
+                cells["Sigma rose on"] = percent(own.sigma_rose or 0, found)
+                ratio = own.sigma_ratio
+                cells["Sigma, over clean"] = "n/a" if ratio is None else f"x{ratio:.2f}"
+            table.add(view.title, cells)
+        return table
+
+    def by_class(self, views: Sequence[View]) -> Table:
+        classes, is_scored = self._detection.classes, self._clean.ap50 is not None
+        shown = sorted(classes, key=lambda each: -each.objects)[:_CLASSES_SHOWN]
+        lead = f"The {len(shown)} commonest of {len(classes)}." * (len(shown) < len(classes))
+        table = Table("Class", "AP50 by class" if is_scored else "By class", lead)
+        for each in shown if len(shown) > 1 or not is_scored else ():
+            cells: dict[str, Cell | str] = {"Objects": f"{each.objects:,}"}
+            for view in (own for own in views if is_scored and not own.is_control):
+                value = each.ap50[0 if view.level is None else view.level + 1]
+                cells[view.title] = Cell("n/a" if value is None else f"{value:.3f}", "strong")
+            table.add(short_name(each.name, 80), cells)
+        return table
+
+    def aim(self, target_name: str | None) -> str:
+        aim = _AIMS[self._detection.goal or "any"]
+        joint = "to" if self._detection.goal == "relabel" else "as"
+        return aim if target_name is None else f'{aim} {joint} "{short_name(target_name)}"'
+
+    def patch_rule(self, target_name: str | None) -> str:
+        uncovered = " that it does not cover" * (self._detection.goal != "appear")
+        return f"The patch succeeds if it can {self.aim(target_name)}{uncovered}."
+
+    def question(self) -> str:
+        return f"{self._detection.goal}, from a score of {self._detection.min_score:g}"
+
+    def restriction(self, target_name: str | None) -> str:
+        return f" and only tries to {self.aim(target_name)}" * (self._detection.goal != "any")
+
+    def remark(self, view: View | None, broken: int) -> str:
+        if not self._detection.objects:
+            return "; there are no objects in them, so an image is right while it gets no box"
+        if view is None:
+            return ""
+        # AP ranks boxes, so it does not notice when all of them sink below the threshold together.
+        before, after = self._clean.found, self._scores(view).found
+        wins = f", and the attack succeeds in {counted(broken, 'image')}"
+        is_narrow = self._detection.goal != "any"
+        return f"; the objects that it finds go from {before:,} to {after:,}{wins * is_narrow}"
+
+    def found(self, labelled: bool) -> str:
+        if labelled:
+            return f"{self._clean.found:,} of {counted(self._detection.objects, 'object')}"
+        return counted(self._clean.found, "object")
+
+    def _scores(self, view: View) -> BoxScores:
+        return self._detection.scores(view.level, view.is_control)

@@ -1,0 +1,142 @@
+"""How reports speak of a task. It needs no torch, so that a stored report can be shown anywhere."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, NamedTuple
+
+from sparring.report.charts import Point, value_at
+from sparring.report.drawing import Scale
+from sparring.report.names import SAMPLES
+from sparring.report.tables import Cell, Cells, Table
+from sparring.report.text import percent_of_one
+
+
+class View(NamedTuple):
+    """The task's metrics on one version of the images."""
+
+    title: str
+    metrics: dict[str, float]
+    level: int | None = None  # the place of its eps or area; None with no attack
+    size: float = 0.0  # that eps or area
+    is_control: bool = False  # with random pixels in the patch's place
+    right: float | None = None  # the share of images that stay right, where counts give it
+
+
+def distinct(views: Sequence[View]) -> list[View]:
+    """Less any at an eps of 0, which repeats the one with no attack."""
+    return [view for view in views if view.level is None or view.size]
+
+
+class Metric(NamedTuple):
+    name: str
+    title: str
+    scale: Scale = "free"
+    higher_is_better: bool = True
+
+    def text(self, metrics: Mapping[str, float]) -> str:
+        if (value := metrics.get(self.name)) is None:
+            return "n/a"
+        if self.scale == "share":
+            return percent_of_one(value)
+        return f"{value:.3f}" if self.scale == "unit" else f"{value:.4g}"
+
+    def point(self, x: float, metrics: Mapping[str, float]) -> Point:
+        return value_at(x, metrics.get(self.name), self.text(metrics))
+
+    def fall(self, before: Mapping[str, float], after: Mapping[str, float]) -> float:
+        """How much worse it got; 0 if either is unknown. On a free scale, over the larger value."""
+        if self.name not in before or self.name not in after:
+            return 0.0
+        old, new = before[self.name], after[self.name]
+        whole = (max(abs(old), abs(new)) or 1) if self.scale == "free" else 1
+        return (old - new if self.higher_is_better else new - old) / whole
+
+
+class Presentation:
+    """As it stands it suits a user's own task. A built-in task overrides what it can say better."""
+
+    noun = "model"
+    rate = "pass rate"  # the name of the share of images that are right
+    right = "Right"  # of one such image
+    rule = (
+        "An image passes while none of the task's margins is above 0, and is broken once an attack "
+        "raises one above it."
+    )
+    metrics: ClassVar[Sequence[Metric]] = ()  # in the order shown; any other is shown by its name
+    leading: str | None = None  # the metric of headlines, charts and --fail-drop, beside `rate`
+
+    has_classes = False  # whether an image's label and answer are classes
+    has_scenes = False  # whether its pictures have detail, and need room
+    picture_note = ""
+    answers_file = SAMPLES  # of a prediction
+
+    def measure(self, labelled: bool) -> str:
+        return self.rate if labelled else "agreement"
+
+    def lead(self, metrics: Mapping[str, float]) -> Metric | None:
+        """The leading metric, if it was measured."""
+        return next((each for each in self.shown(metrics) if each.name == self.leading), None)
+
+    def shown(self, *measured: Mapping[str, float]) -> list[Metric]:
+        names = dict.fromkeys(name for each in measured for name in each)
+        known = {metric.name: metric for metric in self.metrics if metric.name in names}
+        return [*known.values(), *(Metric(name, name) for name in names if name not in known)]
+
+    def table(self, views: Sequence[View], corner: str = "", *, own: bool = True) -> Table:
+        """The metrics in each view, and with `own` the task's other figures there."""
+        table = Table(corner, notes=self.notes() if own else ())
+        metrics = self.shown(*(view.metrics for view in views))
+        lead = self.lead(views[0].metrics) if views else None
+        for view in views:
+            cells = {
+                each.title: Cell(each.text(view.metrics), "strong" * (each == lead))
+                for each in metrics
+            }
+            length = view.metrics.get(lead.name, 0) if lead and lead.scale != "free" else None
+            if every := {**cells, **(self.columns(view) if own else {})}:
+                table.add(view.title, every, None if length is None else ("robust", length))
+        return table
+
+    def columns(self, view: View) -> Cells:
+        return {}
+
+    def notes(self) -> Sequence[str]:
+        """Under the table of metrics."""
+        return ()
+
+    def damage(self, views: Sequence[View]) -> Table:
+        """What the attacks did within the images."""
+        return Table()
+
+    def by_class(self, views: Sequence[View]) -> Table:
+        return Table()
+
+    def aim(self, target_name: str | None) -> str:
+        """Completes "the attacker tries to ...", where more can be said than "fool the model"."""
+        return ""
+
+    def patch_rule(self, target_name: str | None) -> str:
+        return self.rule
+
+    def question(self) -> str:
+        """The settings that two audits must share for their counts to mean the same."""
+        return ""
+
+    def restriction(self, target_name: str | None) -> str:
+        """Follows "an attacker may ..." in a headline."""
+        return ""
+
+    def remark(self, view: View | None, broken: int) -> str:
+        """Ends an audit's headline. `view` is that of the smallest eps, if it has any."""
+        return ""
+
+    def found(self, labelled: bool) -> str:
+        """Completes "the model finds ..." in a prediction's headline."""
+        return ""
+
+
+class ClassPresentation(Presentation):
+    rate, rule, has_classes = "accuracy", "", True
+
+    def shown(self, *measured: Mapping[str, float]) -> list[Metric]:
+        """Accuracy is shown from the counts, with its interval."""
+        return [each for each in super().shown(*measured) if each.name != "accuracy"]
