@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Two one-thread processes are quicker than one with two. A file's tests share their fixtures.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Two one-thread processes are quicker than one with two. Cached bytecode spares each new process.
+PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
 LOWEST ?= tests/cli tests/data tests/tasks tests/federation tests/loading tests/report
 
 .PHONY: setup demo test test-slow test-lowest lint format reference bench
@@ -34,10 +34,11 @@ reference: setup
 	$(BIN)/python -m scripts.make_report_schema
 
 test: lint
-	$(PYTEST)
+	$(PYTEST) --dist worksteal
 
+# By whole files, as a file's tests may share a browser, a Flower network or a job of ranks.
 test-slow: setup
-	$(PYTEST) -m slow
+	$(PYTEST) --dist loadfile -m slow
 
 # In an environment of its own, with each dependency at the lowest version that is allowed.
 test-lowest: setup

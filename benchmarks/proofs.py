@@ -3,10 +3,9 @@
 import csv
 import time
 
-from sparring.report.proof_wording import brackets
-
 import sparring
 from benchmarks.subjects import CACHE, CLASSIFIERS, FASHION, SUBJECTS, model_path
+from sparring.commands.audit.proof_wording import brackets
 from sparring.report.text import format_eps, percent
 
 PUBLIC_MODELS = [name for name, subject in SUBJECTS.items() if subject.proved is not None]

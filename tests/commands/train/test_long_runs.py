@@ -70,7 +70,7 @@ def test_two_hosts_reach_the_weights_of_one(command, tmp_path):
         pytest.skip("network namespaces are not allowed here")
     words = ["train", "cnn-small", "fashion-mnist", "--eps", "0.1", "--steps", "3"]
     words += ["--limit", "301", "--test-limit", "5", "--recipe", "natural", "--out", "run"]
-    script = Path(__file__).parents[2] / "scripts" / "two_hosts.sh"
+    script = Path(__file__).parents[3] / "scripts" / "two_hosts.sh"
     env = os.environ | {"PYTHON": sys.executable, "OMP_NUM_THREADS": "1"}
     for again in ([], ["--resume"]):  # the second host never sees the finished run
         subprocess.run([script, *words, *again], env=env, check=True, timeout=300)

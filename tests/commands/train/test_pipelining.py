@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 import sparring
 from tests import processes
-from tests.commands import pipeline_job
+from tests.commands.train import pipeline_job
 
 WORDS = ("train", "cnn-small", "fashion-mnist", "--eps", 0.1, "--limit", 101, "--test-limit", 2)
 WORDS += ("--batch-size", 8, "--pipeline")
