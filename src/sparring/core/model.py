@@ -1,5 +1,6 @@
 """A network together with all that must be known to feed it and read it."""
 
+import inspect
 import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,12 +16,6 @@ from sparring.core.preprocessing import Classes, Preprocessing
 
 if TYPE_CHECKING:
     from sparring.tasks.task import Task
-
-_FIELDS = (
-    *("network", "name", "preprocessing", "classes", "probabilities", "original"),
-    *("digest", "configured", "probe_passes", "notes", "untrainable", "dense"),
-    *("classifies", "presumed_size", "trained_on", "revision", "task"),
-)
 
 
 class Model(nn.Module):
@@ -102,7 +97,7 @@ class Model(nn.Module):
     def replaced(self, **changes: Any) -> "Model":
         """A Model with some of the constructor's arguments changed. It shares the rest."""
         mean, std = self.normalisation()
-        kept: dict[str, Any] = {field: getattr(self, field) for field in _FIELDS}
+        kept = {field: getattr(self, field) for field in inspect.signature(Model).parameters}
         kept.update(mean=mean, std=std)
         if changes.get("digest", self.digest) != self.digest:  # no longer the hub's weights
             kept["revision"] = None

@@ -16,7 +16,7 @@ from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data.boxes.checks import PADDING, Boxes, cropped
 from sparring.data.labels.to_classes import Match, match_labels
-from sparring.data.pixels import Pixels, check_range, digest, in_range
+from sparring.data.pixels import PixelRange, Pixels, digest, in_range
 from sparring.data.resizing import can_fit_channels, fit, is_left_alone, placement
 from sparring.data.source import DamagedImageError, Note, Source
 from sparring.report.text import counted
@@ -219,7 +219,7 @@ class Images:
         if limit is not None and limit < len(order):
             np.random.default_rng(seed % 2**64).shuffle(order)
         chosen: list[int] = []
-        seen = _Range(source.name)
+        seen = PixelRange(source.name)
         for position in map(int, order):
             try:
                 if source.encoded and chosen:
@@ -294,31 +294,6 @@ def damage_notes(skipped: Mapping[Any, str], outcome: str = "Left out") -> list[
         return []
     count = counted(len(skipped), "damaged image")
     return [("skipped-images", f"{outcome}: {count}. {skipped[min(skipped)]}.")]
-
-
-class _Range:
-    """The lowest and highest value in the arrays read so far, for floats and for integers."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._bounds: dict[bool, tuple[float, float]] = {}
-
-    def add(self, pixels: Pixels) -> None:
-        floats = pixels.dtype.kind == "f"
-        low, high = float(pixels.min()), float(pixels.max())
-        if np.isnan(low):  # `min` below would lose it
-            check_range(low, high, floats=floats, name=self._name)
-        lowest, highest = self._bounds.get(floats, (low, high))
-        self._bounds[floats] = min(low, lowest), max(high, highest)
-
-    def check(self) -> None:
-        for floats, (low, high) in self._bounds.items():
-            check_range(low, high, floats=floats, name=self._name)
-
-    @property
-    def brightest(self) -> float:
-        highs = (high if floats else high / 255 for floats, (_, high) in self._bounds.items())
-        return max(highs, default=0)
 
 
 def _resizing(pixels: Pixels, preprocessing: Preprocessing) -> str:

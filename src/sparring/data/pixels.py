@@ -45,7 +45,26 @@ def channels_first(image: NDArray[Any], name: str) -> Pixels:
     return image.astype(np.float32) if image.dtype.kind == "b" else image
 
 
-def check_range(low: float, high: float, *, floats: bool, name: str) -> None:
+class PixelRange:
+    """The lowest and highest value in the arrays read so far, for floats and for integers."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._bounds: dict[bool, tuple[float, float]] = {}
+        self.brightest = 0.0  # on the scale of floats
+
+    def add(self, pixels: Pixels) -> None:
+        floats, low, high = pixels.dtype.kind == "f", float(pixels.min()), float(pixels.max())
+        lowest, highest = self._bounds.get(floats, (low, high))
+        self._bounds[floats] = np.minimum(low, lowest), np.maximum(high, highest)  # NaN stays
+        self.brightest = max(self.brightest, high if floats else high / 255)
+
+    def check(self) -> None:
+        for floats, (low, high) in self._bounds.items():
+            _check_range(low, high, floats=floats, name=self._name)
+
+
+def _check_range(low: float, high: float, *, floats: bool, name: str) -> None:
     """Refuse values that are not pixels, since eps would then mean something else."""
     if not (math.isfinite(low) and math.isfinite(high)):
         raise InputError(f"{name} has pixels that are NaN or infinite. Mend or drop those images.")
@@ -69,7 +88,7 @@ def in_range(pixels: Pixels, name: str) -> Pixels:
     if pixels.dtype == np.uint8:
         return pixels
     floats = pixels.dtype.kind == "f"
-    check_range(float(pixels.min()), float(pixels.max()), floats=floats, name=name)
+    _check_range(float(pixels.min()), float(pixels.max()), floats=floats, name=name)
     return pixels.astype(np.float32).clip(0, 1) if floats else pixels.astype(np.uint8)
 
 

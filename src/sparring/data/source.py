@@ -4,6 +4,7 @@ import copy
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes
-from sparring.data.boxes.checks import Boxes, BoxTable
+from sparring.data.boxes.checks import Boxes
 from sparring.data.labels.options import AS_GIVEN
 from sparring.data.labels.parsing import Labels
 from sparring.data.pixels import Pixels
@@ -49,7 +50,7 @@ class Source(ABC):
         self.as_boxes: Callable[[], Source] | None = None
         self._count = count
         self._labels = labels
-        self._boxes: BoxTable | None = None
+        self._boxes: Sequence[Boxes] | None = None
 
     def __len__(self) -> int:
         return self._count
@@ -72,8 +73,12 @@ class Source(ABC):
         bare.notes = [*self.notes, *([("labels-not-used", why)] if why else [])]
         return bare
 
-    def set_boxes(self, boxes: BoxTable, notes: Sequence[Note]) -> None:
-        self.labelled, self._labels, self.has_boxes, self._boxes = True, boxes.labels, True, boxes
+    def set_boxes(
+        self, boxes: Sequence[Boxes], classes: Labels, notes: Sequence[Note] = ()
+    ) -> None:
+        """`boxes` are each image's. Of `classes`, all counts but the codes."""
+        labels = replace(classes, codes=np.concatenate(boxes)[:, 4].astype(np.int64))
+        self.labelled, self._labels, self.has_boxes, self._boxes = True, labels, True, boxes
         self.notes += notes
 
     @abstractmethod
@@ -108,13 +113,12 @@ class Source(ABC):
     def boxes(self, position: int) -> Boxes:
         """K x 6: left, top, right, bottom in the pixels of `read`, class code, and ignored."""
         assert self._boxes is not None
-        start, end = self._boxes.starts[position : position + 2]
-        return self._boxes.rows[start:end].copy()
+        return self._boxes[position].copy()
 
     def most_boxes(self, positions: Sequence[int]) -> int:
         """A number of boxes that no image at `positions` exceeds."""
         assert self._boxes is not None
-        return int(np.diff(self._boxes.starts).max())
+        return max(map(len, self._boxes))
 
     def own_classes(self) -> Classes | None:
         """The classes that the data itself implies; None if it has no labels."""

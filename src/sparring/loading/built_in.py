@@ -1,13 +1,13 @@
 """The built-in networks by name, sized from the data."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import nn
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
-from sparring.loading.built_in_options import OPTIONS, checked_options, options_in
 from sparring.loading.configuration import Configuration, Note, Opened
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs import timm_models
@@ -26,12 +26,41 @@ BUILT_IN: dict[str, Callable[..., nn.Module]] = {
 
 _SMALLEST_SIDE = 4  # the plain networks halve the image twice
 _LONGEST_SIDE = 320  # for a detector, whose photographs are far larger than it needs
+_Count = Annotated[int, Field(ge=1, le=1024)]
+
+
+class _Options(BaseModel):
+    """None leaves the choice to the network. The limits keep a slip from filling memory."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+class _Capsules(_Options):
+    iterations: Annotated[int, Field(ge=1, le=100)] | None = None
+    features: _Count | None = None
+    primary: _Count | None = None
+    first: _Count | None = None
+    second: _Count | None = None
+    floor: float | None = None
+    coordinates: bool | None = None
+    affine: bool | None = None
+    dropout: float | None = None
+    standardise: bool | None = None
+    decoder: bool | None = None
+
+
+class _Detector(_Options):
+    backbone: str | None = None  # a name in timm
+    variance: bool | None = None
+
+
+_OPTIONS: dict[str, type[_Options]] = {"capsules": _Capsules, "detector": _Detector}
 
 
 def is_built_in(spec: str) -> bool:
     """Some take options, as in `capsules:iterations=3,decoder=true`."""
     name, _, options = spec.partition(":")
-    return spec in BUILT_IN or (name in OPTIONS and "=" in options)
+    return spec in BUILT_IN or (name in _OPTIONS and "=" in options)
 
 
 def build(
@@ -47,12 +76,26 @@ def build(
             f"'{name}' needs at least {_SMALLEST_SIDE} pixels a side. Use a larger --size."
         )
     sizes = {"channels": preprocessing.channels, "classes": classes, "size": preprocessing.size}
-    chosen = checked_options(name, config)
+    chosen = _checked_options(name, config)
     if "backbone" in chosen:
         chosen["backbone"] = timm_models.backbone(
             chosen["backbone"], preprocessing.channels, pretrained=pretrained
         )
     return BUILT_IN[name](**sizes, **chosen)
+
+
+def _checked_options(network: str, given: Mapping[str, object]) -> dict[str, Any]:
+    if (kind := _OPTIONS.get(network)) is None:
+        return {}
+    try:
+        return kind.model_validate(given).model_dump(exclude_none=True)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])[:80]
+        if name not in kind.model_fields:
+            known = ", ".join(kind.model_fields)
+            raise InputError(f"{network} has no option '{name}'. It has {known}.") from None
+        raise InputError(f"The option '{name}' of {network}: {problem['msg']}.") from None
 
 
 def config_of(network: nn.Module) -> dict[str, Any] | None:
@@ -72,7 +115,8 @@ def _reduced(size: tuple[int, int]) -> tuple[int, int]:
 
 def open_built_in(spec: str, options: Options) -> Opened:
     name, _, named = spec.partition(":")
-    config = {**(options.saved_config or {}), **options_in(named)}
+    pairs = (part.partition("=") for part in named.split(",") if part.strip())
+    config = {**(options.saved_config or {}), **{k.strip(): v.strip() for k, _, v in pairs}}
     shape = options.data_shape
     channels = options.channels or (shape[0] if shape else None)
     size = options.size or (shape[1:] if shape else None)

@@ -1,5 +1,7 @@
 """Telling logits from probabilities, and refusing outputs that name no single class."""
 
+from contextlib import suppress
+
 import torch
 from torch import Tensor, nn
 
@@ -33,8 +35,9 @@ def returns_probabilities(network: nn.Module, fit: Fit, probe: Probe) -> tuple[b
         return True, []
 
     # Small logits also lie in [0, 1], so ask what computed them.
-    x = probe.images(2, fit.shape)
-    step = _last_step(network, x, probe)
+    x, step, extreme = probe.images(2, fit.shape), "", output
+    with suppress(Exception):
+        step = last_step(probe.run(network, x, gradient=True))
     if step.startswith("Softmax") or (columns == 1 and step.startswith("Sigmoid")):
         return True, []
     if step.startswith("Sigmoid") and has_class_capsules(network):
@@ -45,10 +48,8 @@ def returns_probabilities(network: nn.Module, fit: Fit, probe: Probe) -> tuple[b
         return False, []
 
     # No answer there. Logits leave [0, 1] on images far outside the range of pixels.
-    try:
+    with suppress(Exception):
         extreme = probe.run(fit.module, torch.cat([x * 1e3, x * -1e3]))
-    except Exception:
-        extreme = output
     if not _within_unit(extreme):
         return False, []
     if columns == 1:
@@ -70,10 +71,3 @@ def _keeps_only_the_top(output: Tensor) -> bool:
     """Whether these may be probabilities, of which all but the highest few were zeroed."""
     total = output.float().sum(1)
     return bool(((output == 0).any(1) & (total > 0) & (total < 1.01)).all())
-
-
-def _last_step(network: nn.Module, x: Tensor, probe: Probe) -> str:
-    try:
-        return last_step(probe.run(network, x, gradient=True))
-    except Exception:
-        return ""

@@ -10,7 +10,7 @@ from torch import Tensor
 from sparring.core import randomness
 from sparring.core.preprocessing import Preprocessing
 from sparring.data import Source
-from sparring.data.boxes.checks import BoxTable
+from sparring.data.labels.parsing import Labels
 from sparring.data.pixels import Pixels
 from sparring.data.resizing import fit
 from sparring.threats import Patch, outlines
@@ -40,7 +40,7 @@ class Pasted(Source):
             for mask in shapes
             for own in areas
         ]
-        self.set_boxes(BoxTable.of([self._box(at) for at in range(count)], ["patch"]), [])
+        self.set_boxes([self._box(at) for at in range(count)], Labels(names=("patch",)))
 
     def read(self, position: int) -> Pixels:
         positions = self._source.positions

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparring.core.errors import InputError
-from sparring.data.boxes.checks import BoxTable, Faults, mended
+from sparring.data.boxes.checks import Faults, mended
 from sparring.data.image_folders import FileSource
+from sparring.data.labels.parsing import Labels
 from sparring.data.source import DamagedImageError, Source
 
 Rows = NDArray[np.float64]  # K x 6, as in `Source.boxes`
@@ -50,17 +51,9 @@ def as_rows(rows: Sequence[Sequence[float]]) -> Rows:
 
 
 def open_drawings(
-    name: str,
-    root: Path,
-    drawings: Sequence[Drawing],
-    faults: Faults,
-    *,
-    names: Sequence[str],
-    ids: Sequence[int] = (),
-    width: int = 0,
-    numbered: bool = True,
+    name: str, root: Path, drawings: Sequence[Drawing], faults: Faults, classes: Labels
 ) -> Source:
-    """The keywords are as in `Labels`. With no box at all there are no labels."""
+    """With no box at all there are no labels."""
     source = FileSource(name, root, [drawing.picture for drawing in drawings], None)
     if not any(len(drawing.rows) for drawing in drawings):
         source.notes.append(("labels-not-used", f"No image of {name} has a box."))
@@ -76,9 +69,7 @@ def open_drawings(
             boxes.append(mended(rows, size, drawing.place, faults))
     if not any(map(len, boxes)) and faults.notes():
         raise InputError(f"No box of {name} can be used. {faults.notes()[0][1]} Check the corners.")
-    table = BoxTable.of(boxes, names, ids, width)
-    table = replace(table, labels=replace(table.labels, numbered=numbered))
-    source.set_boxes(table, faults.notes())
+    source.set_boxes(boxes, classes, faults.notes())
     return source
 
 

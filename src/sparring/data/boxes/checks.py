@@ -1,7 +1,7 @@
 """Boxes as rows of left, top, right, bottom, class and ignored: checking, keeping and cropping."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from itertools import islice
 
 import numpy as np
 import torch
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sparring.core.errors import InputError
-from sparring.data.labels.parsing import Labels
 from sparring.data.limits import check_boxes
 
 Boxes = NDArray[np.float32]  # K x 6
@@ -31,26 +30,22 @@ _FAULTS = {
 
 
 class Faults:
-    """Counts what was wrong with the boxes, and keeps the first places where it was."""
+    """Counts what was wrong with the boxes, and where."""
 
     def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-        self._places: dict[str, list[str]] = {}
+        self._places: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, code: str, place: str, count: int = 1) -> None:
         if count:
-            self._counts[code] = self._counts.get(code, 0) + count
-            places = self._places.setdefault(code, [])
-            if len(places) <= _NAMED and place not in places:
-                places.append(place)
+            self._places[code][place] += count
 
     def notes(self) -> list[tuple[str, str]]:
-        return [(code, self._message(code)) for code in _FAULTS if code in self._counts]
+        return [(code, self._message(code)) for code in _FAULTS if code in self._places]
 
     def _message(self, code: str) -> str:
         places = self._places[code]
         more = " and others" if len(places) > _NAMED else ""
-        return f"{_FAULTS[code]}: {self._counts[code]:,}, in {', '.join(places[:_NAMED])}{more}."
+        return f"{_FAULTS[code]}: {places.total():,}, in {', '.join(islice(places, _NAMED))}{more}."
 
 
 def mended(rows: NDArray[np.float64], size: tuple[int, int], place: str, faults: Faults) -> Boxes:
@@ -71,24 +66,6 @@ def mended(rows: NDArray[np.float64], size: tuple[int, int], place: str, faults:
     faults.add("images-without-boxes", place, int(not kept.any()))
     inside: Boxes = boxes[kept]
     return inside
-
-
-@dataclass(frozen=True)
-class BoxTable:
-    """The boxes of every image of a source, end to end."""
-
-    rows: Boxes
-    starts: NDArray[np.int64]  # N + 1
-    labels: Labels  # with a code for each box
-
-    @classmethod
-    def of(
-        cls, boxes: Sequence[Boxes], names: Sequence[str], ids: Sequence[int] = (), width: int = 0
-    ) -> "BoxTable":
-        rows = np.concatenate(boxes)
-        rows.flags.writeable = False
-        labels = Labels(rows[:, 4].astype(np.int64), tuple(names), width=width, ids=tuple(ids))
-        return cls(rows, np.cumsum([0, *map(len, boxes)]), labels)
 
 
 def cropped(boxes: Tensor, corners: Tensor, size: tuple[int, int]) -> Tensor:

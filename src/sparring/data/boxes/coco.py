@@ -24,7 +24,7 @@ from sparring.data.boxes.folders import (
     subfolder,
 )
 from sparring.data.boxes.text_files import contains, text_after
-from sparring.data.labels.parsing import as_index, tidied
+from sparring.data.labels.parsing import Labels, as_index, tidied
 from sparring.data.limits import check_rows
 from sparring.data.paths import as_on_disk, find_root, list_folder
 from sparring.data.source import Source
@@ -88,7 +88,9 @@ def open_coco(file: Path, others: Sequence[Path] = ()) -> Source:
         Drawing(picture, f"'{picture}' of {file.name}", as_rows(boxes), size)
         for picture, boxes, size in zip(pictures, rows.values(), sizes, strict=True)
     ]
-    return open_drawings(str(file), root, drawings, faults, names=names, ids=ids)
+    return open_drawings(
+        str(file), root, drawings, faults, Labels(names=tuple(names), ids=tuple(ids))
+    )
 
 
 def _parse(file: Path) -> dict[str, Any]:

@@ -86,14 +86,10 @@ def find_box_columns(table: PictureTable, but: Sequence[int]) -> BoxColumns | No
 
 
 def open_box_table(
-    table: PictureTable,
-    columns: BoxColumns,
-    root: Path,
-    files: Sequence[str],
-    classes: Sequence[str] | None,
+    table: PictureTable, columns: BoxColumns, classes: Sequence[str] | None
 ) -> Source:
-    """`files` and `classes` are each row's. With no `classes`, every box is an 'object'."""
-    name = str(table.path)
+    """`classes` are each row's. With none, every box is an 'object'."""
+    name, root, files = str(table.path), table.root, table.files
     boxes = {row: box for row in range(len(files)) if (box := _box(table, columns, row))}
     cells = ["object" if classes is None else classes[row] for row in boxes]
     if not all(cells):
@@ -127,9 +123,9 @@ def open_box_table(
         Drawing(file, f"'{file}' of {table.path.name}", rows[own[file]], size, relative)
         for file, size in stated.items()
     ]
-    return open_drawings(
-        name, root, drawings, Faults(), names=labels.names, numbered=labels.numbered
-    )
+    source = open_drawings(name, root, drawings, Faults(), labels)
+    source.has_columns = True
+    return source
 
 
 def _is_blank(cell: str) -> bool:

@@ -6,7 +6,8 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from sparring.core.errors import InputError, first_line
-from sparring.data.boxes.checks import Boxes, BoxTable, Faults, mended
+from sparring.data.boxes.checks import Boxes, Faults, mended
+from sparring.data.labels.parsing import Labels
 from sparring.data.limits import MAX_CLASSES
 from sparring.data.pixels import as_array
 from sparring.data.source import Source
@@ -36,7 +37,7 @@ def with_targets(source: Source, targets: Sequence[object]) -> Source:
         read_target(target, source.size(position), source.describe(position), faults)
         for position, target in enumerate(targets)
     ]
-    source.set_boxes(BoxTable.of(boxes, ()), faults.notes())
+    source.set_boxes(boxes, Labels(), faults.notes())
     return source
 
 

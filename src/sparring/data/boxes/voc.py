@@ -16,7 +16,7 @@ from sparring.data.boxes.annotations import (
 from sparring.data.boxes.folders import Part, find_parts, subfolder
 from sparring.data.boxes.text_files import contains, read_box_text, read_lines
 from sparring.data.image_files import is_picture
-from sparring.data.labels.parsing import labels_from_cells
+from sparring.data.labels.parsing import Labels, labels_from_cells
 from sparring.data.limits import check_boxes
 from sparring.data.paths import folded, list_folder
 from sparring.data.source import Source
@@ -45,7 +45,7 @@ def open_voc(root: Path, split: Split) -> Source | None:
             objects, stated = files[file] if file else ([], None)
             rows = [[*box, codes[name], DIFFICULT * hard] for name, box, hard in objects]
             drawings.append(Drawing(picture, f"'{file or picture}'", as_rows(rows), stated))
-        return open_drawings(str(root), root, drawings, part.faults(), names=labels.names)
+        return open_drawings(str(root), root, drawings, part.faults(), Labels(names=labels.names))
 
     return open_split(((part.split, part) for part in parts), open_part, split)
 

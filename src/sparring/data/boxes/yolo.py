@@ -12,7 +12,7 @@ from sparring.data.boxes.folders import Part, find_parts
 from sparring.data.boxes.text_files import read_lines
 from sparring.data.boxes.yolo_config import Config, find_config, read_config
 from sparring.data.labels.class_names import read_class_names
-from sparring.data.labels.parsing import as_index
+from sparring.data.labels.parsing import Labels, as_index
 from sparring.data.limits import MAX_CLASSES, check_boxes
 from sparring.data.paths import list_folder
 from sparring.data.source import Source
@@ -68,7 +68,7 @@ def _open(name: str, root: Path, config: Config, split: Split) -> Source:
             for picture, file in part.pairs.items()
         ]
         faults = replace(part, orphans=[f for f in part.orphans if _has_boxes(root / f)]).faults()
-        return open_drawings(name, root, drawings, faults, names=names, width=width)
+        return open_drawings(name, root, drawings, faults, Labels(names=names, width=width))
 
     source = open_split(((part.split, part) for part in config.parts), open_part, split)
     for key, entry in config.missing.items():

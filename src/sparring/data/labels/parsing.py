@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,8 @@ from sparring.data.pixels import as_array
 
 @dataclass(frozen=True)
 class Labels:
-    codes: NDArray[np.int64]  # for each image or box, a position in `names`, or else a class index
+    # For each image or box, a position in `names`, or else a class index.
+    codes: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     names: tuple[str, ...] = ()  # may hold classes that no image has
     # Whether the data itself numbers its classes, as opposed to only naming them.
     numbered: bool = True

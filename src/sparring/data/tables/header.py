@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -43,11 +43,13 @@ class PictureTable:
     columns: list[list[str]]
     lines: list[int]  # of each row
     image: int  # the column that names the pictures
+    root: Path
+    files: list[str]  # each row's picture, from the root
 
     def rows(self, kept: Sequence[int]) -> "PictureTable":
         columns = [[column[row] for row in kept] for column in self.columns]
-        lines = [self.lines[row] for row in kept]
-        return PictureTable(self.path, self.headed, self.header, columns, lines, self.image)
+        lines, files = [self.lines[row] for row in kept], [self.files[row] for row in kept]
+        return replace(self, columns=columns, lines=lines, files=files)
 
     def place(self, row: int) -> str:
         return f"Line {self.lines[row]} of {self.path}"
@@ -94,7 +96,8 @@ def read_picture_table(path: Path, finder: PictureFinder, options: LabelOptions)
     if len(rows) * layout.width > 4 * len(text) + 10_000:  # filling the gaps would not be linear
         raise InputError(f"Most rows of {path} lack most of its columns. Delete the unused ones.")
     columns = [_column(rows, place) for place in range(layout.width)]
-    return PictureTable(path, bool(layout.header), header, columns, lines, image)
+    root, files = finder.locate(path, columns[image])
+    return PictureTable(path, bool(layout.header), header, columns, lines, image, root, files)
 
 
 def _column(rows: Sequence[_Row], place: int) -> list[str]:

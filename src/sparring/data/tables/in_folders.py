@@ -17,9 +17,14 @@ from sparring.data.labels.parsing import name_key
 from sparring.data.paths import exists, list_folder
 from sparring.data.source import Source
 from sparring.data.splits import Split, open_split, split_of
-from sparring.data.tables.header import IMAGE_COLUMNS, NoPicturesError
+from sparring.data.tables.header import (
+    IMAGE_COLUMNS,
+    NoPicturesError,
+    PictureTable,
+    read_picture_table,
+)
 from sparring.data.tables.image_paths import TABLE_FOLDERS, PictureFinder
-from sparring.data.tables.manifest import Manifest
+from sparring.data.tables.manifest import open_table
 from sparring.data.tables.rows import TABLE_SUFFIXES, find_column
 
 SHEET_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
@@ -44,8 +49,8 @@ def open_given_table(folder: Path, pictures: Sequence[str], options: LabelOption
     failure = InputError(f"{path} names no image of {folder}. Check that they belong together.")
     for home in (path.parent, folder):
         try:
-            if manifest := images.part_of(Manifest.read(path, options, PictureFinder(home))):
-                return images.with_rest_noted(manifest, manifest.open(options))
+            if table := images.part_of(read_picture_table(path, PictureFinder(home), options)):
+                return images.with_rest_noted(table, open_table(table, options))
         except NoPicturesError:
             continue
         except InputError:
@@ -67,27 +72,27 @@ def open_by_tables(
         return None
     images, finders = _Images(folder, pictures), cache(PictureFinder)
     stems = {Path(picture).stem for picture in pictures}
-    by_split: dict[str | None, list[Manifest]] = {}
+    by_split: dict[str | None, list[PictureTable]] = {}
     strays = []
     for path in tables:
         if path.suffix.lower() == ".txt" and path.stem in stems:  # one picture's caption
             continue
         try:
-            whole = Manifest.read(path, options, finders(path.parent))
+            whole = read_picture_table(path, finders(path.parent), options)
         except (NoPicturesError, NotTextError):
             continue
         except InputError:
             if options.no_labels:
                 continue
             raise
-        if (manifest := images.part_of(whole)) and not images.is_class_list(manifest):
-            by_split.setdefault(split_of(path.stem), []).append(manifest)
-        elif not manifest and path.parent == folder and _has_labels(whole):
+        if (table := images.part_of(whole)) and not images.is_class_list(table):
+            by_split.setdefault(split_of(path.stem), []).append(table)
+        elif not table and path.parent == folder and _has_labels(whole):
             strays.append(path)
 
-    def open_one(manifests: Sequence[Manifest]) -> Source:
-        manifest, source = _the_labelled_one(manifests, options, classes)
-        return source if len(by_split) > 1 else images.with_rest_noted(manifest, source)
+    def open_one(tables: Sequence[PictureTable]) -> Source:
+        table, source = _the_labelled_one(tables, options, classes)
+        return source if len(by_split) > 1 else images.with_rest_noted(table, source)
 
     if not any(by_split):
         if None in by_split and (source := open_one(by_split[None])).labelled:
@@ -155,37 +160,36 @@ class _Images:
         self._real = cache(os.path.realpath)
         self._paths = set(self._resolved(folder, pictures))
 
-    def part_of(self, manifest: Manifest) -> Manifest | None:
+    def part_of(self, table: PictureTable) -> PictureTable | None:
         """Missing files stay, to be reported, unless the table covers other folders too."""
-        paths = self._paths_of(manifest)
+        paths = self._paths_of(table)
         inside = [row for row, path in enumerate(paths) if path in self._paths]
         if not inside:
             return None
         others = any(path not in self._paths and exists(Path(path)) for path in paths)
-        return manifest.rows(inside) if others else manifest
+        return table.rows(inside) if others else table
 
-    def is_class_list(self, manifest: Manifest) -> bool:
+    def is_class_list(self, table: PictureTable) -> bool:
         """'0,cat' and '1,dog' name pictures too, where those are numbered, but only a few."""
-        table = manifest.table
         return (
             all(map(str.isdigit, table.columns[table.image]))
             and find_column([table.header[table.image]], IMAGE_COLUMNS) is None
             and split_of(table.path.stem) is None
             and all(len(set(cells)) == len(cells) for cells in table.columns)
-            and 2 * len(manifest.files) <= len(self._paths)
+            and 2 * len(table.files) <= len(self._paths)
         )
 
-    def with_rest_noted(self, manifest: Manifest, source: Source) -> Source:
-        if rest := self._paths - set(self._paths_of(manifest)):
+    def with_rest_noted(self, table: PictureTable, source: Source) -> Source:
+        if rest := self._paths - set(self._paths_of(table)):
             message = (
-                f"Images of {self._folder} that {manifest.table.path.name} does not name were left "
+                f"Images of {self._folder} that {table.path.name} does not name were left "
                 f"out: {len(rest):,}, as '{Path(min(rest)).name}'."
             )
             source.notes.append(("images-left-out", message))
         return source
 
-    def _paths_of(self, manifest: Manifest) -> list[str]:
-        return self._resolved(manifest.root, manifest.files)
+    def _paths_of(self, table: PictureTable) -> list[str]:
+        return self._resolved(table.root, table.files)
 
     def _resolved(self, root: Path, files: Sequence[str]) -> list[str]:
         """Folders may be reached through links, but a picture that is a link keeps its place."""
@@ -193,28 +197,27 @@ class _Images:
         return [f"{self._real(root / (head + slash))}/{name}" for head, slash, name in parts]
 
 
-def _has_labels(manifest: Manifest) -> bool:
-    table = manifest.table
+def _has_labels(table: PictureTable) -> bool:
     if table.headed:
         return find_label_column(table.header) is not None
     return len(table.header) > 1 and all(map(is_picture, table.columns[table.image]))
 
 
 def _the_labelled_one(
-    manifests: Sequence[Manifest], options: LabelOptions, classes: Sequence[str]
-) -> tuple[Manifest, Source]:
+    tables: Sequence[PictureTable], options: LabelOptions, classes: Sequence[str]
+) -> tuple[PictureTable, Source]:
     """Several tables may have labels if they agree. One with unknown columns gives way to them."""
     opened, unknown = [], []
-    for manifest in manifests:
+    for table in tables:
         try:
-            opened.append((manifest, manifest.open(options, classes)))
+            opened.append((table, open_table(table, options, classes)))
         except UnknownLabelsError as error:
             unknown.append(error)
     labelled = [pair for pair in opened if pair[1].labelled]
     if unknown and not labelled:
         raise unknown[0]
-    for manifest, source in labelled[1:]:
-        if _content(manifest, source) != _content(*labelled[0]):
+    for table, source in labelled[1:]:
+        if _content(table, source) != _content(*labelled[0]):
             raise InputError(
                 f"Both {labelled[0][1].name} and {source.name} have labels for the images, and "
                 "they differ. Give one of them as the data."
@@ -222,8 +225,8 @@ def _the_labelled_one(
     return (labelled or opened)[0]
 
 
-def _content(manifest: Manifest, source: Source) -> object:
-    labels, root = source.labels(source.positions), manifest.root.resolve()
+def _content(table: PictureTable, source: Source) -> object:
+    labels, root = source.labels(source.positions), table.root.resolve()
     assert labels is not None
     return labels.names, {
         root / source.image_name(position): (

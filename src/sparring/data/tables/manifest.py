@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -34,79 +34,60 @@ _CLASS_AND_CORNERS = re.compile(r"(\S+)(?: [0-9.]+){4}(?: \1(?: [0-9.]+){4})*")
 _FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "": 0}
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """A table whose pictures have been looked for."""
-
-    table: PictureTable
-    root: Path
-    files: list[str]  # each row's, from the root
-
-    @classmethod
-    def read(cls, path: Path, options: LabelOptions, finder: PictureFinder) -> "Manifest":
-        table = read_picture_table(path, finder, options)
-        return cls(table, *finder.locate(path, table.columns[table.image]))
-
-    def rows(self, kept: Sequence[int]) -> "Manifest":
-        return Manifest(self.table.rows(kept), self.root, [self.files[row] for row in kept])
-
-    def open(self, options: LabelOptions, classes: Sequence[str] = ()) -> Source:
-        """`classes` are the training split's, which the labels may be some of."""
-        table, files = self.table, self.files
-        given = _given_columns(table, options.label_column)
-        boxes = find_box_columns(table, but=given)
-        others = [
-            place
-            for place in range(len(table.header))
-            if place != table.image and place not in (boxes.places if boxes else ())
-        ]
-        places = [] if options.no_labels else given or _label_columns(table, others)
-        cells = _label_cells(table, places)
-        as_boxes = partial(open_box_table, table, boxes, self.root, files, cells) if boxes else None
-        firsts = {file: row for row, file in reversed(list(enumerate(files)))}
-        if options.no_labels:  # an image may have had a row for each of its labels
-            return self.rows(sorted(firsts.values()))._with_classes(None)
-        # With one box on each image, a classifier takes its class and a detector the box.
-        if as_boxes and not (cells and all(cells) and len(firsts) == len(files)):
-            source = as_boxes()
-            source.has_columns = True
-            return source
-        if not cells or not any(cells):
-            source = self._with_classes(None)
-            if len(table.header) > 1 + bool(source.read_clients):
-                message = f"{table.path} has no column of labels with values in it."
-                source.notes.append(("labels-not-used", message))
-            return source
-        labels = (
-            _one_hot(table, places, cells) if len(places) > 1 else _named(table, cells, classes)
-        )
-        for row, file in enumerate(files):
-            if labels.codes[row] != labels.codes[firsts[file]]:
-                raise InputError(
-                    f"{table.place(row)} gives '{file}' another class than line "
-                    f"{table.lines[firsts[file]]} does. Give each image one class. If the rows are "
-                    "boxes, name their columns xmin, ymin, xmax and ymax."
-                )
-        source = self._with_classes(labels)
-        source.as_boxes = as_boxes
+def open_table(table: PictureTable, options: LabelOptions, classes: Sequence[str] = ()) -> Source:
+    """`classes` are the training split's, which the labels may be some of."""
+    files = table.files
+    given = _given_columns(table, options.label_column)
+    boxes = find_box_columns(table, but=given)
+    others = [
+        place
+        for place in range(len(table.header))
+        if place != table.image and place not in (boxes.places if boxes else ())
+    ]
+    places = [] if options.no_labels else given or _label_columns(table, others)
+    cells = _label_cells(table, places)
+    as_boxes = partial(open_box_table, table, boxes, cells) if boxes else None
+    firsts = {file: row for row, file in reversed(list(enumerate(files)))}
+    if options.no_labels:  # an image may have had a row for each of its labels
+        return _with_classes(table.rows(sorted(firsts.values())), None)
+    # With one box on each image, a classifier takes its class and a detector the box.
+    if as_boxes and not (cells and all(cells) and len(firsts) == len(files)):
+        return as_boxes()
+    if not cells or not any(cells):
+        source = _with_classes(table, None)
+        if len(table.header) > 1 + bool(source.read_clients):
+            message = f"{table.path} has no column of labels with values in it."
+            source.notes.append(("labels-not-used", message))
         return source
-
-    def _with_classes(self, labels: Labels | None) -> Source:
-        table = self.table
-        source = FileSource(str(table.path), self.root, self.files, labels)
-        source.has_columns = True
-        if (client := find_column(table.header, CLIENT_COLUMNS)) is not None:
-            source.read_clients = list(map(_client_name, table.columns[client])).copy
-        if repeats := len(self.files) - len(set(self.files)):
-            message = (
-                f"Rows of {table.path} that repeat an earlier image: {repeats:,}. Each row counts."
+    labels = _one_hot(table, places, cells) if len(places) > 1 else _named(table, cells, classes)
+    for row, file in enumerate(files):
+        if labels.codes[row] != labels.codes[firsts[file]]:
+            raise InputError(
+                f"{table.place(row)} gives '{file}' another class than line "
+                f"{table.lines[firsts[file]]} does. Give each image one class. If the rows are "
+                "boxes, name their columns xmin, ymin, xmax and ymax."
             )
-            source.notes.append(("repeated-images", message))
-        return source
+    source = _with_classes(table, labels)
+    source.as_boxes = as_boxes
+    return source
+
+
+def _with_classes(table: PictureTable, labels: Labels | None) -> Source:
+    source = FileSource(str(table.path), table.root, table.files, labels)
+    source.has_columns = True
+    if (client := find_column(table.header, CLIENT_COLUMNS)) is not None:
+        source.read_clients = list(map(_client_name, table.columns[client])).copy
+    if repeats := len(table.files) - len(set(table.files)):
+        message = (
+            f"Rows of {table.path} that repeat an earlier image: {repeats:,}. Each row counts."
+        )
+        source.notes.append(("repeated-images", message))
+    return source
 
 
 def open_manifest(path: Path, options: LabelOptions, classes: Sequence[str] = ()) -> Source:
-    return Manifest.read(path, options, PictureFinder(path.parent)).open(options, classes)
+    table = read_picture_table(path, PictureFinder(path.parent), options)
+    return open_table(table, options, classes)
 
 
 def _given_columns(table: PictureTable, given: str | None) -> list[int]:

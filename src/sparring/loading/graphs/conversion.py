@@ -14,7 +14,7 @@ from sparring.loading.configuration import Graph, Note
 from sparring.loading.graphs.fixed_batch import AllGroupsAtOnce, InGroups
 from sparring.loading.graphs.input_layout import scores_in
 from sparring.loading.graphs.recording import for_any_batch, record, with_batch_first
-from sparring.loading.trial_runs import Fit, Probe, last_words
+from sparring.loading.trial_runs import Fit, Probe, agree, last_words
 
 _CHECKED_ROWS = (1, 5)  # not the sizes that a recording is made from
 
@@ -92,17 +92,14 @@ def _checked(
 ) -> nn.Module:
     tensors = (*network.parameters(), *network.buffers())
     is_half = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
-    tolerance = 2e-2 if is_half else 1e-3  # of the largest score
     for x, wanted in zip(batches, expected, strict=True):
         output = probe.run(network, x, gradient=len(x) == 1)
         if output.requires_grad:
             output.sum().backward()  # some operators turn out to have no derivative
             network.zero_grad()
-        output, wanted = output.detach().cpu().double(), wanted.cpu().double()
         if output.shape != wanted.shape:
             raise Mismatch(f"the conversion returns scores of shape {tuple(output.shape)}")
-        scale = float(wanted.nan_to_num(0, 0, 0).abs().max())
-        if not torch.allclose(output, wanted, rtol=0, atol=tolerance * scale, equal_nan=True):
-            gap = float((output - wanted).abs().max())
+        if not agree(output, wanted, torch.float16 if is_half else torch.float32):
+            gap = float((output.detach().cpu() - wanted.cpu()).abs().max())
             raise Mismatch(f"the conversion's scores differ from the original's by {gap:.2g}")
     return network

@@ -36,11 +36,14 @@ class _Deployed(nn.Module):
         super().__init__()
         self.model = model
         self.logged = gives_activations(model)  # in a file they would pass for multi-label scores
+        self.names = ["probabilities" if model.probabilities and not self.logged else "logits"]
+        if model.dense:
+            self.names = list(_COLUMNS)[: 2 + model.dense.variances]
 
     def forward(self, images: Tensor) -> Tensor | dict[str, Tensor]:
-        if self.model.dense:
+        if "boxes" in self.names:
             dense = self.model(images)
-            return {name: dense[..., _COLUMNS[name]] for name in _output_names(self.model)}
+            return {name: dense[..., _COLUMNS[name]] for name in self.names}
         x = self.model.normalised(images).to(dtype_of(self.model.network))
         # Not `unwrap`, whose len() would fix the batch size. The model has passed its checks.
         scores = find_tensor(self.model.network(x)).reshape(images.shape[0], -1).float()
@@ -60,7 +63,7 @@ def to_onnx(model: Model) -> bytes:
         network = widen(network) if model.original is None else network
         deployed = _Deployed(model.replaced(network=network, original=None))
     probe, shape = Probe(None, None), model.preprocessing.shape
-    names = _output_names(model)
+    names = deployed.names
     try:
         with _quiet(), kept_random_state(0):
             batches = [probe.images(rows, shape) for rows in _CHECKED_ROWS]
@@ -75,7 +78,7 @@ def to_onnx(model: Model) -> bytes:
                 map(torch.tensor, session.run(names, {"images": x.numpy()})) for x in batches
             )
             outputs = [dict(zip(names, each, strict=True)) for each in answers]
-            scores = [packed(each) if model.dense else each[names[0]] for each in outputs]
+            scores = [packed(each) if "boxes" in each else each[names[0]] for each in outputs]
     except Exception as error:
         raise InputError(
             f"'{model.name}' cannot be exported to ONNX ({_root_cause(error)}). Its forward pass "
@@ -87,12 +90,6 @@ def to_onnx(model: Model) -> bytes:
             "If it is random in evaluation mode, export it without the randomness."
         )
     return content
-
-
-def _output_names(model: Model) -> list[str]:
-    if model.dense:
-        return list(_COLUMNS)[: 2 + model.dense.variances]
-    return ["probabilities" if model.probabilities and not gives_activations(model) else "logits"]
 
 
 def _exported(deployed: nn.Module, x: Tensor, names: list[str]) -> Any:
