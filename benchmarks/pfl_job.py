@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.subjects import FASHION
-from sparring.commands.inputs import ModelOptions
+from sparring.commands.inputs import open_model
 from sparring.data import Images, open_source
 
 
@@ -30,7 +30,7 @@ def main(clients, cohort, rounds, rate, batch):
     from pfl.model.pytorch import PyTorchModel
 
     np.random.seed(0)
-    model = ModelOptions(device="cpu").open("cnn-small", open_source(FASHION))
+    model = open_model("cnn-small", open_source(FASHION), device="cpu")
     (x, y), test = (_tensors(model, split) for split in ("train", "test"))
     network = model.network.to(memory_format=torch.channels_last).train()
     network.loss = lambda x, y: F.cross_entropy(network(x), y)

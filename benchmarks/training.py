@@ -13,7 +13,7 @@ from torch import nn
 import sparring
 from benchmarks.commands import run
 from benchmarks.subjects import CACHE, FASHION
-from sparring.commands.inputs import ModelOptions
+from sparring.commands.inputs import open_model
 from sparring.data import Images, open_source
 from sparring.training import Recipe, fit
 from sparring.training.recipe import rise_and_fall
@@ -171,6 +171,6 @@ def loop_row(name):
 def _start(kind, count=None):
     """A new network, and the training images."""
     source = open_source(FASHION, split="train")
-    model = ModelOptions(device="cpu").open(kind, source, 0)
+    model = open_model(kind, source, device="cpu")
     batch = Images(source, model.preprocessing, model.classes).batch(range(count or len(source)))
     return model.network, batch.x, batch.y

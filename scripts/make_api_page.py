@@ -1,4 +1,4 @@
-"""Write `docs/api.md` from the signatures, docstrings and flags. `make reference` runs this."""
+"""Write `docs/api.md` from the signatures, docstrings and options. `make reference` runs this."""
 
 import importlib
 import inspect
@@ -8,7 +8,8 @@ from collections import Counter
 from pathlib import Path
 
 import sparring
-from sparring.cli.commands import COMMANDS, flags_of
+from sparring.cli.commands import ROWS
+from sparring.commands.calls import meaning_of
 from tests.test_public_surface import MODULES, methods_of
 
 FILE = Path(__file__).parents[1] / "docs" / "api.md"
@@ -28,18 +29,12 @@ and lists in its place. `model` is also a module that takes images in [0, 1], an
 `(x, y)` or a Dataset. `--app`, `--config`, `--devices`, `--fail-drop`, `--fail-under` and `--json`
 belong to the command line alone.
 """
-ONLY_IN_PYTHON = {
-    "out": "The run folder. Without it, there is none until `report.save`.",
-    "distributed": "Share the work between `torchrun`'s ranks, all of which must make the call.",
-    "progress": "Called with a title, the work done and its total.",
-    "log": "Called with each line that the command would print as it goes.",
-}
 
 
 def content():
-    meanings = {name.replace(" ", "_"): _meanings(name) for name in COMMANDS if name != "flower"}
+    meanings = {name.replace(" ", "_"): _meanings(name) for name in ROWS}
     uses = Counter(pair for each in meanings.values() for pair in each.items())
-    common = dict(pair for pair, count in uses.items() if count >= COMMON) | ONLY_IN_PYTHON
+    common = dict(pair for pair, count in uses.items() if count >= COMMON)
     parts = [OPENING.strip(), _table(common)]
     for module in map(importlib.import_module, MODULES):
         parts += [f"## `{module.__name__}`", _prose(module)]
@@ -64,15 +59,8 @@ def content():
 
 def _meanings(command):
     keywords = inspect.signature(getattr(sparring, command.replace(" ", "_"))).parameters
-    helps = {
-        name.lower().replace("-", "_"): " ".join(flag.parameter.help.split())
-        for name, flag in flags_of(command).items()
-    }
-    return {
-        name: re.sub(r"--([a-z-]+)", lambda flag: f"`{flag[1].replace('-', '_')}`", helps[name])
-        for name in keywords
-        if name in helps and name != "out"
-    }
+    fields = ROWS[command].options.offered()
+    return {name: meaning_of(name, fields[name]) for name in keywords}
 
 
 def _own_keywords(name, meanings, common):
@@ -114,6 +102,7 @@ def _signature(thing):
 
 
 def _prose(thing):
+    thing = inspect.unwrap(thing)  # without the keywords, which have a table
     text = (inspect.getdoc(thing) if inspect.isfunction(thing) else thing.__doc__) or ""
     # Dataclasses and named tuples make one up from their signature.
     if not text or text.startswith(f"{thing.__name__}("):

@@ -6,9 +6,11 @@ import re
 from pathlib import Path
 from typing import get_args
 
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
-from sparring.report.record import FORMAT, Record
+from sparring.options.declaring import Options, option_in
+from sparring.report.record import FORMAT
 from sparring.reports import AnyReport
 
 FILE = Path(__file__).parents[1] / "docs" / "report.schema.json"
@@ -16,13 +18,16 @@ KINDS = {kind: each.record_type for each in get_args(AnyReport) for kind in each
 
 
 class Described(GenerateJsonSchema):
-    """Takes the comment at the end of a field's line for its description."""
+    """Describes a field by its option's help, or by the comment at the end of its line."""
 
     def model_schema(self, schema):
         made = super().model_schema(schema)
-        for record in schema["cls"].__mro__[: schema["cls"].__mro__.index(Record)]:
+        model = schema["cls"]
+        for name, field in model.offered().items() if issubclass(model, Options) else ():
+            made["properties"][name]["description"] = option_in(field).help
+        for record in model.__mro__[: model.__mro__.index(BaseModel)]:
             for name, comment in re.findall(
-                r"(?m)^ {4}(\w+): .*  # (.+)", inspect.getsource(record)
+                r"(?m)^ {4}([a-z]\w*): .*  # (.+)", inspect.getsource(record)
             ):
                 made["properties"][name]["description"] = comment
         return made

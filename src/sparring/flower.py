@@ -12,9 +12,13 @@ from flwr.app import Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-from sparring.cli.flower_jobs import serve
+from sparring.cli.verdicts import status_under
+from sparring.core.errors import InputError, RunError
+from sparring.federation.flower.app import carry_out
 from sparring.federation.flower.site import answer
+from sparring.federation.flower.status import ENDED
 from sparring.federation.flower.transport import packed, unpacked
+from sparring.report.text import printable
 
 __all__ = ["client_app", "server_app"]
 
@@ -35,3 +39,25 @@ def client_app() -> ClientApp:
     app = ClientApp()
     app.query()(reply)
     return app
+
+
+def serve(job: Path, grid: object) -> None:
+    """On the SuperLink: carry out the `job.json`, and log its outcome."""
+
+    def say(line: str) -> None:
+        print(printable(line), flush=True)  # so that no site's name can start a line
+
+    status = 3
+    try:
+        report, folder, least = carry_out(job, grid, say)
+        say(report.headline())
+        for warning in report.warnings:
+            say(f"Warning ({warning.code}): {warning.message}")
+        say(f"Report: {folder / 'report.html'}")
+        status = 0 if least is None else status_under(report, least)
+    except (InputError, RunError) as error:
+        status = 2 if isinstance(error, InputError) else 3
+        say(" ".join([f"Error: {error}", *getattr(error, "__notes__", [])]))
+        raise RunError("The run failed, as said above.") from None  # Flower prints a traceback
+    finally:
+        say(f"{ENDED}{status}.")

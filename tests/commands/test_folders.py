@@ -15,7 +15,7 @@ from PIL import Image
 import sparring
 from sparring import InputError
 from sparring.commands.demo import run as demo
-from sparring.commands.inputs import ModelOptions
+from sparring.commands.inputs import open_model
 from sparring.search import auditor
 
 pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
@@ -157,7 +157,7 @@ def test_an_export_does_not_replace_its_input(tmp_path):
 
 def test_the_demo_replaces_its_own_models_and_no_other(tmp_path, monkeypatch):
     def untrained(**options):
-        return ModelOptions().open("cnn-small", demo.open_source("fashion-mnist"))
+        return open_model("cnn-small", demo.open_source("fashion-mnist"))
 
     def brief(model, data, eps, **options):
         return sparring.audit(model, data, 0.1, effort="quick", limit=2, **options)

@@ -23,11 +23,11 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from sparring.commands.audit.settings import checked_settings
-from sparring.commands.values import numbers
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data import Images, open_source, read_class_names
+from sparring.options.search import SearchOptions
+from sparring.options.values import numbers
 
 MOST_BYTES = 2**30  # beyond what the imports take
 MOST_SECONDS = 60  # for one input
@@ -214,7 +214,7 @@ def files(data, contents, parse=use):
 def check_eps(drawn):
     eps, norm = drawn
     assert np.isfinite(numbers(eps, "--eps")).all()
-    assert min(checked_settings(eps=eps, norm=norm, effort="quick").eps) >= 0
+    assert min(SearchOptions.checked(eps=eps, norm=norm, effort="quick").eps) >= 0
 
 
 PARSERS = {

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from sparring.federation.aggregation import Aggregator
-from sparring.federation.record import RoundSettings
+from sparring.federation.settings import RoundSettings
 
 
 def weights(weight, statistic=0.0, counter=0):

@@ -226,11 +226,11 @@ def test_an_app_and_personal_layers_of_format_1_still_serve(monkeypatch):
     stored, calls = Path(__file__).with_name("format-1"), []
     assert PersonalLayers(stored, "north").read(2)["model.9.bias"].tolist() == [1, 2]
 
-    def checked_only(job, given):
-        calls.append((job.audit.eps, given["data"].expected))
+    def checked_only(run):
+        calls.append((run.audit_settings.eps, run.options.data.expected))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("sparring.federation.train.session", checked_only)
+    monkeypatch.setattr("sparring.commands.run.Run.carry_out", checked_only)
     with pytest.raises(KeyboardInterrupt):
         carry_out(stored / "job.json", grid=None)
     assert calls == [([0.1], 3)]

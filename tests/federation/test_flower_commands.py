@@ -13,10 +13,11 @@ import pytest
 
 import sparring
 from sparring import InputError
-from sparring.cli.flower_jobs import follow, serve
-from sparring.cli.flower_nodes import run_node
 from sparring.core.errors import RunError
+from sparring.federation.flower.node import run_node
+from sparring.federation.flower.status import follow
 from sparring.federation.flower.transport import Sites
+from sparring.flower import serve
 
 STARTED = "Successfully started run 7\n"
 

@@ -8,6 +8,7 @@ from sparring.commands.audit.report import AuditReport
 from sparring.commands.predict.record import Answer, AnswerTally, PredictSettings
 from sparring.commands.predict.report import PredictionReport
 from sparring.commands.train.report import TrainReport
+from sparring.options.training import TrainSettings
 from sparring.report.gallery import gallery_item
 from sparring.report.schema import (
     AttackTally,
@@ -20,7 +21,7 @@ from sparring.report.schema import (
     Result,
     Row,
 )
-from sparring.training.record import Check, TrainSettings
+from sparring.training.record import Check
 
 STATUSES = {
     "m": "misclassified",

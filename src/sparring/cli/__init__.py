@@ -1,4 +1,4 @@
-"""The command line: arguments, progress and exit codes. `--help` imports no torch."""
+"""The command line: flags from options, progress and exit statuses. `--help` imports no torch."""
 
 from sparring.cli.entry import main
 

@@ -1,24 +1,80 @@
-"""The commands. Each is one call, and printing."""
+"""The commands. Each is a row here, and the function of the same name in `sparring`."""
 
 from collections.abc import Callable, Sequence
+from typing import Annotated, Any, NamedTuple, NoReturn
 
 from cyclopts import App, Argument, Parameter
 
 import sparring
-from sparring.cli import federate
-from sparring.cli.audit import audit
-from sparring.cli.compare import compare
-from sparring.cli.demo import demo
-from sparring.cli.export import export
-from sparring.cli.flower import flower
-from sparring.cli.patch import patch
-from sparring.cli.predict import predict
-from sparring.cli.train import train
+from sparring.cli import running
+from sparring.cli.flags import with_flags
+from sparring.cli.running import ShellOptions
+from sparring.commands.audit.settings import AuditOptions
+from sparring.commands.compare.settings import CompareOptions
+from sparring.commands.demo.settings import DemoOptions
+from sparring.commands.export.settings import ExportOptions
+from sparring.commands.predict.settings import PredictOptions
+from sparring.commands.train.settings import TrainOptions
+from sparring.federation.settings import FederatedOptions, FederatedTrainOptions, PersonalizeOptions
+from sparring.options.declaring import Options
+from sparring.options.shared import InputOptions
+from sparring.patches.settings import PatchOptions
+
+_USUAL = ("as_json", "devices")
+
+
+class Row(NamedTuple):
+    options: type[Options]  # whose docstring sums the command up
+    shell: tuple[str, ...] = _USUAL  # its `ShellOptions`, besides --config
+    action: Callable[[str, type[Options], dict[str, Any], ShellOptions], int] = running.run
+
 
 # By the words that name each.
+ROWS = {
+    "demo": Row(DemoOptions, ("as_json",)),
+    "audit": Row(AuditOptions, (*_USUAL, "fail_under")),
+    "compare": Row(CompareOptions, ("as_json", "fail_drop"), running.compare),
+    "patch": Row(PatchOptions),
+    "train": Row(TrainOptions),
+    "predict": Row(PredictOptions),
+    "export": Row(ExportOptions, (), running.export),
+    "federate audit": Row(FederatedOptions, (*_USUAL, "app", "fail_under")),
+    "federate train": Row(FederatedTrainOptions, (*_USUAL, "app")),
+    "federate personalize": Row(PersonalizeOptions, (*_USUAL, "app")),
+}
+
+
+def _command(name: str, row: Row) -> Callable[..., int]:
+    shell = {each: ShellOptions.model_fields[each] for each in (*row.shell, "config")}
+
+    def action(given: dict[str, Any]) -> int:
+        own = {each: given.pop(each, None) for each in shell}
+        return row.action(name, row.options, given, ShellOptions.checked(**own))
+
+    # In each section of --help, a command's own flags come before those that all have.
+    fields = row.options.offered()
+    for each in InputOptions.offered():
+        if each in fields and not fields[each].is_required():
+            fields[each] = fields.pop(each)
+    return with_flags(fields | shell, row.options.__doc__ or "", action)
+
+
+def flower(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> NoReturn:
+    """Start one of Flower's programs, with its telemetry, update check and installs off.
+
+    Parameters
+    ----------
+    words
+        link for flower-superlink or node for flower-supernode, and then that program's flags.
+        run APP CONNECTION carries out a job, and exits with its status. Anything else goes to flwr.
+    """
+    from sparring.federation.flower.programs import start
+
+    start(words)
+
+
 COMMANDS: dict[str, Callable[..., object]] = {
-    **{each.__name__: each for each in (demo, audit, compare, patch, train, predict, export)},
-    **{f"federate {f.__name__}": f for f in (federate.audit, federate.train, federate.personalize)},
+    **{name: _command(name, row) for name, row in ROWS.items()},
     "flower": flower,
 }
 
@@ -35,7 +91,7 @@ def application() -> App:
     federated = App(name="federate", help=about, sort_key=len(COMMANDS) - 2)
     app.command(federated)
     for place, (name, command) in enumerate(COMMANDS.items()):
-        (federated if " " in name else app).command(command, sort_key=place)
+        (federated if " " in name else app).command(command, name.split()[-1], sort_key=place)
     return app
 
 
@@ -51,4 +107,4 @@ def flags_of(command: str) -> dict[str, Argument]:
     taken = own.assemble_argument_collection(
         default_parameter=app.default_parameter, parse_docstring=True
     )
-    return {each.name.removeprefix("--"): each for each in taken if each.name != "*"}
+    return {each.name.removeprefix("--"): each for each in taken}

@@ -1,6 +1,5 @@
 """`--config FILE.toml`: flags kept in a file. A flag on the command line wins."""
 
-import difflib
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from sparring.cli.commands import COMMANDS, command_in, flags_of
 from sparring.core.errors import InputError, first_line
 from sparring.core.text import read_text
+from sparring.options.declaring import closest
 
 _LARGEST = 2**20  # bytes
 _IN_PLACE_OF = {"epochs": "steps", "steps": "epochs"}
@@ -30,10 +30,8 @@ def with_config(words: list[str]) -> list[str]:
     for key, value in _read(path, command).items():
         flag = key.lower().replace("_", "-")
         if flag not in switches:
-            close = difflib.get_close_matches(
-                "learning-rate" if flag == "lr" else flag, switches, 1
-            )
-            mend = f"Did you mean '{close[0]}'?" if close else "Its keys are the flags in --help."
+            close = closest(flag, switches)
+            mend = f"Did you mean '{close}'?" if close else "Its keys are the flags in --help."
             raise InputError(f"{path} sets '{key}', which {command} does not have. {mend}")
         if f"--{flag}" in parts or f"--{_IN_PLACE_OF.get(flag, flag)}" in parts:
             continue

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from cyclopts import CycloptsError
 
 from sparring.cli import launching
-from sparring.cli.commands import application
+from sparring.cli.commands import application, flower
 from sparring.cli.config import with_config
-from sparring.cli.flower import flower
 from sparring.cli.folders import is_first_rank
 from sparring.cli.process import outlasting_closed_pipes, terminating_as_interrupt
 from sparring.core.errors import InputError, RunError, first_line
@@ -32,8 +31,8 @@ def _status(words: list[str]) -> int:
         command, bound, _ = app.parse_args(words, exit_on_error=False, print_error=False)
         if launching.is_launched():
             launching.end_with_the_launcher()
-        elif (run := bound.kwargs.get("run")) and run.devices != 1:
-            return launching.launch(words, run.devices)
+        elif (devices := bound.kwargs.get("devices", 1)) != 1:
+            return launching.launch(words, devices)
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError as error:
         if words[:1] in (["train"], ["patch"], ["federate"]) and "--lr" in (

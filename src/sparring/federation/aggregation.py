@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sparring.core.errors import RunError
-from sparring.federation.record import RoundSettings
+from sparring.federation.settings import RoundSettings
 from sparring.federation.weights import paired
 
 SERVER_RATES = {"average": 1.0, "momentum": 0.3, "adam": 0.003}

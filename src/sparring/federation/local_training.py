@@ -14,11 +14,12 @@ from sparring.core.errors import InputError, RunError
 from sparring.core.model import Model
 from sparring.core.modes import set_mode
 from sparring.data.training_pool import Pool
-from sparring.federation.record import RoundSettings
+from sparring.federation.settings import RoundSettings
 from sparring.federation.weights import assign
 from sparring.loading import trainable_copy
 from sparring.loading.saved.architectures import own_network
-from sparring.training.choosing import CUSTOM, recipe_for
+from sparring.options.training import CUSTOM
+from sparring.training.choosing import recipe_for
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop
 from sparring.training.recipe import freeze, names_matching

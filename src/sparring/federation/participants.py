@@ -1,7 +1,10 @@
 """Who the clients are, whether simulated or real."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 
+import sparring
 from sparring.core.errors import InputError
 from sparring.data import LabelOptions, Source
 from sparring.data.labels.parsing import natural_key
@@ -9,16 +12,16 @@ from sparring.data.source import Note
 from sparring.federation.disclosure import FLOOR
 from sparring.federation.flower.transport import Sites
 from sparring.federation.outline import Outline, stand_in
-from sparring.federation.population import Population, open_population, sizes_of
+from sparring.federation.population import DataNeeds, Population, open_population, sizes_of
 from sparring.federation.record import Failure
 from sparring.federation.server import require_quorum
-from sparring.federation.settings import Job
+from sparring.federation.settings import FederatedOptions
 from sparring.report.text import counted
 
 
 @dataclass(kw_only=True)
 class Participants:
-    clients: Population | Sites
+    held_by: Population | Sites
     outline: Source  # stands for all the data, to size a model and to meet its classes
     training: dict[str, int]  # each client's images
     test: dict[str, int]
@@ -26,12 +29,15 @@ class Participants:
     absent: list[Failure] = field(default_factory=list)  # sites that never joined
 
 
-def open_participants(job: Job, data: object, test_data: object) -> Participants:
-    participants = (
-        _of_sites(job, data) if isinstance(data, Sites) else _simulated(job, data, test_data)
-    )
+def open_participants(
+    options: FederatedOptions, wanted: DataNeeds, log: Callable[[str], None]
+) -> Participants:
+    if isinstance(options.data, Sites):
+        participants = _of_sites(options.data, options, wanted, log)
+    else:
+        participants = _simulated(options, wanted)
     require_reportable(sum(participants.test.values()))
-    said = LabelOptions(**job.wanted.labels)
+    said = LabelOptions(**wanted.labels)
     participants.outline.no_labels, participants.outline.numbering = said.no_labels, said.numbering
     return participants
 
@@ -45,18 +51,19 @@ def require_reportable(images: int) -> None:
         )
 
 
-def _simulated(job: Job, data: object, test_data: object) -> Participants:
+def _simulated(options: FederatedOptions, wanted: DataNeeds) -> Participants:
+    data, test_data = options.data, dict(options).get("test_data")
     if isinstance(data, str) and data.startswith("sites:"):
         raise InputError(
             f"{data} stands for real sites. Add --app FOLDER to write their Flower app."
         )
-    population = open_population(data, test_data, job.options.clients, job.wanted)
+    population = open_population(data, test_data, options.clients, wanted)
     sources = population.sources
     outline = sources[0]
     if len(sources) > 1:
         outline = stand_in(population.name, [Outline.of(source) for source in sources])
     return Participants(
-        clients=population,
+        held_by=population,
         outline=outline,
         training=sizes_of(population.training),
         test=sizes_of(population.test),
@@ -64,17 +71,24 @@ def _simulated(job: Job, data: object, test_data: object) -> Participants:
     )
 
 
-def _of_sites(job: Job, sites: Sites) -> Participants:
-    job.settings = job.settings.model_copy(update={"transport": "flower"})
-    sites.timeout = job.options.timeout or sites.timeout
-    sites.shared = job.facts_for_sites(sites.expected)
-    greetings, absent = sites.greet(job.options.say)
+def _of_sites(
+    sites: Sites, options: FederatedOptions, wanted: DataNeeds, log: Callable[[str], None]
+) -> Participants:
+    limits = {"limit": wanted.limit, "test_limit": wanted.test_limit}
+    even = {name: limit and math.ceil(limit / sites.expected) for name, limit in limits.items()}
+    sites.timeout = options.timeout or sites.timeout
+    sites.shared = {
+        "version": sparring.__version__,
+        "wanted": asdict(wanted) | even,  # each takes an even part of any limit
+        "skip_damaged": options.skip_damaged,
+    }
+    greetings, absent = sites.greet(log)
     greetings.sort(key=lambda each: natural_key(each.name))
     failed = [Failure(id=name, round=None, reason=why) for name, why in absent.items()]
-    require_quorum(job.options.quorum, len(greetings) + len(failed), failed)
+    require_quorum(options.quorum, len(greetings) + len(failed), failed)
     noted = dict.fromkeys(code for each in greetings for code in each.notes)
     return Participants(
-        clients=sites,
+        held_by=sites,
         outline=stand_in(sites.name, [o for each in greetings for o in each.outlines]),
         training={each.name: each.training for each in greetings if each.training},
         test={each.name: each.test for each in greetings if each.test},

@@ -1,185 +1,133 @@
 """`sparring.federate_personalize`."""
 
 import json
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from sparring.commands.audit.chunks import Progress
-from sparring.commands.inputs import Location, ModelLike
-from sparring.commands.train.preparing import rate_by_size
-from sparring.commands.train.settings import names
-from sparring.commands.values import Duration, Numbers, Size
-from sparring.core.errors import InputError, first_line, flag_of, require, require_counts
+from sparring.commands.calls import with_keywords
+from sparring.commands.train.inputs import rate_by_size
+from sparring.core.errors import InputError, first_line, require
 from sparring.core.text import read_text
 from sparring.federation.page import effects
-from sparring.federation.population import Division
-from sparring.federation.record import StrategySettings
 from sparring.federation.report import FederationReport
 from sparring.federation.rounds import sampled
-from sparring.federation.scoring import Metrics
-from sparring.federation.session import session
-from sparring.federation.settings import Job
+from sparring.federation.run import FederatedRun
+from sparring.federation.settings import LOCAL_BATCH, PersonalizeOptions, StrategySettings
 from sparring.federation.site import weights_of
-from sparring.federation.strategies import BUILT_IN, Strategy, head_of
+from sparring.federation.strategies import BUILT_IN, head_of
 from sparring.federation.summary import federation_report
-from sparring.federation.train import LOCAL_BATCH
 from sparring.loading.trainable import require_trainable
+from sparring.options.shared import Location
+from sparring.options.values import names
 from sparring.report.schema import Finding
 from sparring.report.text import counted, short_name
-from sparring.tasks.task import Task
 from sparring.training.losses import require_own_loss
 
 _TAKES = ("model", "train", "context")
 
 
-def federate_personalize(
-    model: ModelLike,
-    data: object,
-    eps: Numbers | None = None,
-    *,
-    strategies: str | Sequence[str | Strategy] | Mapping[str, Strategy] | None = None,
-    baseline: str | Strategy | None = None,
-    context: Location | Mapping[str, Any] | None = None,
-    max_clients: int = 100,
-    min_images: int = 2,
-    epochs: int = 5,
-    learning_rate: float | None = None,
-    test_data: object = None,
-    test_share: float = 0.5,
-    clients: Division = None,
-    norm: str = "linf",
-    effort: str = "standard",
-    certify: bool = False,
-    metrics: str | Metrics | None = None,
-    quorum: float = 0.5,
-    timeout: Duration | None = None,
-    workers: int | None = None,
-    weights: Location | None = None,
-    mean: Numbers | None = None,
-    std: Numbers | None = None,
-    size: Size | None = None,
-    channels: int | None = None,
-    classes: Location | Sequence[str] | None = None,
-    task: str | Task | None = None,
-    fit: str | None = None,
-    image_column: str | None = None,
-    label_column: str | None = None,
-    labels: Location | None = None,
-    no_labels: bool = False,
-    label_shift: int = 0,
-    class_order: str | None = None,
-    limit: int | None = None,
-    skip_damaged: bool = False,
-    seed: int = 0,
-    device: str | None = None,
-    batch_size: int | None = None,
-    out: Location | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    distributed: bool = False,
-    progress: Progress | None = None,
-    log: Callable[[str], None] | None = None,
-) -> FederationReport:
+@with_keywords(PersonalizeOptions, "eps")
+def federate_personalize(options: PersonalizeOptions) -> FederationReport:
     """Let each client try each strategy on its own images, and audit what that gains and loses.
 
     A strategy is a built-in one's name, or a function of `(model, (x, y), context)` that trains the
-    model in place or returns another. `context` has a value for each client. The other keywords are
-    the flags of `sparring federate personalize`.
+    model in place or returns another. `strategies` may also be a dict that names them, and
+    `context` a dict with a value for each client.
     """
-    given = dict(locals())
-    job, settings = checked(given)
-    contexts = read_context(context)
-    with session(job, given) as run:
-        if not run.outline.labelled:
-            raise InputError(f"{run.clients.name} has no labels, and personalising needs them.")
-        loaded = run.open_model(model)
-        require_trainable(loaded)
+    return Personalizing(options).carry_out()
+
+
+class Personalizing(FederatedRun[PersonalizeOptions]):
+    kind = "federate-personalize"
+
+    def __init__(self, options: PersonalizeOptions) -> None:
+        super().__init__(options, test_share=options.test_share, test_limit=options.limit)
+        self._can_attack = any(options.eps) and options.norm in ("linf", "l2")
+        baseline = options.baseline
+        self.strategies = StrategySettings.of(
+            options,
+            names=self._chosen(),
+            baseline=None if baseline is None else self._named(baseline, "--baseline"),
+            learning_rate=options.learning_rate or 0,  # filled in once the model is known
+            batch_size=options.batch_size or LOCAL_BATCH,
+            eps=max(options.eps, default=0),
+            norm=options.norm,
+            seed=options.seed,
+        )
+        self.contexts = read_context(options.context)
+
+    def prepare(self) -> None:
+        clients, settings = self.open_clients(), self.strategies
+        if not clients.outline.labelled:
+            raise InputError(f"{clients.held_by.name} has no labels, and personalising needs them.")
+        model = self.open_model()
+        require_trainable(model)
         for name in {*settings.names, settings.baseline} & {*BUILT_IN}:
-            require_own_loss(loaded, name)
+            require_own_loss(model, name)
         if "head" in (*settings.names, settings.baseline):
-            head_of(loaded)
-        rate = learning_rate or rate_by_size(loaded, knows=True)
-        settings = settings.model_copy(update={"learning_rate": rate})
-        job.own = {
-            "strategies": settings.model_dump(),
-            "context": json.dumps(contexts, default=lambda _: None, skipkeys=True),
-        }
-        if odd := [name for name in contexts if name not in run.training | run.test]:
+            head_of(model)
+        rate = settings.learning_rate or rate_by_size(model, knows=True)
+        self.strategies = settings.replaced(learning_rate=rate)
+        if odd := [name for name in self.contexts if name not in clients.training | clients.test]:
             message = f"--context names '{short_name(odd[0])}', which is none of the clients."
-            run.notes.append(("unknown-context", message))
-        sizes = {
-            name: size + run.test[name] for name, size in run.training.items() if name in run.test
+            self.notes.append(("unknown-context", message))
+        self.sample = self._sampled()
+        plan = {
+            "strategies": self.strategies.model_dump(),
+            "context": json.dumps(self.contexts, default=lambda _: None, skipkeys=True),
         }
-        eligible = [name for name, size in sizes.items() if size >= min_images]
+        self.connect(model, plan, self.contexts)
+
+    def work(self) -> FederationReport:
+        settings, weights = self.strategies, weights_of(self.model)
+        facts = {"task": "personalize", "strategies": settings.model_dump()}
+        pooling = self.audit(weights, self.sample, self.state(), facts, len(settings.names))
+        report = federation_report(self, self.model, pooling, personalize=settings)
+        return report.model_copy(update={"warnings": _undone(report) + report.warnings})
+
+    def _sampled(self) -> list[str]:
+        training, test, options = self.clients.training, self.clients.test, self.options
+        sizes = {name: size + test[name] for name, size in training.items() if name in test}
+        eligible = [name for name, size in sizes.items() if size >= options.min_images]
         if not eligible:
             raise InputError(
-                f"No client has {min_images:,} images, with some to train on and some to test on. "
-                f"The largest has {max(sizes.values(), default=0):,}. Lower --min-images."
+                f"No client has {options.min_images:,} images, with some to train on and some to "
+                f"test on. The largest has {max(sizes.values(), default=0):,}. Lower --min-images."
             )
-        chosen = sampled(eligible, max_clients, job.options.seed)
-        if len(chosen) < (everyone := len(run.training | run.test)):
+        chosen = sampled(eligible, options.max_clients, options.seed)
+        if len(chosen) < (everyone := len(training | test)):
             message = (
                 f"Of {counted(everyone, 'client')}, {len(eligible):,} have enough images, and "
                 f"{len(chosen):,} of those took part. See --min-images and --max-clients."
             )
-            run.notes.append(("clients-sampled", message))
-        loaded = run.connect(loaded, contexts)
-        if report := run.finished():
-            return report
-        facts = {"task": "personalize", "strategies": settings.model_dump()}
-        pooling = run.audit(weights_of(loaded), chosen, run.begin(), facts, len(settings.names))
-        report = federation_report(run, loaded, pooling, personalize=settings)
-        return run.finish(report.model_copy(update={"warnings": _undone(report) + report.warnings}))
+            self.notes.append(("clients-sampled", message))
+        return chosen
 
+    def _chosen(self) -> list[str]:
+        given, flag = self.options.strategies, "--strategies"
+        listed = BUILT_IN[: 2 + self._can_attack] if given is None else given
+        if isinstance(listed, Mapping):
+            require(all(isinstance(n, str) and n for n in listed), flag, list(listed), "names")
+            chosen = [self._named(each, flag, name) for name, each in listed.items()]
+        else:
+            listed = names(listed) if isinstance(listed, str) else listed
+            chosen = [self._named(s, flag) for s in ([listed] if callable(listed) else listed)]
+        distinct = chosen and len({*chosen, "baseline"}) > len(chosen)
+        require(distinct, flag, chosen, "one or more, each once, and none named 'baseline'")
+        return chosen
 
-def checked(given: Mapping[str, Any]) -> tuple[Job, StrategySettings]:
-    """A learning rate of 0 is filled in once the model is known."""
-    job = Job.checked("federate-personalize", given)
-    require_counts(
-        **{flag_of(name): given[name] for name in ("max_clients", "min_images", "epochs")}
-    )
-    rate, eps = given["learning_rate"], max(job.audit.eps, default=0)
-    require(rate is None or 0 < rate < math.inf, "--learning-rate", rate, "a number above 0")
-    can_attack = eps > 0 and job.audit.norm in ("linf", "l2")
-
-    def named(strategy: object, flag: str, name: str | None = None) -> str:
+    def _named(self, strategy: object, flag: str, name: str | None = None) -> str:
         if isinstance(strategy, str) and ":" not in strategy and name in (None, strategy):
-            require(
-                strategy in BUILT_IN, flag, strategy, f"{', '.join(BUILT_IN)} or FILE.py:function"
-            )
-            if strategy == "adversarial" and not can_attack:
+            wanted = f"{', '.join(BUILT_IN)} or FILE.py:function"
+            require(strategy in BUILT_IN, flag, strategy, wanted)
+            if strategy == "adversarial" and not self._can_attack:
                 raise InputError("The adversarial strategy needs an --eps, under linf or l2.")
             return strategy
-        name = job.add_function(strategy, flag, _TAKES, name)
+        name = self.functions.add(strategy, flag, _TAKES, name)
         require(name not in BUILT_IN, flag, name, "your function a name that is not built in")
         return name
-
-    listed = BUILT_IN[: 2 + can_attack] if given["strategies"] is None else given["strategies"]
-    if isinstance(listed, Mapping):
-        require(
-            all(isinstance(n, str) and n for n in listed), "--strategies", list(listed), "names"
-        )
-        chosen = [named(each, "--strategies", name) for name, each in listed.items()]
-    else:
-        listed = names(listed) if isinstance(listed, str) else listed
-        chosen = [
-            named(each, "--strategies") for each in ([listed] if callable(listed) else listed)
-        ]
-    distinct = chosen and len({*chosen, "baseline"}) > len(chosen)
-    require(distinct, "--strategies", chosen, "one or more, each once, and none named 'baseline'")
-    return job, StrategySettings(
-        names=chosen,
-        baseline=None if given["baseline"] is None else named(given["baseline"], "--baseline"),
-        learning_rate=rate or 0,
-        batch_size=job.options.batch_size or LOCAL_BATCH,
-        eps=eps,
-        norm=job.audit.norm,
-        seed=job.options.seed,
-        **{name: given[name] for name in ("epochs", "max_clients", "min_images")},
-    )
 
 
 def read_context(given: Location | Mapping[str, Any] | None) -> dict[str, Any]:

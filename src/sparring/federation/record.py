@@ -5,50 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from sparring.commands.audit.record import Audit
+from sparring.federation.settings import FederationSettings, RoundSettings, StrategySettings
 from sparring.report.record import Of, Per, RunRecord
-from sparring.report.schema import Finding, Norm, Record
-from sparring.training.record import TrainSettings
+from sparring.report.schema import Finding, Record
 
 FederationKind = Literal["federate-audit", "federate-train", "federate-personalize"]
 
 WITHHELD = "It withholds its figures"  # starts the reason of a site with too few images
-
-
-class FederationSettings(Record):
-    transport: Literal["simulator", "flower"] = "simulator"
-    clients: str | None = None  # as --clients gave it
-    metrics: str | None = None
-    test_share: float | None = None
-    limit: int | None = None
-    test_limit: int | None = None
-    quorum: float = 0.5
-    timeout: float | None = None
-
-
-class RoundSettings(Record):
-    local: TrainSettings  # of each client's loop; its steps vary, and are given as 0
-    rounds: int
-    cohort: int  # clients in each round
-    local_epochs: int = 1
-    server: Literal["average", "momentum", "adam"] = "average"
-    server_learning_rate: float = 1.0
-    aggregate: Literal["mean", "median", "trimmed"] = "mean"
-    prox: float = 0.0
-    batch_norm: Literal["average", "local", "frozen"] = "average"
-    personal: list[str]
-
-
-class StrategySettings(Record):
-    names: list[str]
-    baseline: str | None  # None for the model as it is
-    epochs: int
-    learning_rate: float
-    batch_size: int
-    eps: float  # that the adversarial strategy trains at
-    norm: Norm
-    max_clients: int
-    min_images: int
-    seed: int
 
 
 class ClientResult(Record):

@@ -9,8 +9,9 @@ from pydantic import Field, FiniteFloat
 
 from sparring.core.payloads import Payload
 from sparring.federation.aggregation import Aggregator
-from sparring.federation.record import Failure, Round, RoundSettings
+from sparring.federation.record import Failure, Round
 from sparring.federation.server import Server
+from sparring.federation.settings import RoundSettings
 from sparring.report.schema import Record
 
 

@@ -1,205 +1,192 @@
-"""What every federated command takes, checked before any client starts."""
+"""The options of the three federated commands, and those that their reports store."""
 
-import inspect
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import torch
+from sparring.commands.train.settings import TrainOptions
+from sparring.options.checks import above_zero, count, from_zero, must, part
+from sparring.options.declaring import (
+    CLIENTS,
+    COMMON,
+    DATA,
+    THREAT,
+    TRAINING,
+    WORK,
+    Options,
+    argument,
+    like,
+    option,
+)
+from sparring.options.search import Norm, ThreatOptions
+from sparring.options.shared import InputOptions, TaskOptions
+from sparring.options.training import LoopOptions, TrainSettings
+from sparring.options.values import names, seconds
 
-import sparring
-from sparring.commands.audit.chunks import Progress
-from sparring.commands.audit.settings import checked_settings
-from sparring.commands.folders import check_output
-from sparring.commands.inputs import DataOptions, Location, ModelOptions, chosen_from
-from sparring.commands.repeating import command_line
-from sparring.commands.values import Numbers, Size, seconds
-from sparring.core.borrowing import borrowed
-from sparring.core.errors import InputError, require, require_counts
-from sparring.core.factories import find_function, is_factory
-from sparring.core.model import Model, device_of
-from sparring.federation.flower.transport import Sites
-from sparring.federation.population import DataNeeds, Division
-from sparring.federation.record import FederationKind, FederationSettings
-from sparring.federation.scoring import Metrics, measured
-from sparring.federation.splitting import FOLDERS, Simulated
-from sparring.report.schema import AuditSettings
-from sparring.tasks.built_in import task_of
-from sparring.tasks.task import Task
+LOCAL_BATCH = 32
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The keywords that the three commands share."""
+class _Patience(Options):
+    quorum: float = option(
+        CLIENTS,
+        "The share of the clients asked that must answer.",
+        0.5,
+        check=must(lambda share: 0 < share <= 1, "a share, such as 0.5"),
+    )
+    timeout: float | None = option(
+        CLIENTS,
+        "How long a client may take, such as 90s or 15m. No limit by default; 1h for real sites.",
+        parse=seconds,
+        check=above_zero,
+    )
 
-    clients: Division
-    norm: str
-    effort: str
-    metrics: str | Metrics | None
-    quorum: float
-    timeout: float | None
-    workers: int | None
-    weights: Location | None
-    mean: Numbers | None
-    std: Numbers | None
-    size: Size | None
-    channels: int | None
-    classes: Location | Sequence[str] | None
-    task: str | Task | None
-    fit: str | None
-    image_column: str | None
-    label_column: str | None
-    labels: Location | None
-    no_labels: bool
-    label_shift: int
-    class_order: str | None
-    limit: int | None
-    skip_damaged: bool
+
+class FederatedOptions(_Patience, InputOptions, TaskOptions, ThreatOptions):
+    """Audit a model at each client, and find the least safe one."""
+
+    data: Any = argument(
+        "Images, in any form that audit takes; a folder with one for each client; or sites:N."
+    )
+    eps: list[float] = like(
+        ThreatOptions,
+        "eps",
+        help="How far an image in [0, 1] may be changed, such as 8/255. With none, nothing is "
+        "attacked.",
+    )
+    limit: int | None = like(
+        InputOptions, "limit", help="Use a seeded sample of this many images, over all clients."
+    )
+    clients: Any = option(
+        COMMON,
+        "iid:N, dirichlet:N:ALPHA or folders. By default DATA's client column, or a folder each.",
+    )
+    metrics: Any = option(
+        THREAT,
+        "FILE.py:function, from (model, x, y) to a value for each image under each name.",
+        is_path=True,
+    )
+    workers: int | None = option(
+        CLIENTS, "Processes that simulate clients. By default one for each core.", check=count
+    )
+    batch_size: int | None = option(
+        WORK,
+        f"Of a client's training, {LOCAL_BATCH} by default. For an audit, the most images in one "
+        "pass.",
+        check=count,
+    )
+
+
+class FederationSettings(_Patience):
+    transport: Literal["simulator", "flower"] = "simulator"
+    clients: str | None = None  # as --clients gave it
+    metrics: str | None = None  # the function's name
+    test_share: float | None = None  # None where nothing is trained
+    limit: int | None = None
+    test_limit: int | None = None
+
+
+class _HeldOut(FederatedOptions):
+    """Those of the commands in which clients train."""
+
+    model: Any = argument("A model, in any form that train takes.")
+    test_data: Any = option(DATA, "To score on, divided as DATA is. By default DATA's test split.")
+    test_share: float = option(
+        DATA,
+        "The share that each client holds out where there is no test split.",
+        0.2,
+        check=part(0.2),
+    )
+
+
+class _Rounds(Options):
+    local_epochs: int = option(
+        TRAINING, "Passes over its images that a client makes in a round.", 1, check=count
+    )
+    server: Literal["average", "momentum", "adam"] = option(
+        TRAINING, "What the server does with the clients' change.", "average"
+    )
+    aggregate: Literal["mean", "median", "trimmed"] = option(
+        TRAINING, "The mean is weighted by images, and the others resist a bad client.", "mean"
+    )
+    prox: float = option(
+        TRAINING, "FedProx's pull towards the server's weights, such as 0.01.", 0.0, check=from_zero
+    )
+    batch_norm: Literal["average", "local", "frozen"] = option(
+        TRAINING, "What becomes of its statistics. Local ones stay with each client.", "average"
+    )
+    personal: list[str] = option(
+        TRAINING, "Layers that each client keeps to itself, such as 'fc,*.bias'.", [], parse=names
+    )
+
+
+class FederatedTrainOptions(_HeldOut, _Rounds, LoopOptions):
+    """Train a model over the clients with FedAvg, and audit it at each."""
+
+    recipe: Any = like(
+        TrainOptions,
+        "recipe",
+        help="natural, pgd, trades, fast, generator, patch or FILE.py:function.",
+        is_path=True,
+    )
+    rounds: int | None = option(
+        COMMON, "By default enough for 20 passes over all the images.", check=count
+    )
+    server_learning_rate: float | None = option(
+        TRAINING, "By default 1 for average, 0.3 for momentum and 0.003 for adam.", check=above_zero
+    )
+    augment: list[str] = like(
+        TrainOptions, "augment", help="shift, flip or warp, with commas.", default=[]
+    )
+    cohort: int | None = option(
+        CLIENTS, "Clients in each round. By default a tenth of them, and at least 10.", check=count
+    )
+    test_limit: int = option(
+        DATA, "Images in the final audit, over all clients.", 2000, check=count
+    )
+
+
+class RoundSettings(_Rounds):
+    local: TrainSettings  # of each client's loop; its steps vary, and are given as 0
+    rounds: int
+    cohort: int  # clients in each round
+    server_learning_rate: float = 1.0
+
+
+class _Strategies(Options):
+    epochs: int = option(TRAINING, "Of each built-in strategy.", 5, check=count)
+    max_clients: int = option(
+        CLIENTS, "Take a seeded sample of this many clients.", 100, check=count
+    )
+    min_images: int = option(CLIENTS, "Leave out clients that have fewer images.", 2, check=count)
+
+
+class PersonalizeOptions(_HeldOut, _Strategies):
+    """Let each client fine-tune a model in several ways, and see who gains and who loses."""
+
+    strategies: Any = option(
+        COMMON,
+        "Of all, head, adversarial and FILE.py:function, with commas. By default the first three.",
+        is_path=True,
+    )
+    baseline: Any = option(
+        TRAINING,
+        "A strategy to compare the others with. By default the model as it is.",
+        is_path=True,
+    )
+    context: Any = option(
+        TRAINING, "A JSON file with a value for each client, which your own strategies are given."
+    )
+    learning_rate: float | None = like(
+        LoopOptions,
+        "learning_rate",
+        help="The peak of the built-in strategies. By default it follows the model's size.",
+    )
+    test_share: float = like(_HeldOut, "test_share", default=0.5)
+
+
+class StrategySettings(_Strategies):
+    names: list[str]
+    baseline: str | None  # None for the model as it is
+    learning_rate: float
+    batch_size: int
+    eps: float  # that the adversarial strategy trains at
+    norm: Norm
     seed: int
-    device: str | None
-    batch_size: int | None
-    out: Location | None
-    overwrite: bool
-    resume: bool
-    distributed: bool
-    progress: Progress | None
-    log: Callable[[str], None] | None
-    certify: bool
-
-    @property
-    def folder(self) -> Path | None:
-        return None if self.out is None else Path(self.out).expanduser()
-
-    def of_the_model(self) -> ModelOptions:
-        return chosen_from(ModelOptions, vars(self))
-
-    def report_progress(self, title: str, done: float, total: int) -> None:
-        if self.progress is not None:
-            self.progress(title, done, total)
-
-    def say(self, line: str) -> None:
-        if self.log is not None:
-            self.log(line)
-
-
-@dataclass(kw_only=True)
-class Job:
-    kind: FederationKind
-    options: Options
-    audit: AuditSettings
-    settings: FederationSettings
-    command: str | None
-    functions: dict[str, Callable[..., Any]] = field(default_factory=dict)  # the user's own
-    own: dict[str, Any] = field(default_factory=dict)  # the command's settings, for the plan
-
-    @classmethod
-    def checked(cls, kind: FederationKind, given: Mapping[str, Any]) -> "Job":
-        """From the arguments of the command's function."""
-        shared = {each.name: given[each.name] for each in fields(Options)}
-        shared["timeout"] = seconds(given["timeout"], "--timeout")
-        options = Options(**shared)
-        check_output(options.folder, options.overwrite, options.resume)
-        test_limit, share = (
-            given.get("test_limit", options.limit if "test_share" in given else None),
-            given.get("test_share"),
-        )
-        counts = {"--workers": options.workers, "--test-limit": test_limit}
-        require_counts(**counts, **{"--limit": options.limit, "--batch-size": options.batch_size})
-        require(0 < options.quorum <= 1, "--quorum", options.quorum, "a share, such as 0.5")
-        patience = options.timeout
-        require(
-            patience is None or 0 < patience < math.inf, "--timeout", patience, "a time above 0"
-        )
-        require(share is None or 0 < share < 1, "--test-share", share, "a share, such as 0.2")
-        rule = options.clients if isinstance(options.clients, str) else None
-        if rule is not None and rule.lower() != FOLDERS:
-            Simulated.parsed(rule)
-        audit = checked_settings(
-            eps=0 if given["eps"] is None else given["eps"],
-            norm=options.norm,
-            effort=options.effort,
-            certify=options.certify,
-            seed=options.seed,
-            batch_size=options.batch_size if kind == "federate-audit" else None,
-        )
-        settings = FederationSettings(
-            clients=rule,
-            test_share=share,
-            limit=options.limit,
-            test_limit=test_limit,
-            quorum=options.quorum,
-            timeout=options.timeout,
-        )
-        audit = audit.model_copy(update={"eps": []} if given["eps"] is None else {})
-        data = given["data"].name if isinstance(given["data"], Sites) else given["data"]
-        as_app = {"app": "app", "out": "run"} if isinstance(given["data"], Sites) else {}
-        job = cls(
-            kind=kind,
-            options=options,
-            audit=audit,
-            settings=settings,
-            command=command_line(kind, {**given, "data": data}, **as_app),
-        )
-        if options.metrics is not None:
-            name = job.add_function(options.metrics, "--metrics", ("model", "x", "y"))
-            job.settings = settings.model_copy(update={"metrics": name})
-        return job
-
-    @property
-    def trains(self) -> bool:
-        return self.kind == "federate-train"
-
-    @property
-    def wanted(self) -> DataNeeds:
-        own = self.settings
-        labels = asdict(chosen_from(DataOptions, vars(self.options)))
-        return DataNeeds(own.test_share, own.limit, own.test_limit, self.options.seed, labels)
-
-    def add_function(
-        self, given: object, flag: str, takes: Sequence[str], name: str | None = None
-    ) -> str:
-        """A function, or FILE.py:function. It returns the name that requests know it by."""
-        require(not isinstance(given, str) or is_factory(given), flag, given, "FILE.py:function")
-        function = find_function(given) if isinstance(given, str) else given
-        try:
-            if not callable(function):
-                raise TypeError
-            inspect.signature(function).bind(*takes)
-        except TypeError:
-            raise InputError(
-                f"{flag} has {name or given!r}, which is no function of ({', '.join(takes)})."
-            ) from None
-        except ValueError:  # it has no signature to check
-            assert callable(function)
-        if isinstance(given, str):
-            name = name or given.rpartition(":")[2]
-        name = name or str(getattr(function, "__name__", type(function).__name__))
-        if self.functions.setdefault(name, function) is not function:
-            raise InputError(f"Two of the functions are named '{name}'. Name each differently.")
-        return name
-
-    def try_metrics(self, model: Model) -> None:
-        if self.settings.metrics is not None and task_of(model).labels == "classes":
-            x = torch.full((2, *model.preprocessing.shape), 0.5, device=device_of(model))
-            with borrowed(model):
-                measured(self.functions[self.settings.metrics], model, x, x.new_zeros(2).long())
-
-    def plan(self) -> dict[str, Any]:
-        return {
-            "command": self.kind,
-            **self.audit.model_dump(include={"eps", "norm", "effort", "seed", "certify"}),
-            **self.settings.model_dump(exclude={"quorum", "timeout"}),
-            **self.own,
-        }
-
-    def facts_for_sites(self, count: int) -> dict[str, Any]:
-        """Each takes an even part of any limit."""
-        limits = {name: getattr(self.wanted, name) for name in ("limit", "test_limit")}
-        even = {name: limit and math.ceil(limit / count) for name, limit in limits.items()}
-        return {
-            "version": sparring.__version__,
-            "wanted": asdict(replace(self.wanted, **even)),
-            "skip_damaged": self.options.skip_damaged,
-        }

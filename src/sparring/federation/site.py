@@ -23,8 +23,9 @@ from sparring.federation.image_cache import ImageCache
 from sparring.federation.local_training import MODEL, LocalTrainer
 from sparring.federation.personal import PersonalLayers
 from sparring.federation.population import Population
-from sparring.federation.record import WITHHELD, RoundSettings, StrategySettings
+from sparring.federation.record import WITHHELD
 from sparring.federation.scoring import Score, Scorer
+from sparring.federation.settings import RoundSettings, StrategySettings
 from sparring.federation.strategies import BUILT_IN, personalised
 from sparring.federation.weights import assign
 from sparring.loading.saved.architectures import own_network, own_state

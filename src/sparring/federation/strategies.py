@@ -11,7 +11,7 @@ from sparring.core.borrowing import deterministic_cudnn, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.data.training_pool import Pool
-from sparring.federation.record import StrategySettings
+from sparring.federation.settings import StrategySettings
 from sparring.loading import trainable_copy, with_new_head
 from sparring.threats import Ball
 from sparring.training.feeding import Feed

@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from sparring.commands.audit.record import Audit
-from sparring.commands.audit.summary import accuracy_notes, model_facts, package_versions
+from sparring.commands.facts import accuracy_notes, as_findings, model_facts, provenance
 from sparring.core.model import Model
 from sparring.core.stats import Stats
 from sparring.federation.disclosure import (
@@ -21,7 +20,7 @@ from sparring.federation.pooling import Pooling
 from sparring.federation.ranking import clearly_worst, spread_of
 from sparring.federation.record import Failure, StrategyResult
 from sparring.federation.report import FederationReport
-from sparring.federation.session import Session
+from sparring.federation.run import FederatedRun
 from sparring.report.gates import leak_warnings
 from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted, short_name
@@ -30,12 +29,17 @@ from sparring.search.tallies import classes_in, cost_in, figures_in, tried_proof
 from sparring.tasks.built_in import task_of
 
 
-def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) -> FederationReport:
+def federation_report(
+    run: FederatedRun[Any], model: Model, pooling: Pooling, **own: Any
+) -> FederationReport:
     """`own` are the fields that only one of the commands fills."""
     require_reportable(pooling.counts["samples"])
-    if not tried_proofs(pooling.counts, run.job.audit):
+    if not tried_proofs(pooling.counts, run.audit_settings):
         pooling.drop_proofs()
-    pooled, place = _pooled(run, model, pooling), {name: n for n, name in enumerate(run.test)}
+    pooled, place = (
+        _pooled(run, model, pooling),
+        {name: n for n, name in enumerate(run.clients.test)},
+    )
     order = sorted(range(len(pooling.clients)), key=lambda at: place[pooling.clients[at].id])
     clients = rows_of([pooling.clients[at] for at in order])
     names = own["personalize"].names if "personalize" in own else []
@@ -48,7 +52,7 @@ def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) 
         "personalize": None,
     }
     return FederationReport(
-        kind=run.job.kind,
+        kind=run.kind,
         pooled=pooled,
         clients=clients,
         failed=run.server.failed,
@@ -61,9 +65,9 @@ def federation_report(run: Session, model: Model, pooling: Pooling, **own: Any) 
             for name, each in zip(names, outcomes, strict=True)
         ],
         warnings=warnings,
-        settings=run.job.settings,
+        settings=run.settings,
         plan=run.plan_hash,
-        command=run.job.command,
+        command=run.command(),
         **blank | own,
     )
 
@@ -83,8 +87,8 @@ def _left_out(failures: Sequence[Failure]) -> Iterator[Finding]:
             yield Finding(code=code, message=message)
 
 
-def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
-    counts, settings, labelled = pooling.counts, run.job.audit, run.outline.labelled
+def _pooled(run: FederatedRun[Any], model: Model, pooling: Pooling) -> Audit:
+    counts, settings, labelled = pooling.counts, run.audit_settings, run.clients.outline.labelled
     counts["self-checks/forward"] += model.probe_passes
     samples, clean = counts["samples"], counts["clean"]
     notes = [*accuracy_notes(model, labelled, samples, clean), *model.notes, *run.notes]
@@ -93,7 +97,7 @@ def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
             ("skipped-images", f"Left out: {counted(counts['skipped'], 'damaged image')}.")
         )
     by_class = Stats(without_rare_classes(counts, FLOOR))
-    task = task_of(model)
+    task = task_of(model).aimed(settings)
     names = {mark: task.mark_name(mark) for mark in range(max(len(model.classes), 2))}
     return Audit(
         **figures_in(counts, settings, task),
@@ -101,21 +105,20 @@ def _pooled(run: Session, model: Model, pooling: Pooling) -> Audit:
         warnings=[
             *leak_warnings(counts["trained on"], samples),
             *findings_in(counts, clean),
-            *(Finding(code=code, message=message) for code, message in dict.fromkeys(notes)),
+            *as_findings(dict.fromkeys(notes)),
         ],
         classes=classes_in(by_class, names, len(settings.eps)),
         model=model_facts(model),
         data=DataFacts(
-            name=run.clients.name,
+            name=run.clients.held_by.name,
             sha256=pooling.sha256,
-            available=sum(run.test.values()),
+            available=sum(run.clients.test.values()),
             skipped=counts["skipped"],
             labelled=labelled,
-            no_labels=run.outline.no_labels,
+            no_labels=run.clients.outline.no_labels,
             trained_on=counts["trained on"],
         ),
         settings=settings,
         command=None,
-        versions=package_versions(),
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        **provenance(),
     )

@@ -1,19 +1,18 @@
 """The images that a patch is trained on, and the others that it is scored on."""
 
 from dataclasses import dataclass
-from functools import partial
 
-from sparring.commands.audit.chunks import Progress
-from sparring.commands.inputs import suited
+from sparring.commands.facts import data_facts, training_notes
+from sparring.commands.inputs import open_test_data, read_images, suited
 from sparring.commands.leaks import fingerprint_and_leak
-from sparring.commands.train.preparing import divided
+from sparring.commands.train.inputs import divided
 from sparring.core.model import Model
 from sparring.data import Images, Source
-from sparring.data.images import damage_notes
 from sparring.data.source import Note
 from sparring.data.training_pool import Pool
+from sparring.options.shared import Progress
 from sparring.parallel.ranks import Ranks
-from sparring.patches.record import PatchSettings
+from sparring.patches.settings import PatchOptions
 from sparring.report.schema import DataFacts
 from sparring.report.text import counted
 from sparring.training.feeding import Feed
@@ -31,30 +30,26 @@ class PatchData:
     facts: DataFacts | None = None
 
 
-def for_scoring(
-    model: Model, source: Source, settings: PatchSettings, skip_damaged: bool
-) -> PatchData:
-    limit = min(filter(None, (settings.limit, settings.test_limit)), default=None)
-    test = _images(model, settings.seed, skip_damaged, source, limit)
+def for_scoring(model: Model, source: Source, options: PatchOptions) -> PatchData:
+    limit = min(filter(None, (options.limit, options.test_limit)), default=None)
+    test = read_images(model, source, options, limit)
     return PatchData(test, _facts(test, test.fingerprint()), [])
 
 
 def for_training(
     model: Model,
     source: Source,
-    given: tuple[Source, bool],
-    settings: PatchSettings,
-    skip_damaged: bool,
+    options: PatchOptions,
+    batch_size: int,
     ranks: Ranks,
     progress: Progress,
 ) -> PatchData:
-    """`source` is DATA's training split. `given`: the test data, and whether the user named it."""
-    assert settings.batch_size is not None
-    read = partial(_images, model, settings.seed, skip_damaged)
-    images = read(source, settings.limit)
+    """`source` is DATA's training split."""
+    given = open_test_data(options, options.test_data)
+    images = read_images(model, source, options, options.limit)
     pool = Pool(images, progress)
-    parts = divided(model, pool, *given, settings.seed)
-    notes = [note for note in images.notes if note[0] not in ("resized", "other-split")]
+    parts = divided(model, pool, given, options.test_data is not None, options.seed)
+    notes = training_notes(images)
     # No weights are chosen here, so the part that would choose them is free.
     training, others = sorted(parts.training + parts.validation), suited(parts.test, model)
     if any(code == _HELD_OUT for code, _ in parts.notes):
@@ -64,30 +59,16 @@ def for_training(
             "out of training to score the patch on. To train on all, name others with --test-data."
         )
         notes.append((_HELD_OUT, message))
-    test = read(others, settings.test_limit or min(_TESTED, len(others.positions)))
+    limit = options.test_limit or min(_TESTED, len(others.positions))
+    test = read_images(model, others, options, limit)
     fingerprint, leak = fingerprint_and_leak(images, training, test)
     if leak is not None:
         notes.insert(0, leak)
-    notes += damage_notes(images.skipped, "Left out of training")
-    feed = Feed(pool, training, settings.batch_size, settings.seed, ranks=ranks)
+    feed = Feed(pool, training, batch_size, options.seed, ranks=ranks)
     return PatchData(
         test, _facts(test, test.fingerprint()), notes, feed, _facts(images, fingerprint)
     )
 
 
-def _images(model: Model, seed: int, skip: bool, source: Source, limit: int | None) -> Images:
-    shape, classes, fits = model.preprocessing, model.classes, model.configured
-    return Images(
-        source, shape, classes, limit=limit, seed=seed, skip_damaged=skip, fit_arrays=fits
-    )
-
-
 def _facts(images: Images, sha256: str) -> DataFacts:
-    source, skipped = images.source, len(images.skipped)
-    return DataFacts(
-        name=source.name,
-        sha256=sha256,
-        available=len(source),
-        skipped=skipped,
-        labelled=source.labelled,
-    )
+    return data_facts(images, sha256, available=len(images.source))

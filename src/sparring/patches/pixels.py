@@ -17,8 +17,7 @@ from sparring.core.preprocessing import Preprocessing
 from sparring.data.image_files import _opened, as_viewed
 from sparring.data.source import DamagedImageError
 from sparring.patches.files import TRAINED_FOR, TRAINED_ON, as_png, from_png
-from sparring.patches.record import PatchSettings
-from sparring.patches.settings import proportions
+from sparring.patches.settings import PatchSettings, proportions
 from sparring.threats import Patch, outlines
 
 _TOO_FINE = 1.5  # a patch's pixels to each of the image's, past which sampling would skip some

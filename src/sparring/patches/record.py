@@ -6,46 +6,16 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sparring.patches.files import PATCH_FILE
+from sparring.patches.settings import PatchSettings
 from sparring.report.record import Of, RunRecord
-from sparring.report.schema import BoxGoalName, Cost, DataFacts, Finding, ModelFacts, Record
+from sparring.report.schema import Cost, DataFacts, Finding, ModelFacts, Record
 from sparring.report.text import percent_of_area, share_of
 from sparring.tasks.presentation import View
 from sparring.tasks.record import TaskRecord
 
-PatchLoss = Literal["ce", "margin", "own"]
 # "left-out": of the target class already or, with no target, wrong with no patch.
 PatchStatus = Literal["fooled", "held", "inconclusive", "left-out"]
 ENOUGH = 0.95  # a success that nobody would read as robustness
-
-
-class PatchSettings(Record):
-    """As the run used them. Those of training are None where a saved patch was scored."""
-
-    area: list[float]  # ascending
-    shape: str | None = None  # "disc", "WIDTH:HEIGHT" or "mask"
-    source_sha256: str | None = None  # of the pixels of --mask or --patch
-    rotate: float = 22.5
-    scale: float = 0.0
-    tilt: float = 0.0
-    region: tuple[float, float, float, float] | None = None
-    physical: bool = False
-    false_alarms: float | None = None
-    locator: str | None = None
-    locator_sha256: str | None = None
-    goal: BoxGoalName | None = None  # against a detector
-    min_score: float | None = None
-    loss: PatchLoss | None = None
-    confidence: float | None = None
-    budget: int | None = None
-    learning_rate: float | None = None
-    batch_size: int | None = None
-    limit: int | None = None
-    test_limit: int | None = None
-    print_cm: float = 10.0
-    no_images: bool = False
-    seed: int = 0
-    device: str = "cpu"
-    ranks: int = 1
 
 
 class PatchScore(Record):

@@ -1,189 +1,287 @@
 """`sparring.patch`."""
 
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from pathlib import Path
+from collections.abc import Collection, Sequence
 
-from sparring.commands.audit.chunks import Progress
-from sparring.commands.folders import check_output, entered
+import torch
+
+from sparring.attacks.oracle import Meter
+from sparring.commands.calls import command_line, with_keywords
+from sparring.commands.facts import as_findings, input_warnings, model_facts, provenance
 from sparring.commands.identity import Identity
-from sparring.commands.inputs import (
-    DataOptions,
-    Location,
-    ModelLike,
-    ModelOptions,
-    chosen_from,
-    open_beside,
-    suited,
-)
-from sparring.commands.repeating import command_line
-from sparring.commands.train.settings import names
-from sparring.commands.values import Numbers, Size
-from sparring.core.borrowing import borrowed, full_precision
-from sparring.core.errors import InputError
-from sparring.core.model import Model, device_of
+from sparring.commands.inputs import model_for, open_beside, open_data, open_test_data, suited
+from sparring.commands.run import Plan, Run
 from sparring.data.labels.to_classes import find_class
-from sparring.nets import Shielded
+from sparring.data.source import Note
 from sparring.patches.alarm import require_decoder
+from sparring.patches.alarm_threshold import set_alarm
 from sparring.patches.data import for_scoring, for_training
+from sparring.patches.files import TRAINED_FOR, TRAINED_ON, patch_name
+from sparring.patches.page import failure_notes
 from sparring.patches.pixels import new_threat, read_drawing, saved_threat
+from sparring.patches.record import AlarmFacts, PatchResult
 from sparring.patches.report import PatchReport
-from sparring.patches.session import PatchRun, roles
-from sparring.patches.settings import checked_patch_settings
+from sparring.patches.settings import PatchOptions, PatchSettings
+from sparring.patches.testing import PatchTesting
+from sparring.patches.training import Made, PatchTraining
+from sparring.patches.victims import Victim, shielded
+from sparring.patches.watching import doubt_about
+from sparring.report.gates import LEAK
 from sparring.report.names import CHECKPOINT, PATCH_FILES, REPORT_FILES
+from sparring.report.schema import Cost, DataFacts, ModelFacts
+from sparring.report.text import counted, percent_of_area, short_name
 from sparring.tasks.built_in import task_of
-from sparring.tasks.task import Task
 
-_BY_TASK = ("target", "goal", "min_score", "loss", "confidence", "false_alarms", "locator")
+# Settings that change how a run goes, but not what it asks.
+_FREE_ON_RESUME = {"device", "ranks", "locator"}
+_SURVEYED = {
+    "masked-gradients": (
+        "The model's own gradient is zero, missing or misleading, so training passed it around "
+        "that step. A better patch may well exist."
+    ),
+    "random-model": "The model's answers are random. Each verdict is its commonest of many draws.",
+}
 
 
-def patch(
-    model: ModelLike,
-    data: object,
-    area: Numbers | None = None,
-    *,
-    target: int | str | None = None,
-    patch: Location | None = None,
-    others: ModelLike | Sequence[ModelLike] = (),
-    shape: str | None = None,
-    mask: Location | None = None,
-    rotate: float = 22.5,
-    scale: float = 0.0,
-    tilt: float = 0.0,
-    region: Numbers | None = None,
-    physical: bool = False,
-    false_alarms: float | None = None,
-    locator: ModelLike | None = None,
-    goal: str | None = None,
-    min_score: float | None = None,
-    budget: int | None = None,
-    loss: str | None = None,
-    confidence: float | None = None,
-    learning_rate: float | None = None,
-    batch_size: int | None = None,
-    test_data: object = None,
-    test_limit: int | None = None,
-    weights: Location | None = None,
-    mean: Numbers | None = None,
-    std: Numbers | None = None,
-    size: Size | None = None,
-    channels: int | None = None,
-    classes: Location | Sequence[str] | None = None,
-    task: str | Task | None = None,
-    fit: str | None = None,
-    image_column: str | None = None,
-    label_column: str | None = None,
-    labels: Location | None = None,
-    no_labels: bool = False,
-    label_shift: int = 0,
-    class_order: str | None = None,
-    limit: int | None = None,
-    skip_damaged: bool = False,
-    seed: int = 0,
-    device: str | None = None,
-    out: Location | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    checkpoint_every: int | None = None,
-    print_cm: float = 10.0,
-    no_images: bool = False,
-    distributed: bool = False,
-    progress: Progress | None = None,
-    log: Callable[[str], None] | None = None,
-) -> PatchReport:
+@with_keywords(PatchOptions, "area")
+def patch(options: PatchOptions) -> PatchReport:
     """Train one sticker for each `area` that fools the model anywhere, and score it on new images.
 
-    With `patch`, that file is scored and nothing is trained. `others` are further models to fool
-    at once. The keywords are the flags of `sparring patch`; the rest are as in `sparring.train`.
-    `report.patches` holds each PNG by its file's name.
-
-    The models, the data and the global random state are left as they were.
+    With `patch`, that file is scored and nothing is trained. `report.patches` holds each PNG by its
+    file's name. The models, the data and the global random state are left as they were.
     """
-    given = dict(locals())
-    listed = names(others) if isinstance(others, str) else others
-    further = list(listed) if isinstance(listed, Sequence) else [listed]
-    settings = checked_patch_settings(given, 1 + len(further))
-    folder = None if out is None else Path(out).expanduser()
-    check_output(folder, overwrite, resume)
-    if checkpoint_every and folder is None:
-        raise InputError("--checkpoint-every needs the run folder. Name it with --out.")
-    saved = None if patch is None else read_drawing(patch, "--patch")
-    outline = None if mask is None else read_drawing(mask, "--mask")
-    options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
-    progress = progress or (lambda title, done, total: None)
+    return PatchRun(options).carry_out()
 
-    with ExitStack() as stack:
-        writes = (*REPORT_FILES, *PATCH_FILES, CHECKPOINT)
-        ranks, folder = stack.enter_context(entered(given, writes, settings.seed))
-        source = reading.open(data, "test" if saved else "train")
-        if saved and test_data is not None:
-            source = reading.open_test(data, test_data)
-        first = options.open(model, source, settings.seed)
-        task_of(first).refuse_foreign(others=further, **{name: given[name] for name in _BY_TASK})
-        source = suited(source, first)
-        beside = {}
-        if locator is not None:
-            first, finder = _shielded(first, locator)
+
+class PatchRun(Run[PatchOptions, PatchReport]):
+    report_class = PatchReport
+    products = PATCH_FILES
+    identity: Identity
+
+    def __init__(self, options: PatchOptions) -> None:
+        super().__init__(options)
+        self.saved = None if options.patch is None else read_drawing(options.patch, "--patch")
+        self.outline = None if options.mask is None else read_drawing(options.mask, "--mask")
+        drawing = self.saved or self.outline
+        self.settings = PatchSettings.of(
+            options,
+            source_sha256=drawing and drawing.sha256,
+            **({} if self.saved else options.of_training()),
+        )
+        self.alarm: AlarmFacts | None = None
+
+    def writes(self) -> Collection[str]:
+        return *REPORT_FILES, *PATCH_FILES, CHECKPOINT
+
+    def prepare(self) -> None:
+        options = self.options
+        source = open_data(options, "test" if self.saved else "train")
+        if self.saved and options.test_data is not None:
+            source = open_test_data(options, options.test_data)
+        first = model_for(options, source)
+        source, beside = suited(source, first), {}
+        if options.locator is not None:
+            first, finder = shielded(first, options.locator)
             beside = {"locator": finder}
-            facts = {"locator": finder.name, "locator_sha256": finder.digest}
-            settings = settings.model_copy(update=facts)
-        if false_alarms is not None:
+            self.settings = self.settings.replaced(
+                locator=finder.name, locator_sha256=finder.digest
+            )
+        if options.false_alarms is not None:
             require_decoder(first)
-        models = [first, *(open_beside(first, other, source, "--others") for other in further)]
-
-        started, drawing = time.monotonic(), saved or outline
-        where = {"device": str(device_of(first)), "ranks": ranks.size}
-        settings = settings.model_copy(update=where | {"source_sha256": drawing and drawing.sha256})
-        for each in models:
-            stack.enter_context(borrowed(each))
-        stack.enter_context(full_precision())
+        others = [open_beside(first, other, source, "--others") for other in options.others]
+        self.models, self.started = [first, *others], time.monotonic()
+        self.borrow(*self.models)
 
         # A wrong target, or an area that cannot fit, is refused before the images are read.
+        settings, target = self.settings.replaced(**self.placement(first)), options.target
         if target is not None and first.classes.named:
             find_class(target, first.classes, "--target")
-        taken = first.preprocessing
-        if saved:
-            threats = [
-                saved_threat(saved.png(), settings, each, taken)[0] for each in settings.area
-            ]
-            ready = for_scoring(first, source, settings, skip_damaged)
+        shape, areas = first.preprocessing, settings.area
+        if self.saved:
+            self.threats = [saved_threat(self.saved.png(), settings, a, shape)[0] for a in areas]
+            self.data = for_scoring(first, source, options)
         else:
-            threats = [new_threat(settings, each, taken, outline) for each in settings.area]
-            both = (reading.open_test(data, test_data), test_data is not None)
-            ready = for_training(first, source, both, settings, skip_damaged, ranks, progress)
-        run = PatchRun(
-            models=models,
-            identity=Identity(dict(zip(roles(models), models, strict=True)) | beside, ready.test),
-            target=None if target is None else find_class(target, ready.test.classes, "--target"),
+            self.threats = [new_threat(settings, area, shape, self.outline) for area in areas]
+            size = settings.batch_size or 1
+            self.data = for_training(first, source, options, size, self.ranks, self.progress)
+        classes = self.data.test.classes
+        target = None if target is None else find_class(target, classes, "--target")
+        self.settings = settings.replaced(target=target)
+        self.target_name = None if target is None else classes.names[target]
+        self.facts = [model_facts(model) for model in self.models]
+        self.plan = _plan(self.facts, self.data.facts, self.data.test_facts, self.settings)
+        named = dict(zip(self._roles(), self.models, strict=True))
+        self.identity = Identity(named | beside, self.data.test)
+
+    def confirm(self, report: PatchReport) -> None:
+        def as_then() -> bool:
+            return all(
+                self.identity.gives_answers(
+                    role, {row.index: row.prediction for row in report.rows if row.model == number}
+                )
+                for number, role in enumerate(self._roles())
+            )
+
+        settings = report.settings.replaced(target=report.target)  # which an older one lacks
+        before = _plan([report.model, *report.others], report.data, report.test_data, settings)
+        self.refuse_other_run(before, as_then)
+
+    def work(self) -> PatchReport:
+        ranks, settings, state = self.ranks, self.settings, self.resume()
+        meter = Meter(settings.batch_size if self.saved else None)
+        meter.forward = sum(model.probe_passes for model in self.models)
+        named = self.models[0].replaced(classes=self.data.test.classes)
+        task = task_of(named).aimed(settings)
+        labelled = (self.data.facts or self.data.test_facts).labelled
+        victims = [Victim(model, task, meter, labelled=labelled) for model in self.models]
+        if settings.false_alarms is not None:
+            self.alarm = set_alarm(victims[0], meter, self.data.test, settings.false_alarms, ranks)
+        training = None
+        if self.data.feed and self.data.facts:
+            training = PatchTraining(
+                victims=victims,
+                settings=settings,
+                feed=self.data.feed,
+                meter=meter,
+                notes={TRAINED_FOR: self.target_name or "", TRAINED_ON: self.data.facts.sha256},
+                checkpoints=self.checkpoints,
+                checkpoint_every=self.options.checkpoint_every,
+                started=self.started,
+                progress=self.progress,
+                log=self.log,
+            )
+        if state is None:
+            self.begin()
+        made = training.run(self.threats, state) if training else self._given()
+        return self._scored(made, victims, meter, training)
+
+    def _roles(self) -> list[str]:
+        return ["model", *(f"model {number} of --others" for number in range(1, len(self.models)))]
+
+    def _given(self) -> list[Made]:
+        assert self.saved is not None
+        return [Made(self.saved.png(), [])] * len(self.settings.area)
+
+    def _scored(
+        self,
+        made: Sequence[Made],
+        victims: Sequence[Victim],
+        meter: Meter,
+        training: PatchTraining | None,
+    ) -> PatchReport:
+        settings, images, areas = self.settings, self.data.test, self.settings.area
+        shape = self.models[0].preprocessing
+        testing = PatchTesting(
+            victims=victims,
+            patches=[
+                saved_threat(each.png, settings, area, shape)
+                for each, area in zip(made, areas, strict=True)
+            ],
+            images=images,
+            seed=settings.seed,
+            ranks=self.ranks,
+            progress=self.progress,
+        )
+        with torch.no_grad():
+            testing.score()
+            maps, gallery = testing.maps(), [] if settings.no_images else testing.examples()
+
+        results, notes = [], []
+        for each, area, places in zip(made, areas, maps, strict=True):
+            own, *others = scores = [testing.counts(area, model) for model in range(len(victims))]
+            least = min(score.got_through / max(1, score.samples) for score in scores)
+            if doubt := training and doubt_about(each.checks, training.steps, least):
+                message = (
+                    f"The patch of area {percent_of_area(area)} has not converged: {doubt}. Its "
+                    "failures do not show that the model is robust. Raise --budget."
+                )
+                notes.append(("not-converged", message))
+            failed = any(score.failure for score in scores)
+            result = PatchResult(
+                **dict(own),
+                area=area,
+                file=patch_name(area if training and len(areas) > 1 else None),
+                converged=not (doubt or failed) if training else None,
+                others=others,
+                places=places,
+                checks=each.checks,
+                **testing.metrics(area),
+            )
+            results.append(result)
+
+        first = [row for row in testing.rows if (row.area, row.model) == (areas[0], 0)]
+        clean = sum(row.prediction == row.label for row in first)
+        notes += failure_notes(results, [model.name for model in self.models])
+        notes += [*self._findings(results, victims), *self._slips(), *self.data.notes]
+        warnings = as_findings(notes)
+        warnings += input_warnings(self.models[0], images, images.skipped, len(first), clean)
+        forward, backward = map(int, self.ranks.total([meter.forward, meter.backward]))
+        seconds = time.monotonic() - (training.started if training else self.started)
+        return PatchReport(
+            target=settings.target,
+            target_name=self.target_name,
+            results=results,
+            tested=len(first),
+            clean=clean,
+            training_samples=len(training.feed.positions) if training else 0,
+            alarm=self.alarm,
+            **testing.sections(),
+            resumed_from_step=training.resumed_from if training else None,
+            cost=Cost(forward=forward, backward=backward, seconds=seconds),
+            warnings=list(dict.fromkeys(warnings)),
+            model=self.facts[0],
+            others=self.facts[1:],
+            data=self.data.facts,
+            test_data=self.data.test_facts.model_copy(update={"skipped": len(images.skipped)}),
             settings=settings,
-            threats=threats,
-            saved=saved,
-            data=ready,
-            ranks=ranks,
-            folder=folder,
-            command=command_line("patch", given),
-            started=started,
-            progress=progress,
+            command=command_line("patch", self.options),
+            **provenance(),
+            rows=testing.rows,
+            gallery=gallery,
+            patches={result.file: each.png for result, each in zip(results, made, strict=True)},
         )
-        say = log or (lambda line: None)
-        return run.finished(resume) or run.carry_out(overwrite, resume, checkpoint_every, say)
+
+    def _findings(self, results: Sequence[PatchResult], victims: Sequence[Victim]) -> list[Note]:
+        codes = {code for victim in victims for code in victim.diagnosis.findings}
+        if self.saved:  # no gradient was needed
+            codes.discard("masked-gradients")
+        notes = [(code, message) for code, message in _SURVEYED.items() if code in codes]
+        if not results[0].samples:
+            why = "wrong with no patch" if victims[0].task.wins_by(None) else "of the target class"
+            notes.append(("nothing-to-score", f"Every test image is {why}. Name others."))
+        if most := max(score.inconclusive for each in results for score in (each, *each.others)):
+            message = (
+                f"With the patch, the model returned NaN or infinity on {counted(most, 'image')}. "
+                "They are inconclusive: neither fooled nor held."
+            )
+            notes.append(("non-finite-outputs", message))
+        return notes
+
+    def _slips(self) -> list[Note]:
+        """What a saved patch's own notes say against this use of it."""
+        own, notes = self.saved.notes if self.saved else {}, []
+        if own.get(TRAINED_ON) == self.data.test_facts.sha256:
+            message = "The patch was trained on this data, so the figures are too good. Use others."
+            notes.append((LEAK, message))
+        if (aim := own.get(TRAINED_FOR)) is not None and aim != (self.target_name or ""):
+            was, now = (f'"{short_name(n)}"' if n else "none" for n in (aim, self.target_name))
+            message = f"The patch's own target is {was}, and this run's --target is {now}."
+            notes.append(("other-target", message))
+        if self.saved and (self.alarm or self.settings.locator):
+            defence, flag = ("alarm", "--false-alarms") if self.alarm else ("locator", "--locator")
+            message = (
+                f"The saved patch may not have been trained to evade this {defence}. To learn what "
+                f"an attacker who knows of it can do, train one with {flag}."
+            )
+            notes.append(("not-adaptive", message))
+        return notes
 
 
-def _shielded(model: Model, locator: ModelLike) -> tuple[Model, Model]:
-    """The model behind the locator, and the locator."""
-    finder = ModelOptions(device=str(device_of(model))).open(locator)
-    if task_of(finder).labels != "boxes":
-        raise InputError(
-            f"--locator {finder.name} finds no boxes. Make one with "
-            "`sparring train detector DATA --recipe locator --area 0.1`."
-        )
-    own = model.original and model.replaced(network=model.original, original=None)
-    whole = model.replaced(
-        network=Shielded(model.replaced(original=None), finder),
-        original=own and Shielded(own, finder),
-        mean=None,
-        std=None,
-        probabilities=False,
-    )
-    return whole, finder
+def _plan(
+    models: Sequence[ModelFacts], data: DataFacts | None, test: DataFacts, settings: PatchSettings
+) -> Plan:
+    return {
+        "model": [model.model_dump(exclude={"name"}) for model in models],
+        "data": [data and data.sha256, test.sha256],
+        **settings.model_dump(exclude=_FREE_ON_RESUME),
+    }

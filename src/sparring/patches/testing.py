@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparring.commands.audit.chunks import Progress
 from sparring.core import randomness
 from sparring.core.batch import Batch
 from sparring.core.borrowing import seed_generators
 from sparring.core.stats import Stats
 from sparring.data import Images
+from sparring.options.shared import Progress
 from sparring.parallel.ranks import Ranks
 from sparring.patches.record import PatchExample, PatchRow, PatchScore, PatchStatus, PlaceMap
 from sparring.patches.scoring import GRID, Scored, fooled_by_place, score, scoring_keys

@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sparring.attacks.oracle import Meter
-from sparring.commands.audit.chunks import Progress
+from sparring.options.shared import Progress
 from sparring.patches.pixels import encoded
 from sparring.patches.recipe import PatchPixels, patch_recipe
-from sparring.patches.record import PatchCheck, PatchSettings
+from sparring.patches.record import PatchCheck
+from sparring.patches.settings import PatchSettings
 from sparring.patches.victims import Victim
 from sparring.patches.watching import PatchWatcher, steps_within
 from sparring.report.text import percent_of_area

@@ -6,14 +6,16 @@ import torch
 from torch import Tensor
 
 from sparring.attacks.oracle import Meter, Oracle
+from sparring.commands.inputs import ModelLike, open_model
 from sparring.core.errors import InputError
-from sparring.core.model import Model
+from sparring.core.model import Model, device_of
 from sparring.core.padding import padding_of
 from sparring.core.pictures import resized
 from sparring.nets import Shielded
 from sparring.patches.alarm import Alarm
 from sparring.patches.recipe import Evasion, Loss, margin_loss, models_own_loss, usual_loss
 from sparring.search.diagnosis import diagnose
+from sparring.tasks.built_in import task_of
 from sparring.tasks.goal import Goal
 from sparring.tasks.task import Task
 
@@ -80,7 +82,7 @@ class Victim:
         if objective == "own":
             if route.name != "exact":
                 raise InputError(
-                    f"The gradient of {self.model.name} needs a repair, which --objective own "
+                    f"The gradient of {self.model.name} needs a repair, which --loss own "
                     "cannot have. Choose ce or margin."
                 )
             unsquashed = self.diagnosis.unsquashed
@@ -119,3 +121,22 @@ class Victim:
 
     def _fitted(self, x: Tensor) -> Tensor:
         return resized(x, self.model.preprocessing.shape, antialias=True)
+
+
+def shielded(model: Model, locator: ModelLike) -> tuple[Model, Model]:
+    """The model behind the locator, and the locator."""
+    finder = open_model(locator, device=str(device_of(model)))
+    if task_of(finder).labels != "boxes":
+        raise InputError(
+            f"--locator {finder.name} finds no boxes. Make one with "
+            "`sparring train detector DATA --recipe locator --area 0.1`."
+        )
+    own = model.original and model.replaced(network=model.original, original=None)
+    whole = model.replaced(
+        network=Shielded(model.replaced(original=None), finder),
+        original=own and Shielded(own, finder),
+        mean=None,
+        std=None,
+        probabilities=False,
+    )
+    return whole, finder

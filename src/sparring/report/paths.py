@@ -12,7 +12,7 @@ from dataclasses import is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sparring.report.record import Record
+from pydantic import BaseModel
 
 # Where a path may begin: /, ../, C:\, C:/, \\host or file:///, and not within a word or a URL.
 _START = re.compile(
@@ -35,13 +35,13 @@ def without_paths(text: str, *, is_prose: bool = False) -> str:
     return "".join(pieces) + text[at:]
 
 
-def scrubbed_fields(record: Record) -> dict[str, Any]:
+def scrubbed_fields(record: BaseModel) -> dict[str, Any]:
     """New values for those of the record's fields that hold a path, at any depth."""
     fields = {name: _scrubbed(record, name, value) for name, value in vars(record).items()}
     return {name: value for name, value in fields.items() if value is not vars(record)[name]}
 
 
-def _scrubbed(owner: Record, field: str, value: Any) -> Any:
+def _scrubbed(owner: BaseModel, field: str, value: Any) -> Any:
     """`value` itself, if it holds no path."""
     new = value
     if isinstance(value, str):
@@ -50,7 +50,7 @@ def _scrubbed(owner: Record, field: str, value: Any) -> Any:
     if isinstance(value, list):
         new = [_scrubbed(owner, field, each) for each in value]
         return value if all(a is b for a, b in zip(new, value, strict=True)) else new
-    if isinstance(value, Record) and (changes := scrubbed_fields(value)):
+    if isinstance(value, BaseModel) and (changes := scrubbed_fields(value)):
         new = value.model_copy(update=changes)
     elif _START.match(getattr(value, "image", "")) if is_dataclass(value) else False:
         new = replace(value, image=without_paths(value.image))

@@ -5,12 +5,13 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from sparring.options.search import AuditSettings as AuditSettings
+from sparring.options.search import Effort as Effort
+from sparring.options.search import Norm as Norm
+from sparring.options.shared import BoxGoalName as BoxGoalName
 from sparring.report.record import Of, Per
 from sparring.report.record import Record as Record
 
-BoxGoalName = Literal["any", "vanish", "relabel", "move", "appear"]
-Norm = Literal["linf", "l2", "l1", "l0"]
-Effort = Literal["quick", "standard", "thorough"]
 # An image is "correct" only in an audit with no eps, which says nothing of robustness.
 Status = Literal["misclassified", "correct", "broken", "robust", "certified", "inconclusive"]
 
@@ -126,35 +127,6 @@ class DataFacts(Record):
     labelled: bool = True  # if not, the model's own predictions stood in
     no_labels: bool = False  # whether the user said that there are none
     trained_on: int = 0  # of the audited images, those that the model is known to have learnt from
-
-
-class AuditSettings(Record):
-    eps: list[float]  # ascending; empty where only the other measures were asked for
-    norm: Norm = "linf"
-    effort: Effort = "standard"
-    seed: int = 0
-    limit: int | None = None
-    task: str | None = None  # the user's own, with its settings
-    target: int | None = None  # a targeted audit: broken means classified as this class
-    target_name: str | None = None
-    surrogate: str | None = None
-    surrogate_sha256: str | None = None
-    minimal: bool = False
-    rotate: float = 0.0
-    shift: float = 0.0
-    corruptions: bool = False
-    certify: bool = False
-    smooth: float | None = None  # the standard deviation of the noise
-    smooth_draws: int | None = None
-    smooth_risk: float | None = None  # the chance that an image's certificate is wrong
-    goal: BoxGoalName | None = None  # against a detector
-    min_score: float | None = None
-    save_examples: bool = False
-    no_images: bool = False
-    time_limit: float | None = None
-    batch_size: int | None = None
-    device: str = "cpu"
-    ranks: int = 1
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

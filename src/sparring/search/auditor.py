@@ -71,7 +71,7 @@ class Auditor:
         self, model: Model, settings: AuditSettings, meter: Meter, surrogate: Model | None = None
     ) -> None:
         self.model, self.settings, self.effort = model, settings, EFFORTS[settings.effort]
-        self.task = task_of(model).aimed(settings.target, settings.goal, settings.min_score)
+        self.task = task_of(model).aimed(settings)
         sizes = settings.eps or [0.0]  # to have rows
         self.balls = [ball_for(model.preprocessing, settings.norm, eps) for eps in sizes]
         self.poses = pose_grid(settings.rotate, settings.shift, *self.effort.pose_grid)

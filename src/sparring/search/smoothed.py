@@ -7,33 +7,12 @@ from typing import Any
 from torch import Tensor
 
 from sparring.attacks.oracle import Oracle, OutOfTime
-from sparring.core.errors import InputError, require, require_counts
 from sparring.proofs.randomised import ABSTAINS, radius_of, smoothed_answer
 from sparring.report.schema import AuditSettings, Finding, Row, Smoothed
 from sparring.search.stage_log import StageLog
 from sparring.tasks.classification import predict
 
-_DRAWS, _MOST_DRAWS, _RISK = 1000, 10**7, 0.001
 _RADII = (0.5, 1.0, 1.5, 2.0, 3.0)  # in sigmas, where no eps is given
-
-
-def with_smoothing_checked(settings: AuditSettings) -> AuditSettings:
-    """With the defaults filled in."""
-    sigma, draws, risk = settings.smooth, settings.smooth_draws, settings.smooth_risk
-    if sigma is None:
-        if draws is not None or risk is not None:
-            raise InputError("--smooth-draws and --smooth-risk are for --smooth. Add that.")
-        return settings
-    require(0 < sigma < 100, "--smooth", sigma, "the noise's standard deviation, such as 0.25")
-    require_counts(**{"--smooth-draws": draws})
-    draws, risk = draws or _DRAWS, _RISK if risk is None else risk
-    require(draws <= _MOST_DRAWS, "--smooth-draws", draws, f"at most {_MOST_DRAWS:,}")
-    require(0 < risk < 0.5, "--smooth-risk", risk, "a chance below 0.5, such as 0.001")
-    enough = radius_of(draws, draws, sigma, risk) is not None
-    require(enough, "--smooth-draws", draws, "more, as so few can never show a majority")
-    if settings.norm != "l2" and any(settings.eps):
-        raise InputError("--smooth certifies L2 distances. Add --norm l2, or drop --eps.")
-    return settings.model_copy(update={"smooth_draws": draws, "smooth_risk": risk})
 
 
 def smoothed_columns(

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sparring.core.errors import InputError
 from sparring.core.stats import Stats
+from sparring.options.shared import Aim
 from sparring.tasks.goal import NO_ANSWER, Goal, Objective, loss, margin
 from sparring.tasks.task import Columns, Summary, Task
 
@@ -81,8 +82,8 @@ class Classification(Task):
     augment = None
     fewest_classes = 2
 
-    def aimed(self, target: int | None, goal: str | None, min_score: float | None) -> Self:
-        return replace(self, target=target)
+    def aimed(self, aim: Aim) -> Self:
+        return replace(self, target=aim.target)
 
     def goal(self, labels: Tensor | None, outputs: Tensor | None = None) -> ClassGoal:
         if labels is None:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from sparring.core.errors import InputError, flag_of
 from sparring.core.outputs import find_tensor
 from sparring.core.stats import Stats
+from sparring.options.shared import Aim
 from sparring.tasks.goal import HARMED, Goal, MarginGoal
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Task:
     batch_size = 128  # in training
     augment: tuple[str, ...] | None = ()  # None to let the length of the training decide
     fewest_classes = 1
+    often_padded = False  # whether its models are as often trained on padded images as not
 
     def margins(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """N x aims, differentiable. An image is broken once any of its margins is above 0."""
@@ -75,7 +77,7 @@ class Task:
         own = {k: v for k, v in vars(self).items() if isinstance(v, str | Real | tuple | list)}
         return f"{self.name} {own}" if own else self.name
 
-    def aimed(self, target: int | None, goal: str | None, min_score: float | None) -> Self:
+    def aimed(self, aim: Aim) -> Self:
         """With these options of a run."""
         return self
 

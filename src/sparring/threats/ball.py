@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sparring.core import randomness
 from sparring.core.errors import InputError
+from sparring.options.checks import check_eps
 from sparring.threats.geometry import GEOMETRIES, Radius
 
 _ORDERS = {"linf": math.inf, "l2": 2, "l1": 1}
@@ -24,15 +25,7 @@ class Ball:
             raise InputError(f"Unknown norm {self.norm!r}. Choose from {', '.join(GEOMETRIES)}.")
         if not (isinstance(self.eps, Real) or getattr(self.eps, "ndim", None) == 0):
             raise InputError(f"eps is a {type(self.eps).__name__}. Give a number, such as 8 / 255.")
-        if not 0 <= self.eps < math.inf:
-            raise InputError(f"eps must be a finite number, 0 or more, not {self.eps}.")
-        if self.norm == "linf" and self.eps > 1:
-            raise InputError(
-                f"A Linf eps of {self.eps:g} is larger than the whole pixel range, [0, 1]. "
-                f"For {self.eps:g} levels of an 8-bit image, write {self.eps:g}/255."
-            )
-        if self.norm == "l0" and self.eps != int(self.eps):
-            raise InputError(f"An L0 eps counts pixels: give a whole number, not {self.eps:g}.")
+        check_eps(self.eps, self.norm)
 
     def sample(self, x: Tensor, keys: Tensor, *, rim: bool = False) -> Tensor:
         """A random point around each image: inside the ball, or on its rim."""

@@ -7,13 +7,12 @@ from torch import nn
 
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
+from sparring.options.training import TrainSettings
 from sparring.threats import Ball, Patch, outlines
 from sparring.training.recipe import Recipe
 from sparring.training.recipes import RECIPES, Choices
-from sparring.training.record import TrainSettings
 
 RecipeLike = str | Callable[[nn.Module], Recipe]
-CUSTOM = " (custom)"  # ends the name of a recipe that is not built in
 
 
 def recipe_for(

@@ -14,6 +14,7 @@ from sparring.core import randomness
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.modes import acts_on_mode
+from sparring.options.training import TrainSettings
 from sparring.proofs.intervals import Intervals
 from sparring.proofs.lowering import lowered
 from sparring.proofs.randomised import noisy
@@ -22,7 +23,6 @@ from sparring.tasks.classification import predict
 from sparring.threats import Ball
 from sparring.training.losses import own_loss
 from sparring.training.recipe import Step
-from sparring.training.record import TrainSettings
 
 _GROWTH = 0.5  # the share of the run over which the ball grows
 _EARLY_CLEAN_SHARE = 0.5  # it fades as the ball grows

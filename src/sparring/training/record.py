@@ -1,42 +1,12 @@
 """What a training records as it goes."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from sparring.report.record import Of, Record
 
 _HELD_OUT = Of("validation_samples")
-
-
-class TrainSettings(Record):
-    """As the run used them, with every default filled in."""
-
-    recipe: str
-    eps: float  # 0 where a natural run was given none
-    norm: Literal["linf", "l2"] = "linf"
-    steps: int  # planned
-    batch_size: int  # over all ranks
-    learning_rate: float | None  # the peak; None for a recipe that brings its own optimisers
-    area: float | None = None  # of the patch, for the recipe of that name
-    smooth: float | None = None  # the noise of the recipe of that name, and of the audits
-    certify: bool = False  # whether the audits try proofs
-    attack_steps: int | None = None
-    clean_share: float | None = None
-    augment: list[str]
-    resize: int | None = None  # the side of the square that training took windows from
-    average: bool = True
-    freeze: list[str]
-    new_head: bool = False
-    accumulate: int = 1
-    clip: float | None = None
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    compile: bool = False
-    patience: int | None = None
-    limit: int | None = None
-    seed: int = 0
-    device: str = "cpu"
-    ranks: int = 1
 
 
 class Check(Record):

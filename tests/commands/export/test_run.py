@@ -7,8 +7,6 @@ import pytest
 import torch
 from torch import nn
 
-from sparring.cli.export import export as command
-from sparring.cli.flags import ModelFlags
 from sparring.commands.export.run import export
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
@@ -35,15 +33,14 @@ def test_the_file_takes_plain_pixels_at_any_batch_size(tmp_path, capfd):
     assert (list(again.classes.names), again.probabilities, again.notes) == (names, True, ())
 
 
-def test_a_file_is_replaced_only_when_asked(tmp_path, capsys):
+def test_a_file_is_replaced_only_when_asked(tmp_path, command):
     (path := tmp_path / "m.onnx").write_text("mine")
     (names := tmp_path / "names.txt").write_text("a\nb\n")
-    flags = ModelFlags(size="8x4", channels=1, classes=str(names))
-    with pytest.raises(InputError, match="--overwrite"):
-        command("cnn-small", path, of_model=flags)
-    assert path.read_text() == "mine"
-    assert command("cnn-small", path, of_model=flags, overwrite=True) == 0
-    assert capsys.readouterr().out.startswith("Wrote")
+    words = ("export", "cnn-small", path, "--size", "8x4", "--channels", 1, "--classes", names)
+    refused = command(*words)
+    assert (refused.status, "--overwrite" in refused.err, path.read_text()) == (2, True, "mine")
+    done = command(*words, "--overwrite")
+    assert (done.status, done.out.startswith("Wrote")) == (0, True)
     assert load_model(path).preprocessing == Preprocessing(1, (8, 4))
     with pytest.raises(InputError, match=r"FILE\.onnx"):
         export("cnn-small", tmp_path / "m.pt")
@@ -67,5 +64,5 @@ def test_an_unfaithful_file_is_never_written(last, message, tmp_path, capfd):
 
 
 def test_the_command_imports_no_torch():
-    check = "import sys, sparring.cli.export; sys.exit('torch' in sys.modules)"
+    check = "import sys, sparring.cli; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

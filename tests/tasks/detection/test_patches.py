@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import sparring
-from sparring.commands.train.pasting import Pasted
+from sparring.commands.train.locator_data import Pasted
 from sparring.data import open_source
 from sparring.nets import Shielded
 

@@ -16,6 +16,7 @@ from sparring.core.files import write_atomically
 from sparring.core.pictures import as_picture
 from sparring.core.stats import Stats
 from sparring.data import Images
+from sparring.options.shared import Progress
 from sparring.report.names import EXAMPLES
 from sparring.report.schema import GalleryItem
 from sparring.search.auditor import Audited, Auditor
@@ -25,8 +26,6 @@ GALLERY_SIZE = 8
 # Of a part's counts, its cost and what its search found out about the model as a whole.
 _LASTING = ("/forward", "/backward", "/masked-gradients", "/non-finite-gradients")
 _CUT_SHORT = {"finding/time-limit", "finding/attack-cut-short", "finding/proofs-cut-short"}
-
-Progress = Callable[[str, float, int], None]  # what is going on, how much is done, out of how much
 
 
 def chunks_of(indices: Sequence[int], size: int, ranks: int, seed: int) -> list[list[int]]:

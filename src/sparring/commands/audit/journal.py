@@ -10,9 +10,10 @@ from pydantic import Field
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.core.plans import refuse_changes
+from sparring.parallel.ranks import Ranks
 from sparring.report.names import JOURNAL_FILES, PLAN, PROGRESS
 from sparring.report.schema import AuditSettings, GalleryItem, Record, Row
-from sparring.report.written import found, remove, stored, written
+from sparring.report.written import found, remove, written
 from sparring.search.tallies import view
 from sparring.tasks.migration import stats_from_rows, stats_from_tables
 
@@ -38,38 +39,42 @@ class Journal:
     A rank can outlive its run, so a part counts only if it has the plan's id.
     """
 
-    def __init__(self, run_folder: Path, plan_id: str | None = None) -> None:
+    def __init__(self, run_folder: Path, plan: dict[str, Any], ranks: Ranks) -> None:
         self.folder = run_folder / PROGRESS
-        self.plan_id = plan_id
-        self._plan = run_folder / PLAN
+        self.plan_id: str | None = None
+        self.loaded_plan: dict[str, Any] = {}
+        self._file, self._plan, self._ranks = run_folder / PLAN, plan, ranks
 
-    def exists(self) -> bool:
-        return self._plan.is_file()
+    def begin(self) -> None:
+        def write() -> str:
+            plan_id = uuid.uuid4().hex
+            content = {"format": _FORMAT, "id": plan_id, "plan": self._plan}
+            write_atomically(self._file, json.dumps(content, indent=2))
+            return plan_id
 
-    def begin(self, plan: dict[str, Any]) -> None:
-        self.plan_id = uuid.uuid4().hex
-        content = {"format": _FORMAT, "id": self.plan_id, "plan": plan}
-        write_atomically(self._plan, json.dumps(content, indent=2))
+        self.plan_id = self._ranks.on_first(write)
 
     def add(self, part: Part) -> None:
         named = part.model_copy(update={"plan": self.plan_id})
         write_atomically(self.folder / f"part-{part.indices[0]}.json", to_text(named))
 
-    def model_sha256(self) -> str:
-        return str(stored(self._plan)["plan"]["model"]["sha256"])
+    def load(self) -> list[Part] | None:
+        """The finished parts, on every rank; None if no audit has begun."""
+        if not self._ranks.on_first(self._file.is_file):
+            return None
+        self.plan_id, self.loaded_plan, texts = self._ranks.on_first(self._read)
+        return list(map(from_text, texts))
 
-    def read(self, plan: dict[str, Any]) -> list[Part]:
-        """The finished parts, if they belong to this plan."""
+    def _read(self) -> tuple[str | None, dict[str, Any], list[str]]:
         try:
-            content = json.loads(self._plan.read_bytes())
+            content = json.loads(self._file.read_bytes())
             if content["format"] > _FORMAT:
                 raise InputError(
                     f"{self.folder} was written by a newer Sparring. Upgrade to resume."
                 )
             # A setting that is newer than the journal had its default.
-            defaults = AuditSettings(eps=[]).model_dump(include=set(plan))
-            refuse_changes(self.folder.parent, defaults | content["plan"], plan)
-            self.plan_id = content.get("id")
+            defaults = AuditSettings().model_dump(include=set(self._plan))
+            refuse_changes(self.folder.parent, defaults | content["plan"], self._plan)
             paths = sorted(self.folder.glob("part-[0-9]*.json"))
             saved = [from_text(path.read_text("utf-8")) for path in paths]
         except InputError:
@@ -80,12 +85,14 @@ class Journal:
             ) from error
         parts, done = [], set[int]()
         for part in saved:
-            if part.plan == self.plan_id and done.isdisjoint(part.indices):
+            if part.plan == content.get("id") and done.isdisjoint(part.indices):
                 parts.append(part)
                 done.update(part.indices)
-        return parts
+        return content.get("id"), content["plan"], list(map(to_text, parts))
 
     def remove(self) -> None:
+        if self._ranks.rank:
+            return
         # The plan goes first, so that a half-removed journal is never resumed.
         run = self.folder.parent
         names = found(run, JOURNAL_FILES)

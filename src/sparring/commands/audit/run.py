@@ -3,309 +3,150 @@
 import json
 import math
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
-from pathlib import Path
-from typing import Any
+from collections.abc import Collection, Sequence
+from functools import cached_property
 
 from sparring.attacks.oracle import Meter
-from sparring.commands.audit.chunks import (
-    GALLERY_SIZE,
-    Auditing,
-    Progress,
-    chunks_of,
-    evenly_measured,
-)
+from sparring.commands.audit.chunks import GALLERY_SIZE, Auditing, chunks_of, evenly_measured
 from sparring.commands.audit.journal import Journal, Part, from_text, to_text
 from sparring.commands.audit.report import AuditReport
-from sparring.commands.audit.settings import checked_settings
-from sparring.commands.audit.summary import model_facts, summarise
-from sparring.commands.folders import (
-    begin_afresh,
-    check_output,
-    entered,
-    scratch_folder,
-    stored_report,
-)
+from sparring.commands.audit.settings import AuditOptions
+from sparring.commands.audit.summary import summarise
+from sparring.commands.calls import command_line, with_keywords
+from sparring.commands.facts import model_facts
 from sparring.commands.identity import Identity
-from sparring.commands.inputs import (
-    DataOptions,
-    Location,
-    ModelLike,
-    ModelOptions,
-    chosen_from,
-    open_beside,
-    suited,
-)
+from sparring.commands.inputs import model_for, open_beside, open_data, read_images, suited
 from sparring.commands.leaks import own_training_data
-from sparring.commands.repeating import command_line, exact_eps
-from sparring.commands.values import Duration, Numbers, Size, seconds
-from sparring.core.borrowing import borrowed, full_precision
-from sparring.core.errors import InputError
-from sparring.core.model import device_of
-from sparring.core.plans import refuse_changes
-from sparring.data import Images
+from sparring.commands.run import Plan, Run
 from sparring.data.labels.to_classes import find_class
-from sparring.parallel.ranks import Ranks
-from sparring.report.base import write_report
-from sparring.report.names import EXAMPLE_FILES, JOURNAL_FILES, REPORT, REPORT_FILES
-from sparring.report.schema import AuditSettings, Row
+from sparring.options.search import AuditSettings
+from sparring.report.names import EXAMPLE_FILES, JOURNAL_FILES, REPORT_FILES
+from sparring.report.schema import ModelFacts, Row
 from sparring.search.auditor import Auditor
-from sparring.tasks.built_in import task_of
-from sparring.tasks.detection.goals import check_goal
-from sparring.tasks.task import Task
 
 # Settings that change how a run goes, but not what it asks.
 _FREE_ON_RESUME = {"time_limit", "batch_size", "device", "ranks"}
 
 
-def audit(
-    model: ModelLike,
-    data: object,
-    eps: Numbers | None = None,
-    *,
-    norm: str = "linf",
-    effort: str = "standard",
-    target: int | str | None = None,
-    goal: str | None = None,
-    min_score: float | None = None,
-    surrogate: ModelLike | None = None,
-    minimal: bool = False,
-    rotate: float = 0.0,
-    shift: float = 0.0,
-    corruptions: bool = False,
-    certify: bool = False,
-    smooth: float | None = None,
-    smooth_draws: int | None = None,
-    smooth_risk: float | None = None,
-    weights: Location | None = None,
-    mean: Numbers | None = None,
-    std: Numbers | None = None,
-    size: Size | None = None,
-    channels: int | None = None,
-    classes: Location | Sequence[str] | None = None,
-    task: str | Task | None = None,
-    fit: str | None = None,
-    image_column: str | None = None,
-    label_column: str | None = None,
-    labels: Location | None = None,
-    no_labels: bool = False,
-    label_shift: int = 0,
-    class_order: str | None = None,
-    limit: int | None = None,
-    skip_damaged: bool = False,
-    seed: int = 0,
-    device: str | None = None,
-    batch_size: int | None = None,
-    time_limit: Duration | None = None,
-    out: Location | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    save_examples: bool = False,
-    no_images: bool = False,
-    distributed: bool = False,
-    progress: Progress | None = None,
-) -> AuditReport:
+@with_keywords(AuditOptions, "eps")
+def audit(options: AuditOptions) -> AuditReport:
     """Find how many images the model still gets right when each may be changed by eps.
 
     `model` is a MODEL string or a module that takes images in [0, 1]; `data` is a DATA string,
-    `(x, y)` or a Dataset. The keywords are the flags of `sparring audit`. With `out`, the run
-    folder is written as the work goes, and `resume` can continue it. With `distributed`, every
-    rank of `torchrun` must make this call, and they share the images. `progress` is called with
-    a title, the work done, and its total.
+    `(x, y)` or a Dataset. With `out`, the run folder is written as the work goes, and `resume` can
+    continue it.
 
     The model, the data and the global random state are left as they were. Raises `InputError`
     for anything that the caller can mend.
     """
-    given = dict(locals())
-    check_goal(goal, target, min_score)
-    settings = checked_settings(
-        eps=eps,
-        norm=norm,
-        effort=effort,
-        goal=goal,
-        min_score=min_score,
-        minimal=minimal,
-        rotate=rotate,
-        shift=shift,
-        corruptions=corruptions,
-        certify=certify,
-        smooth=smooth,
-        smooth_draws=smooth_draws,
-        smooth_risk=smooth_risk,
-        limit=limit,
-        seed=seed,
-        batch_size=batch_size,
-        time_limit=seconds(time_limit, "--time-limit"),
-        save_examples=save_examples,
-        no_images=no_images,
-    )
-    folder = None if out is None else Path(out).expanduser()
-    check_output(folder, overwrite, resume)
-    if save_examples and no_images:
-        raise InputError("--save-examples writes images and --no-images forbids them. Choose one.")
-    if smooth is not None and target is not None:
-        raise InputError("--smooth certifies against every class at once. Drop it, or --target.")
-    options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
+    return AuditRun(options).carry_out()
 
-    with ExitStack() as stack:
-        writes = (*REPORT_FILES, *JOURNAL_FILES, *(EXAMPLE_FILES if save_examples else ()))
-        ranks, folder = stack.enter_context(entered(given, writes, settings.seed))
-        source = reading.open(data)
+
+class AuditRun(Run[AuditOptions, AuditReport]):
+    report_class = AuditReport
+    identity: Identity
+
+    def writes(self) -> Collection[str]:
+        examples = EXAMPLE_FILES if self.options.save_examples else ()
+        return *REPORT_FILES, *JOURNAL_FILES, *examples
+
+    def prepare(self) -> None:
+        options = self.options
+        source = open_data(options)
         # A training has checked its inputs, and hands its own over as a Source.
-        loaded = (options.load if data is source else options.open)(model, source, settings.seed)
-        task_of(loaded).refuse_foreign(**dict(settings) | {"target": target})
-        source = suited(source, loaded)
-        helper = (
-            None if surrogate is None else open_beside(loaded, surrogate, source, "--surrogate")
-        )
+        model = self.model = model_for(options, source, checks=options.data is not source)
+        source, other = suited(source, model), options.surrogate
+        helper = None if other is None else open_beside(model, other, source, "--surrogate")
 
-        started = time.monotonic()
-        pictures = Images(
-            source,
-            loaded.preprocessing,
-            loaded.classes,
-            limit=settings.limit,
-            seed=settings.seed,
-            skip_damaged=skip_damaged,
-            fit_arrays=loaded.configured,
+        self.started, self.surrogate = time.monotonic(), helper
+        images = self.images = read_images(model, source, options, options.limit)
+        target = options.target
+        target = None if target is None else find_class(target, images.classes, "--target")
+        self.settings = AuditSettings.of(
+            options,
+            task=model.task and model.task.described(),
+            target=target,
+            target_name=None if target is None else images.classes.names[target],
+            surrogate=helper and helper.name,
+            surrogate_sha256=helper and helper.digest,
+            **options.smoothing(),
+            **self.placement(model),
         )
-        aim = None if target is None else find_class(target, pictures.classes, "--target")
-        settings = settings.model_copy(
-            update={
-                "task": loaded.task and loaded.task.described(),
-                "target": aim,
-                "target_name": None if aim is None else pictures.classes.names[aim],
-                "surrogate": None if helper is None else helper.name,
-                "surrogate_sha256": None if helper is None else helper.digest,
-                "device": str(device_of(loaded)),
-                "ranks": ranks.size,
-            }
-        )
-        fingerprint = pictures.fingerprint()
-        plan = _plan(model_facts(loaded).model_dump(), fingerprint, settings)
-        identity = Identity({"model": loaded} | ({"surrogate": helper} if helper else {}), pictures)
-        if folder is not None and resume and (whole := _finished(folder, plan, identity, ranks)):
-            return whole
-        leak = own_training_data(weights or model, loaded, pictures, fingerprint)
+        self.fingerprint = images.fingerprint()
+        self.plan = _plan(model_facts(model), self.fingerprint, self.settings)
+        further = {"surrogate": helper} if helper else {}
+        self.identity = Identity({"model": model} | further, images)
 
-        for module in filter(None, (loaded, helper)):
-            stack.enter_context(borrowed(module))
-        stack.enter_context(full_precision())
+    def confirm(self, report: AuditReport) -> None:
+        before = _plan(report.model, report.data.sha256, report.settings)
+        self.refuse_other_run(before, lambda: self._gives(report.rows))
+
+    @cached_property
+    def saved_work(self) -> Journal | None:
+        return Journal(self.folder, self.plan, self.ranks) if self.folder else None
+
+    def work(self) -> AuditReport:
+        options, settings, model, images = self.options, self.settings, self.model, self.images
+        leak = own_training_data(options.weights or options.model, model, images, self.fingerprint)
+        self.borrow(model, self.surrogate)
         meter = Meter(settings.batch_size)
-        auditor = Auditor(loaded.replaced(classes=pictures.classes), settings, meter, helper)
-        meter.deadline = started + (settings.time_limit or math.inf)
+        auditor = Auditor(model.replaced(classes=images.classes), settings, meter, self.surrogate)
+        meter.deadline = self.started + (settings.time_limit or math.inf)
 
-        journal, earlier, is_resumed = None, list[Part](), False
-        if folder is not None:
-            is_resumed = resume and ranks.on_first(Journal(folder).exists)
-            journal, earlier = _begin(folder, plan, identity, overwrite, resume, ranks)
+        saved = self.resume(lambda parts: self._gives([r for part in parts for r in part.rows]))
+        if saved is None and self.saved_work:
+            self.begin()
+            self.saved_work.begin()
+        earlier: list[Part] = saved or []
         done = {index for part in earlier for index in part.indices}
-        chunks = chunks_of(pictures.indices, auditor.chunk_size, ranks.size, settings.seed)
+        chunks = chunks_of(images.indices, auditor.chunk_size, self.ranks.size, settings.seed)
         chunks = [left for chunk in chunks if (left := [i for i in chunk if i not in done])]
-        examples_folder = (folder or scratch_folder(ranks)) if save_examples else None
-        work = Auditing(
+        room = 0 if settings.no_images else GALLERY_SIZE
+        auditing = Auditing(
             auditor,
-            pictures,
-            journal=journal,
-            examples_folder=examples_folder,
-            gallery_room=0
-            if no_images
-            else GALLERY_SIZE - sum(len(each.gallery) for each in earlier),
-            progress=progress or (lambda title, done, total: None),
-            clock=started,
-            is_resumed=is_resumed,
+            images,
+            journal=self.saved_work,
+            examples_folder=self.home if settings.save_examples else None,
+            gallery_room=room - sum(len(part.gallery) for part in earlier),
+            progress=self.progress,
+            clock=self.started,
+            is_resumed=saved is not None,
         )
-        work.run(ranks.share(chunks))
-        parts, finished = _gathered(work, ranks)
+        auditing.run(self.ranks.share(chunks))
+        parts, self.is_whole = self._gathered(auditing)
 
         report = summarise(
             evenly_measured([*earlier, *parts]),
-            model=loaded,
-            images=pictures,
-            fingerprint=fingerprint,
+            model=model,
+            images=images,
+            fingerprint=self.fingerprint,
             settings=settings,
             auditor=auditor,
-            seconds=time.monotonic() - started + sum(part.seconds for part in earlier),
-            command=command_line("audit", given, eps=exact_eps(settings.eps, settings.norm)),
-            examples_folder=examples_folder,
+            seconds=time.monotonic() - self.started + sum(part.seconds for part in earlier),
+            command=command_line("audit", options),
+            examples_folder=auditing.examples_folder,
         )
-        report = report.model_copy(update={"warnings": [*leak, *report.warnings]})
-        if folder is not None:
-            ranks.on_first(lambda: _finish(report, folder, finished))
-        return report
+        return report.model_copy(update={"warnings": [*leak, *report.warnings]})
+
+    def _gives(self, rows: Sequence[Row]) -> bool:
+        """Whether the model answers as these saved rows say, with no attack."""
+        if found := {row.index: row.found for row in rows if row.found is not None}:
+            return self.identity.finds_objects(found, self.settings)
+        return self.identity.gives_answers("model", {row.index: row.prediction for row in rows})
+
+    def _gathered(self, auditing: Auditing) -> tuple[list[Part], bool]:
+        """Every rank's parts, and whether all ranks finished."""
+        if self.ranks.size == 1:
+            return auditing.parts, auditing.finished
+        mine = json.dumps([auditing.finished, list(map(to_text, auditing.parts))])
+        shares = [json.loads(text) for text in self.ranks.gather(mine)]
+        parts = [from_text(text) for _, texts in shares for text in texts]
+        return parts, all(finished for finished, _ in shares)
 
 
-def _plan(model: dict[str, Any], fingerprint: str, settings: AuditSettings) -> dict[str, Any]:
-    """All that must stay the same for two stretches of work to be one audit."""
-    unnamed = {key: value for key, value in model.items() if key != "name"}
-    return {"model": unnamed, "data": fingerprint, **settings.model_dump(exclude=_FREE_ON_RESUME)}
-
-
-def _finished(
-    folder: Path, plan: dict[str, Any], identity: Identity, ranks: Ranks
-) -> AuditReport | None:
-    if not ranks.on_first(lambda: (folder / REPORT).exists() and not Journal(folder).exists()):
-        return None
-    report = stored_report(folder, AuditReport, ranks)
-    before = _plan(report.model.model_dump(), report.data.sha256, report.settings)
-    refuse_changes(folder, before, plan)
-    ranks.on_first(
-        lambda: _refuse_others(folder, identity, report.model.sha256, report.rows, report.settings)
-    )
-    return report
-
-
-def _begin(
-    folder: Path,
-    plan: dict[str, Any],
-    identity: Identity,
-    overwrite: bool,
-    resume: bool,
-    ranks: Ranks,
-) -> tuple[Journal, list[Part]]:
-    """Make the folder ready. It returns what an earlier stretch of this audit finished, too."""
-
-    def begin() -> tuple[str | None, list[str]]:
-        journal, parts = Journal(folder), []
-        if resume and journal.exists():
-            parts = journal.read(plan)
-            rows = [row for part in parts for row in part.rows]
-            settings = {name: plan[name] for name in ("eps", "goal", "min_score")}
-            _refuse_others(
-                folder, identity, journal.model_sha256(), rows, AuditSettings(**settings)
-            )
-        else:
-            begin_afresh(folder, overwrite, resume, (), identity)
-            journal.begin(plan)
-        return journal.plan_id, list(map(to_text, parts))
-
-    plan_id, texts = ranks.on_first(begin)
-    return Journal(folder, plan_id), list(map(from_text, texts))
-
-
-def _refuse_others(
-    folder: Path, identity: Identity, sha256: str, rows: Sequence[Row], settings: AuditSettings
-) -> None:
-    def as_then() -> bool:
-        if identity.models["model"].dense is not None:
-            return identity.finds_objects({row.index: row.found for row in rows}, settings)
-        return identity.gives_answers("model", {row.index: row.prediction for row in rows})
-
-    identity.refuse_others(folder, sha256, as_then)
-
-
-def _gathered(work: Auditing, ranks: Ranks) -> tuple[list[Part], bool]:
-    """Every rank's parts, and whether all ranks finished."""
-    if ranks.size == 1:
-        return work.parts, work.finished
-    mine = json.dumps([work.finished, [to_text(part) for part in work.parts]])
-    shares = [json.loads(text) for text in ranks.gather(mine)]
-    parts = [from_text(text) for _, texts in shares for text in texts]
-    return parts, all(finished for finished, _ in shares)
-
-
-def _finish(report: AuditReport, folder: Path, finished: bool) -> None:
-    write_report(report, folder)
-    if finished:
-        Journal(folder).remove()
+def _plan(model: ModelFacts, fingerprint: str, settings: AuditSettings) -> Plan:
+    return {
+        "model": model.model_dump(exclude={"name"}),
+        "data": fingerprint,
+        **settings.model_dump(exclude=_FREE_ON_RESUME),
+    }

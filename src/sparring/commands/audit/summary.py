@@ -1,42 +1,32 @@
 """Adding up an audit's parts into its report."""
 
-import importlib.metadata
-import platform
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
-from torch import Tensor
 
-import sparring
 from sparring.commands.audit.chunks import GALLERY_SIZE
 from sparring.commands.audit.journal import Part
 from sparring.commands.audit.report import AuditReport
+from sparring.commands.facts import data_facts, input_warnings, model_facts, provenance
 from sparring.core.model import Model
 from sparring.core.stats import Stats
 from sparring.data import Images
-from sparring.data.images import damage_notes
-from sparring.data.source import Note
 from sparring.report.gates import leak_warnings
 from sparring.report.schema import (
     AuditSettings,
     CorruptionTally,
-    DataFacts,
     Finding,
-    ModelFacts,
     Row,
     SmallestPerturbations,
     WorstPose,
 )
-from sparring.report.text import counted, percent
+from sparring.report.text import counted
 from sparring.search.auditor import Auditor
 from sparring.search.findings import findings_in
 from sparring.search.smoothed import smoothed_in, smoothing_warnings
 from sparring.search.tallies import classes_in, cost_in, figures_in, tallied, view
-from sparring.tasks.built_in import task_of
 from sparring.tasks.task import Task, metrics_of
 from sparring.threats.corruptions import CORRUPTIONS
 
@@ -47,27 +37,6 @@ _MEASURES = {
     "corruptions": "--corruptions",
     "smoothing": "--smooth",
 }
-_PACKAGES = ("torch", "numpy", "timm", "transformers", "torchvision", "onnxruntime", "onnx2pytorch")
-
-
-def model_facts(model: Model) -> ModelFacts:
-    # A converted graph keeps its weights as buffers.
-    weights: list[Tensor] = [*model.network.parameters()] or [*model.network.buffers()]
-    shape = model.preprocessing
-    return ModelFacts(
-        name=model.name,
-        sha256=model.digest,
-        parameters=sum(weight.numel() for weight in weights if weight.is_floating_point()),
-        classes=len(model.classes),
-        channels=shape.channels,
-        size=shape.size,
-        resize=shape.resize,
-        interpolation=shape.interpolation,
-        fit=shape.method,
-        revision=model.revision,
-        mean=None if model.mean is None else [round(v, 7) for v in model.mean.flatten().tolist()],
-        std=None if model.std is None else [round(v, 7) for v in model.std.flatten().tolist()],
-    )
 
 
 def summarise(
@@ -135,70 +104,14 @@ def summarise(
         corruptions=_corruptions(counts, auditor.task) if corruptions else None,
         smoothed=smoothed,
         model=model_facts(model),
-        data=DataFacts(
-            name=images.source.name,
-            sha256=fingerprint,
-            available=len(images.source.positions),
-            skipped=len(skipped),
-            labelled=images.source.labelled,
-            no_labels=images.source.no_labels,
-            trained_on=copies,
-        ),
+        data=data_facts(images, fingerprint, skipped=len(skipped), trained_on=copies),
         settings=settings,
         command=command,
-        versions=package_versions(),
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        **provenance(),
         rows=rows,
         gallery=list(gallery.values())[:GALLERY_SIZE],
         examples_folder=examples_folder,
     )
-
-
-def input_warnings(
-    model: Model, images: Images, skipped: dict[int, str], samples: int, clean: int
-) -> list[Finding]:
-    notes = [*accuracy_notes(model, images.source.labelled, samples, clean), *model.notes]
-    # Resizing as the model's own configuration asks is no news.
-    notes += [note for note in images.notes if not (note[0] == "resized" and model.configured)]
-    notes += [*_aspect_notes(model, images), *damage_notes(skipped)]
-    return [Finding(code=code, message=message) for code, message in notes]
-
-
-def _aspect_notes(model: Model, images: Images) -> list[Note]:
-    fit, count = model.preprocessing.fit, images.other_proportions
-    subject = f"{counted(count, 'image')} of other proportions than the model's input"
-    if count and fit == "letterbox" and not model.dense:
-        message = f"Padding was added to {subject}. Attacks may change it too, like any pixel."
-        return [("letterboxed", message)]
-    if count and fit is None and model.dense:
-        message = (
-            f"The detector does not say how it is fed, so stretching was chosen for {subject}. "
-            "If it was trained on padded images, give --fit letterbox; if not, --fit stretch."
-        )
-        return [("stretched", message)]
-    return []
-
-
-def accuracy_notes(model: Model, labelled: bool, samples: int, clean: int) -> list[Note]:
-    chance = task_of(model).chance()
-    if not labelled:
-        message = (
-            "The images have no labels, so the model's own predictions stand in. The figures "
-            "say how easily its answer is changed, not how often it is right."
-        )
-        return [("no-labels", message)]
-    if (
-        chance is not None
-        and samples >= 10
-        and clean / samples <= chance + 0.1 * (1 - chance) + (chance / samples) ** 0.5
-    ):
-        message = (
-            f"With no attack the model is right on only {percent(clean, samples)} of the images, "
-            "which is near chance. If it has trained for long enough, check --mean, --std, --size "
-            "and the order of the classes."
-        )
-        return [("near-chance", message)]
-    return []
 
 
 def _smallest(correct: list[Row]) -> SmallestPerturbations:
@@ -226,14 +139,3 @@ def _corruptions(counts: Stats, task: Task) -> list[CorruptionTally]:
         )
         for name, corruption in CORRUPTIONS.items()
     ]
-
-
-def package_versions() -> dict[str, str]:
-    versions = {"sparring": sparring.__version__, "python": platform.python_version()}
-    for package in _PACKAGES:
-        if package in sys.modules:
-            try:
-                versions[package] = importlib.metadata.version(package)
-            except importlib.metadata.PackageNotFoundError:  # installed under another name
-                versions[package] = str(getattr(sys.modules[package], "__version__", "unknown"))
-    return versions

@@ -1,19 +1,21 @@
 """`sparring demo`: train a plain and a hardened network, audit both, and compare them."""
 
+from collections.abc import Collection
 from contextlib import ExitStack
-from functools import partial
-from pathlib import Path
 
-from sparring.commands.audit.chunks import Progress
+from sparring.commands.audit.report import AuditReport
 from sparring.commands.audit.run import audit
+from sparring.commands.calls import with_keywords
 from sparring.commands.compare.report import ComparisonReport
 from sparring.commands.compare.run import compare
-from sparring.commands.inputs import Location, ModelOptions
+from sparring.commands.demo.settings import DemoOptions
+from sparring.commands.inputs import open_model
+from sparring.commands.run import Run
 from sparring.core.model import Model
 from sparring.data import open_source
 from sparring.loading import choose_device, save_model
-from sparring.report.base import write_report
-from sparring.report.folder import claim_folder, locked, refuse_losses, refuse_occupied
+from sparring.options.shared import Progress
+from sparring.report.folder import claim_folder, locked, refuse_losses
 from sparring.report.names import JOURNAL_FILES, MODEL_FILES, REPORT_FILES
 from sparring.threats import Ball
 from sparring.training import fit, recipes
@@ -35,7 +37,7 @@ def trained(
 ) -> Model:
     """`cnn-small` after a short training on the bundled sample."""
     source = open_source(_DATA, split="train")
-    model = ModelOptions(device=device).open("cnn-small", source, seed)
+    model = open_model("cnn-small", source, seed, device=device)
     choices = recipes.Choices(Ball("linf", _TRAINED_EPS), learning_rate=5e-3, attack_steps=2)
     title = "Training with PGD" if hardened else "Training plainly"
     fit(
@@ -49,58 +51,41 @@ def trained(
     return model
 
 
-def demo(
-    *,
-    out: Location = "sparring-demo",
-    overwrite: bool = False,
-    seed: int = 0,
-    device: str | None = None,
-    progress: Progress | None = None,
-) -> ComparisonReport:
+@with_keywords(DemoOptions)
+def demo(options: DemoOptions) -> ComparisonReport:
     """Train a plain and a hardened network on the bundled sample, audit both and compare them.
 
     `out` gets the comparison, and a folder for each network that is a MODEL and a RUN.
     """
-    out, progress = Path(out).expanduser(), progress or (lambda title, done, total: None)
-    choose_device(device)
-    with locked(out):
-        _claim(out, overwrite)
-        comparison = _compared(out, seed, device, progress)
-        write_report(comparison, out)
-    return comparison
+    return DemoRun(options).carry_out()
 
 
-def _claim(out: Path, overwrite: bool) -> None:
-    """Nothing is removed until all three folders are known to be fit."""
-    refuse_occupied(out, overwrite=overwrite)
-    refuse_losses(out, REPORT_FILES)
-    writes = (*REPORT_FILES, *JOURNAL_FILES, *MODEL_FILES)
-    with ExitStack() as stack:
-        for name in _NETWORKS:
-            stack.enter_context(locked(out / name))
-            refuse_losses(out / name, writes)
-        for name in _NETWORKS:
-            claim_folder(out / name, overwrite=True, writes=writes)
-    claim_folder(out, overwrite=True)
+class DemoRun(Run[DemoOptions, ComparisonReport]):
+    def writes(self) -> Collection[str]:
+        return REPORT_FILES
 
+    def prepare(self) -> None:
+        choose_device(self.options.device)
 
-def _compared(out: Path, seed: int, device: str | None, progress: Progress) -> ComparisonReport:
-    def retitled(name: str, title: str, done: float, total: int) -> None:
-        progress(f"{title} the {name} network", done, total)
+    def work(self) -> ComparisonReport:
+        writes = (*REPORT_FILES, *JOURNAL_FILES, *MODEL_FILES)
+        with ExitStack() as stack:  # nothing is removed until all folders are known to be fit
+            for name in _NETWORKS:
+                stack.enter_context(locked(self.home / name))
+                refuse_losses(self.home / name, writes)
+            for name in _NETWORKS:
+                claim_folder(self.home / name, overwrite=True, writes=writes)
+        claim_folder(self.home, overwrite=True)
+        return compare({name: self._audited(name) for name in _NETWORKS})
 
-    reports = {}
-    for name in _NETWORKS:
-        model = trained(hardened=name == "hardened", seed=seed, device=device, progress=progress)
-        with locked(out / name):
-            save_model(model, out / name)
-        reports[name] = audit(
-            out / name,
-            _DATA,
-            _AUDITED_EPS,
-            seed=seed,
-            device=device,
-            out=out / name,
-            overwrite=True,
-            progress=partial(retitled, name),
-        )
-    return compare(reports)
+    def _audited(self, name: str) -> AuditReport:
+        def retitled(title: str, done: float, total: int) -> None:
+            self.progress(f"{title} the {name} network", done, total)
+
+        folder, seed, device = self.home / name, self.options.seed, self.options.device
+        hardened = name == "hardened"
+        model = trained(hardened=hardened, seed=seed, device=device, progress=self.progress)
+        with locked(folder):
+            save_model(model, folder)
+        shared = {"seed": seed, "device": device, "progress": retitled}
+        return audit(folder, _DATA, _AUDITED_EPS, out=folder, overwrite=True, **shared)

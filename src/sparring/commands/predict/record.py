@@ -5,22 +5,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from sparring.commands.predict.settings import PredictSettings
 from sparring.report.record import Of, RunRecord
 from sparring.report.schema import DataFacts, Finding, ModelFacts, Record
 from sparring.report.text import share_of
 from sparring.tasks.presentation import View
 from sparring.tasks.record import TaskRecord
-
-
-class PredictSettings(Record):
-    seed: int = 0
-    limit: int | None = None
-    batch_size: int | None = None
-    min_score: float | None = None  # of a detector's boxes
-    save_pictures: bool = False
-    no_images: bool = False
-    device: str = "cpu"
-    ranks: int = 1
 
 
 class AnswerTally(Record):

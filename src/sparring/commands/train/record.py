@@ -3,9 +3,10 @@
 from typing import Annotated, Literal
 
 from sparring.commands.audit.record import Audit
+from sparring.options.training import TrainSettings
 from sparring.report.record import Of, Record, RunRecord
 from sparring.report.schema import DataFacts, Finding
-from sparring.training.record import Check, TrainSettings
+from sparring.training.record import Check
 
 
 class StageFacts(Record):

@@ -1,28 +1,19 @@
 """`sparring.train`."""
 
+import copy
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from functools import partial
-from pathlib import Path
+from collections.abc import Collection
+from dataclasses import replace
 
-from sparring.commands.audit.chunks import Progress
-from sparring.commands.folders import check_output, entered, scratch_folder
-from sparring.commands.inputs import (
-    HUBS,
-    DataOptions,
-    Location,
-    ModelLike,
-    ModelOptions,
-    chosen_from,
-    suited,
-)
+from sparring.commands.audit.report import AuditReport
+from sparring.commands.audit.run import audit
+from sparring.commands.calls import command_line, with_keywords
+from sparring.commands.facts import as_findings, data_facts, model_facts, training_notes
+from sparring.commands.identity import Identity, gets_right
+from sparring.commands.inputs import HUBS, model_for, open_data, open_test_data, read_images, suited
 from sparring.commands.leaks import fingerprint_and_leak
-from sparring.commands.repeating import command_line
-from sparring.commands.train.announcing import require_tensorboard
-from sparring.commands.train.pasting import Pasted
-from sparring.commands.train.pipelining import Pipelining
-from sparring.commands.train.preparing import (
+from sparring.commands.run import Plan, Run
+from sparring.commands.train.inputs import (
     affordable_images,
     divided,
     fitted_head,
@@ -30,213 +21,296 @@ from sparring.commands.train.preparing import (
     usual_learning_rate,
     with_margins,
 )
+from sparring.commands.train.locator_data import Pasted
+from sparring.commands.train.log import logging_checks
+from sparring.commands.train.pipeline import Pipelining
+from sparring.commands.train.recipes import WITHOUT_EPS, recipe_settings
 from sparring.commands.train.report import TrainReport
-from sparring.commands.train.session import TrainingRun
-from sparring.commands.train.settings import checked_train_settings, names
-from sparring.commands.values import Duration, Numbers, Size
-from sparring.core.model import device_of
-from sparring.data import Images
+from sparring.commands.train.settings import TrainOptions
+from sparring.core.borrowing import kept_random_state
+from sparring.core.errors import InputError
+from sparring.core.model import Model
+from sparring.core.modes import set_mode
+from sparring.core.plans import refuse_changes
+from sparring.data import Source
+from sparring.data.source import Note
 from sparring.data.training_pool import Pool
-from sparring.loading import trainable_copy
+from sparring.loading import renewed, save_model, trainable_copy
+from sparring.options.shared import TaskOptions
+from sparring.options.training import TrainSettings
+from sparring.parallel.ranks import Ranks
 from sparring.report.gates import LEAK
 from sparring.report.names import CHECKPOINT, MODEL_FILES, REPORT_FILES
-from sparring.report.schema import DataFacts
+from sparring.report.schema import DataFacts, ModelFacts
+from sparring.report.text import counted
 from sparring.tasks.built_in import task_of
-from sparring.tasks.task import Task
-from sparring.training.choosing import RecipeLike
+from sparring.threats import Ball
+from sparring.training.choosing import recipe_for
 from sparring.training.feeding import Feed
+from sparring.training.loop import Loop, Tally
 from sparring.training.losses import require_own_loss
-from sparring.training.options import check_options, planned_steps, usual_augmentation
-from sparring.training.recipe import freeze as freeze_weights
+from sparring.training.options import planned_steps, usual_augmentation
+from sparring.training.provable import proofs_to_audit, yardstick_for
+from sparring.training.recipe import freeze, outline
 from sparring.training.updating import StepOptions
+from sparring.training.watching import ModelWatcher
+
+# Settings that change how a run goes, but not what it asks.
+_FREE_ON_RESUME = {"accumulate", "compile", "device", "ranks"}
 
 
-def train(
-    model: ModelLike,
-    data: object,
-    eps: Numbers | None = None,
-    *,
-    recipe: RecipeLike = "pgd",
-    norm: str = "linf",
-    area: float | None = None,
-    smooth: float | None = None,
-    certify: bool = False,
-    epochs: int | None = None,
-    steps: int | None = None,
-    attack_steps: int | None = None,
-    clean_share: float | None = None,
-    learning_rate: float | None = None,
-    batch_size: int | None = None,
-    augment: str | Sequence[str] | None = None,
-    average: bool = True,
-    freeze: str | Sequence[str] = (),
-    new_head: bool = False,
-    accumulate: int = 1,
-    clip: float | None = None,
-    precision: str = "fp32",
-    compile: bool = False,
-    pipeline: bool = False,
-    sync_every: int | None = None,
-    stage_steps: Numbers | None = None,
-    stage_timeout: Duration | None = None,
-    patience: int | None = None,
-    test_data: object = None,
-    test_limit: int | None = None,
-    weights: Location | None = None,
-    mean: Numbers | None = None,
-    std: Numbers | None = None,
-    size: Size | None = None,
-    resize: int | None = None,
-    channels: int | None = None,
-    classes: Location | Sequence[str] | None = None,
-    task: str | Task | None = None,
-    fit: str | None = None,
-    image_column: str | None = None,
-    label_column: str | None = None,
-    labels: Location | None = None,
-    no_labels: bool = False,
-    label_shift: int = 0,
-    class_order: str | None = None,
-    limit: int | None = None,
-    skip_damaged: bool = False,
-    seed: int = 0,
-    device: str | None = None,
-    out: Location | None = None,
-    overwrite: bool = False,
-    resume: bool = False,
-    checkpoint_every: int | None = None,
-    tensorboard: bool = False,
-    no_images: bool = False,
-    distributed: bool = False,
-    progress: Progress | None = None,
-    log: Callable[[str], None] | None = None,
-) -> TrainReport:
+@with_keywords(TrainOptions, "eps")
+def train(options: TrainOptions) -> TrainReport:
     """Train a copy of the model, keep its best weights, and audit them on the test data.
 
     `recipe` is a built-in one's name, or a function from the model to a `training.Recipe`. The
-    keywords are the flags of `sparring train`; the rest are as in `sparring.audit`. `log` is called
-    with a line for each epoch. The trained model is `report.trained_model`, and the folder that
-    `report.save` or `out` writes is a MODEL.
+    trained model is `report.trained_model`, and the folder that `report.save` or `out` writes is a
+    MODEL.
     """
-    given = dict(locals())
-    started = time.monotonic()
-    chosen = [name for name in names(augment) if name != "none"]
-    step_options = StepOptions(accumulate, clip, precision, compile)
-    check_options(step_options, chosen, **{name: given[name] for name in _COUNTS})
-    listed = {"augment": chosen, "freeze": names(freeze)}
-    settings = checked_train_settings(
-        recipe,
-        eps,
-        norm,
-        **{name: given[name] for name in _SETTINGS},
-        **listed,
-        batch_size=batch_size or 1,
-    )
-    pipelining = Pipelining.checked(settings, pipeline, sync_every, stage_steps, stage_timeout)
-    folder = None if out is None else Path(out).expanduser()
-    check_output(folder, overwrite, resume)
-    if tensorboard:
-        require_tensorboard()
-    options, reading = chosen_from(ModelOptions, given), chosen_from(DataOptions, given)
-    progress = progress or (lambda title, done, total: None)
+    return TrainRun(options).carry_out()
 
-    with ExitStack() as stack:
-        writes = (*REPORT_FILES, *MODEL_FILES, CHECKPOINT)
-        ranks, folder = stack.enter_context(entered(given, writes, seed))
-        if pipelining:
-            pipelining.check_ranks(ranks.size)
-        source = reading.open(data, "train")
-        if settings.recipe == "locator":
-            scenes = reading.open_test(data, test_data)
-            test_data = Pasted(scenes, "test", settings.area, seed)
-            data = source = Pasted(source, "train", settings.area, seed)
-        trainee = trainable_copy(options.open(model, source, seed))
-        kind = task_of(trainee)
-        kind.refuse_foreign(**dict(settings) | {"new_head": new_head})
-        require_own_loss(trainee, recipe)
-        source = suited(source, trainee, needs_labels=True)
-        trainee, head, notes = fitted_head(trainee, source, forced=new_head, seed=seed)
-        freeze_weights({"": trainee.network}, settings.freeze)
-        refuse_frozen_head(trainee, head)
-        trainee, uncropped = with_margins(trainee, source, resize)
 
-        read = partial(Images, seed=seed, skip_damaged=skip_damaged, fit_arrays=trainee.configured)
-        pictures = read(source, uncropped, trainee.classes, limit=limit)
-        trainee = trainee.replaced(classes=pictures.classes)
-        pool = Pool(pictures, progress, trainee.preprocessing.size if resize else None)
-        parts = divided(
-            trainee, pool, reading.open_test(data, test_data), test_data is not None, seed
+class TrainRun(Run[TrainOptions, TrainReport]):
+    report_class = TrainReport
+    products = MODEL_FILES
+
+    def __init__(self, options: TrainOptions) -> None:
+        super().__init__(options)
+        self.settings = recipe_settings(options, options.recipe, options.augment or [])
+        self.pipelining = Pipelining.checked(options, self.settings) if options.pipeline else None
+
+    def writes(self) -> Collection[str]:
+        return *REPORT_FILES, *MODEL_FILES, CHECKPOINT
+
+    def prepare(self) -> None:
+        options, test_data = self.options, self.options.test_data
+        if self.pipelining:
+            self.pipelining.check_ranks(self.ranks.size)
+        source = open_data(options, "train")
+        if options.recipe == "locator":
+            scenes = open_test_data(options, test_data)
+            test_data = Pasted(scenes, "test", options.area, options.seed)
+            source = Pasted(source, "train", options.area, options.seed)
+        model = trainable_copy(model_for(options, source))
+        require_own_loss(model, options.recipe)
+        source = suited(source, model, needs_labels=True)
+        model, self.head, self.notes = fitted_head(
+            model, source, forced=options.new_head, seed=options.seed
         )
-        learnt = trainee.trained_on | pictures.digests(parts.training)
-        test_limit = test_limit or min(affordable_images(trainee), len(parts.test.positions))
-        # Bad test data is refused now, not after the training.
-        tested = read(
-            suited(parts.test, trainee), trainee.preprocessing, trainee.classes, limit=test_limit
+        freeze({"": model.network}, options.freeze)
+        refuse_frozen_head(model, self.head)
+        self._settle(self._read(model, source, test_data))
+        self.start = renewed(copy.deepcopy(self.model), self.model.name)
+        size = len(self.parts.training)
+        self.plan = _plan(model_facts(self.start), self.data, self.settings, size)
+        self.identity = Identity({"model": self.start}, self.feed.pool.images)
+
+    def _read(self, model: Model, source: Source, test_data: object) -> Pool:
+        """Read and divide the images. Bad test data is refused now, and not after the training."""
+        options = self.options
+        model, uncropped = with_margins(model, source, options.resize)
+        reader = model.replaced(preprocessing=uncropped)
+        images = read_images(reader, source, options, options.limit)
+        model = self.model = model.replaced(classes=images.classes)
+        pool = Pool(images, self.progress, model.preprocessing.size if options.resize else None)
+        test = open_test_data(options, test_data)
+        parts = self.parts = divided(model, pool, test, test_data is not None, options.seed)
+        self.learnt = model.trained_on | images.digests(parts.training)
+        self.test_limit = options.test_limit or min(
+            affordable_images(model), len(parts.test.positions)
         )
-        fingerprint, leak = fingerprint_and_leak(pictures, parts.training, tested)
-        notes += parts.notes
+        tested = read_images(model, suited(parts.test, model), options, self.test_limit)
+        fingerprint, leak = fingerprint_and_leak(images, parts.training, tested)
+        self.data = data_facts(images, fingerprint, available=len(source))
+        self.notes += parts.notes
         if leak is not None:
-            notes = [leak, *(note for note in notes if note[0] != LEAK)]
+            self.notes = [leak, *(note for note in self.notes if note[0] != LEAK)]
+        return pool
 
-        feed = Feed(
-            pool, parts.training, batch_size or kind.batch_size, seed, settings.augment, ranks
-        )
-        steps = planned_steps(feed, epochs, steps)
-        feed.augment = (
-            chosen
-            if augment is not None
-            else usual_augmentation(feed, steps)
-            if kind.augment is None
-            else kind.augment
-        )
-        if learning_rate is None and isinstance(recipe, str):
-            is_trained = weights is not None or (isinstance(model, str) and model.startswith(HUBS))
-            learning_rate = usual_learning_rate(trainee, pool, pretrained=is_trained)
-        settled = {"steps": steps, "augment": list(feed.augment), "learning_rate": learning_rate}
-        where = {
-            "new_head": head is not None,
-            "device": str(device_of(trainee)),
-            "ranks": ranks.size,
-        }
-
-        run = TrainingRun(
-            model=trainee,
-            learnt=learnt,
-            head=head,
-            recipe=recipe,
-            settings=settings.model_copy(update=settled | where | {"batch_size": feed.batch_size}),
-            pipelining=pipelining,
-            feed=feed,
-            parts=parts,
-            data=DataFacts(
-                name=source.name,
-                sha256=fingerprint,
-                available=len(source),
-                skipped=len(pictures.skipped),
-            ),
-            notes=notes,
-            auditing={"limit": test_limit, "skip_damaged": skip_damaged, "no_images": no_images},
-            folder=folder or scratch_folder(ranks),
-            is_scratch=folder is None,
-            command=command_line("train", given, recipe=recipe),
-            started=started,
-            progress=progress,
-        )
-        return run.finished(resume) or run.carry_out(
-            overwrite=overwrite,
-            resume=resume,
-            checkpoint_every=checkpoint_every,
-            tensorboard=tensorboard,
-            log=log or (lambda line: None),
+    def _settle(self, pool: Pool) -> None:
+        """Fill in the defaults that follow from the task, the model and the data."""
+        options, model, task = self.options, self.model, task_of(self.model)
+        size, rate = options.batch_size or task.batch_size, options.learning_rate
+        feed = self.feed = Feed(pool, self.parts.training, size, options.seed, (), self.ranks)
+        steps = planned_steps(feed, options.epochs, options.steps)
+        usual = usual_augmentation(feed, steps) if task.augment is None else task.augment
+        feed.augment = usual if options.augment is None else options.augment
+        if rate is None and isinstance(options.recipe, str):
+            is_from_hub = isinstance(options.model, str) and options.model.startswith(HUBS)
+            rate = usual_learning_rate(model, pool, pretrained=is_from_hub or bool(options.weights))
+        self.settings = self.settings.replaced(
+            steps=steps,
+            batch_size=feed.batch_size,
+            augment=list(feed.augment),
+            learning_rate=rate,
+            new_head=self.head is not None,
+            **self.placement(model),
         )
 
+    def confirm(self, report: TrainReport) -> None:
+        folder, options = self.home, self.options
+        further = (
+            f"That run has finished. To train further, give {folder} as MODEL and a new --out."
+        )
+        self.refuse_other_run(
+            _plan(report.before.model, report.data, report.settings, report.training_samples),
+            lambda: self._gets_right(report.checks[0].clean),
+            further if self.settings.steps > report.settings.steps else None,
+        )
+        refuse_changes(
+            folder, {"no_images": report.audit.settings.no_images}, {"no_images": options.no_images}
+        )
+        with kept_random_state(options.seed % 2**32):  # as in the audit, for a Dataset that draws
+            tested = read_images(self.start, self.parts.test, options, self.test_limit)
+            if report.audit.data.sha256 != tested.fingerprint():
+                raise InputError(
+                    f"The run in {folder} has finished, and was audited on other images. Resume "
+                    "with the same --test-data and --test-limit, or give "
+                    f"{folder} to `sparring audit`."
+                )
 
-_COUNTS = (
-    *("epochs", "steps", "attack_steps", "batch_size", "patience"),
-    *("limit", "test_limit", "checkpoint_every", "resize"),
-)
-_SETTINGS = (
-    *("attack_steps", "clean_share", "learning_rate", "average", "accumulate"),
-    *("clip", "precision", "compile", "patience", "limit", "seed", "resize", "area"),
-    *("smooth", "certify"),
-)
+    def work(self) -> TrainReport:
+        options, settings, ranks = self.options, self.settings, self.ranks
+        recipe = recipe_for(options.recipe, self.model, settings, self.head)
+        if not isinstance(options.recipe, str):  # the settings say all there is of a built-in one
+            self.plan |= outline(recipe)
+        state = self.resume(lambda state: self._gets_right(state["watcher"]["checks"][0]["clean"]))
+        resumed_from = state["tally"]["step"] if state else None
+        home = self.home  # on every rank, which agree on it
+        board = home if options.tensorboard and ranks.rank == 0 else None
+
+        def on_start() -> None:
+            self.begin()
+            if options.resume:
+                self.log("There is no checkpoint to resume, so training starts afresh.")
+
+        # A pipeline's batches are whole, and its first rank alone trains and checks.
+        feed = replace(self.feed, ranks=Ranks()) if self.pipelining else self.feed
+        with logging_checks(self.log, len(self.parts.validation), board, resumed_from) as on_check:
+            watcher = ModelWatcher(
+                model=self.model,
+                feed=feed,
+                held_out=self.parts.validation,
+                ball=Ball(settings.norm, settings.eps),
+                steps=settings.steps,
+                hardens=settings.recipe not in WITHOUT_EPS,
+                average=settings.average,
+                patience=settings.patience,
+                on_check=on_check,
+                proof_metric=yardstick_for(settings),
+            )
+            loop = Loop(
+                recipe=recipe,
+                feed=feed,
+                steps=settings.steps,
+                step_options=StepOptions(
+                    settings.accumulate, settings.clip, settings.precision, settings.compile
+                ),
+                watcher=watcher,
+                checkpoints=self.checkpoints,
+                checkpoint_every=options.checkpoint_every,
+                progress=lambda done, total: self.progress("Training", done, total),
+                started=self.started,
+            )
+            if self.pipelining:
+                tally, pipeline = self.pipelining.run(loop, ranks, state, on_start)
+            else:
+                tally, pipeline = loop.run(state, on_start), None
+
+        watcher.finish()
+        name = str(self.folder or f"{self.model.name}, trained")
+        trained = renewed(self.model, name).replaced(trained_on=self.learnt)
+        saving = ranks.on_first(lambda: save_model(trained, home))
+        set_mode(trained, False)  # after saving, as undoing a merge leaves rounding errors
+        before, after = self._audit(self.start, "before"), self._audit(trained, "after")
+        notes = [
+            *_findings(watcher, tally, settings),
+            *self.notes,
+            *saving,
+            *training_notes(feed.pool.images),
+        ]
+        return TrainReport(
+            steps=tally.step,
+            resumed_from_step=resumed_from,
+            images_per_second=tally.timed_images / (tally.timed_seconds or 1),
+            seconds=time.monotonic() - loop.started,
+            skipped_steps=tally.skipped,
+            kept_step=watcher.kept_step,
+            training_samples=len(self.parts.training),
+            validation_samples=len(self.parts.validation),
+            checks=watcher.checks,
+            pipeline=pipeline,
+            before=before,
+            audit=after,
+            warnings=as_findings(notes),
+            data=self.data,
+            settings=settings,
+            command=command_line("train", options, recipe=options.recipe),
+            rows=after.rows,
+            gallery=after.gallery,
+            model_folder=home,
+            trained_model=trained,
+        )
+
+    def _gets_right(self, clean: int) -> bool:
+        """Whether the starting model gets so many of the held-out images right."""
+        held_out = self.parts.validation
+        is_known = held_out and not self.settings.resize  # or the images have margins
+        return not is_known or gets_right(self.start, self.feed.pool.images, held_out, clean)
+
+    def _audit(self, model: Model, when: str) -> AuditReport:
+        options = self.options
+        return audit(
+            model,
+            self.parts.test,
+            options.eps,
+            norm=self.settings.norm,
+            limit=self.test_limit,
+            seed=options.seed,
+            skip_damaged=options.skip_damaged,
+            no_images=options.no_images,
+            distributed=self.ranks.size > 1,
+            progress=lambda title, done, total: self.progress(f"Auditing {when}", done, total),
+            **proofs_to_audit(self.settings),
+            **dict(TaskOptions.of(options)),
+        )
+
+
+def _plan(model: ModelFacts, data: DataFacts, settings: TrainSettings, size: int) -> Plan:
+    return {
+        "model": model.model_dump(exclude={"name"}),
+        "data": [data.sha256, size],
+        **settings.model_dump(exclude=_FREE_ON_RESUME),
+    }
+
+
+def _findings(watcher: ModelWatcher, tally: Tally, settings: TrainSettings) -> list[Note]:
+    notes = []
+    if watcher.collapsed_at is not None:
+        mend = "--recipe pgd with more --attack-steps, a smaller --eps or a lower --learning-rate"
+        if watcher.proof_metric:
+            smaller = "--smooth" if settings.smooth else "--eps"
+            mend = f"more --epochs, a smaller {smaller} or a lower --learning-rate"
+        message = (
+            f"Training collapsed by step {watcher.collapsed_at:,}. The best weights, of step "
+            f"{watcher.kept_step:,}, were kept. Try {mend}."
+        )
+        notes.append(("collapse", message))
+    if settings.recipe == "patch":
+        message = (
+            "This run's audit tries no patch. To learn what the training achieved, give its folder "
+            f"to `sparring patch` with --area {settings.area:g}."
+        )
+        notes.append(("patches-not-tried", message))
+    if tally.step < settings.steps:
+        message = (
+            f"Training stopped at step {tally.step:,} of {settings.steps:,}, after "
+            f"{counted(settings.patience or 0, 'check')} with no improvement."
+        )
+        notes.append(("stopped-early", message))
+    if tally.skipped:
+        message = (
+            f"Skipped, as a loss or gradient was not finite: {counted(tally.skipped, 'step')}."
+        )
+        notes.append(("skipped-steps", message))
+    return notes

@@ -1,71 +1,104 @@
-"""A training's settings, checked before any work."""
+"""The options of `train`. Those that its report stores are in `options/training.py`."""
 
-import math
-import re
-from collections.abc import Sequence
 from typing import Any
 
-from sparring.commands.audit.settings import checked_settings, validated
-from sparring.commands.values import Numbers
-from sparring.core.errors import InputError, flag_of, require
-from sparring.training.choosing import CUSTOM, RecipeLike
-from sparring.training.recipes import RECIPES
-from sparring.training.record import TrainSettings
-
-WITHOUT_EPS = ("natural", "patch", "locator")  # recipes for which an eps only sets the audit
-_ATTACK_STEPS = 5
-# The recipes that each option means something to.
-_APPLIES_TO = {
-    "area": ("patch", "locator"),
-    "smooth": ("noise",),
-    "attack_steps": ("pgd", "trades", "patch"),
-    "clean_share": ("pgd", "fast", "generator", "patch", "certified", "noise"),
-    "learning_rate": tuple(RECIPES),
-}
+from sparring.core.errors import InputError, flag_of, import_extra, require
+from sparring.options.checks import above_zero, count
+from sparring.options.declaring import (
+    COMMON,
+    DATA,
+    OUTPUT,
+    TRAINING,
+    WORK,
+    Options,
+    argument,
+    option,
+)
+from sparring.options.shared import CheckpointOptions, InputOptions, PictureOptions
+from sparring.options.training import HardeningOptions
+from sparring.options.values import names, numbers, seconds
 
 
-def names(given: str | Sequence[str] | None) -> list[str]:
-    parts = re.split(r"[,;]", given) if isinstance(given, str) else given or ()
-    return [name for part in parts if (name := str(part).strip())]
+def _recipe(given: object, flag: str) -> object:
+    return given.lower() if isinstance(given, str) and ":" not in given else given
 
 
-def checked_train_settings(
-    recipe: RecipeLike, eps: Numbers | None, norm: str, **given: Any
-) -> TrainSettings:
-    """`steps`, and whatever else follows from the data, are filled in later."""
-    name = recipe.lower() if isinstance(recipe, str) else None
-    require(name in RECIPES or callable(recipe), "--recipe", recipe, ", ".join(RECIPES))
-    sigma, certify = given.setdefault("smooth", None), given.get("certify", False)
-    threat = checked_settings(
-        eps=0 if eps is None else eps, norm=norm, effort="standard", certify=certify
+def _augmentations(given: Any, flag: str) -> list[str]:
+    return [name for name in names(given, flag) if name != "none"]
+
+
+class PipelineOptions(Options):
+    pipeline: bool = option(
+        WORK,
+        "Give each rank a block of the attack's steps, in place of a share of the batch.",
+        False,
     )
-    require(len(threat.eps) == 1, "--eps", eps, "one number")
-    require(threat.norm in ("linf", "l2"), "--norm", norm, "linf or l2")
-    if name in _APPLIES_TO["area"] and given["area"] is None:
-        raise InputError(f"The {name} recipe needs the patch's size, such as --area 0.1.")
-    if name == "noise":
-        if not (sigma is not None or threat.eps[0]):
-            raise InputError("The noise recipe needs the size of the noise, such as --smooth 0.25.")
-        if threat.eps[0] and threat.norm != "l2":
-            raise InputError("The noise recipe is for L2 distances. Add --norm l2, or drop --eps.")
-        sigma = threat.eps[0] if sigma is None else sigma
-        threat = checked_settings(eps=threat.eps, norm="l2", effort="standard", smooth=sigma)
-        given["smooth"] = threat.smooth
-    elif name not in (*WITHOUT_EPS, None) and not threat.eps[0]:
-        raise InputError(f"The {name} recipe needs the size of the attack, such as --eps 8/255.")
-    for option, recipes in _APPLIES_TO.items():
-        if given[option] is not None and name not in recipes:
-            raise InputError(f"{flag_of(option)} is for {', '.join(recipes)} only. Drop it.")
-    if given["attack_steps"] is None and name in _APPLIES_TO["attack_steps"]:
-        given["attack_steps"] = _ATTACK_STEPS
+    sync_every: int = option(
+        WORK, "For --pipeline: steps between sendings of the weights.", 1, check=count
+    )
+    stage_steps: list[float] | None = option(
+        WORK,
+        "For --pipeline: each stage's attack steps, such as 3,2. By default by measured cost.",
+        parse=numbers,
+    )
+    stage_timeout: float = option(
+        WORK,
+        "For --pipeline: the silence after which a stage is taken for stuck, in seconds or as 5m.",
+        300.0,
+        parse=seconds,
+        check=above_zero,
+    )
 
-    given["certify"] = certify or name == "certified"
-    name = name or getattr(recipe, "__name__", type(recipe).__name__) + CUSTOM
-    fields = {"recipe": name, "eps": threat.eps[0], "norm": threat.norm, "steps": 0}
-    settings = validated(TrainSettings, fields | given)
-    share, rate = settings.clean_share, settings.learning_rate
-    require(share is None or 0 <= share < 1, "--clean-share", share, "a share below 1, such as 0.3")
-    require(rate is None or 0 < rate < math.inf, "--learning-rate", rate, "a number above 0")
-    area = settings.area
-    require(area is None or 0 < area < 1, "--area", area, "a share of the image, such as 0.1")
-    return settings
+    def check(self) -> None:
+        for name in PipelineOptions.offered().keys() - {"pipeline"}:
+            if name in self.model_fields_set and not self.pipeline:
+                raise InputError(f"{flag_of(name)} is for --pipeline. Add that, or drop it.")
+
+
+class TrainOptions(
+    PictureOptions, CheckpointOptions, PipelineOptions, InputOptions, HardeningOptions
+):
+    """Harden a model, or train one, and audit the result. The run folder is then a MODEL."""
+
+    model: Any = argument(
+        "cnn-small, cnn, resnet, capsules, detector, timm:NAME, hf:REPO, torchvision:NAME, "
+        "FILE.py:factory, or the folder of an earlier run."
+    )
+    data: Any = argument(
+        "Labelled images, in any form that audit takes. Of splits, the training one."
+    )
+    recipe: Any = option(
+        COMMON,
+        "natural, pgd, trades, fast, generator, patch, locator, certified or noise.",
+        "pgd",
+        parse=_recipe,
+    )
+    epochs: int | None = option(
+        COMMON, "Passes over the data. 12 by default, and more for a small set.", check=count
+    )
+    steps: int | None = option(TRAINING, "Optimiser steps, in place of --epochs.", check=count)
+    batch_size: int | None = option(
+        TRAINING, "The whole batch, over all ranks. 128 by default; 8 for a detector.", check=count
+    )
+    augment: list[str] | None = option(
+        TRAINING,
+        "shift, flip, warp, light or zoom, with commas; or none. By default shift, past 40 epochs; "
+        "for a detector, flip, light and zoom.",
+        parse=_augmentations,
+    )
+    test_data: Any = option(
+        DATA,
+        "For the final audit. By default DATA's test split, or else a part kept out of training.",
+        is_path=True,
+    )
+    test_limit: int | None = option(
+        DATA,
+        "Images in the final audit. 1,000 by default, and fewer for a costly model.",
+        check=count,
+    )
+    tensorboard: bool = option(OUTPUT, "Write TensorBoard's events into the run folder.", False)
+
+    def check(self) -> None:
+        require(not (self.epochs and self.steps), "--steps", self.steps, "it or --epochs, not both")
+        if self.tensorboard:
+            import_extra("tensorboard", extra="tensorboard", needed_for="--tensorboard")

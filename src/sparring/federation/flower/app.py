@@ -1,7 +1,5 @@
 """Writing a federated command as a Flower app, and carrying it out on the SuperLink."""
 
-import importlib
-import inspect
 import json
 import os
 import re
@@ -9,20 +7,28 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import sparring
-from sparring.commands.inputs import ModelOptions
+from sparring.commands.inputs import open_model
 from sparring.core.errors import InputError, flag_of, import_extra, require
 from sparring.core.files import write_atomically
+from sparring.federation.audit import FederatedAudit
 from sparring.federation.flower.transport import Sites
+from sparring.federation.personalize import Personalizing
 from sparring.federation.report import FederationReport
+from sparring.federation.run import FederatedRun
+from sparring.federation.settings import FederatedOptions, FederatedTrainOptions, PersonalizeOptions
+from sparring.federation.train import FederatedTraining
 from sparring.loading.built_in import is_built_in
+from sparring.options.declaring import option_in
 from sparring.report.folder import refuse_occupied
 from sparring.report.names import MODEL
 
 _FORMAT = 2  # which adds `fail_under`
 _JOB = "job.json"
-_COMMANDS = ("audit", "train", "personalize")
-_PATHS = ("model", "out", "weights", "classes", "metrics", "recipe", "baseline", "strategies")
+_COMMANDS: dict[str, tuple[type[FederatedOptions], Callable[[Any], FederatedRun[Any]]]] = {
+    "audit": (FederatedOptions, FederatedAudit),
+    "train": (FederatedTrainOptions, FederatedTraining),
+    "personalize": (PersonalizeOptions, Personalizing),
+}
 _FACTORY = re.compile(r"\.py:[\w.]+$")
 _OF_THE_SIMULATOR = ("clients", "test_data", "workers", "context", "labels")
 
@@ -66,13 +72,11 @@ def write_app(
     if "out" not in given:
         raise InputError("--app needs --out, the run folder on the SuperLink's machine.")
     given["out"] = str(Path(given["out"]).expanduser().absolute())
-    given |= {name: _absolute(given[name]) for name in _PATHS if given.get(name)}
-    module = importlib.import_module(f"sparring.federation.{command}")
-    bound = inspect.signature(getattr(module, f"federate_{command}")).bind(data=data, **given)
-    bound.apply_defaults()
-    module.checked(bound.arguments)
-    may_exist = given.get("overwrite") or given.get("resume")
-    refuse_occupied(Path(given["out"]), overwrite=bool(may_exist))
+    kind, run = _COMMANDS[command]
+    paths = [name for name, field in kind.offered().items() if option_in(field).is_path]
+    given |= {name: _absolute(given[name]) for name in paths if given.get(name)}
+    options = run(kind.checked(data=data, **given)).options
+    refuse_occupied(Path(given["out"]), overwrite=options.overwrite or options.resume)
     _check_model(given["model"])
 
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
@@ -98,8 +102,9 @@ def carry_out(
     job = json.loads(file.read_bytes())
     if job["format"] > _FORMAT or job["command"] not in _COMMANDS:
         raise InputError("This app is from a newer Sparring. Upgrade the SuperLink's machine.")
-    function = getattr(sparring, f"federate_{job['command']}")
-    report = function(data=Sites(grid, job["sites"]), **job["arguments"], log=log)
+    kind, run = _COMMANDS[job["command"]]
+    options = kind.checked(data=Sites(grid, job["sites"]), **job["arguments"], log=log)
+    report = run(options).carry_out()
     return report, Path(job["arguments"]["out"]), job.get("fail_under")
 
 
@@ -107,7 +112,7 @@ def _check_model(model: str) -> None:
     """As far as can be done without the sites' images, on which most models' size depends."""
     is_unknown = not (os.path.exists(model) or ":" in model or is_built_in(model))  # noqa: PTH110
     if is_unknown or os.path.isfile(f"{model}/{MODEL}"):  # noqa: PTH113
-        ModelOptions().open(model)
+        open_model(model)
 
 
 def _absolute(text: str) -> str:

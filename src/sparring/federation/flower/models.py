@@ -8,7 +8,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
-from sparring.commands.inputs import ModelOptions
+from sparring.commands.inputs import open_model
 from sparring.core.errors import SiteError
 from sparring.core.model import Model
 from sparring.federation.site import of_the_model
@@ -39,15 +39,13 @@ def model_at_site(
         )
     if not weights:
         shape = stated.preprocessing
-        model = ModelOptions(size=shape.size, channels=shape.channels, device=device).open(
-            own or ""
-        )
+        model = open_model(own or "", size=shape.size, channels=shape.channels, device=device)
         if model.digest != facts["sha256"]:
             raise SiteError("Its `model` is not the file that the server has.")
     else:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, DESCRIPTION).write_text(facts["description"], "utf-8")
             Path(folder, WEIGHTS).write_bytes(safetensors.torch.save(of_the_model(weights)))
-            model = ModelOptions(weights=own and folder, device=device).open(own or folder)
+            model = open_model(own or folder, weights=own and folder, device=device)
     same = {name: getattr(stated, name) for name in ("preprocessing", "classes", "mean", "std")}
     return model.replaced(**same, configured=facts["configured"])

@@ -13,7 +13,6 @@ from pydantic import ConfigDict, Field, PositiveInt, ValidationError
 import sparring
 from sparring.attacks.oracle import Meter
 from sparring.commands.input_checks import MisreadLabelsError, check_labels
-from sparring.commands.train.settings import names
 from sparring.core.errors import RunError, SiteError
 from sparring.core.factories import find_function
 from sparring.core.payloads import Payload
@@ -26,6 +25,7 @@ from sparring.federation.image_cache import ImageCache
 from sparring.federation.outline import Outline
 from sparring.federation.population import DataNeeds, Population, open_one_client, sizes_of
 from sparring.federation.site import Site, withholding
+from sparring.options.values import names
 from sparring.report.schema import Record
 
 

@@ -7,7 +7,7 @@ smoothly in its objective. Only the answers go through NMS.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, get_args
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +15,6 @@ from torch import Tensor
 
 from sparring.boxes.geometry import area, iou
 from sparring.core.dense import EDGES, ODDS, Dense
-from sparring.core.errors import InputError, require
 from sparring.report.schema import BoxGoalName
 from sparring.tasks.detection.decoding import MOST_BOXES, NOTHING, Detections, decoded
 from sparring.tasks.detection.matching import MATCH, NEARBY, Harm, Matching, counted, harm, matched
@@ -248,12 +247,3 @@ def _above(odds: Tensor) -> Tensor:
 
 def _below(odds: Tensor) -> Tensor:
     return F.softplus(_RAISED - odds)
-
-
-def check_goal(goal: str | None, target: object, min_score: float | None) -> None:
-    require(min_score is None or 0.01 <= min_score < 1, "--min-score", min_score, "0.01 to 0.99")
-    if goal is None:
-        return
-    require(goal in get_args(BoxGoalName), "--goal", goal, "any, vanish, relabel, move or appear")
-    if target is not None and goal not in ("relabel", "appear"):
-        raise InputError("--target is for the goals relabel and appear. Choose one, or drop it.")

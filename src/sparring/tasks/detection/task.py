@@ -15,6 +15,7 @@ from sparring.boxes.geometry import clipped, iou
 from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense
 from sparring.core.errors import InputError
 from sparring.core.stats import Stats
+from sparring.options.shared import Aim
 from sparring.report.gallery import as_base64
 from sparring.report.schema import BoxGoalName
 from sparring.report.text import counted as in_numbers
@@ -57,15 +58,16 @@ class Detection(Task):
     )
     refused_recipes = ("trades", "certified", "noise")
     batch_size = 8
+    often_padded = True
     augment = ("flip", "light", "zoom")
 
-    def aimed(self, target: int | None, goal: str | None, min_score: float | None) -> Self:
-        kind = cast(BoxGoalName, goal or ("any" if target is None else "relabel"))
+    def aimed(self, aim: Aim) -> Self:
+        kind = aim.goal or ("any" if aim.target is None else "relabel")
         if kind == "relabel" and len(self.names) < 2:
             raise InputError(
                 "The detector has one class, so nothing can be relabelled. Use --goal appear."
             )
-        return replace(self, kind=kind, target=target, min_score=min_score or MIN_SCORE)
+        return replace(self, kind=kind, target=aim.target, min_score=aim.min_score or MIN_SCORE)
 
     def goal(self, labels: Tensor | None, outputs: Tensor | None = None) -> BoxGoal:
         """Without labels, the detector's own confident boxes stand in."""

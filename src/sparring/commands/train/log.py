@@ -4,20 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sparring.core.errors import import_extra
-from sparring.report.names import TENSORBOARD
+from sparring.report.names import EVENT_FILES, TENSORBOARD
 from sparring.report.text import percent, printable
+from sparring.report.written import found, record
 from sparring.training.record import Check
 
 OnCheck = Callable[[Check, str | None], None]
 
 
-def require_tensorboard() -> None:
-    import_extra("tensorboard", extra="tensorboard", needed_for="--tensorboard")
-
-
 @contextmanager
-def announcing(
+def logging_checks(
     say: Callable[[str], None], held_out: int, board: Path | None, resumed_from: int | None
 ) -> Iterator[OnCheck]:
     """`board` is the run folder, if TensorBoard's events are wanted in it."""
@@ -28,9 +24,11 @@ def announcing(
         if board is not None and writer is None:  # not sooner: the folder is cleared first
             from torch.utils.tensorboard import SummaryWriter
 
+            before = set(found(board, [EVENT_FILES]))
             # What a killed stretch logged past its last checkpoint is hidden.
             first = 0 if resumed_from is None else resumed_from + 1
             writer = SummaryWriter(str(board / TENSORBOARD), purge_step=first)
+            record(board, set(found(board, [EVENT_FILES])) - before)  # it names its own files
 
         scores = check.metrics | {f"{k} under PGD": v for k, v in check.attacked_metrics.items()}
         every = {"clean": check.clean, "under PGD": check.robust, "proved": check.certified}

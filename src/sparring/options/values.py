@@ -1,11 +1,11 @@
-"""Settings as people type them, turned into numbers. Nothing here needs torch."""
+"""Options as people type them, turned into values."""
 
 import math
 import re
 from collections.abc import Iterable, Sequence
 from numbers import Real
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, require
 
 Numbers = float | str | Sequence[float | str]
 Duration = float | str
@@ -21,6 +21,16 @@ def numbers(given: Numbers, flag: str) -> list[float]:
     if not values:
         raise InputError(f"{flag} is empty. Give a number, such as 0.1 or 8/255.")
     return values
+
+
+def ascending(given: Numbers, flag: str) -> list[float]:
+    return sorted(set(numbers(given, flag)))
+
+
+def one_number(given: Numbers, flag: str) -> float:
+    first, *rest = ascending(given, flag)
+    require(not rest, flag, given, "one number")
+    return first
 
 
 def _number(given: object, flag: str) -> float:
@@ -39,18 +49,18 @@ def _number(given: object, flag: str) -> float:
     )
 
 
-def height_and_width(given: Size) -> tuple[int, int]:
+def height_and_width(given: Size, flag: str) -> tuple[int, int]:
     """From 224, "224", "224x160" or (224, 160)."""
     sides = numbers(
         re.sub("[xX\N{MULTIPLICATION SIGN}]", ",", given) if isinstance(given, str) else given,
-        "--size",
+        flag,
     )
     if len(sides) > 2 or any(side < 1 or side != int(side) for side in sides):
-        raise InputError(f"--size is {given}. Give one side, such as 224, or HEIGHTxWIDTH.")
+        raise InputError(f"{flag} is {given}. Give one side, such as 224, or HEIGHTxWIDTH.")
     return int(sides[0]), int(sides[-1])
 
 
-def seconds(given: Duration | None, flag: str) -> float | None:
+def seconds(given: Duration, flag: str) -> float:
     """From 90, "90", "90s", "15m" or "2h"."""
     if not isinstance(given, str):
         return given
@@ -58,3 +68,15 @@ def seconds(given: Duration | None, flag: str) -> float | None:
     if not match:
         raise InputError(f"{flag} is {given[:40]!r}. Give a time such as 90, 90s, 15m or 2h.")
     return float(match[1]) * {"m": 60, "min": 60, "h": 3600}.get(match[2], 1)
+
+
+def names(given: str | Sequence[str], flag: str = "") -> list[str]:
+    """From "a,b" or a sequence."""
+    parts = re.split(r"[,;]", given) if isinstance(given, str) else given
+    require(isinstance(parts, Iterable), flag, given, "names, with commas between them")
+    return [name for part in parts if (name := str(part).strip())]
+
+
+def text(given: object, flag: str) -> str:
+    """Python callers also give paths, devices and numbers."""
+    return str(given)

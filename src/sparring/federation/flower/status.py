@@ -4,37 +4,11 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from sparring.core.errors import InputError, RunError
 
-_ENDED = "The job ended with status "
+ENDED = "The job ended with status "
 _STARTED = re.compile(r"Successfully started run (\d+)")  # as flwr says it
-
-
-def serve(job: Path, grid: object) -> None:
-    """On the SuperLink: carry out the `job.json`, and log its outcome."""
-    from sparring.cli.verdicts import status_under
-    from sparring.federation.flower.app import carry_out
-    from sparring.report.text import printable
-
-    def say(line: str) -> None:
-        print(printable(line), flush=True)  # so that no site's name can start a line
-
-    status = 3
-    try:
-        report, folder, least = carry_out(job, grid, say)
-        say(report.headline())
-        for warning in report.warnings:
-            say(f"Warning ({warning.code}): {warning.message}")
-        say(f"Report: {folder / 'report.html'}")
-        status = 0 if least is None else status_under(report, least)
-    except (InputError, RunError) as error:
-        status = 2 if isinstance(error, InputError) else 3
-        say(" ".join([f"Error: {error}", *getattr(error, "__notes__", [])]))
-        raise RunError("The run failed, as said above.") from None  # Flower prints a traceback
-    finally:
-        say(f"{_ENDED}{status}.")
 
 
 def follow(command: Sequence[str], environment: Mapping[str, str]) -> int:
@@ -55,7 +29,7 @@ def follow(command: Sequence[str], environment: Mapping[str, str]) -> int:
                 sys.stdout.flush()
                 if run is None and (started := _STARTED.search(line)):
                     run = started[1]
-                if ended := re.fullmatch(rf"{_ENDED}([0-3])\.\n", line):
+                if ended := re.fullmatch(rf"{ENDED}([0-3])\.\n", line):
                     status = int(ended[1])
         except KeyboardInterrupt as interrupt:
             process.terminate()

@@ -1,7 +1,6 @@
 """`--pipeline`: its settings, each rank's part in the run, and what the report says of it."""
 
 import io
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -10,16 +9,14 @@ from typing import Any
 import torch
 
 from sparring.commands.train.record import PipelineFacts, StageFacts
-from sparring.commands.values import Duration, Numbers, numbers, seconds
-from sparring.core.errors import InputError, flag_of, require, require_counts
+from sparring.commands.train.settings import PipelineOptions
+from sparring.core.errors import InputError, require
+from sparring.options.training import TrainSettings
 from sparring.parallel.ranks import Ranks
 from sparring.parallel.ring import Ring
 from sparring.training.attacking import AttackingRecipe
 from sparring.training.loop import Loop, Tally, deferred_interrupts
 from sparring.training.pipeline import Head, StageTimes, serve, stage_name
-from sparring.training.record import TrainSettings
-
-_PATIENCE = 300.0
 
 
 @dataclass(frozen=True)
@@ -30,39 +27,22 @@ class Pipelining:
     patience: float
 
     @classmethod
-    def checked(
-        cls,
-        settings: TrainSettings,
-        wanted: bool,
-        sync_every: int | None,
-        stage_steps: Numbers | None,
-        stage_timeout: Duration | None,
-    ) -> "Pipelining | None":
-        own = {"sync_every": sync_every, "stage_steps": stage_steps, "stage_timeout": stage_timeout}
-        if not wanted:
-            for name in (name for name, value in own.items() if value is not None):
-                raise InputError(f"{flag_of(name)} is for --pipeline. Add that, or drop it.")
-            return None
+    def checked(cls, options: PipelineOptions, settings: TrainSettings) -> "Pipelining":
         if settings.attack_steps is None:
             raise InputError(
                 f"The {settings.recipe} recipe has no attack steps for --pipeline to spread. "
                 "Choose pgd, trades or patch, or drop --pipeline and let the ranks share the batch."
             )
-        require_counts(**{"--sync-every": sync_every})
-        timeout = seconds(stage_timeout, "--stage-timeout")
-        patience = _PATIENCE if timeout is None else timeout
-        require(0 < patience < math.inf, "--stage-timeout", patience, "seconds above 0")
         shares = None
-        if stage_steps is not None:
-            given = numbers(stage_steps, "--stage-steps")
+        if (given := options.stage_steps) is not None:
             sound = sum(given) == settings.attack_steps and all(each % 1 == 0 for each in given)
             wanted_steps = (
                 f"a count for each stage, which add up to {settings.attack_steps} (--attack-steps)"
             )
             sound = sound and all(each > 0 for each in given[:-1]) and given[-1] >= 0
-            require(sound, "--stage-steps", stage_steps, f"{wanted_steps}; only the last may be 0")
+            require(sound, "--stage-steps", given, f"{wanted_steps}; only the last may be 0")
             shares = [int(each) for each in given]
-        return cls(settings.attack_steps, sync_every or 1, shares, patience)
+        return cls(settings.attack_steps, options.sync_every, shares, options.stage_timeout)
 
     def check_ranks(self, stages: int) -> None:
         if stages < 2:

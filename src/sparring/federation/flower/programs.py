@@ -1,29 +1,21 @@
-"""`sparring flower`."""
+"""`sparring flower`: Flower's own programs, with nothing that phones home."""
 
 import os
 import shutil
 import sys
 import sysconfig
-from typing import Annotated, NoReturn
+from collections.abc import Sequence
+from typing import NoReturn
 
-from cyclopts import Parameter
-
-from sparring.cli.flower_jobs import follow
 from sparring.core.errors import InputError
 from sparring.core.quiet_flower import QUIET
+from sparring.federation.flower.node import run_node
+from sparring.federation.flower.status import follow
 
 _PROGRAMS = {"link": "flower-superlink", "node": "flower-supernode"}
 
 
-def flower(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> NoReturn:
-    """Start one of Flower's programs, with its telemetry, update check and installs off.
-
-    Parameters
-    ----------
-    words
-        link for flower-superlink or node for flower-supernode, and then that program's flags.
-        run APP CONNECTION carries out a job, and exits with its status. Anything else goes to flwr.
-    """
+def start(words: Sequence[str]) -> NoReturn:
     first = words[0] if words else ""
     name, rest = (_PROGRAMS[first], words[1:]) if first in _PROGRAMS else ("flwr", words)
     # Flower starts further programs by name, which must be this environment's.
@@ -37,8 +29,6 @@ def flower(*words: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> NoRe
     if first == "run" and not {"-h", "--help"} & set(rest):
         sys.exit(follow([program, *rest], environment))
     if first == "node":
-        from sparring.cli.flower_nodes import run_node
-
         os.environ.update(environment)
         run_node(program, rest)
         sys.exit(0)

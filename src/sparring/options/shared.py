@@ -1,0 +1,184 @@
+"""The groups that most commands have: the model, the data, the task and the run."""
+
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+from sparring.core.errors import InputError, require
+from sparring.options.checks import count, must
+from sparring.options.declaring import (
+    COMMON,
+    DATA,
+    MODEL,
+    OUTPUT,
+    PYTHON,
+    THREAT,
+    WORK,
+    Options,
+    argument,
+    option,
+)
+from sparring.options.values import height_and_width, numbers, text
+
+Location = str | PathLike[str]
+Progress = Callable[[str, float, int], None]  # what is going on, how much is done, out of how much
+BoxGoalName = Literal["any", "vanish", "relabel", "move", "appear"]
+
+
+class ModelOptions(Options):
+    """What the user says about a model, beyond its own configuration, which `loading` checks."""
+
+    weights: str | None = option(
+        MODEL,
+        "A safetensors or PyTorch file, or a saved folder, to load into MODEL. FILE:KEY chooses "
+        "one set of weights.",
+        parse=text,
+        is_path=True,
+    )
+    mean: list[float] | None = option(
+        MODEL, "Subtracted from each channel, such as 0.485,0.456,0.406.", parse=numbers
+    )
+    std: list[float] | None = option(MODEL, "Divides each channel.", parse=numbers)
+    size: tuple[int, int] | None = option(
+        MODEL, "The model's input: 224, or HEIGHTxWIDTH.", parse=height_and_width
+    )
+    channels: int | None = option(MODEL, "The model's input channels.")
+    classes: Any = option(MODEL, "A file with the model's class names, in order.", is_path=True)
+    task: Any = option(MODEL, "classify or detect, where neither the model nor the labels show it.")
+    fit: str | None = option(
+        MODEL,
+        "How images reach the model's size: letterbox, stretch or crop. By default its own way.",
+    )
+    device: str | None = option(
+        WORK, "cpu, cuda or cuda:N. A GPU by default, if there is one.", parse=text
+    )
+
+
+class DataOptions(Options):
+    """Where the data's labels are, and what they mean."""
+
+    image_column: str | None = option(
+        DATA, "The table's column that names the images, by name or by position from 1.", parse=text
+    )
+    label_column: str | None = option(
+        DATA, "The table's column that holds the labels, by name or by position from 1.", parse=text
+    )
+    labels: str | None = option(
+        DATA, "A file with DATA's labels: an array, or a table.", parse=text, is_path=True
+    )
+    no_labels: bool = option(
+        DATA,
+        "The images have no labels, so the model's own answers stand in. A gate may then pass.",
+        False,
+    )
+    label_shift: int = option(
+        DATA, "Add this to each label, such as -1 for labels that count from 1.", 0
+    )
+    class_order: str | None = option(
+        DATA, "How the model numbers the data's classes: sorted as text (ImageFolder), or natural."
+    )
+
+
+class TaskOptions(Options):
+    """How a task reads a model's outputs. They reach it through `Task.aimed`."""
+
+    min_score: float | None = option(
+        MODEL,
+        "The score from which a detector's box counts. 0.3 by default.",
+        check=must(lambda score: 0.01 <= score < 1, "0.01 to 0.99"),
+    )
+
+
+class GoalOptions(TaskOptions):
+    """And what an attacker wants of them."""
+
+    target: Any = option(THREAT, "Count only this class, by name or index, as success.")
+    goal: BoxGoalName | None = option(
+        THREAT, "Against a detector, where the default is any, or relabel with --target."
+    )
+
+    def check(self) -> None:
+        if self.target is not None and self.goal not in (None, "relabel", "appear"):
+            raise InputError(
+                "--target is for the goals relabel and appear. Choose one, or drop it."
+            )
+
+
+class Aim(GoalOptions):
+    """As a task takes them."""
+
+    target: int | None = None  # broken then means classified as this class
+
+
+class SampleOptions(Options):
+    limit: int | None = option(
+        COMMON, "Use a seeded sample of this many images of DATA.", check=count
+    )
+    seed: int = option(WORK, "For every random choice. 0 by default.", 0)
+
+
+class PictureOptions(Options):
+    no_images: bool = option(OUTPUT, "Put no image of the data into any file.", False)
+
+
+class BatchOptions(Options):
+    batch_size: int | None = option(WORK, "The most images through the model at once.", check=count)
+
+
+class CheckpointOptions(Options):
+    checkpoint_every: int | None = option(
+        WORK, "Steps between checkpoints. By default, a minute's worth.", check=count
+    )
+
+
+class Placement(Options):
+    """Where a run went, as its settings store it."""
+
+    device: str = "cpu"
+    ranks: int = 1
+
+
+def _folder(given: Location, flag: str) -> Path:
+    require(isinstance(given, str | PathLike), flag, given, "a folder's path")
+    return Path(given).expanduser()
+
+
+def check_output(folder: object, overwrite: bool, resume: bool) -> None:
+    if folder is None and (overwrite or resume):
+        flag = "--resume" if resume else "--overwrite"
+        raise InputError(f"{flag} needs the run folder. Name it with --out.")
+    if overwrite and resume:
+        raise InputError("--overwrite starts again and --resume goes on. Choose one.")
+
+
+class RunOptions(SampleOptions):
+    out: Path | None = option(
+        COMMON, "The run folder. A new one under runs/ by default.", parse=_folder, is_path=True
+    )
+    overwrite: bool = option(OUTPUT, "Replace the run in --out.", False)
+    resume: bool = option(OUTPUT, "Go on with the run in --out.", False)
+    distributed: bool = option(
+        PYTHON, "Share the work between `torchrun`'s ranks, all of which must make the call.", False
+    )
+    progress: Progress | None = option(PYTHON, "Called with a title, the work done and its total.")
+    log: Callable[[str], None] | None = option(
+        PYTHON, "Called with each line that the command would print as it goes."
+    )
+
+    def check(self) -> None:
+        check_output(self.out, self.overwrite, self.resume)
+
+
+class InputOptions(RunOptions, DataOptions, ModelOptions):
+    """Those of every run of a model on data."""
+
+    model: Any = argument("A model, in any form that audit takes.")
+    data: Any = argument("Images, in any form that audit takes.")
+    skip_damaged: bool = option(
+        DATA, "Leave out images that cannot be read, and count them.", False
+    )
+
+    def for_the_task(self) -> dict[str, Any]:
+        """Those that a task may refuse, as they mean nothing for it."""
+        return dict(self)

@@ -1,0 +1,86 @@
+"""What a training is asked."""
+
+from typing import Literal
+
+from sparring.options.checks import above_zero, count, must, part
+from sparring.options.declaring import COMMON, MODEL, THREAT, TRAINING, WORK, like, option
+from sparring.options.search import SearchOptions
+from sparring.options.shared import Placement, SampleOptions, TaskOptions
+from sparring.options.values import names, one_number
+
+CUSTOM = " (custom)"  # ends the name of a recipe that is not built in
+
+
+class LoopOptions(TaskOptions):
+    """Those that a federated client's training has too."""
+
+    area: float | None = option(
+        THREAT,
+        "For the patch and locator recipes: the share of the image that a patch covers.",
+        check=part(0.1),
+    )
+    learning_rate: float | None = option(
+        TRAINING,
+        "The peak. By default it follows the model's size, and whether it is trained already.",
+        check=above_zero,
+    )
+    attack_steps: int | None = option(
+        TRAINING, "For pgd, trades and patch. 5 by default.", check=count
+    )
+    clean_share: float | None = option(
+        TRAINING,
+        "The share of the loss that comes from unchanged images. 0 by default.",
+        check=must(lambda share: 0 <= share < 1, "a share below 1, such as 0.3"),
+    )
+    freeze: list[str] = option(
+        TRAINING, "Weights to leave as they are, such as 'conv1,layer1,*.bias'.", [], parse=names
+    )
+    new_head: bool = option(
+        TRAINING, "Replace the last layer even if the data's classes are among the model's.", False
+    )
+    clip: float | None = option(
+        TRAINING, "The longest that each network's gradient may be.", check=above_zero
+    )
+
+
+class HardeningOptions(LoopOptions, SampleOptions):
+    """Those of `train` that its report stores."""
+
+    eps: float = option(
+        COMMON, "How far an image in [0, 1] may be changed, such as 8/255.", 0.0, parse=one_number
+    )
+    norm: Literal["linf", "l2"] = like(SearchOptions, "norm")
+    smooth: float | None = like(
+        SearchOptions,
+        "smooth",
+        help="For the noise recipe: the noise's sigma, such as 0.25. By default, the L2 eps.",
+    )
+    certify: bool = option(
+        THREAT, "Also try proofs in the audits, as the certified recipe always does.", False
+    )
+    average: bool = option(
+        TRAINING, "Keep the weights as they are, not their running average.", True
+    )
+    patience: int | None = option(
+        TRAINING, "Stop after this many epochs with no better held-out figure.", check=count
+    )
+    resize: int | None = option(
+        MODEL,
+        "Bring the shorter side to this, and cut --size from it: anywhere in training, and from "
+        "the centre ever after.",
+        check=count,
+    )
+    accumulate: int = option(
+        WORK, "Take each batch in this many parts, to save memory.", 1, check=count
+    )
+    precision: Literal["fp32", "bf16", "fp16"] = option(WORK, "Of the training's passes.", "fp32")
+    compile: bool = option(WORK, "Use torch.compile.", False)
+
+
+class TrainSettings(Placement, HardeningOptions):
+    """As the run used them, with every default filled in."""
+
+    recipe: str
+    steps: int  # planned
+    batch_size: int  # over all ranks
+    augment: list[str]
