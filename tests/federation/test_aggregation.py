@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from sparring.federation.aggregation import Aggregator
+from sparring.federation.server.aggregation import Aggregator
 from sparring.federation.settings import RoundSettings
 
 

@@ -17,7 +17,7 @@ from sparring.core.errors import RunError
 from sparring.core.payloads import Payload
 from sparring.federation.ranking import clearly_worst, spread_of
 from sparring.federation.record import ClientResult
-from sparring.federation.site import Site
+from sparring.federation.site.answering import Site
 
 pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
 

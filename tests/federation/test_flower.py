@@ -18,7 +18,7 @@ from sparring.core.payloads import Payload
 from sparring.federation.flower.app import carry_out
 from sparring.federation.flower.site import answer
 from sparring.federation.flower.transport import Sites
-from sparring.federation.personal import PersonalLayers
+from sparring.federation.site.personal_layers import PersonalLayers
 from tests.federation.flower_network import Network
 
 OWN_CODE = """

@@ -4,7 +4,7 @@ from torch import nn
 
 import sparring
 from sparring import InputError
-from sparring.federation.site import Site
+from sparring.federation.site.answering import Site
 
 pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 import sparring
 from sparring import InputError
-from sparring.federation.population import DataNeeds, open_population, sizes_of
+from sparring.federation.clients.population import DataNeeds, open_population, sizes_of
 
 X, Y = np.random.default_rng(0).random((600, 1, 4, 4), np.float32), np.arange(600) % 3
 

@@ -11,8 +11,8 @@ from torch.testing import assert_close
 import sparring
 from sparring import InputError
 from sparring.core.errors import RunError
-from sparring.federation.local_training import LocalTrainer
-from sparring.federation.site import Site
+from sparring.federation.site.answering import Site
+from sparring.federation.site.local_training import LocalTrainer
 from sparring.threats import Ball
 from sparring.training import Recipe, fit, recipes
 

@@ -4,7 +4,7 @@ from sparring.commands.calls import with_keywords
 from sparring.federation.report import FederationReport
 from sparring.federation.run import FederatedRun
 from sparring.federation.settings import FederatedOptions
-from sparring.federation.site import weights_of
+from sparring.federation.site.answering import weights_of
 from sparring.federation.summary import federation_report
 
 

@@ -12,11 +12,11 @@ from sparring.core.errors import InputError, first_line, require
 from sparring.core.text import read_text
 from sparring.federation.page import effects
 from sparring.federation.report import FederationReport
-from sparring.federation.rounds import sampled
 from sparring.federation.run import FederatedRun
+from sparring.federation.server.rounds import sampled
 from sparring.federation.settings import LOCAL_BATCH, PersonalizeOptions, StrategySettings
-from sparring.federation.site import weights_of
-from sparring.federation.strategies import BUILT_IN, head_of
+from sparring.federation.site.answering import weights_of
+from sparring.federation.site.strategies import BUILT_IN, head_of
 from sparring.federation.summary import federation_report
 from sparring.loading.trainable import require_trainable
 from sparring.options.shared import Location

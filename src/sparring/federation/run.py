@@ -26,21 +26,21 @@ from sparring.core.model import Model, device_of
 from sparring.core.payloads import Payload
 from sparring.core.plans import refuse_changes
 from sparring.data.labels.to_classes import match_labels
+from sparring.federation.clients.image_cache import ImageCache
+from sparring.federation.clients.participants import Participants, open_participants
+from sparring.federation.clients.population import DataNeeds
+from sparring.federation.clients.splitting import FOLDERS, Simulated
 from sparring.federation.flower.models import model_for_sites
 from sparring.federation.flower.transport import Sites
 from sparring.federation.functions import Functions
-from sparring.federation.image_cache import ImageCache
-from sparring.federation.participants import Participants, open_participants
-from sparring.federation.pooling import Pooling
-from sparring.federation.population import DataNeeds
 from sparring.federation.record import ClientResult, Failure, Federation, FederationKind
 from sparring.federation.report import FederationReport
-from sparring.federation.scoring import measured
-from sparring.federation.server import Server, Transport
+from sparring.federation.server.pooling import Pooling
+from sparring.federation.server.requests import Server, Transport
+from sparring.federation.server.simulator import Simulator
 from sparring.federation.settings import FederatedOptions, FederationSettings
-from sparring.federation.simulator import Simulator
-from sparring.federation.site import Site
-from sparring.federation.splitting import FOLDERS, Simulated
+from sparring.federation.site.answering import Site
+from sparring.federation.site.scoring import measured
 from sparring.options.search import AuditSettings, ThreatOptions
 from sparring.options.shared import TaskOptions
 from sparring.report.gates import LEAK

@@ -8,6 +8,7 @@ from sparring.commands.audit.record import Audit
 from sparring.commands.facts import accuracy_notes, as_findings, model_facts, provenance
 from sparring.core.model import Model
 from sparring.core.stats import Stats
+from sparring.federation.clients.participants import require_reportable
 from sparring.federation.disclosure import (
     FLOOR,
     pooled_mean,
@@ -15,12 +16,11 @@ from sparring.federation.disclosure import (
     without_rare_classes,
     without_rare_losses,
 )
-from sparring.federation.participants import require_reportable
-from sparring.federation.pooling import Pooling
 from sparring.federation.ranking import clearly_worst, spread_of
 from sparring.federation.record import Failure, StrategyResult
 from sparring.federation.report import FederationReport
 from sparring.federation.run import FederatedRun
+from sparring.federation.server.pooling import Pooling
 from sparring.report.gates import leak_warnings
 from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted, short_name

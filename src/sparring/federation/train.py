@@ -8,14 +8,14 @@ from sparring.commands.train.recipes import recipe_settings
 from sparring.core.errors import InputError, RunError, require
 from sparring.core.model import Model
 from sparring.core.modes import set_mode
-from sparring.federation.aggregation import SERVER_RATES, Aggregator
 from sparring.federation.flower.transport import Sites
-from sparring.federation.local_training import LocalTrainer
 from sparring.federation.record import Round
 from sparring.federation.report import FederationReport
-from sparring.federation.rounds import Rounds
 from sparring.federation.run import FederatedRun
+from sparring.federation.server.aggregation import SERVER_RATES, Aggregator
+from sparring.federation.server.rounds import Rounds
 from sparring.federation.settings import LOCAL_BATCH, FederatedTrainOptions, RoundSettings
+from sparring.federation.site.local_training import LocalTrainer
 from sparring.federation.summary import federation_report
 from sparring.federation.weights import assign
 from sparring.loading import renewed, save_model, trainable_copy

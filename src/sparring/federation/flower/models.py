@@ -11,7 +11,7 @@ from torch import Tensor
 from sparring.commands.inputs import open_model
 from sparring.core.errors import SiteError
 from sparring.core.model import Model
-from sparring.federation.site import of_the_model
+from sparring.federation.site.answering import of_the_model
 from sparring.loading.saved.architectures import Blueprint, find_blueprint
 from sparring.loading.saved.folder import described
 from sparring.loading.saved.model_json import DESCRIPTION, WEIGHTS, Description

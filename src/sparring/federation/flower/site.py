@@ -19,12 +19,12 @@ from sparring.core.payloads import Payload
 from sparring.core.text import read_text
 from sparring.data.overlap import Overlap
 from sparring.data.source import DamagedImageError, Note
+from sparring.federation.clients.image_cache import ImageCache
+from sparring.federation.clients.outline import Outline
+from sparring.federation.clients.population import DataNeeds, Population, open_one_client, sizes_of
 from sparring.federation.flower.models import model_at_site
 from sparring.federation.flower.transport import Greeting, Refusal
-from sparring.federation.image_cache import ImageCache
-from sparring.federation.outline import Outline
-from sparring.federation.population import DataNeeds, Population, open_one_client, sizes_of
-from sparring.federation.site import Site, withholding
+from sparring.federation.site.answering import Site, withholding
 from sparring.options.values import names
 from sparring.report.schema import Record
 

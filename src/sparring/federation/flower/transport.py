@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeInt
 
 from sparring.core.errors import InputError, RunError, first_line
 from sparring.core.payloads import Payload
-from sparring.federation.outline import Outline
-from sparring.federation.server import Reply, too_slow
+from sparring.federation.clients.outline import Outline
+from sparring.federation.server.requests import Reply, too_slow
 from sparring.report.schema import Record
 
 _POLL = 0.25  # seconds

@@ -8,9 +8,9 @@ import torch
 
 from sparring.core.model import device_of
 from sparring.core.payloads import Payload
-from sparring.federation.server import Reply, too_slow
-from sparring.federation.site import Site, shares_batches
-from sparring.federation.workers import Workers, attempt, can_fork
+from sparring.federation.server.requests import Reply, too_slow
+from sparring.federation.server.workers import Workers, attempt, can_fork
+from sparring.federation.site.answering import Site, shares_batches
 from sparring.parallel.ranks import Ranks
 
 _GROUP = 2048  # images, of small clients that are audited together

@@ -10,7 +10,7 @@ from sparring.data.images import damage_notes
 from sparring.data.overlap import Overlap
 from sparring.data.source import Note
 from sparring.data.training_pool import Pool
-from sparring.federation.population import ClientImages, Population, sources_of
+from sparring.federation.clients.population import ClientImages, Population, sources_of
 
 
 class ImageCache:

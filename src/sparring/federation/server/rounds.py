@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import Field, FiniteFloat
 
 from sparring.core.payloads import Payload
-from sparring.federation.aggregation import Aggregator
 from sparring.federation.record import Failure, Round
-from sparring.federation.server import Server
+from sparring.federation.server.aggregation import Aggregator
+from sparring.federation.server.requests import Server
 from sparring.federation.settings import RoundSettings
 from sparring.report.schema import Record
 

@@ -13,7 +13,7 @@ from sparring.data import LabelOptions, Source, open_source
 from sparring.data.paths import list_folder
 from sparring.data.source import Note
 from sparring.data.splits import SPLIT_NAMES, Split, are_alike
-from sparring.federation.splitting import FOLDERS, Positions, Simulated, by_owner
+from sparring.federation.clients.splitting import FOLDERS, Positions, Simulated, by_owner
 from sparring.report.text import counted
 
 _FILES = (".npz", ".csv", ".tsv", ".parquet")

@@ -9,12 +9,12 @@ from sparring.core.errors import InputError
 from sparring.data import LabelOptions, Source
 from sparring.data.labels.parsing import natural_key
 from sparring.data.source import Note
+from sparring.federation.clients.outline import Outline, stand_in
+from sparring.federation.clients.population import DataNeeds, Population, open_population, sizes_of
 from sparring.federation.disclosure import FLOOR
 from sparring.federation.flower.transport import Sites
-from sparring.federation.outline import Outline, stand_in
-from sparring.federation.population import DataNeeds, Population, open_population, sizes_of
 from sparring.federation.record import Failure
-from sparring.federation.server import require_quorum
+from sparring.federation.server.requests import require_quorum
 from sparring.federation.settings import FederatedOptions
 from sparring.report.text import counted
 

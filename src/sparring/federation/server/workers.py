@@ -21,8 +21,8 @@ import torch
 
 from sparring.core.errors import InputError, RunError, first_line
 from sparring.core.payloads import Payload
-from sparring.federation.server import too_slow
-from sparring.federation.site import Site
+from sparring.federation.server.requests import too_slow
+from sparring.federation.site.answering import Site
 
 _AHEAD = 4  # answers that may wait for an earlier one, for each worker
 

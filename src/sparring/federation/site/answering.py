@@ -18,15 +18,15 @@ from sparring.core.errors import InputError, SiteError
 from sparring.core.model import Model
 from sparring.core.modes import loading_weights
 from sparring.core.payloads import Payload
+from sparring.federation.clients.image_cache import ImageCache
+from sparring.federation.clients.population import Population
 from sparring.federation.disclosure import without_rare_classes
-from sparring.federation.image_cache import ImageCache
-from sparring.federation.local_training import MODEL, LocalTrainer
-from sparring.federation.personal import PersonalLayers
-from sparring.federation.population import Population
 from sparring.federation.record import WITHHELD
-from sparring.federation.scoring import Score, Scorer
 from sparring.federation.settings import RoundSettings, StrategySettings
-from sparring.federation.strategies import BUILT_IN, personalised
+from sparring.federation.site.local_training import MODEL, LocalTrainer
+from sparring.federation.site.personal_layers import PersonalLayers
+from sparring.federation.site.scoring import Score, Scorer
+from sparring.federation.site.strategies import BUILT_IN, personalised
 from sparring.federation.weights import assign
 from sparring.loading.saved.architectures import own_network, own_state
 from sparring.loading.trainable import is_trainable

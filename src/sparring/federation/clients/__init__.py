@@ -1,0 +1,1 @@
+"""Who the clients are, and which images each holds."""

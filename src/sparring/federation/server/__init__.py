@@ -1,0 +1,1 @@
+"""The server's side: asking clients, simulating them, and adding up their answers."""

@@ -1,0 +1,1 @@
+"""A client's side: training and scoring where its images lie."""
