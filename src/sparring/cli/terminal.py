@@ -84,7 +84,7 @@ def show(report: Report, folder: Path, *, as_json: bool) -> None:
         sys.stdout.write(report.to_json())
     else:
         console.print(Text(report.headline(), "bold"))
-        for part in filter(None, report.summary()):
+        for part in filter(None, report.page.summary(report)):
             console.print(printable(part) if isinstance(part, str) else _drawn(part))
     for warning in report.all_warnings():
         label = Text(f"Warning ({warning.code}): ", "yellow")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from sparring.commands.audit.page import audit_summary
+from sparring.commands.audit import page as audit_page
 from sparring.commands.audit.proof_wording import brackets
 from sparring.commands.audit.wording import audit_headline
 from sparring.federation.disclosure import FLOOR
@@ -16,7 +16,6 @@ from sparring.federation.record import ClientResult, Federation, StrategyResult
 from sparring.report.charts import Series, progress_chart, value_at
 from sparring.report.drawing import BLUE, INK, RED, drawn, scale_x_as_counts, scale_y
 from sparring.report.intervals import interval, paired_interval
-from sparring.report.rendering import render
 from sparring.report.tables import Cell, Table, share_cells
 from sparring.report.text import counted, format_points, percent, short_name
 
@@ -69,7 +68,7 @@ def effects(run: Federation, strategy: StrategyResult) -> list[Effect]:
     ]
 
 
-def federation_headline(run: Federation) -> str:
+def headline(run: Federation) -> str:
     clients, doubt = counted(sum(len(each.names) for each in run.clients), "client"), ""
     for is_withheld, what in ((False, "failed"), (True, "withheld figures on too few images")):
         missing = {f.id for f in run.failed if f.round is None and f.is_withheld == is_withheld}
@@ -97,26 +96,23 @@ def federation_headline(run: Federation) -> str:
     return f"{after} {clients}: {pooled[0].lower()}{pooled[1:]}{worst}{doubt}"
 
 
-def federation_page(run: Federation) -> str:
+def values(run: Federation) -> dict[str, object]:
     label = "Each client's share against its number of images"
     losses = [Series([value_at(each.number, each.loss) for each in run.rounds])]
-    return render(
-        "federation/page.html",
-        run=run,
-        headline=federation_headline(run),
-        attacks=attack_names(run),
-        proofs=brackets(run.pooled),
-        floor=FLOOR,
-        listed=_weakest(run, _ON_PAGE),
-        places={each.id: place for place, each in enumerate(run.clients)},
-        effects=_effects_table(run),
-        paired_interval=paired_interval,
-        funnel=drawn(partial(_plot_clients, run), label),
-        losses=run.rounds and progress_chart(losses, "Round", "The loss in each round", "free"),
-    )
+    return {
+        "attacks": attack_names(run),
+        "proofs": brackets(run.pooled),
+        "floor": FLOOR,
+        "listed": _weakest(run, _ON_PAGE),
+        "places": {each.id: place for place, each in enumerate(run.clients)},
+        "effects": _effects_table(run),
+        "paired_interval": paired_interval,
+        "funnel": drawn(partial(_plot_clients, run), label),
+        "losses": run.rounds and progress_chart(losses, "Round", "The loss in each round", "free"),
+    }
 
 
-def federation_summary(run: Federation) -> Iterator[Table | str]:
+def summary(run: Federation) -> Iterator[Table | str]:
     if run.strategies:
         yield _effects_table(run)
         yield "The last two columns count clients. The figures below are the baseline's."
@@ -130,7 +126,7 @@ def federation_summary(run: Federation) -> Iterator[Table | str]:
     means = {"loss": run.loss, **run.metrics}
     shown = [f"{short_name(k, 24)} {mean:.4g}" for k, mean in means.items() if mean is not None]
     yield f"Pooled: {', '.join(shown)}".strip()
-    yield from audit_summary(run.pooled)
+    yield from audit_page.summary(run.pooled)
 
 
 def _weakest(run: Federation, most: int) -> list[ClientResult]:

@@ -1,16 +1,15 @@
 """A federated run, with its model if it trained one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from sparring.federation.page import federation_headline, federation_page, federation_summary
+from sparring.federation import page
 from sparring.federation.record import ClientResult, Federation, Outcome
 from sparring.report.base import ModelReport
 from sparring.report.intervals import interval
 from sparring.report.names import CLIENTS
 from sparring.report.rows import format_table
-from sparring.report.tables import Table
 
 _COLUMNS = ("id", "strategy", "eps", "samples", "clean", "robust", "inconclusive")
 
@@ -19,15 +18,7 @@ class FederationReport(Federation, ModelReport):
     """The fields of `report.json`. After training, `trained_model` is as in `TrainReport`."""
 
     record_type = Federation
-
-    def headline(self) -> str:
-        return federation_headline(self)
-
-    def to_html(self) -> str:
-        return federation_page(self)
-
-    def summary(self) -> Iterator[Table | str]:
-        return federation_summary(self)
+    page: ClassVar = page
 
     def _products(self) -> tuple[str, ...]:
         return super()._products() if self.training else ()

@@ -1,15 +1,13 @@
 """A patch run's finding and its page. The layout is in `page.html`."""
 
-import base64
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import cycle
 
 from markupsafe import Markup
 
-from sparring.patches.record import PatchExample, Patching, PatchResult
+from sparring.patches.record import Patching, PatchResult
 from sparring.report.charts import Series, bar_chart, progress_chart, share_at, value_at
 from sparring.report.drawing import BLUE, GREEN, GREY, RED, SLATE, Scale
-from sparring.report.rendering import render
 from sparring.report.tables import Cell, Table, share_cells
 from sparring.report.text import counted, percent, percent_of_area, short_name
 from sparring.report.wording import input_and_cost
@@ -18,7 +16,7 @@ _COLOURS = (RED, BLUE, GREEN, "#7a4fb5", "#b87400", SLATE)  # from the largest a
 _SMALL = {"small": (4.4, 2.6)}
 
 
-def patch_headline(run: Patching) -> str:
+def headline(run: Patching) -> str:
     result = run.results[-1]
     if not result.samples:
         return "No test image could be counted, so nothing was measured."
@@ -64,7 +62,7 @@ def failure_notes(results: Sequence[PatchResult], names: Sequence[str]) -> list[
     return notes
 
 
-def patch_page(run: Patching, patches: Mapping[str, bytes], gallery: Sequence[PatchExample]) -> str:
+def values(run: Patching) -> dict[str, object]:
     results = run.results
     colours = dict(zip((each.area for each in reversed(results)), cycle(_COLOURS)))
     bars = [
@@ -73,22 +71,17 @@ def patch_page(run: Patching, patches: Mapping[str, bytes], gallery: Sequence[Pa
     ]
     labels = [percent_of_area(each.area) for each in results]
     label = "The share of images fooled by the patch and by a random one, against its area"
-    return render(
-        "patches/page.html",
-        run=run,
-        headline=patch_headline(run),
-        pictures={name: base64.b64encode(png).decode() for name, png in patches.items()},
-        gallery=gallery,
-        area_chart=bar_chart(bars, labels, "The patch's share of the image", label),
-        area_key={"The patch": RED, "A random patch, in the same places": GREY},
-        successes=_successes(run),
-        alarms=_alarms(run),
-        training_charts=_training_charts(results, colours),
-        colours=colours,
-    )
+    return {
+        "area_chart": bar_chart(bars, labels, "The patch's share of the image", label),
+        "area_key": {"The patch": RED, "A random patch, in the same places": GREY},
+        "successes": _successes(run),
+        "alarms": _alarms(run),
+        "training_charts": _training_charts(results, colours),
+        "colours": colours,
+    }
 
 
-def patch_summary(run: Patching) -> Iterator[Table | str]:
+def summary(run: Patching) -> Iterator[Table | str]:
     task, views = run.presentation, run.views()
     yield from (_successes(run), task.table(views), task.damage(views), _alarms(run))
     yield from input_and_cost(run.model, run.cost)

@@ -1,40 +1,31 @@
 """A patch run with its evidence and its patches."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import ConfigDict, Field
 
+from sparring.patches import page
 from sparring.patches.files import as_pdf, from_png
-from sparring.patches.page import patch_headline, patch_page, patch_summary
 from sparring.patches.record import PatchExample, Patching, PatchRow
 from sparring.report.base import Report
 from sparring.report.folder import refuse_links_out
 from sparring.report.names import PATCH_FILES
 from sparring.report.reading import blaming
-from sparring.report.tables import Table
 
 
 class PatchReport(Patching, Report):
     """The fields of `report.json`, with the rows, the examples, and each patch's PNG by name."""
 
     record_type = Patching
+    page: ClassVar = page
     model_config = ConfigDict(val_json_bytes="base64")  # as the patches travel between ranks
 
     rows: list[PatchRow] = Field(default_factory=list, exclude=True, repr=False)
     gallery: list[PatchExample] = Field(default_factory=list, exclude=True, repr=False)
     patches: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
-
-    def headline(self) -> str:
-        return patch_headline(self)
-
-    def to_html(self) -> str:
-        return patch_page(self, self.patches, self.gallery)
-
-    def summary(self) -> Iterator[Table | str]:
-        return patch_summary(self)
 
     def pointers(self, folder: Path) -> list[str]:
         return [
@@ -61,7 +52,7 @@ class PatchReport(Patching, Report):
         }
         return {**self.patches, **pages, **super()._evidence_files()}
 
-    def _adds_up(self, rows: Sequence[PatchRow]) -> bool:
+    def adds_up(self, rows: Sequence[PatchRow]) -> bool:
         stated = Counter[tuple[float, int, str]]()
         for result in self.results:
             for model, own in enumerate((result, *result.others)):

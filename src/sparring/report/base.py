@@ -3,11 +3,10 @@
 import html
 import json
 import math
-from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Self, get_args
+from typing import Any, ClassVar, Protocol, Self, get_args
 
 from pydantic import Field, TypeAdapter
 
@@ -27,10 +26,25 @@ from sparring.report.names import EXAMPLES, GALLERY, MODEL_FILES, PAGE, REPORT, 
 from sparring.report.paths import scrubbed_fields
 from sparring.report.reading import blaming, read_json
 from sparring.report.record import RunRecord
+from sparring.report.rendering import render
 from sparring.report.rows import format_rows, read_rows
 from sparring.report.schema import Finding
 from sparring.report.tables import Table
 from sparring.report.written import found, refuse_foreign, remove, stored, written
+
+
+class Page(Protocol):
+    """A command's module `page`, which has its template `page.html` beside it."""
+
+    __name__: str
+
+    def headline(self, report: Any, /) -> str: ...
+
+    def values(self, report: Any, /) -> dict[str, object]:
+        """For the template."""
+
+    def summary(self, report: Any, /) -> Iterable[Table | str]:
+        """What the terminal shows under the headline."""
 
 
 class Report(RunRecord):
@@ -40,6 +54,7 @@ class Report(RunRecord):
     """
 
     record_type: ClassVar[type[RunRecord]]
+    page: ClassVar[Page]
 
     @classmethod
     def kinds(cls) -> tuple[str, ...]:
@@ -54,17 +69,14 @@ class Report(RunRecord):
         copy.model_post_init(None)
         return copy
 
-    @abstractmethod
     def headline(self) -> str:
         """The finding in one plain sentence."""
+        return self.page.headline(self)
 
-    @abstractmethod
     def to_html(self) -> str:
         """The content of `report.html`: one page that needs no network and no scripts."""
-
-    @abstractmethod
-    def summary(self) -> Iterable[Table | str]:
-        """What the terminal shows under the headline."""
+        values = {"report": self, "headline": self.headline(), **self.page.values(self)}
+        return render(self.page.__name__, values)
 
     def all_warnings(self) -> list[Finding]:
         return list(vars(self)["warnings"])
@@ -78,7 +90,7 @@ class Report(RunRecord):
         with blaming(folder / SAMPLES):
             (kind,) = get_args(self._type_of("rows"))
             rows = read_rows(kind, folder / SAMPLES, self._spread_columns())
-            if not self._adds_up(rows):
+            if not self.adds_up(rows):
                 raise ValueError(f"its rows do not add up to the counts in {REPORT}")
         if not (folder / GALLERY).exists():
             return {"rows": rows}
@@ -101,7 +113,8 @@ class Report(RunRecord):
     def _spread_columns(self) -> Sequence[str]:
         return ()
 
-    def _adds_up(self, rows: Sequence[Any]) -> bool:
+    def adds_up(self, rows: Sequence[Any]) -> bool:
+        """Whether these rows give the record's counts."""
         raise NotImplementedError
 
     def _attachments(self) -> tuple[Path, list[str]] | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import struct
+from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -16,9 +17,10 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def render(template: str, **values: object) -> str:
-    """`template` is a path within the package."""
-    return _environment().get_template(template).render(values)
+def render(module: str, values: Mapping[str, object]) -> str:
+    """Fill the template that has the module's name, and lies beside it."""
+    path = module.removeprefix("sparring.").replace(".", "/")
+    return _environment().get_template(f"{path}.html").render(values)
 
 
 @cache
@@ -45,6 +47,7 @@ def _environment() -> Environment:
         percent_of_one=text.percent_of_one,
     )
     environment.filters.update(
+        base64=lambda content: base64.b64encode(content).decode(),
         duration=text.format_duration,
         points=lambda share: text.format_points(share).replace("-", "\N{MINUS SIGN}"),
         short=text.short_name,

@@ -69,8 +69,8 @@ class Presentation:
     picture_note = ""
     answers_file = SAMPLES  # of a prediction
 
-    def measure(self, labelled: bool) -> str:
-        return self.rate if labelled else "agreement"
+    def __init__(self, labelled: bool) -> None:
+        self.labelled, self.measure = labelled, self.rate if labelled else "agreement"
 
     def lead(self, metrics: Mapping[str, float]) -> Metric | None:
         """The leading metric, if it was measured."""
@@ -129,7 +129,7 @@ class Presentation:
         """Ends an audit's headline. `view` is that of the smallest eps, if it has any."""
         return ""
 
-    def found(self, labelled: bool) -> str:
+    def found(self) -> str:
         """Completes "the model finds ..." in a prediction's headline."""
         return ""
 

@@ -21,9 +21,10 @@ class TaskRecord(Record):
 
     @property
     def presentation(self) -> Presentation:
+        labelled = vars(self).get("test_data", vars(self)["data"]).labelled
         if self.detection:
-            return BoxPresentation(self.detection)
-        return _PRESENTATIONS.get(self.task, Presentation)()
+            return BoxPresentation(labelled, self.detection)
+        return _PRESENTATIONS.get(self.task, Presentation)(labelled)
 
     def every_view(self) -> list[View]:
         """The first is with no attack."""

@@ -1,6 +1,6 @@
 """What an audit's page and the terminal show. The layout and the prose are in `page.html`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from markupsafe import Markup
@@ -10,8 +10,7 @@ from sparring.commands.audit.record import Audit
 from sparring.commands.audit.wording import attacked_results, audit_headline, is_cut_short
 from sparring.report.charts import Series, eps_chart, share_at
 from sparring.report.intervals import interval
-from sparring.report.rendering import render
-from sparring.report.schema import ClassTally, GalleryItem
+from sparring.report.schema import ClassTally
 from sparring.report.stages import stage_title
 from sparring.report.tables import Table, share_cells
 from sparring.report.text import format_eps
@@ -22,6 +21,8 @@ UPPER_BOUND = "Attacks give an upper bound: a stronger one can only find more."
 CLASSES_SHOWN = 10
 FEWEST_TO_RANK = 5  # images in a class; below this its figure is mostly chance
 
+headline = audit_headline
+
 
 @dataclass(frozen=True)
 class WeakestClasses:
@@ -31,30 +32,26 @@ class WeakestClasses:
     fallen: int  # classes with no image standing
 
 
-def audit_page(audit: Audit, gallery: Sequence[GalleryItem]) -> str:
+def values(audit: Audit) -> dict[str, object]:
     results = attacked_results(audit)
-    return render(
-        "commands/audit/page.html",
-        audit=audit,
-        headline=audit_headline(audit),
-        eps=results[0].eps if results else audit.smallest and audit.smallest.median,
-        results=results,
-        proofs=brackets(audit),
-        smoothing=smoothing_table(audit),
-        corrupted=_corruption_metrics(audit),
-        cut_short=is_cut_short(audit),
-        chart=_chart(audit),
-        weakest=weakest_classes(audit),
-        gallery=gallery,
-    )
+    return {
+        "eps": results[0].eps if results else audit.smallest and audit.smallest.median,
+        "results": results,
+        "proofs": brackets(audit),
+        "smoothing": smoothing_table(audit),
+        "corrupted": _corruption_metrics(audit),
+        "cut_short": is_cut_short(audit),
+        "chart": _chart(audit),
+        "weakest": weakest_classes(audit),
+    }
 
 
-def audit_summary(audit: Audit) -> Iterator[Table | str]:
+def summary(audit: Audit) -> Iterator[Table | str]:
     task, table, smoothing = audit.presentation, Table(), smoothing_table(audit)
     yield from (task.table(audit.views()), task.damage(audit.views()), _corruption_metrics(audit))
 
     def add(title: str, count: int, **more: str) -> None:
-        measure = task.measure(audit.data.labelled).capitalize()
+        measure = task.measure.capitalize()
         table.add(title, share_cells(count, audit.samples, share=measure) | more)
 
     add("No attack", audit.clean)

@@ -34,7 +34,7 @@ def brackets(audit: Audit) -> list[Bracket]:
 
 def bracket_lines(audit: Audit) -> list[str]:
     """Where the true figure lies, as far as attacks and proofs can say."""
-    measure = audit.presentation.measure(audit.data.labelled)
+    measure = audit.presentation.measure
     lines = []
     for each in brackets(audit):
         low, high = (percent(each.proved + more, audit.samples) for more in (0, each.undecided))

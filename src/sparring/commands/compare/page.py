@@ -1,12 +1,10 @@
 """A comparison's finding and its page. The layout is in `page.html`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from itertools import cycle
 
 from sparring.commands.compare.record import ComparedRun, Comparison, Difference
 from sparring.report.charts import Point, Series, eps_chart, share_at
-from sparring.report.rendering import render
-from sparring.report.schema import GalleryItem
 from sparring.report.tables import Cell, Table
 from sparring.report.text import counted, format_eps, format_points, percent, short_name
 from sparring.report.wording import CUT_SHORT, allowance, attack_name, concluded
@@ -40,7 +38,7 @@ def metric_pairs(comparison: Comparison) -> list[tuple[ComparedRun, View, View]]
     ]
 
 
-def comparison_headline(comparison: Comparison) -> str:
+def headline(comparison: Comparison) -> str:
     """The widest gap in one sentence."""
     baseline, doubts = comparison.runs[0], []
     lead = baseline.presentation.lead(baseline.metrics) if any(comparison.eps) else None
@@ -103,7 +101,7 @@ def _in_images(comparison: Comparison) -> str:
     return sentence
 
 
-def comparison_page(comparison: Comparison, gallery: Mapping[str, Sequence[GalleryItem]]) -> str:
+def values(comparison: Comparison) -> dict[str, object]:
     runs, gap = comparison.runs, widest_gap(comparison)
     lead = runs[0].presentation.lead(runs[0].metrics)
     eps, differ = gap.eps, _net(gap) != 0
@@ -113,23 +111,19 @@ def comparison_page(comparison: Comparison, gallery: Mapping[str, Sequence[Galle
     styles = dict(zip((run.name for run in runs), cycle(RUN_STYLES)))
     series = [Series(_points(comparison, run, lead), *styles[run.name][:2]) for run in runs]
     ends = [end for item in comparison.differences for end in item.interval]
-    return render(
-        "commands/compare/page.html",
-        comparison=comparison,
-        headline=comparison_headline(comparison),
-        eps=eps,
-        differ=differ,
-        lead=lead,
-        metric_tables=_metric_tables(comparison),
-        styles=styles,
-        chart=any(comparison.eps)
+    return {
+        "eps": eps,
+        "differ": differ,
+        "lead": lead,
+        "metric_tables": _metric_tables(comparison),
+        "styles": styles,
+        "chart": any(comparison.eps)
         and eps_chart(series, comparison.norm, lead.scale if lead else "share"),
-        scale=(min(0.0, *ends) - 0.01, max(0.0, *ends) + 0.01),
-        gallery=gallery,
-    )
+        "scale": (min(0.0, *ends) - 0.01, max(0.0, *ends) + 0.01),
+    }
 
 
-def comparison_summary(comparison: Comparison) -> Iterator[Table | str]:
+def summary(comparison: Comparison) -> Iterator[Table | str]:
     yield from _metric_tables(comparison)
     baseline, total = comparison.runs[0], comparison.samples
 
@@ -141,7 +135,7 @@ def comparison_summary(comparison: Comparison) -> Iterator[Table | str]:
         return Cell(percent(run.robust[at], total), note=proved)
 
     for run in comparison.runs[1:]:
-        table = Table(baseline.presentation.measure(baseline.data.labelled).capitalize())
+        table = Table(baseline.presentation.measure.capitalize())
         for item in comparison.differences:
             if item.run == run.name and item.eps != 0:
                 cells = {each.name: held(each, item.eps) for each in (baseline, run)}

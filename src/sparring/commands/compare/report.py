@@ -1,13 +1,12 @@
 """A comparison of audits with its evidence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import ClassVar
 
 from pydantic import Field
 
+from sparring.commands.compare import page
 from sparring.commands.compare.page import (
-    comparison_headline,
-    comparison_page,
-    comparison_summary,
     metric_pairs,
 )
 from sparring.commands.compare.record import Comparison, PairedRow
@@ -15,7 +14,6 @@ from sparring.core.errors import InputError
 from sparring.report.base import Report
 from sparring.report.gates import LEAK, obstacles
 from sparring.report.schema import GalleryItem
-from sparring.report.tables import Table
 
 # Warnings under which a drop could be hidden, each with its mend.
 _NOT_COMPARABLE = {
@@ -32,6 +30,7 @@ class ComparisonReport(Comparison, Report):
     """The fields of `report.json`, with the paired statuses and a few pictures from each run."""
 
     record_type = Comparison
+    page: ClassVar = page
 
     rows: list[PairedRow] = Field(default_factory=list, exclude=True, repr=False)
     gallery: dict[str, list[GalleryItem]] = Field(default_factory=dict, exclude=True, repr=False)
@@ -74,17 +73,8 @@ class ComparisonReport(Comparison, Report):
         in_metric = [lead.fall(old.metrics, new.metrics) for _, old, new in pairs] if lead else []
         return max([max(0, max(falls) + unread) / (self.samples + unread), *in_metric])
 
-    def headline(self) -> str:
-        return comparison_headline(self)
-
-    def to_html(self) -> str:
-        return comparison_page(self, self.gallery)
-
-    def summary(self) -> Iterator[Table | str]:
-        return comparison_summary(self)
-
     def _spread_columns(self) -> list[str]:
         return [f"status:{run.name}" for run in self.runs]
 
-    def _adds_up(self, rows: Sequence[PairedRow]) -> bool:
+    def adds_up(self, rows: Sequence[PairedRow]) -> bool:
         return len(rows) == self.samples * len(self.eps)

@@ -2,21 +2,24 @@
 
 import heapq
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from sparring.commands.predict.record import Answer, Drawn, Prediction
-from sparring.report.rendering import render
+from sparring.commands.predict.record import Answer, Prediction
 from sparring.report.tables import Table
 from sparring.report.text import counted, percent, percent_of_one, short_name
+
+if TYPE_CHECKING:
+    from sparring.commands.predict.report import PredictionReport
 
 _CLASSES_ON_PAGE, _CLASSES_IN_TERMINAL, _IMAGES_SHOWN = 20, 10, 10
 
 
-def prediction_headline(run: Prediction) -> str:
+def headline(run: Prediction) -> str:
     task, images = run.presentation, counted(run.samples, "image")
     if run.unanswered == run.samples:
         return f"The model gave no answer for any of {images}."
     silent = f", and gives no answer for {run.unanswered:,}" if run.unanswered else ""
-    found = task.found(run.data.labelled)
+    found = task.found()
     if lead := task.lead(run.metrics):
         score = f"the {task.noun}'s {lead.title} is {lead.text(run.metrics)} on {images}"
         return f"With no attack, {score}{found and f', in which it finds {found}'}{silent}."
@@ -35,19 +38,15 @@ def prediction_headline(run: Prediction) -> str:
     )
 
 
-def prediction_page(run: Prediction, rows: Sequence[Answer], gallery: Sequence[Drawn]) -> str:
-    return render(
-        "commands/predict/page.html",
-        prediction=run,
-        headline=prediction_headline(run),
-        metrics=_metrics(run),
-        answers=_answers(run, _CLASSES_ON_PAGE),
-        notable=_notable(run, rows),
-        gallery=gallery,
-    )
+def values(run: "PredictionReport") -> dict[str, object]:
+    return {
+        "metrics": _metrics(run),
+        "answers": _answers(run, _CLASSES_ON_PAGE),
+        "notable": _notable(run, run.rows),
+    }
 
 
-def prediction_summary(run: Prediction) -> Iterator[Table | str]:
+def summary(run: Prediction) -> Iterator[Table | str]:
     yield from (_metrics(run), _answers(run, _CLASSES_IN_TERMINAL))
 
 

@@ -1,19 +1,18 @@
 """A model's answers, with a row for each image."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field
 
-from sparring.commands.predict.page import prediction_headline, prediction_page, prediction_summary
+from sparring.commands.predict import page
 from sparring.commands.predict.record import Answer, Drawn, Prediction
 from sparring.report.base import ExamplesReport
 from sparring.report.names import BOXES
 from sparring.report.reading import blaming
 from sparring.report.rows import format_rows, read_rows
-from sparring.report.tables import Table
 from sparring.tasks.detection.record import Box
 
 
@@ -21,19 +20,11 @@ class PredictionReport(Prediction, ExamplesReport):
     """The fields of `report.json`, with the answer for each image, in the data's order."""
 
     record_type = Prediction
+    page: ClassVar = page
 
     rows: list[Answer] = Field(default_factory=list, exclude=True, repr=False)
     boxes: list[Box] = Field(default_factory=list, exclude=True, repr=False)
     gallery: list[Drawn] = Field(default_factory=list, exclude=True, repr=False)
-
-    def headline(self) -> str:
-        return prediction_headline(self)
-
-    def to_html(self) -> str:
-        return prediction_page(self, self.rows, self.gallery)
-
-    def summary(self) -> Iterator[Table | str]:
-        return prediction_summary(self)
 
     def pointers(self, folder: Path) -> list[str]:
         return [f"Answers: {folder / self.presentation.answers_file}"]
@@ -50,7 +41,7 @@ class PredictionReport(Prediction, ExamplesReport):
         own = {BOXES: format_rows(Box, self.boxes)} if has_boxes else {}
         return own | super()._evidence_files()
 
-    def _adds_up(self, rows: Sequence[Answer]) -> bool:
+    def adds_up(self, rows: Sequence[Answer]) -> bool:
         stated = Counter[int | None]({tally.label: tally.predicted for tally in self.classes})
         stated[None] = self.unanswered
         right = sum(row.is_right for row in rows)

@@ -20,8 +20,7 @@ from sparring.commands.train.record import PipelineFacts, Training
 from sparring.report.charts import Series, progress_chart, share_at, value_at
 from sparring.report.drawing import BLUE, GREEN, SLATE
 from sparring.report.intervals import interval
-from sparring.report.rendering import render
-from sparring.report.schema import Finding, GalleryItem, Norm
+from sparring.report.schema import Norm
 from sparring.report.tables import Table
 from sparring.report.text import counted, format_duration, format_interval, percent
 from sparring.report.wording import allowance, attack_name, concluded
@@ -70,7 +69,7 @@ def changes(training: Training) -> list[Change]:
     return [Change(eps, norm, before[eps], after[eps]) for eps in after if eps in before]
 
 
-def training_headline(training: Training) -> str:
+def headline(training: Training) -> str:
     """Before and after in one sentence. Any doubt about the final audit comes first."""
     clean, *attacked = changes(training)
     if not clean.after.total:
@@ -112,31 +111,23 @@ def pipeline_summary(pipeline: PipelineFacts) -> str:
     )
 
 
-def training_page(
-    training: Training, warnings: Sequence[Finding], gallery: Sequence[GalleryItem], has_onnx: bool
-) -> str:
+def values(training: Training) -> dict[str, object]:
     audit, shown = training.audit, changes(training)
-    return render(
-        "commands/train/page.html",
-        training=training,
-        headline=training_headline(training),
-        eps=_main(shown, training).eps if shown[1:] else 0.0,
-        warnings=warnings,
-        changes=shown,
-        metric_tables=_metric_tables(training),
-        proofs=brackets(audit),
-        smoothing=smoothing_table(audit),
-        held_out=_held_out_chart(training),
-        losses=_loss_charts(training),
-        gallery=gallery,
-        has_onnx=has_onnx,
-        pipeline=training.pipeline and pipeline_summary(training.pipeline),
-    )
+    return {
+        "eps": _main(shown, training).eps if shown[1:] else 0.0,
+        "changes": shown,
+        "metric_tables": _metric_tables(training),
+        "proofs": brackets(audit),
+        "smoothing": smoothing_table(audit),
+        "held_out": _held_out_chart(training),
+        "losses": _loss_charts(training),
+        "pipeline": training.pipeline and pipeline_summary(training.pipeline),
+    }
 
 
-def training_summary(training: Training) -> Iterator[Table | str]:
+def summary(training: Training) -> Iterator[Table | str]:
     audit, smoothing = training.audit, smoothing_table(training.audit)
-    table = Table(audit.presentation.measure(audit.data.labelled).capitalize())
+    table = Table(audit.presentation.measure.capitalize())
     for change in changes(training):
         cells = {
             f"{name} (95% interval)": f"{percent(n, total)} ({format_interval(n, total)})"

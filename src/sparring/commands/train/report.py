@@ -1,20 +1,19 @@
 """A training run with its evidence and its model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, field_validator
 
 from sparring.commands.audit.record import Audit
 from sparring.commands.audit.report import AuditReport
-from sparring.commands.train.page import training_headline, training_page, training_summary
+from sparring.commands.train import page
 from sparring.commands.train.record import Training
 from sparring.report.base import ModelReport
 from sparring.report.folder import check_examples_stay_inside
 from sparring.report.names import ONNX
 from sparring.report.schema import Finding, GalleryItem, Row
-from sparring.report.tables import Table
 
 
 class TrainReport(Training, ModelReport):
@@ -26,6 +25,7 @@ class TrainReport(Training, ModelReport):
     """
 
     record_type = Training
+    page: ClassVar = page
 
     rows: list[Row] = Field(default_factory=list, exclude=True, repr=False)
     gallery: list[GalleryItem] = Field(default_factory=list, exclude=True, repr=False)
@@ -43,20 +43,13 @@ class TrainReport(Training, ModelReport):
         """The training's warnings, then the final audit's. One that both give comes once."""
         return list(dict.fromkeys([*self.warnings, *self.audit.warnings]))
 
-    def headline(self) -> str:
-        return training_headline(self)
-
-    def to_html(self) -> str:
-        has_onnx = self.model_folder is not None and (self.model_folder / ONNX).is_file()
-        return training_page(self, self.all_warnings(), self.gallery, has_onnx)
-
-    def summary(self) -> Iterator[Table | str]:
-        return training_summary(self)
+    def has_onnx(self) -> bool:
+        return self.model_folder is not None and (self.model_folder / ONNX).is_file()
 
     def evidence_in(self, folder: Path) -> dict[str, Any]:
         evidence = self._model_in(folder) | super().evidence_in(folder)
         check_examples_stay_inside(folder, evidence["rows"])
         return evidence
 
-    def _adds_up(self, rows: Sequence[Row]) -> bool:
+    def adds_up(self, rows: Sequence[Row]) -> bool:
         return self.audit.adds_up(rows)

@@ -29,7 +29,8 @@ class BoxPresentation(Presentation):
     has_scenes, answers_file = True, BOXES
     picture_note = "Any pale band along an edge is its 90% interval."
 
-    def __init__(self, detection: Detection) -> None:
+    def __init__(self, labelled: bool, detection: Detection) -> None:
+        super().__init__(labelled)
         self._detection, self._clean = detection, detection.clean
         self._has_sigmas = detection.clean.covered is not None
 
@@ -46,7 +47,7 @@ class BoxPresentation(Presentation):
             "AP90 ask for an overlap (IoU) of 0.5, 0.75 and 0.9, and AP is the mean from 0.5 to "
             f"0.95. The counts are of boxes that score {self._detection.min_score:g} or more."
         ]
-        if self._clean.covered is not None and self._clean.found:
+        if self.labelled and self._clean.covered is not None and self._clean.found:
             share = percent(self._clean.covered, self._clean.edges)
             notes.append(f"With no attack, {share} of found edges lie within their 90% intervals.")
         return notes
@@ -110,8 +111,8 @@ class BoxPresentation(Presentation):
         is_narrow = self._detection.goal != "any"
         return f"; the objects that it finds go from {before:,} to {after:,}{wins * is_narrow}"
 
-    def found(self, labelled: bool) -> str:
-        if labelled:
+    def found(self) -> str:
+        if self.labelled:
             return f"{self._clean.found:,} of {counted(self._detection.objects, 'object')}"
         return counted(self._clean.found, "object")
 
