@@ -85,7 +85,7 @@ def test_a_fit_lets_arrays_of_another_size_reach_a_bare_module():
     assert (report.model.size, report.model.fit) == ((28, 28), "letterbox")
     assert "letterboxed" in [each.code for each in report.warnings]
     with pytest.raises(InputError, match="letterbox, stretch or crop"):
-        load_model(network, fit="pad")
+        sparring.load_model(network, fit="pad")
 
 
 @pytest.mark.parametrize(("number", "fit"), [(1, None), (2, "letterbox")])

@@ -120,14 +120,7 @@ def test_a_model_comes_back_as_it_is_unless_overridden(net, assert_same):
     ("options", "message"),
     [
         ({"mean": [0.5, 0.5]}, "mean has 2 values, but the model takes 3 channels"),
-        ({"mean": [123.7, 116.3, 103.5]}, r"0-255 scale.*--mean 0\.4851,0\.4561,0\.4059"),
-        ({"std": [58.4]}, "0-255 scale"),
-        ({"std": [0.2, 0, 0.2]}, "must be above 0"),
-        ({"mean": [float("nan")]}, "finite"),
-        ({"mean": []}, "finite"),
         ({"classes": Classes(("a", "b"))}, "names 2 classes, but the model has 5"),
-        ({"size": (0, 4)}, "--size must be"),
-        ({"channels": 0}, "--channels must be"),
         ({"device": "gpu"}, "not a device"),
     ],
 )

@@ -5,8 +5,9 @@ import pytest
 
 from sparring.commands.audit.record import Audit
 from sparring.commands.audit.report import AuditReport
-from sparring.commands.predict.record import Answer, AnswerTally, PredictSettings
+from sparring.commands.predict.record import Answer, AnswerTally
 from sparring.commands.predict.report import PredictionReport
+from sparring.commands.predict.settings import PredictSettings
 from sparring.commands.train.report import TrainReport
 from sparring.options.training import TrainSettings
 from sparring.report.gallery import gallery_item

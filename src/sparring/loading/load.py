@@ -2,11 +2,11 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -37,21 +37,12 @@ def load_model(
     model: str | Path | nn.Module,
     *,
     weights: str | Path | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
-    size: tuple[int, int] | None = None,
-    channels: int | None = None,
-    classes: Classes | None = None,
     device: str | None = None,
-    task: str | Task | None = None,
-    fit: str | None = None,
-    seed: int = 0,
-    data_shape: tuple[int, int, int] | None = None,
-    data_classes: Classes | None = None,
-    data_sizes: Callable[[], Iterable[tuple[int, int]]] | None = None,
+    **given: Any,
 ) -> Model:
     """A `Model` from a MODEL string, a path or a module. The caller's module is never changed.
 
+    `given` are fields of `Options`.
     `mean`, `std`, `size`, `channels`, `fit` and `classes` override the model's own configuration.
     `data_shape` (C, H, W) and `data_classes` size a built-in network; for a model that has no
     configuration, `data_shape` is the first shape tried. `seed` sets any weights that are drawn.
@@ -60,18 +51,8 @@ def load_model(
     is_named = isinstance(model, str | Path)
     options = Options(
         weights=None if weights is None else Path(weights).expanduser(),
-        mean=mean,
-        std=std,
-        size=size,
-        channels=channels,
-        classes=classes,
         device=choose_device(device) if is_named or device is not None else None,
-        task=task,
-        fit=fit,
-        seed=seed,
-        data_shape=data_shape,
-        data_classes=data_classes,
-        data_sizes=data_sizes,
+        **given,
     )
     if (
         isinstance(model, Model)
@@ -84,9 +65,9 @@ def load_model(
         redirect_stdout(sys.stderr),
         warnings.catch_warnings(action="ignore"),
         torch.inference_mode(False),  # or new weights could never be differentiated
-        kept_random_state(seed),
+        kept_random_state(options.seed),
     ):
-        if isinstance(model, Model) and task is None:
+        if isinstance(model, Model) and options.task is None:
             options = replace(options, task=model.task)
         options, saved = resolve_saved_weights(options)
         if isinstance(model, str | Path):
@@ -99,17 +80,19 @@ def load_model(
             opened = replace(opened, configuration=stated)
         settled = _settle(opened, name, options)
     if isinstance(model, Model):  # which says how to read it, whatever its outputs are
-        settled.classifies = model.classifies or task == "classify"
+        settled.classifies = model.classifies or options.task == "classify"
         settled.trained_on = model.trained_on if weights is None else frozenset()
         settled.revision = model.revision if weights is None else None
     elif saved is not None or (is_named and name.startswith(_HUBS) and weights is None):
         settled.classifies |= saved is not None
     else:
         is_stated = (
-            size is not None or opened.graph or opened.configuration.probabilities is not None
+            options.size is not None
+            or opened.graph
+            or opened.configuration.probabilities is not None
         )
         has_own = opened.configuration.preprocessing is not None and not opened.sized_from_data
-        settled.presumed_size = has_own and not is_stated and channels is None
+        settled.presumed_size = has_own and not is_stated and options.channels is None
     return settled
 
 
@@ -121,7 +104,7 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         raise InputError("This model takes bytes and normalises them. Drop --mean and --std.")
 
     task = options.task if isinstance(options.task, Task) else None
-    if stated.task is not None and task is None:
+    if stated.task is not None and options.task is None:
         raise InputError(f"{name} was trained for the task '{stated.task}'. Pass that as `task`.")
     probe = Probe(mean, std, task)
     fit = find_shape(opened, options, probe)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from sparring.core.errors import InputError, require
+from sparring.core.preprocessing import FitName
 from sparring.options.checks import count, must
 from sparring.options.declaring import (
     COMMON,
@@ -25,9 +26,27 @@ Location = str | PathLike[str]
 Progress = Callable[[str, float, int], None]  # what is going on, how much is done, out of how much
 BoxGoalName = Literal["any", "vanish", "relabel", "move", "appear"]
 
+LARGEST_SIDE = 8192
+
+
+def _scale(values: list[float], flag: str) -> None:
+    def spelled(divisor: int) -> str:
+        return ",".join(f"{value / divisor:.4g}" for value in values)
+
+    if max(map(abs, values)) > 1.5:
+        raise InputError(
+            f"{flag} {spelled(1)} looks like a 0-255 scale, but pixels are in [0, 1]. "
+            f"Divide by 255: {flag} {spelled(255)}"
+        )
+    if flag == "--std" and min(values) <= 0:
+        raise InputError(
+            f"--std {spelled(1)} must be above 0, as pixels are divided by it. "
+            "Use 1 for no scaling."
+        )
+
 
 class ModelOptions(Options):
-    """What the user says about a model, beyond its own configuration, which `loading` checks."""
+    """What the user says about a model, beyond its own configuration."""
 
     weights: str | None = option(
         MODEL,
@@ -37,19 +56,26 @@ class ModelOptions(Options):
         is_path=True,
     )
     mean: list[float] | None = option(
-        MODEL, "Subtracted from each channel, such as 0.485,0.456,0.406.", parse=numbers
+        MODEL,
+        "Subtracted from each channel, such as 0.485,0.456,0.406.",
+        parse=numbers,
+        check=_scale,
     )
-    std: list[float] | None = option(MODEL, "Divides each channel.", parse=numbers)
+    std: list[float] | None = option(MODEL, "Divides each channel.", parse=numbers, check=_scale)
     size: tuple[int, int] | None = option(
-        MODEL, "The model's input: 224, or HEIGHTxWIDTH.", parse=height_and_width
+        MODEL,
+        "The model's input: 224, or HEIGHTxWIDTH.",
+        parse=height_and_width,
+        check=must(lambda size: max(size) <= LARGEST_SIDE, f"sides from 1 to {LARGEST_SIDE}"),
     )
-    channels: int | None = option(MODEL, "The model's input channels.")
+    channels: int | None = option(
+        MODEL,
+        "The model's input channels.",
+        check=must(lambda n: n > 0, "1 (grey), 3 (colour) or more"),
+    )
     classes: Any = option(MODEL, "A file with the model's class names, in order.", is_path=True)
     task: Any = option(MODEL, "classify or detect, where neither the model nor the labels show it.")
-    fit: str | None = option(
-        MODEL,
-        "How images reach the model's size: letterbox, stretch or crop. By default its own way.",
-    )
+    fit: FitName | None = option(MODEL, "How images reach the model's size, if not in its own way.")
     device: str | None = option(
         WORK, "cpu, cuda or cuda:N. A GPU by default, if there is one.", parse=text
     )

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from pathlib import Path
 
 from torch import Tensor
@@ -21,8 +21,7 @@ from sparring.data import Images
 from sparring.parallel.ranks import Ranks
 from sparring.report.gallery import as_base64
 from sparring.report.names import EXAMPLES
-from sparring.tasks.detection.record import Box
-from sparring.tasks.task import Task, measured
+from sparring.tasks.task import Columns, Task, measured
 
 _SHOWN = 12  # images in the page
 _CHUNK_VALUES = 2**22  # of the images decoded at once, unless --batch-size asks for more
@@ -31,7 +30,7 @@ _CHUNK_VALUES = 2**22  # of the images decoded at once, unless --batch-size asks
 @dataclass
 class Predictions:
     rows: list[Answer] = field(default_factory=list)
-    units: list[Box] = field(default_factory=list)
+    units: list[Columns] = field(default_factory=list)  # the things within the images
     gallery: list[Drawn] = field(default_factory=list)
     stats: Stats = field(default_factory=Stats)
     skipped: dict[int, str] = field(default_factory=dict)
@@ -68,17 +67,18 @@ class Predictor:
         own, whole = self.found, Predictions(stats=ranks.summed(self.found.stats))
         lists = [
             list(map(asdict, own.rows)),
-            list(map(asdict, own.units)),
+            own.units,
             list(map(dict, own.gallery)),
         ]
         for text in ranks.gather(json.dumps([*lists, list(self.images.skipped.items())])):
             rows, units, gallery, skipped = json.loads(text)
             whole.rows.extend(Answer(**row) for row in rows)
-            whole.units.extend(Box(**unit) for unit in units)
+            whole.units.extend(units)
             whole.gallery.extend(Drawn(**each) for each in gallery)
             whole.skipped.update(skipped)
-        for each in (whole.rows, whole.units, whole.gallery):
+        for each in (whole.rows, whole.gallery):
             each.sort(key=attrgetter("index"))
+        whole.units.sort(key=itemgetter("index"))
         return whole
 
     def _add(self, batch: Batch) -> None:
@@ -93,7 +93,7 @@ class Predictor:
         ):
             self.found.rows.append(Answer(index=index, image=image, **row))
             units = task.predicted_units(output, index, self.images)
-            self.found.units.extend(Box(index=index, image=image, **unit) for unit in units)
+            self.found.units.extend({"index": index, "image": image} | unit for unit in units)
             self._draw(index, image, output)
 
     def _draw(self, index: int, image: str, output: Tensor) -> None:

@@ -17,8 +17,8 @@ from sparring.data.source import Note
 from sparring.data.splits import are_alike
 from sparring.data.training_pool import Pool
 from sparring.loading import with_new_head
-from sparring.loading.options import LARGEST_SIDE
 from sparring.nets.capsules.inspection import counting_operations
+from sparring.options.shared import LARGEST_SIDE
 from sparring.report.gates import LEAK
 from sparring.report.text import counted
 from sparring.tasks.built_in import task_of

@@ -11,7 +11,7 @@ from sparring.data import Source
 from sparring.data.arrays.source import ArraySource
 from sparring.data.labels.parsing import Labels, labels_from_text
 from sparring.data.limits import MAX_CLASSES
-from sparring.loading.options import LARGEST_SIDE
+from sparring.options.shared import LARGEST_SIDE
 from sparring.report.schema import Record
 
 _Side = Annotated[int, Field(ge=1, le=16 * LARGEST_SIDE)]

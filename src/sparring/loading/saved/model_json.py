@@ -9,9 +9,9 @@ from pydantic import Field, FiniteFloat, ValidationError
 from sparring.core.errors import InputError, damaged_file, first_line
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.configuration import Configuration
-from sparring.loading.options import LARGEST_SIDE
 from sparring.loading.saved.architectures import Blueprint
 from sparring.loading.saved.trained_on import read_trained_on
+from sparring.options.shared import LARGEST_SIDE
 from sparring.report.names import PROGRESS
 
 DESCRIPTION = "model.json"
