@@ -49,8 +49,10 @@ def test_square_needs_no_gradient_to_come_close(norm, linear):
     model = linear(2)
     distance = model.distance(norm)
     eps = distance.median().item()
-    examples = Square(eps, norm=norm, steps=800)(FrozenScores(model), model.x, model.y)
-    assert not standing(model, examples, model.y)[distance <= 0.6 * eps].any()
+    x, y = model.x[distance <= 0.6 * eps], model.y[distance <= 0.6 * eps]
+    examples = Square(eps, norm=norm, steps=800)(FrozenScores(model), x, y)
+    assert len(x) > 3
+    assert not standing(model, examples, y).any()
 
 
 class FrozenScores(torch.nn.Sequential):

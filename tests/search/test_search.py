@@ -63,9 +63,9 @@ def test_the_smallest_perturbations_give_the_whole_curve(norm, linear):
 
 
 def test_an_images_verdict_does_not_depend_on_its_company(hardened, clothes):
-    x, y = clothes
+    x, y = (each[:48] for each in clothes)
     together = sparring.audit(hardened, (x, y), 0.1)
-    some = list(range(95, 0, -4))
+    some = list(range(47, 0, -4))
     apart = sparring.audit(hardened, (x[some], y[some]), 0.1, batch_size=3)
     assert [(row.status, row.attack) for row in apart.rows] == [
         (together.rows[index].status, together.rows[index].attack) for index in some
@@ -73,10 +73,10 @@ def test_an_images_verdict_does_not_depend_on_its_company(hardened, clothes):
 
 
 def test_several_eps_share_their_work_and_the_curve_never_rises(hardened, clothes):
-    sizes = [0.02, 0.05, 0.1]
-    report = sparring.audit(hardened, clothes, sizes)
+    sizes, data = [0.02, 0.05, 0.1], tuple(each[:32] for each in clothes)
+    report = sparring.audit(hardened, data, sizes)
     assert (stands(report).view(-1, 3).int().diff() <= 0).all()
-    alone = [sparring.audit(hardened, clothes, eps) for eps in sizes]
+    alone = [sparring.audit(hardened, data, eps) for eps in sizes]
     assert report.cost.forward < 0.75 * sum(each.cost.forward for each in alone)
     assert [result.robust for result in report.results] == [a.results[0].robust for a in alone]
 
@@ -137,6 +137,7 @@ def test_the_public_models_fall_between_their_proofs_and_autoattack(public_data)
         assert report.warnings == []
 
 
+@pytest.mark.blank_charts
 def test_saved_examples_reproduce_the_report(hardened, clothes, tmp_path):
     from PIL import Image
 

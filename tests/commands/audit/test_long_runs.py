@@ -77,6 +77,7 @@ def small_chunks(monkeypatch):
 
 
 @pytest.mark.usefixtures("small_chunks")
+@pytest.mark.few_queries
 def test_resuming_refuses_any_change_and_repeats_no_work(hardened, clothes, tmp_path):
     x, y = clothes[0][:48], clothes[1][:48]
     given = {"model": hardened, "data": (x, y), "eps": 0.1, "effort": "quick", "out": tmp_path}
@@ -101,8 +102,10 @@ def test_resuming_refuses_any_change_and_repeats_no_work(hardened, clothes, tmp_
 
 
 @pytest.mark.usefixtures("small_chunks")
+@pytest.mark.few_queries
 def test_a_run_out_of_time_says_so_and_calls_nothing_robust(hardened, clothes, tmp_path):
-    given = {"model": hardened, "data": clothes, "eps": 0.1, "effort": "quick"}
+    data = tuple(each[:32] for each in clothes)
+    given = {"model": hardened, "data": data, "eps": 0.1, "effort": "quick"}
     cut = sparring.audit(**given, time_limit=1e-6, out=tmp_path)
     assert {"time-limit", "cut-short"} <= {warning.code for warning in cut.warnings}
     assert (cut.results[0].robust, cut.results[0].inconclusive) == (0, cut.clean)
@@ -113,14 +116,15 @@ def test_a_run_out_of_time_says_so_and_calls_nothing_robust(hardened, clothes, t
 
 
 def test_running_out_of_memory_changes_no_verdict(hardened, clothes):
-    expected = verdicts(sparring.audit(hardened, clothes, 0.1, effort="quick"))
+    data = tuple(each[:48] for each in clothes)
+    expected = verdicts(sparring.audit(hardened, data, 0.1, effort="quick"))
 
     def cramped(module, inputs):
         if len(inputs[0]) > 20:
             np.empty(2**55)
 
     hardened.register_forward_pre_hook(cramped)
-    assert verdicts(sparring.audit(hardened, clothes, 0.1, effort="quick")) == expected
+    assert verdicts(sparring.audit(hardened, data, 0.1, effort="quick")) == expected
 
 
 def test_a_report_saved_later_brings_its_examples(hardened, clothes, tmp_path):

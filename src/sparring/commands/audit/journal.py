@@ -17,7 +17,7 @@ from sparring.report.written import found, remove, written
 from sparring.search.tallies import view
 from sparring.tasks.migration import stats_from_rows, stats_from_tables
 
-# Any later release resumes this format. See the samples in `tests/commands/progress_format_*`.
+# Any later release resumes this format. See the samples `progress_format_*` among the tests.
 _FORMAT = 2
 
 
