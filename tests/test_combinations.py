@@ -43,7 +43,9 @@ COMMANDS = {
     "train --pipeline": partial(sparring.train, **_BRIEF, steps=2, pipeline=True),
     "export": lambda model, data: sparring.export(model, "exported.onnx", overwrite=True),
     "federate audit": partial(sparring.federate_audit, **_QUICK, **_CLIENTS),
-    "federate train": partial(sparring.federate_train, **_BRIEF, **_CLIENTS, rounds=1),
+    "federate train": partial(
+        sparring.federate_train, **_BRIEF | {"test_limit": 6}, **_CLIENTS, rounds=1, effort="quick"
+    ),
     "federate personalize": partial(sparring.federate_personalize, **_CLIENTS, min_images=2),
 }
 
@@ -102,6 +104,7 @@ def model_in(folder, kind):
 
 
 @pytest.mark.slow
+@pytest.mark.blank_charts
 @pytest.mark.parametrize(("command", "kind"), [cell for cell in TABLE if "pipeline" not in cell[0]])
 def test_in_one_process(folder, command, kind, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
