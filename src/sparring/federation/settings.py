@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from sparring.commands.train.settings import TrainOptions
-from sparring.options.checks import above_zero, count, from_zero, must, part
+from sparring.options.checks import above_zero, count, duration, from_zero, must, part
 from sparring.options.declaring import (
     CLIENTS,
     COMMON,
@@ -35,7 +35,7 @@ class _Patience(Options):
         CLIENTS,
         "How long a client may take, such as 90s or 15m. No limit by default; 1h for real sites.",
         parse=seconds,
-        check=above_zero,
+        check=duration,
     )
 
 

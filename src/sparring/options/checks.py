@@ -23,6 +23,7 @@ def part(example: float) -> Check:
 
 count = must(lambda value: 0 < value < 1e15, "a whole number above 0")
 above_zero = must(lambda value: 0 < value < math.inf, "a number above 0")
+duration = must(lambda value: 0 < value < math.inf, "seconds above 0")
 from_zero = must(lambda value: 0 <= value < math.inf, "a number, 0 or more")
 
 

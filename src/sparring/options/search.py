@@ -3,7 +3,7 @@
 from typing import Literal
 
 from sparring.core.errors import InputError, require
-from sparring.options.checks import above_zero, check_eps, degrees, must
+from sparring.options.checks import check_eps, degrees, duration, must
 from sparring.options.declaring import COMMON, OUTPUT, THREAT, WORK, Options, option
 from sparring.options.shared import (
     Aim,
@@ -93,7 +93,7 @@ class SearchOptions(PictureOptions, BatchOptions, SampleOptions, ThreatOptions):
         WORK,
         "Stop with the answer so far after this long: 90, 90s, 15m or 2h.",
         parse=seconds,
-        check=above_zero,
+        check=duration,
     )
     save_examples: bool = option(
         OUTPUT, "Write each example as .npy, and as PNG where that still works.", False

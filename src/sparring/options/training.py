@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from sparring.options.checks import above_zero, count, must, part
+from sparring.options.checks import above_zero, count, must
 from sparring.options.declaring import COMMON, MODEL, THREAT, TRAINING, WORK, like, option
 from sparring.options.search import SearchOptions
 from sparring.options.shared import Placement, SampleOptions, TaskOptions
@@ -17,7 +17,7 @@ class LoopOptions(TaskOptions):
     area: float | None = option(
         THREAT,
         "For the patch and locator recipes: the share of the image that a patch covers.",
-        check=part(0.1),
+        check=must(lambda area: 0 < area < 1, "a share of the image, such as 0.1"),
     )
     learning_rate: float | None = option(
         TRAINING,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sparring.core.errors import InputError, flag_of, import_extra, require
-from sparring.options.checks import above_zero, count
+from sparring.options.checks import count, duration
 from sparring.options.declaring import (
     COMMON,
     DATA,
@@ -46,7 +46,7 @@ class PipelineOptions(Options):
         "For --pipeline: the silence after which a stage is taken for stuck, in seconds or as 5m.",
         300.0,
         parse=seconds,
-        check=above_zero,
+        check=duration,
     )
 
     def check(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import sparring
 from sparring.commands.inputs import open_model
 from sparring.core.errors import InputError, flag_of, import_extra, require
 from sparring.core.files import write_atomically
@@ -102,9 +103,8 @@ def carry_out(
     job = json.loads(file.read_bytes())
     if job["format"] > _FORMAT or job["command"] not in _COMMANDS:
         raise InputError("This app is from a newer Sparring. Upgrade the SuperLink's machine.")
-    kind, run = _COMMANDS[job["command"]]
-    options = kind.checked(data=Sites(grid, job["sites"]), **job["arguments"], log=log)
-    report = run(options).carry_out()
+    function = getattr(sparring, f"federate_{job['command']}")
+    report = function(data=Sites(grid, job["sites"]), **job["arguments"], log=log)
     return report, Path(job["arguments"]["out"]), job.get("fail_under")
 
 
