@@ -203,7 +203,7 @@ def test_a_nan_is_left_out_and_below_quorum_the_last_good_model_stays(
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"server": "yogi"}, "--server: Input should be"),
+        ({"server": "yogi"}, "Give average, momentum or adam"),
         ({"rounds": 0}, "--rounds is 0"),
         ({"quorum": 2}, "--quorum is 2"),
         ({"personal": "fc"}, "No weight matches --personal 'fc'"),
