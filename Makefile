@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
 LOWEST ?= tests/cli tests/data tests/tasks tests/federation tests/loading tests/report
 
-.PHONY: setup demo test test-slow test-lowest lint format reference bench
+.PHONY: setup demo test test-slow test-lowest lint format reference bench gpu-check
 
 setup: .venv/.ready
 
@@ -50,3 +50,7 @@ test-lowest: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks $(BENCH)
+
+# It installs nothing, as a GPU's machine may have no network. Without .venv it uses PYTHON.
+gpu-check:
+	PYTHONPATH="src:$$PYTHONPATH" $(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(CHECK)

@@ -10,6 +10,7 @@ from functools import partial
 from benchmarks import (
     awkward,
     boxes,
+    calls,
     capsule_speed,
     capsules,
     commands,
@@ -30,6 +31,9 @@ ONE_THREAD = {
     "sample": (["demo"], strength.sample_row),
     "linf": (strength.names("linf"), partial(strength.row, "linf")),
     "l2": (strength.names("l2"), partial(strength.row, "l2")),
+    "deep": (strength.DEEP, strength.deep_row),
+    "hard": (["standard", "thorough"], strength.hard_row),
+    "calls": (list(calls.CASES), calls.row),
     "l1": (strength.names("l1"), partial(strength.sparse_row, "l1")),
     "l0": (strength.names("l0"), partial(strength.sparse_row, "l0")),
     "proofs": (proofs.PUBLIC_MODELS, proofs.bracket_row),

@@ -4,7 +4,8 @@ from benchmarks.subjects import CLASSIFIERS, FASHION, PUBLIC, SUBJECTS
 
 QUICK = ("sample", "boxes")  # all that runs unasked without the public data
 _TABLES_NEEDING = {
-    CLASSIFIERS: "linf l2 l1 l0 proofs awkward commands scaling federated-audit",
+    CLASSIFIERS: "linf l2 l1 l0 deep hard calls proofs awkward commands scaling federated-audit",
+    PUBLIC / "resnet20": "deep",
     PUBLIC / "photos": "commands locator patches patch-art",
     PUBLIC / "writers": "scaling federated-audit",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",

@@ -42,23 +42,28 @@ class Counted(nn.Module):
         self.passes += len(gradient)
 
 
-def measure(attack, model, x, y, norm, eps):
-    """Run a peer. Its examples are given 0.1% of slack in eps, for its rounding."""
+def measure(attack, model, x, y, norm, eps, draws=1):
+    """Run a peer. Its examples get 0.1% of slack in eps, and must fool most of the `draws`."""
     counted = Counted(model)
     torch.manual_seed(0)
     started = time.perf_counter()
     examples = attack(counted, x, y, norm, eps)
     seconds = time.perf_counter() - started
     inside = Ball(norm, 0).distance(x, examples) <= 1.001 * eps
-    with torch.no_grad():
-        right, held = (unwrap(model.eval()(z), len(z)).argmax(1) == y for z in (x, examples))
+
+    def mostly_right(z):
+        with torch.no_grad():
+            right = sum(unwrap(model.eval()(z), len(z)).argmax(1) == y for _ in range(draws))
+        return 2 * right > draws
+
+    right, held = mostly_right(x), mostly_right(examples)
     return Outcome(right & (held | ~inside), counted.passes, seconds)
 
 
-def autoattack(model, x, y, norm, eps):
+def autoattack(model, x, y, norm, eps, version="standard"):
     from pyautoattack import AutoAttack
 
-    attack = AutoAttack(model, norm=norm.capitalize(), eps=eps, seed=0, version="standard")
+    attack = AutoAttack(model, norm=norm.capitalize(), eps=eps, seed=0, version=version)
     found = attack.run_standard_evaluation(x, y, batch_size=BATCH)
     return found[0] if isinstance(found, tuple) else found
 

@@ -8,7 +8,7 @@ import sparring
 from sparring.data import Images, open_source
 
 PUBLIC = Path(os.environ.get("SPARRING_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-CLASSIFIERS = PUBLIC / "classifiers"
+CLASSIFIERS, RESNET_20 = PUBLIC / "classifiers", PUBLIC / "resnet20"
 # All of it, where Debian's dataset-fashion-mnist puts it.
 FASHION = Path(os.environ.get("SPARRING_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 CACHE = Path(__file__).with_name(".cache")
@@ -21,6 +21,7 @@ class Subject:
     proved: int | None = None  # images proved robust at the Linf eps
     images: int | None = None  # the first of the data; all by default
     training: dict[str, object] = field(default_factory=dict)  # on all of Fashion-MNIST
+    model: str | None = None  # a MODEL; by default, the name up to its comma
 
 
 SUBJECTS = {
@@ -46,6 +47,22 @@ SUBJECTS = {
         images=100,
         training={"epochs": 2, "recipe": "fast"},
     ),
+    "transformer, pgd": Subject(
+        "fashion-mnist",
+        {"linf": 0.1},
+        images=100,
+        training={"epochs": 3, "recipe": "pgd", "attack_steps": 2, "size": 28, "channels": 1},
+        model=f"{Path(__file__).with_name('networks.py')}:Transformer",
+    ),
+    **{
+        f"ResNet-20, {name}": Subject(
+            CLASSIFIERS / "cifar200.npz",
+            {"linf": 8 / 255},
+            images=images,
+            model=f"{RESNET_20 / 'net.py'}:{name}",
+        )
+        for name, images in {"at7": 40, "at100": 40, "pni": 20}.items()
+    },
 }
 
 
@@ -53,6 +70,8 @@ def model_path(name):
     """A public model's file; or the folder of one of ours, which is trained once."""
     if SUBJECTS[name].proved is not None:
         return CLASSIFIERS / f"{name}.onnx"
+    if SUBJECTS[name].model and not SUBJECTS[name].training:
+        return SUBJECTS[name].model
     from sparring.commands.demo.run import trained
     from sparring.loading import save_model
 
@@ -60,7 +79,7 @@ def model_path(name):
     if (folder / "model.json").exists():
         return folder
     if training := SUBJECTS[name].training:
-        network = name.split(",")[0]
+        network = SUBJECTS[name].model or name.split(",")[0]
         sparring.train(
             network, FASHION, eps=0.1, test_limit=10, out=folder, resume=True, **training
         )
@@ -72,8 +91,9 @@ def model_path(name):
 def opened(name, images=None):
     """The model, frozen as the peers run it fastest, and its images and labels."""
     subject = SUBJECTS[name]
-    model = sparring.load_model(model_path(name), device="cpu").requires_grad_(False)
     source = open_source(subject.data)
+    shape = {"channels": source.shape[0], "size": source.shape[1:]} if subject.model else {}
+    model = sparring.load_model(model_path(name), device="cpu", **shape).requires_grad_(False)
     count = min(images or subject.images or len(source), len(source))
     batch = Images(source, model.preprocessing, model.classes).batch(range(count))
     return model, batch.x, batch.y

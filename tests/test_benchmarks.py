@@ -1,6 +1,10 @@
 """Which benchmarks run with which data, and that the manual leads to each."""
 
+import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -45,3 +49,16 @@ def test_a_row_without_its_data_leaves_the_rest_of_its_table(only):
     only(needs.PUBLIC, needs.CLASSIFIERS)
     rows, line = needs.measurable("linf", ["wk17a", "resnet, fast"], named=False)
     assert (rows, line) == (["wk17a"], f"Skipped 1 of the rows of linf: missing {needs.FASHION}")
+
+
+@pytest.mark.slow
+def test_the_gpu_check_runs_at_a_toy_size(tmp_path):
+    words = ["make", "gpu-check", f"PYTHON={sys.executable}", f"CHECK=--out {tmp_path / 'it.json'}"]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run(words, cwd=DOCS.parent, env=environment, check=True)
+    found = json.loads((tmp_path / "it.json").read_text())
+    assert (found["tests"]["passed"], len(found["networks"])) == (True, 2)
+    for each in found["networks"].values():
+        assert each["audit"]["standing"] <= each["apgd"]["standing"]
+        assert each["audit"]["passes"] < each["images"] * 2000
+        assert each["audit"]["device_busy"] is None

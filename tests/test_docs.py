@@ -81,6 +81,7 @@ def test_commands_are_found_behind_a_launcher_too():
         "patches.md",
         "pipeline.md",
         "proofs.md",
+        "tasks.md",
         "training.md",
     ],
 )

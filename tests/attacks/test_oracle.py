@@ -3,7 +3,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.attacks.smoothing import Smoothing
 from sparring.tasks.classification import ClassGoal
 from sparring.tasks.goal import margin

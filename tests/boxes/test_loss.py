@@ -124,6 +124,7 @@ def test_the_kernels_compile_for_sm_90(tmp_path):
     assert {name for name in sizes if sizes[name]} == {"forward", "backward"}
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("rows", [1, 300, 100_000])
 def test_a_gpu_matches_the_reference(rows):

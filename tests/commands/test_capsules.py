@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 import sparring
 from sparring import InputError
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.loading import save_model
 from sparring.nets import CapsuleNet, spread_loss, spread_margin
 from sparring.nets.capsules import cpu_kernels

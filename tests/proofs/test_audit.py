@@ -71,7 +71,7 @@ def test_proofs_change_no_verdict_of_the_attack(random_model, norm, eps):
 
 
 def test_proved_images_and_rivals_leave_the_race(linear, monkeypatch):
-    net, raced, attack = linear(count=200), set(), proving.AimSearch.attack
+    net, raced, attack = linear(count=200), set(), proving.AimSearch._drive
 
     def overheard(search, name, stepper, oracle, state):
         if state.goal.aim is not None:
@@ -94,7 +94,7 @@ def test_proved_images_and_rivals_leave_the_race(linear, monkeypatch):
     monkeypatch.setattr(Prover, "by_intervals", but_for_the_nearest)
     monkeypatch.setattr(Attempt, "improved", lambda attempt, method, leads, *_: leads)
     monkeypatch.setattr(proving, "SPOT_CHECKS", 0)
-    monkeypatch.setattr(proving.AimSearch, "attack", overheard)
+    monkeypatch.setattr(proving.AimSearch, "_drive", overheard)
     report = sparring.audit(net, data, eps, certify=True)
     assert len(raced) == len(dict(raced)) > 20
     assert not having(report, "certified")

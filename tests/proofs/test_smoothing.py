@@ -6,7 +6,7 @@ from scipy import stats
 
 import sparring
 from sparring import InputError
-from sparring.proofs.randomised import ABSTAINS, least_chance, radius_of, smoothed_answer
+from sparring.proofs.randomised import ABSTAINS, least_chance, radius_of, smoothed_answers
 
 
 @pytest.mark.parametrize(("hits", "draws"), [(1, 10), (60, 100), (990, 1000), (1000, 1000)])
@@ -23,7 +23,8 @@ def test_known_radii():
 def test_it_abstains_on_the_boundary_and_where_the_model_has_no_answer():
     def answer(classify):
         image, key = torch.full((1, 2, 2), 0.5), torch.tensor([7])
-        return smoothed_answer(classify, image, key, sigma=0.25, draws=500, risk=0.001)
+        options = {"sigma": 0.25, "draws": 500, "risk": 0.001, "batch_size": 256}
+        return smoothed_answers(classify, image[None], key.view(1), **options)[0]
 
     assert answer(lambda x: (x.mean((1, 2, 3)) > 0.5).long()) == (ABSTAINS, None)
     assert answer(lambda x: torch.full((len(x),), -1)) == (ABSTAINS, None)

@@ -11,7 +11,7 @@ from torch import nn
 
 import sparring
 from benchmarks.forms import Wrapped
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.search.diagnosis import diagnose
 
 EPS = 0.005
@@ -347,3 +347,14 @@ def test_a_hardened_network_keeps_its_verdicts(bend, hardened, clear_cases):
     data, plain = clear_cases
     bent = sparring.audit(InInference(hardened, after=BENDS[bend]), data, 0.1, effort="quick")
     assert statuses(bent) == plain
+
+
+def test_one_score_spread_over_two_classes_is_not_bent():
+    class Mirrored(torch.nn.Module):
+        def forward(self, x):
+            lead = 10 * (x.mean((1, 2, 3)) - 0.5)
+            return torch.stack([-lead, lead], 1)
+
+    x = torch.tensor([0.3, 0.48, 0.52, 0.7]).view(4, 1, 1, 1).expand(4, 1, 4, 4)
+    report = sparring.audit(Mirrored(), (x, torch.tensor([0, 0, 1, 1])), 0.05, effort="quick")
+    assert (report.results[0].robust, report.warnings) == (2, [])

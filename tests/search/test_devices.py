@@ -7,7 +7,8 @@ from torch.utils._pytree import tree_leaves
 
 import sparring
 from benchmarks.forms import Wrapped
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.core.errors import RunError
 from sparring.search.slopes import Slopes
 from sparring.tasks.classification import ClassGoal

@@ -10,7 +10,7 @@ from torch import nn
 
 import sparring
 from benchmarks.forms import Wrapped
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.core.borrowing import kept_random_state
 from sparring.search.diagnosis import diagnose
 

@@ -157,7 +157,8 @@ def test_saved_examples_reproduce_the_report(hardened, clothes, tmp_path):
         fooled, pictures = fooled + 1, pictures + len(forms) - 1
     result = report.results[0]
     assert (fooled, pictures) == (report.clean - result.robust, result.broken_8bit)
-    assert pictures >= 0.9 * fooled > 0
+    # 8-bit pixels reach only 25 of the 25.5 levels.
+    assert pictures >= 0.9 * sparring.audit(hardened, (x, y), 25 / 255).results[0].broken > 0
 
 
 class Thresholded(nn.Module):

@@ -11,7 +11,8 @@ from torch import nn
 import sparring
 from benchmarks.forms import ALTERED, FAITHFUL, Wrapped
 from sparring.attacks import APGD
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.search.judge import Judge
 from sparring.search.tuning import tuned_copy
 from sparring.tasks.classification import ClassGoal

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from sparring.attacks.arguments import as_images, as_scorer, like, require_module
 from sparring.attacks.call import AttackCall
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
 from sparring.core import randomness

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sparring.attacks.oracle import Oracle, Reading
 from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
+from sparring.attacks.stream import may_poll
+from sparring.core.rows import choose, on_device
 
 
 class Best(NamedTuple):
@@ -23,45 +26,68 @@ class Best(NamedTuple):
 
 @dataclass
 class AttackRun:
-    """An attack under way. It holds only tensors, so it can pause and go on elsewhere."""
+    """An attack under way. It holds only tensors, so it can pause and go on elsewhere.
+
+    A row's best point is fixed on the step at which its image falls, however much later the host
+    learns of that and drops the row. So the result does not depend on when the device is read.
+    """
 
     state: State
     active: Tensor  # the caller's number for each row
     may_stop: Tensor
-    best: Best | None = None
+    ended: Tensor  # rows whose image has fallen
+    image: Tensor  # for each row, its owner's number from 0
+    best: Best | None = None  # of the active rows
+    results: Best | None = None  # of all rows, once some are dropped
 
     @classmethod
     def begin(cls, attack: Stepper, state: State, stop_early: bool | Tensor) -> "AttackRun":
         state = attack.init(state)
         active = torch.arange(len(state), device=state.x.device)
-        may_stop = torch.as_tensor(stop_early, device=active.device).expand(len(state))
-        return cls(state, active, may_stop)
+        ended = torch.zeros_like(active, dtype=torch.bool)
+        image = torch.searchsorted(state.owner.sort().values, state.owner.contiguous())
+        return cls(state, active, ended | stop_early, ended, image)
 
     def advance(self, attack: Stepper, oracle: Oracle) -> Best | None:
         """Ask the model once, and take a step. It returns the result once the attack has ended."""
-        state = self.state
+        state, meter = self.state, oracle.meter
         last = state.step == attack.steps
         softness = None if last else attack.softness(state.step)
         reading = oracle.read(state.point, state.goal, attack.objective, softness)
         finite = reading.scores.flatten(1).amax(1).isfinite()
-        seen = Best(
-            state.point, reading.scores, attack.merit(state, reading), reading.success, finite
-        )
-        if self.best is None:
-            self.best = Best(*(tensor.clone() for tensor in seen))
-        else:
-            _keep_better(self.best, seen, self.active)
+        merit = attack.merit(state, reading)
+        seen = Best(state.point, reading.scores, merit, reading.success, finite)
+        self.best = seen if self.best is None else _better(self.best, seen, self.ended)
         if last:
-            return self.best
+            return self._all_rows(self.best)
 
-        if (done := reading.success & self.may_stop).any():
-            keep = (~torch.isin(state.owner, state.owner[done])).nonzero()[:, 0]
-            if not len(keep):
-                return self.best
-            reading, state = Reading(*(tensor[keep] for tensor in reading)), state.select(keep)
+        fell = (reading.success & self.may_stop).int()
+        self.ended = (
+            self.ended
+            | (fell.new_zeros(self._rows).index_add_(0, self.image, fell) > 0)[self.image]
+        )
+        if may_poll(meter) and (ended := meter.read(self.ended)[0]).any():
+            self.results = self._all_rows(self.best)
+            if ended.all():
+                return self.results
+            keep = on_device(np.flatnonzero(~ended), self.active)
+            reading, state = Reading(*(each[keep] for each in reading)), state.select(keep)
+            self.best = Best(*(each[keep] for each in self.best))
             self.active, self.may_stop = self.active[keep], self.may_stop[keep]
+            self.ended, self.image = self.ended[keep], self.image[keep]
         self.state = attack.step(state, reading)
         return None
+
+    @property
+    def _rows(self) -> int:
+        return len(self.active if self.results is None else self.results.merit)
+
+    def _all_rows(self, best: Best) -> Best:
+        if self.results is None:
+            return Best(*(each.clone() for each in best))
+        for kept, own in zip(self.results, best, strict=True):
+            kept.index_copy_(0, self.active, own)
+        return self.results
 
 
 def drive(attack: Stepper, oracle: Oracle, state: State, *, stop_early: bool | Tensor) -> Best:
@@ -87,11 +113,10 @@ def walk_on(attack: Stepper, oracle: Oracle, state: State, until: int) -> State:
     return state
 
 
-def _keep_better(best: Best, seen: Best, active: Tensor) -> None:
-    alike = seen.success == best.success[active]
-    better = torch.where(alike, seen.merit > best.merit[active], seen.success).nonzero()[:, 0]
-    rows = active[better]
-    for kept, new in zip(best[:-1], seen[:-1], strict=True):
-        kept.index_copy_(0, rows, new.index_select(0, better))
-    if not seen.finite.all():
-        best.finite[active[~seen.finite]] = False
+def _better(best: Best, seen: Best, ended: Tensor) -> Best:
+    alike = seen.success == best.success
+    better = torch.where(alike, seen.merit > best.merit, seen.success) & ~ended
+    point, scores, merit, success = (
+        choose(better, new, kept) for kept, new in zip(best[:-1], seen[:-1], strict=True)
+    )
+    return Best(point, scores, merit, success, best.finite & (seen.finite | ended))

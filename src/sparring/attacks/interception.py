@@ -1,6 +1,7 @@
 """Stepping in between a model and the torch functions that it calls."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -8,6 +9,15 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 Function = Callable[..., Any]
+
+
+@lru_cache(4096)
+def _name_of(function: Function) -> str:
+    """One name for `torch.relu`, `F.relu`, `Tensor.relu_` and `aten.relu.default`."""
+    name: str = getattr(function, "__name__", "").partition(".")[0].strip("_")
+    if name == "get":  # a property, such as `.data`
+        name = getattr(getattr(function, "__self__", None), "__name__", name)
+    return name
 
 
 class Interceptor(TorchFunctionMode):
@@ -20,11 +30,7 @@ class Interceptor(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        # One name for `torch.relu`, `F.relu`, `Tensor.relu_` and `aten.relu.default`.
-        name = getattr(function, "__name__", "").partition(".")[0].strip("_")
-        if name == "get":  # a property, such as `.data`
-            name = getattr(getattr(function, "__self__", None), "__name__", name)
-        return self.call(name, function, args, kwargs or {})
+        return self.call(_name_of(function), function, args, kwargs or {})
 
     def call(
         self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]

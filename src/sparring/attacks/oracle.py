@@ -1,68 +1,21 @@
-"""The one way in which attacks reach a model: in slices that fit in memory, and counted."""
+"""The one way in which attacks reach a model: in batches that fit in memory, and counted."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from sparring.attacks.smoothing import Smoothing
-from sparring.core.errors import is_out_of_memory
+from sparring.attacks.meter import Meter
+from sparring.attacks.smoothing import RowsNotFirstError, Smoothing
+from sparring.attacks.stream import Answer, Kind, Question, ask
 from sparring.tasks.goal import Goal, Objective
-
-T = TypeVar("T")
 
 # Scores move by a few roundings with the batch size, so a win must be wider than that.
 _ROUNDING = 4e-6
 _NUDGE = 1e-6  # of the way to grey: enough to leave a wall of [0, 1] in float32
-
-
-class OutOfTime(Exception):
-    """The meter's deadline has passed."""
-
-
-@dataclass
-class Meter:
-    """The passes spent so far, and the limits on spending more."""
-
-    batch_size: int | None = None  # halved whenever memory runs out
-    deadline: float = math.inf  # on `time.monotonic`
-    forward: int = 0
-    backward: int = 0
-    on_pass: Callable[[], None] | None = None
-
-    @contextmanager
-    def without_deadline(self) -> Iterator[None]:
-        deadline, self.deadline = self.deadline, math.inf
-        try:
-            yield
-        finally:
-            self.deadline = deadline
-
-    def count_forward(self, images: int) -> None:
-        self.forward += images
-
-    def in_slices(self, rows: int, work: Callable[[slice], T]) -> list[T]:
-        """Do `work` on even slices of `rows`, none larger than the batch size."""
-        results: list[T] = []
-        start = 0
-        while start < rows or not results:
-            left = rows - start
-            size = math.ceil(left / math.ceil(left / (self.batch_size or left))) if left else 0
-            try:
-                results.append(work(slice(start, start + size)))
-                start += size
-            except Exception as error:
-                if size <= 1 or not is_out_of_memory(error):
-                    raise
-                self.batch_size = size // 2
-            if self.on_pass:
-                self.on_pass()
-        return results
 
 
 class Reading(NamedTuple):
@@ -92,62 +45,77 @@ class Oracle:
         self.draws = draws
         self._surrogate = surrogate and Oracle(surrogate, self.meter)
         self.met_bad_gradient = False  # NaN or infinite, at a finite output
+        # Looking for those takes a read. While this is a tensor, they are only noted in it.
+        self.unchecked: Tensor | None = None
+        self._mixes = True  # whether rows of one call can differ in softness
 
     def scores(self, point: Tensor) -> Tensor:
         """One draw of the model's scores. A verdict needs these, so no deadline applies."""
-
-        def work(rows: slice) -> Tensor:
-            scores = self.model(point[rows].clone())  # a model may write into its input
-            self.meter.forward += len(scores)
-            return scores
-
-        with torch.no_grad():
-            return _joined(self.meter.in_slices(len(point), work))
+        return ask(self.meter, Question(point), self._scored, Kind(self), math.inf)[0]
 
     def read(
         self, point: Tensor, goal: Goal, objective: Objective, softness: float | None = None
     ) -> Reading:
         """Scores and objective at each point; with a `softness` (0 is exact), the gradient too."""
 
-        def work(rows: slice) -> tuple[Tensor, ...]:
-            if time.monotonic() > self.meter.deadline:
-                raise OutOfTime
-            return self._read(point[rows], goal.select(rows), objective, softness)
-
-        def draw() -> list[Tensor]:
-            slices = self.meter.in_slices(len(point), work)
-            return [_joined(parts) for parts in zip(*slices, strict=True)]
+        def draw() -> Answer:
+            deadline = self.meter.deadline
+            if softness is None:
+                (scores,) = ask(self.meter, Question(point), self._scored, Kind(self), deadline)
+                return scores, objective(scores, goal), point.new_empty(len(point), 0)
+            kind = Kind(self, "smoothed" if softness and self._mixes else softness)
+            question = Question(point, goal, objective, softness)
+            return ask(self.meter, question, self._differentiated, kind, deadline)
 
         totals = draw()
         for count in range(2, self.draws + 1):
-            totals = [mean.lerp(new, 1 / count) for mean, new in zip(totals, draw(), strict=True)]
+            totals = tuple(
+                old.lerp(new, 1 / count) for old, new in zip(totals, draw(), strict=True)
+            )
         scores, value, gradient = totals
-        success = goal.lead(scores) > scores.flatten(1).amax(1).abs_().mul_(
-            _ROUNDING
-        )  # false for NaN
+        noise = scores.flatten(1).amax(1).abs_().mul_(_ROUNDING)
+        success = goal.lead(scores) > noise  # false for NaN
         return Reading(scores, value.nan_to_num(-math.inf, neginf=-math.inf), success, gradient)
 
-    def _read(
-        self,
-        point: Tensor,
-        goal: Goal,
-        objective: Objective,
-        softness: float | None,
-        nudged: bool = False,
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        if self._surrogate and softness is not None:
-            scores, value, _ = self._read(point, goal, objective, None)
-            nearest = goal.aimed(goal.margins(scores).argmax(1)) if goal.aim is None else goal
-            return scores, value, self._surrogate._read(point, nearest, objective, softness)[2]
-        with torch.set_grad_enabled(softness is not None):
-            point = point.detach().requires_grad_(softness is not None)
-            given = point.clone()
-            with Smoothing(softness, len(point)) if softness else nullcontext():
+    def _scored(self, questions: Sequence[Question]) -> list[Answer]:
+        with torch.no_grad():  # on a copy, as a model may write into its input
+            scores = self.model(torch.cat([each.point for each in questions]))
+        self.meter.forward += len(scores)
+        return _divided(questions, scores)
+
+    def _differentiated(self, questions: Sequence[Question]) -> list[Answer]:
+        if self._surrogate:
+            return self._transferred(questions, self._surrogate)
+        try:
+            return _divided(questions, *self._gradient(questions))
+        except RowsNotFirstError:
+            self._mixes = False
+            return [self._gradient([each]) for each in questions]
+
+    def _transferred(self, questions: Sequence[Question], surrogate: "Oracle") -> list[Answer]:
+        own, aimed = [], []
+        for question, (scores,) in zip(questions, self._scored(questions), strict=True):
+            goal = question.goal
+            own.append((scores, _value(question, scores)))
+            if goal and goal.aim is None:
+                goal = goal.aimed(goal.margins(scores).argmax(1))
+            aimed.append(question._replace(goal=goal))
+        theirs = surrogate._differentiated(aimed)
+        return [(*mine, answer[2]) for mine, answer in zip(own, theirs, strict=True)]
+
+    def _gradient(self, questions: Sequence[Question], *, nudged: bool = False) -> Answer:
+        """The scores, the objective and its gradient, for all the questions' rows."""
+        point = _joined([each.point for each in questions]).detach()
+        if nudged:
+            point = point + _NUDGE * (0.5 - point)
+        softness = [(each.softness or questions[0].softness, len(each.point)) for each in questions]
+        with torch.enable_grad():
+            given = point.requires_grad_().clone()
+            with Smoothing.of_parts(softness, point.device) if softness[0][0] else nullcontext():
                 scores = self.model(given)
             self.meter.forward += len(point)
-            value = objective(scores, goal)
-        if softness is None:
-            return scores, value, point.new_empty(len(point), 0)
+            parts = zip(questions, _divided(questions, scores), strict=True)
+            value = _joined([_value(question, own) for question, (own,) in parts])
         if not value.requires_grad:
             return scores, value, torch.zeros_like(point)
 
@@ -157,16 +125,45 @@ class Oracle:
             value, point, torch.ones_like(value), materialize_grads=True
         )
         self.meter.backward += len(point)
-        if not math.isfinite(gradient.sum()):
-            spoilt = value.isfinite() & ~gradient.flatten(1).isfinite().all(1)
-            if spoilt.any() and not nudged:
+        if self.unchecked is not None:
+            self.unchecked = self.unchecked | _spoilt(value, gradient).any()
+            gradient = gradient.nan_to_num(0, 0, 0)
+        elif not math.isfinite(gradient.sum()):
+            if not nudged and _spoilt(value, gradient).any():
                 # A root at a pixel of exactly 0 has no slope, though there is one just beside it.
                 self.met_bad_gradient = True
-                beside = point + _NUDGE * (0.5 - point)
-                mended = self._read(beside, goal, objective, softness, nudged=True)[2]
+                mended = self._gradient(questions, nudged=True)[2]
                 gradient = gradient.where(gradient.isfinite(), mended)
             gradient = gradient.nan_to_num(0, 0, 0)
         return scores.detach(), value.detach(), gradient.contiguous()
+
+
+@contextmanager
+def unchecked(oracles: Sequence[Oracle], device: torch.device) -> Iterator[None]:
+    """Zero broken gradients and do not mend them. `met_bad_gradient` is set only on the way out."""
+    for oracle in oracles:
+        oracle.unchecked = torch.zeros((), dtype=torch.bool, device=device)
+    try:
+        yield
+    finally:
+        for oracle in oracles:
+            oracle.met_bad_gradient, oracle.unchecked = bool(oracle.unchecked), None
+
+
+def _value(question: Question, scores: Tensor) -> Tensor:
+    goal = question.goal
+    return question.objective(scores, goal) if goal else scores.new_zeros(len(scores))
+
+
+def _spoilt(value: Tensor, gradient: Tensor) -> Tensor:
+    return value.isfinite() & ~gradient.flatten(1).sum(1).isfinite()
+
+
+def _divided(questions: Sequence[Question], *tensors: Tensor) -> list[Answer]:
+    if len(questions) == 1:
+        return [tensors]
+    sizes = [len(each.point) for each in questions]
+    return list(zip(*(each.split(sizes) for each in tensors), strict=True))
 
 
 def clean_each_step(value: Tensor) -> None:

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from sparring.attacks.arguments import as_images, as_scorer, like, require_module
 from sparring.attacks.base import Attack, Images
 from sparring.attacks.call import AttackCall
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.core.borrowing import full_precision, kept_random_state
 from sparring.core.copies import private_copy
 from sparring.core.errors import InputError

@@ -5,7 +5,7 @@ attack that follows it stops at the first ridge. Here a unit's step function bec
 sigmoid(h / (softness * scale)), where scale is the size of that layer's input for that image.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from sparring.attacks.interception import (
     needs_gradient,
     with_gradient_of,
 )
+from sparring.core.rows import per_row
 
 Gate = Callable[..., Tensor | None]  # (h, 1 / width, the call's other arguments) to a slope
 
@@ -89,13 +90,26 @@ _GATES: dict[str, Gate] = {
 }
 
 
+class RowsNotFirstError(Exception):
+    """A layer's input does not have the batch as its first axis, so its rows cannot be told."""
+
+
 class Smoothing(Interceptor):
     """While active, the kinks that a batch of `rows` images passes through are rounded off."""
 
-    def __init__(self, softness: float, rows: int) -> None:
+    def __init__(self, softness: float | Tensor, rows: int) -> None:
         super().__init__()
-        self.softness = softness
+        self.softness = softness  # for all rows, or for each
         self.rows = rows
+
+    @classmethod
+    def of_parts(cls, parts: Sequence[tuple[float, int]], device: torch.device) -> "Smoothing":
+        """From the softness and the number of rows of each part of a batch."""
+        rows = sum(count for _, count in parts)
+        if len({softness for softness, _ in parts}) == 1:
+            return cls(parts[0][0], rows)
+        each = [torch.full((count,), softness, device=device) for softness, count in parts]
+        return cls(torch.cat(each), rows)
 
     def call(
         self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -110,12 +124,19 @@ class Smoothing(Interceptor):
                 return WithSlope.apply(h, lambda h: function(h, *rest, **kwargs), slope)
         return function(*args, **kwargs)
 
+    def _softness_for(self, h: Tensor) -> float | Tensor:
+        if not isinstance(self.softness, Tensor):
+            return self.softness
+        if len(h) != self.rows:
+            raise RowsNotFirstError
+        return per_row(self.softness, h)
+
     def _sharpness(self, h: Tensor) -> Tensor:
         # Where the first axis is not the batch, each last-axis vector still belongs to one image.
         axes = tuple(range(1, h.ndim)) if len(h) == self.rows else (-1,)
         length = torch.linalg.vector_norm(h, dim=axes, keepdim=True, dtype=_at_least_float(h))
-        factor = (h.numel() / length.numel()) ** 0.5 / self.softness
-        sharpness: Tensor = length.reciprocal_().mul_(factor)
+        root = (h.numel() / length.numel()) ** 0.5
+        sharpness: Tensor = length.mul_(self._softness_for(h)).reciprocal_().mul_(root)
         return sharpness.clamp_max_(torch.finfo(h.dtype).max ** 0.5).to(h.dtype)
 
     def _pool(
@@ -133,7 +154,8 @@ class Smoothing(Interceptor):
         if dilation not in (1, (1, 1), [1, 1]):
             return pooled
         mean = F.avg_pool2d(h, kernel_size, stride or kernel_size, padding, ceil_mode)
-        blend = torch.lerp(pooled, mean, min(1.0, 2 * self.softness))
+        share = torch.as_tensor(2 * self._softness_for(h)).clamp_max(1)
+        blend = pooled + share * (mean - pooled)
         return with_gradient_of(pooled, blend)
 
 

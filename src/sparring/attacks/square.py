@@ -62,11 +62,13 @@ class Square(BoundedAttack):
         kept = reading.value >= state.memory["best_value"]
         best = choose(kept, state.point, state.memory["best"])
         best_value = torch.maximum(reading.value, state.memory["best_value"])
+        return state.moved(self._proposal(state, best), best=best, best_value=best_value)
+
+    def _proposal(self, state: State, best: Tensor) -> Tensor:
         keys = randomness.derive(state.keys, state.step)
         area = self.area / 2 ** bisect.bisect(_HALVINGS, state.step / self.steps)
         propose = {"linf": self._repaint, "l2": self._move_mass}.get(self.norm, self._move_pixels)
-        point = self.ball.project(state.x, propose(state.x, best, keys, area))
-        return state.moved(point, best=best, best_value=best_value)
+        return self.ball.project(state.x, propose(state.x, best, keys, area))
 
     def _repaint(self, x: Tensor, best: Tensor, keys: Tensor, area: float) -> Tensor:
         draws = randomness.uniform(keys, (2 + x.shape[1],))
@@ -105,6 +107,39 @@ class Square(BoundedAttack):
         restored = top_pixels(draws[:, :1] * changed, count)
         added = top_pixels(draws[:, 1:2] * (restored | ~changed), count)
         return torch.where(added, draws[:, 2:].round(), torch.where(restored, x, best))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParallelSquare(Square):
+    """Tries several squares at each step, and keeps all that help, so a few images fill a call.
+
+    An image has `width` rows next to each other. The first holds the point that the others vary.
+    """
+
+    width: int
+
+    def step(self, state: State, reading: Reading) -> State:
+        points, values = (
+            each.unflatten(0, (-1, self.width)) for each in (state.point, reading.value)
+        )
+        images, (top, winner) = torch.arange(len(points), device=points.device), values.max(1)
+        best, best_value = (state.memory[name][:: self.width] for name in ("best", "best_value"))
+        # Changes that each help may hurt together. Then the search goes back to its best point.
+        ahead = top >= best_value
+        best, best_value = choose(ahead, points[images, winner], best), top.maximum(best_value)
+        base = best
+        if state.step:
+            helped = (values > values[:, :1])[..., None, None, None]
+            rises = ((points - points[:, :1]) * helped).sum(1)
+            merged = self.ball.project(state.x[:: self.width], points[:, 0] + rises)
+            base = choose(ahead & (top > values[:, 0]), merged, best)
+        point = self._proposal(state, base.repeat_interleave(self.width, 0))
+        point[:: self.width] = base
+        return state.moved(
+            point,
+            best=best.repeat_interleave(self.width, 0),
+            best_value=best_value.repeat_interleave(self.width),
+        )
 
 
 def _pixels(images: Tensor) -> Tensor:

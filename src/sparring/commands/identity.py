@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from pydantic import ValidationError
 from torch import Tensor
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.core import randomness
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from scipy.special import bdtrc
 
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.core.batch import Batch
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.errors import InputError

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from sparring import loading
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.commands.calls import with_keywords
 from sparring.commands.input_checks import check_labels, likelier_size
 from sparring.core.errors import InputError

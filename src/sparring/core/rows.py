@@ -1,9 +1,21 @@
 """Arithmetic on batches in which every row stands alone."""
 
+from typing import Any
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+# On the host: the numbers of some rows, and a flag for each row.
+Rows = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
 _TINY = torch.finfo(torch.float32).tiny
+
+
+def on_device(values: Tensor | NDArray[Any], like: Tensor) -> Tensor:
+    return torch.as_tensor(values).to(like.device, non_blocking=not like.is_cpu)
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:
@@ -40,13 +52,3 @@ def unit_length(tensor: Tensor) -> Tensor:
 def choose(mask: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
     """The rows of `chosen` where `mask` holds, and those of `other` elsewhere."""
     return torch.where(per_row(mask, chosen), chosen, other)
-
-
-def best_row_of_each(owner: Tensor, value: Tensor) -> Tensor:
-    """For each distinct owner, ascending, its row of highest value (the first of equals)."""
-    order = value.argsort(descending=True, stable=True)
-    order = order[owner[order].argsort(stable=True)]
-    owners = owner[order]
-    first = torch.ones_like(owners, dtype=torch.bool)
-    first[1:] = owners[1:] != owners[:-1]
-    return order[first]

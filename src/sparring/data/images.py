@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -123,6 +124,17 @@ class Images:
         self._digests.update(zip(kept, digests, strict=True))
         names = tuple(self.source.image_name(position) for position in kept)
         return Batch(torch.from_numpy(x[: len(kept)]), y, tuple(kept), names, tuple(digests))
+
+    def batches(self, chunks: Sequence[list[int]], *, ahead: bool) -> Generator[Batch, None, None]:
+        """With `ahead`, a thread reads the next while the caller works on this one."""
+        if not (ahead and self.source.encoded):  # a Dataset may draw, or keep to its thread
+            yield from map(self.batch, chunks)
+            return
+        with ThreadPoolExecutor(1) as reader:
+            started = (reader.submit(self.batch, chunk) for chunk in chunks)
+            for this, _ in pairwise(chain(started, [None])):
+                assert this is not None
+                yield this.result()
 
     def digests(self, positions: Sequence[int]) -> frozenset[str]:
         """Of the pixels, as in a `Batch`: the same for an image in any container."""

@@ -16,6 +16,7 @@ from sparring.data.datasets import DatasetSource
 from sparring.data.labels.columns import given_name
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import labels_from_array
+from sparring.data.pixels import as_array
 from sparring.data.source import Source
 from sparring.data.splits import SPLIT_NAMES, Split, open_split
 
@@ -33,7 +34,8 @@ def open_object(data: object, split: Split, options: LabelOptions, name: str | N
     own_name = name or f"the given {'array' if is_array else type(x).__name__}"
     labels = labels_from_array(y, own_name) if labelled and y is not None else None
     if is_array:
-        return ArraySource(own_name, tuple(x.shape), x.__getitem__, labels)
+        rows = as_array(x) if isinstance(x, Tensor) else x  # off its device in one read
+        return ArraySource(own_name, tuple(x.shape), rows.__getitem__, labels)
     if isinstance(x, Mapping):  # such as Hugging Face's DatasetDict, or an open .npz
         if (options.image_column or "x") in x:
             return _open_dict(x, split, options, name)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.commands.calls import command_line
 from sparring.commands.facts import model_facts
 from sparring.commands.identity import Identity, gets_right

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.core.errors import InputError
 from sparring.core.model import Model, dtype_of
 from sparring.nets import CapsuleNet

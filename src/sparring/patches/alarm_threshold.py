@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.core import randomness
 from sparring.core.model import device_of
 from sparring.data import Images

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from sparring.attacks.oracle import Meter, clean_each_step
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import clean_each_step
 from sparring.attacks.smoothing import Smoothing
 from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import torch
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.commands.calls import command_line, with_keywords
 from sparring.commands.facts import as_findings, input_warnings, model_facts, provenance
 from sparring.commands.identity import Identity

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.options.shared import Progress
 from sparring.patches.pixels import encoded
 from sparring.patches.recipe import PatchPixels, patch_recipe

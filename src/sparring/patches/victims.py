@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.commands.inputs import ModelLike, open_model
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
@@ -85,10 +86,7 @@ class Victim:
                     f"The gradient of {self.model.name} needs a repair, which --loss own "
                     "cannot have. Choose ce or margin."
                 )
-            unsquashed = self.diagnosis.unsquashed
-            copy = unsquashed.model if unsquashed else self.diagnosis.queries.model
-            assert isinstance(copy, Model)
-            loss = models_own_loss(copy)
+            loss = models_own_loss(self.diagnosis.copy)
         elif objective == "margin":
             loss = margin_loss(route.oracle.model, confidence)
         else:

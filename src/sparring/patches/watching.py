@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.core import randomness
 from sparring.patches.recipe import PatchPixels
 from sparring.patches.record import ENOUGH, PatchCheck

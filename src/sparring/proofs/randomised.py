@@ -5,7 +5,7 @@ that answer has a chance of at least p > 1/2, no change shorter than sigma * ndt
 it. That is a statement about the smoothed classifier, and not about the model.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from scipy.special import betaincinv, ndtri
@@ -15,7 +15,6 @@ from sparring.core import randomness
 
 ABSTAINS = -1
 _CHOOSING_DRAWS = 100  # they pick the answer, and so may not also count in its favour
-_BLOCK_VALUES = 2**18  # of noise at once
 
 
 def noisy(x: Tensor, sigma: float, keys: Tensor) -> Tensor:
@@ -34,27 +33,35 @@ def radius_of(hits: int, draws: int, sigma: float, risk: float) -> float | None:
     return sigma * float(ndtri(chance)) if chance > 0.5 else None
 
 
-def smoothed_answer(
+def smoothed_answers(
     classify: Callable[[Tensor], Tensor],
-    image: Tensor,
-    key: Tensor,
+    x: Tensor,
+    keys: Tensor,
     *,
     sigma: float,
     draws: int,
     risk: float,
-) -> tuple[int, float | None]:
-    """The smoothed classifier's answer for a C x H x W image, and the radius in which it holds.
+    batch_size: int,
+) -> list[tuple[int, float | None]]:
+    """The smoothed classifier's answer for each image, and the radius in which it holds.
 
     `classify` gives each of N images a class, or -1 for none.
     """
 
-    def answers(purpose: str, count: int) -> Tensor:
-        keys = randomness.derive(key, purpose, torch.arange(count, device=key.device))
-        blocks = keys.split(max(8, _BLOCK_VALUES // image.numel()))
-        return torch.cat([classify(noisy(image[None], sigma, block)) for block in blocks])
+    def answers(purpose: str, count: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Images' numbers and their draws' classes, in full batches that run across images."""
+        own = randomness.derive(keys, purpose)
+        for start in range(0, len(x) * count, batch_size):
+            rows = torch.arange(start, min(start + batch_size, len(x) * count), device=x.device)
+            images, draw = rows // count, rows % count
+            yield images, classify(noisy(x[images], sigma, randomness.derive(own[images], draw)))
 
-    answer = int((answers("choosing", min(draws, _CHOOSING_DRAWS)) + 1).bincount().argmax()) - 1
-    if answer < 0:
-        return ABSTAINS, None
-    radius = radius_of(int((answers("counting", draws) == answer).sum()), draws, sigma, risk)
-    return (ABSTAINS, None) if radius is None else (answer, radius)
+    first = torch.cat([seen for _, seen in answers("choosing", min(draws, _CHOOSING_DRAWS))])
+    chosen, hits = first.view(len(x), -1).cpu().mode(1).values.to(x.device), torch.zeros_like(keys)
+    for images, seen in answers("counting", draws):
+        hits.index_add_(0, images, (seen == chosen[images]).long())
+    radii = [radius_of(count, draws, sigma, risk) for count in hits.tolist()]
+    return [
+        (ABSTAINS, None) if answer < 0 or radius is None else (answer, radius)
+        for answer, radius in zip(chosen.tolist(), radii, strict=True)
+    ]

@@ -1,251 +1,263 @@
-"""A race of (image, aim) pairs at one eps: passes go to those nearest to falling."""
+"""The search over (image, aim) pairs at one eps: passes go to those nearest to falling."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sparring.attacks.ascent import Schedule, ShrinkingAscent, ascent_for
 from sparring.attacks.driver import Best, drive, walk
+from sparring.attacks.meter import OutOfTime
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
 from sparring.core import randomness
-from sparring.core.rows import best_row_of_each
+from sparring.core.rows import Mask, Rows, on_device
+from sparring.search.diagnosis import Route
 from sparring.search.efforts import Round
 from sparring.search.judge import Judge
+from sparring.search.margins import Margins, Values, best_row_of_each
+from sparring.search.originals import Originals
 from sparring.search.stage_log import StageLog
-from sparring.tasks.goal import NO_ANSWER, Goal
+from sparring.tasks.goal import NO_ANSWER
 from sparring.threats import Ball
 
 _GROUP_BATCHES = 4  # rows that step together, in batches: more saves calls, fewer stay in cache
-_SETTLING = Schedule(2, reach=0.1, softness=0)  # after an approach
-_ROUGHNESS = 2.0  # how far a rough image widens every `within`
-
-
-@dataclass(frozen=True)
-class Originals:
-    """Images that are ready to be attacked."""
-
-    x: Tensor
-    goal: Goal
-    keys: Tensor
-    scores: Tensor  # the outputs with no attack, as the search sees them
-    judged: Tensor  # and as the judge does
-
-    def __len__(self) -> int:
-        return len(self.x)
-
-    def select(self, rows: Tensor) -> "Originals":
-        own = (each[rows] for each in (self.keys, self.scores, self.judged))
-        return Originals(self.x[rows], self.goal.select(rows), *own)
+_SETTLING = Schedule(2, reach=0.1, softness=0.01)  # after a shrinking ascent
 
 
 class AimSearch:
+    """Points stay on the device, and all that decides what to do next is on the host.
+
+    An attack's success is only a claim. Claims wait, so that the judge gets many at once.
+    """
+
     def __init__(
         self, originals: Originals, ball: Ball, start: Tensor, judge: Judge, stage_log: StageLog
     ) -> None:
         self.originals, self.ball, self.judge, self.stage_log = originals, ball, judge, stage_log
-        count = len(originals)
-        self.first = originals.goal.margins(originals.scores)  # N x aims, with no attack
-        self.best = self.first.clone()  # the highest margin seen for each pair
-        self.best_point = start.clone()  # each image's best point; once it is broken, its example
+        self.meter, count = stage_log.meter, len(originals)
+        self.margins = Margins(self.meter.read(originals.goal.margins(originals.scores))[0])
+        self.best_point = start.clone()  # each image's; once it is broken, its example
         self.best_scores = torch.full_like(originals.scores, math.nan)  # once it has moved
-        self._points: dict[tuple[int, int], Tensor] = {}  # the best point of each pair that ran
+        self._pairs = _PairPoints(self.margins.first.shape, start)
 
-        self.fooled_as = torch.full_like(originals.keys, NO_ANSWER)
+        self.fooled_as = np.full(count, NO_ANSWER)
         self.judged = originals.judged.clone()  # the outputs at each example
-        self.broken_by = [""] * count
-        self.finite = torch.ones(count, dtype=torch.bool, device=start.device)
+        self.broken_by = np.full(count, "", object)
+        self.finite = np.ones(count, bool)
+        self._claims, self._claimed_by = start.clone(), np.full(count, "", object)
         # A patient image climbs past its first success, which the judge is likely to reject.
-        self._patient = torch.full_like(self.finite, judge.random)
-        self._first_run = torch.full_like(self.first, math.inf)  # each pair's margin after one run
-        self._tried: dict[str, Tensor] = {}
-        self._proved = torch.zeros_like(self.first, dtype=torch.bool)  # pairs that are proved
-        self._room = torch.ones_like(self.first)  # how far bounds let each margin rise above 0
+        self._patient = np.full(count, judge.random)
+        self._proved = np.zeros(count, bool)
+        self._tried: dict[str, Mask] = {}
 
     @property
-    def broken(self) -> Tensor:
+    def broken(self) -> Mask:
         return self.fooled_as >= 0
 
     @property
-    def standing(self) -> Tensor:
-        """Neither broken nor proved."""
-        return ~(self.broken | self._proved.all(1))
+    def standing(self) -> Mask:
+        """Neither broken, nor claimed to be, nor proved."""
+        gone: Mask = self.broken | self._claimed_by.astype(bool) | self._proved
+        return ~gone
 
-    @property
-    def gain(self) -> Tensor:
-        """The most that any of each image's margins has risen."""
-        return (self.best - self.first).nan_to_num(0, 0, 0).amax(1)
-
-    @property
-    def roughness(self) -> Tensor:
-        """The most that a pair gained after its first run, as a share of the image's gain.
-
-        It is near 0 where the model is nearly linear. Elsewhere short climbs underrate a pair.
-        """
-        return ((self.best - self._first_run).amax(1) / self.gain).nan_to_num(0, 0, 0).clamp_(0, 1)
-
-    def run(self, round: Round, oracle: Oracle, among: Tensor, *, salt: int) -> None:
-        """Run a round on the standing images within the mask `among`. `salt` sets its draws."""
-        outside = round.start == "outside"
-        attack = ascent_for(self.ball, _SETTLING if outside else round.schedule)
-        for repeat in range(round.repeats):
-            images, rivals = self._selected(round, among & self.standing)
-            for rows in _whole_images(images, self._group_rows() // round.restarts):
-                state = self._state(round, images[rows], _rows_of(rivals, rows), salt, repeat)
-                if outside:
-                    with self.stage_log.stage(round.name):
-                        point = walk(
-                            ShrinkingAscent(self.ball, round.schedule, round.schedule.steps),
-                            oracle,
-                            state,
-                        )
-                    state = state.at(point)
-                self.attack(round.name, attack, oracle, state)
+    def run(
+        self,
+        rounds: Sequence[Round],
+        route: Route,
+        among: Mask,
+        *,
+        salt: int,
+        on_round: Callable[[Round], None] = lambda round: None,
+    ) -> None:
+        """Run rounds on the standing images within `among`. `salt` sets the first one's draws."""
+        reached = np.zeros(len(among), int)  # an image that is rejected goes on from there
+        while among.any():
+            try:
+                for place, round in enumerate(rounds):
+                    oracle = route.coarse if round.coarse and route.coarse else route.oracle
+                    due = among & (reached <= place)
+                    for repeat in range(round.repeats):
+                        reached[due & self.standing] = place
+                        self._round(round, oracle, due & self.standing, salt + place, repeat)
+                        self._settle(among & self._patient)
+                    on_round(round)
+            except OutOfTime:
+                self._settle(among)
+                raise
+            among, on_round = self._settle(among), lambda round: None
 
     def attack(self, name: str, attack: Stepper, oracle: Oracle, state: State) -> Best:
-        """Drive any attack on rows whose owners are this race's images, and judge the result."""
-        tried = self._tried.setdefault(name, torch.zeros_like(self.finite))
-        self.stage_log.add(name, "tried", len(state.owner[~tried[state.owner]].unique()))
-        tried[state.owner] = True
-
-        hasty = ~self._patient[state.owner]
-        with self.stage_log.stage(name):
-            best = drive(attack, oracle, state, stop_early=hasty)
-        self._record(name, state, best)
-        again = (hasty & self._patient[state.owner] & self.standing[state.owner]).nonzero()[:, 0]
-        if len(again):
-            self.attack(name, attack, oracle, state.select(again))
+        """Drive any attack on rows whose owners are images of this search, and judge the result."""
+        best, images = self._drive(name, attack, oracle, state)
+        among, hasty = np.zeros_like(self.finite), ~self._patient
+        among[images] = True
+        if len(again := np.flatnonzero((self._settle(among) & hasty)[images])):
+            self.attack(name, attack, oracle, state.select(on_device(again, state.x)))
         return best
 
-    def offer(self, name: str | None, images: Tensor, points: Tensor) -> None:
+    def offer(self, name: str | None, images: Rows, points: Tensor) -> None:
         """Put one point for each of these images to the judge. `name` is the stage to credit."""
         if not len(images):
             return
         own = self.originals.select(images)
         with self.stage_log.stage("verdict"):
             verdicts, outputs = self.judge.verdict(self.ball, own.x, points, own.goal, own.judged)
-        upheld = verdicts >= 0
         self.stage_log.add("verdict", "tried", len(images))
-        self.fooled_as[images] = verdicts
+        self.fooled_as[images] = self.meter.read(verdicts)[0]
+        self._patient[images] |= ~self.broken[images]
+        upheld = np.flatnonzero(self.broken[images])
         self.best_point[images[upheld]], self.judged[images[upheld]] = (
             points[upheld],
             outputs[upheld],
         )
-        self._patient[images[~upheld]] = True
         if name:
-            self.stage_log.add(name, "broken", int(upheld.sum()))
-            for image in images[upheld].tolist():
-                self.broken_by[image] = name
+            self.credit(images[upheld], [name] * len(upheld))
 
-    def drop_proved(self, pairs: Tensor, ceilings: Tensor) -> None:
+    def credit(self, images: Rows, names: Sequence[str]) -> None:
+        self.broken_by[images] = names
+        for name in names:
+            self.stage_log.add(name, "broken", 1)
+
+    def drop_proved(self, pairs: Mask, ceilings: Values) -> None:
         """Take the proved `pairs` out. `ceilings` are the most that each margin can be."""
-        self._proved = pairs
-        # Bounds that rule out none of an image's rivals say little of which is nearest.
-        telling = (pairs & self.first.isfinite()).any(1) & (ceilings < math.inf).all(1)
-        self._room = ceilings.clamp_min(1e-6).to(self.first).where(telling[:, None], 1.0)
+        self._proved[:] = pairs.all(1)
+        self.margins.drop_proved(pairs, ceilings)
 
-    def adopt(self, images: Tensor, other: "AimSearch") -> None:
-        """Take the outcome of another race, which these images ran."""
-        self.fooled_as[images], self.best_point[images] = other.fooled_as, other.best_point
-        self.judged[images] = other.judged
-        for image, name in zip(images.tolist(), other.broken_by, strict=True):
-            self.broken_by[image] = name
+    def adopt(self, images: Rows, other: "AimSearch") -> None:
+        """Take the outcome of another search, on these images."""
+        self.fooled_as[images], self.broken_by[images] = other.fooled_as, other.broken_by
+        self.best_point[images], self.judged[images] = other.best_point, other.judged
 
-    def fresh_state(self, images: Tensor, purpose: str) -> State:
-        """A row for each of these images, at the clean image."""
-        chosen = self.originals.select(images)
-        keys = randomness.derive(chosen.keys, purpose)
-        return State(images, chosen.x, chosen.goal, keys, chosen.x)
+    def fresh_state(self, images: Rows, purpose: str, width: int = 1) -> State:
+        """So many rows for each of these images, at the clean image."""
+        owner = on_device(images.repeat(width), self.best_point)
+        chosen, lane = self.originals.select(owner), torch.arange(len(owner)).to(owner) % width
+        keys = randomness.derive(chosen.keys, purpose, lane)
+        return State(owner, chosen.x, chosen.goal, keys, chosen.x)
 
-    def _selected(self, round: Round, among: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The image, ascending, and the rival of each pair that takes part."""
-        if not round.rivals:
-            return among.nonzero()[:, 0], None
-        own_gain = self.gain[:, None] if round.scouting else self.best - self.first
-        missing = (-self.best / own_gain).nan_to_num(math.inf, math.inf)
-        roughness = self.roughness
-        bar = round.within * (1 + _ROUGHNESS * roughness.square())
-        among = among & (roughness >= round.rough)
-        # Until a pair has had a go, its bound is all that tells how fast it may rise.
-        order = -self.best / self._room if round.scouting else -self.best
-        order = order.masked_fill((missing > bar[:, None]) | self._proved, math.inf)
-        nearest, rivals = order.sort(dim=1, stable=True)
-        images, ranks = ((nearest[:, : round.rivals] < math.inf) & among[:, None]).nonzero().T
-        return images, rivals[images, ranks]
+    def groups(self, images: Rows, width: int) -> Iterator[slice]:
+        """Slices of ascending `images` that step together, with so many rows for each entry.
+
+        An image is never parted, as all its rows stop when one succeeds.
+        """
+        size = max(1, _GROUP_BATCHES * (self.meter.batch_size or len(images)) // width)
+        start = 0
+        while start < len(images):
+            end = int(images.searchsorted(images[min(start + size, len(images)) - 1], "right"))
+            yield slice(start, end)
+            start = end
+
+    def _round(self, round: Round, oracle: Oracle, among: Mask, salt: int, repeat: int) -> None:
+        if not among.any():
+            return
+        outside = round.start == "outside"
+        attack = ascent_for(self.ball, _SETTLING if outside else round.schedule)
+        images, aims = self.margins.chosen(round, np.flatnonzero(among))
+        for rows in self.groups(images, round.restarts):
+            state = self._state(
+                round, images[rows], aims if aims is None else aims[rows], salt, repeat
+            )
+            if outside:
+                shrinking = ShrinkingAscent(self.ball, round.schedule, round.schedule.steps)
+                with self.stage_log.stage(round.name):
+                    state = state.at(walk(shrinking, oracle, state))
+            self._drive(round.name, attack, oracle, state)
 
     def _state(
-        self, round: Round, images: Tensor, rivals: Tensor | None, salt: int, repeat: int
+        self, round: Round, images: Rows, aims: Rows | None, salt: int, repeat: int
     ) -> State:
-        chosen = self.originals.select(images)
-        goal, keys = chosen.goal, randomness.derive(chosen.keys, salt, repeat)
-        best = self.best_point[images]
-        if rivals is not None:
-            goal, keys = goal.aimed(rivals), randomness.derive(keys, rivals)
-            for row, pair in enumerate(zip(images.tolist(), rivals.tolist(), strict=True)):
-                if pair in self._points:
-                    best[row] = self._points[pair]
+        """Each pair's restarts, in rows next to each other."""
+        restart = np.tile(np.arange(round.restarts), len(images))
+        images = images.repeat(round.restarts)
+        owner = on_device(images, self.best_point)
+        x, goal = self.originals.x[owner], self.originals.goal.select(owner)
+        keys, best = (
+            randomness.derive(self.originals.keys[owner], salt, repeat),
+            self.best_point[owner],
+        )
+        if aims is not None:
+            aims = aims.repeat(round.restarts)
+            goal = goal.aimed(aim := on_device(aims, x))
+            keys = randomness.derive(keys, aim)
+            self._pairs.recall(images, aims, best)
+        keys = randomness.derive(keys, on_device(restart, x))
 
-        def restart(number: int) -> State:
-            own_keys, point = randomness.derive(keys, number), best
-            if round.start in ("image", "outside"):
-                point = chosen.x
-            elif round.start != "best":
-                point = self.ball.sample(chosen.x, own_keys, rim=True)
-            if round.start == "mutant":
-                box = _random_box(best, randomness.derive(own_keys, "box"))
-                point = self.ball.project(chosen.x, torch.where(box, point, best))
-            return State(images, chosen.x, goal, own_keys, point)
+        point = best if round.start == "best" else x
+        if round.start in ("rim", "mutant"):
+            point = self.ball.sample(x, keys, rim=True)
+        if round.start == "mutant":
+            box = _random_box(best, randomness.derive(keys, "box"))
+            point = self.ball.project(x, torch.where(box, point, best))
+        return State(owner, x, goal, keys, point)
 
-        return State.concat([restart(number) for number in range(round.restarts)])
-
-    def _record(self, name: str, state: State, best: Best) -> None:
-        owner = state.owner
-        self.finite[owner[~best.finite]] = False
-        goal = self.originals.goal.select(owner)
+    def _drive(self, name: str, attack: Stepper, oracle: Oracle, state: State) -> tuple[Best, Rows]:
+        """It returns each row's image too. What it finds is recorded, and claimed."""
+        hasty = on_device(~self._patient, state.x)[state.owner]
+        with self.stage_log.stage(name):
+            best = drive(attack, oracle, state, stop_early=hasty)
+        goal, aim = self.originals.goal.select(state.owner), state.goal.aim
         answers = goal.answers(best.scores)
         margins = goal.margins(best.scores).masked_fill(answers[:, None] == NO_ANSWER, -math.inf)
-        lead, nearest = margins.max(1)
+        images, aims, found, met, finite = self.meter.read(
+            state.owner,
+            state.owner if aim is None else aim,
+            margins,
+            goal.met_by(answers),
+            best.finite,
+        )
+        tried = self._tried.setdefault(name, np.zeros_like(self.finite))
+        self.stage_log.add(name, "tried", len(np.unique(images[~tried[images]])))
+        tried[images] = True
+        self.finite[images[~finite]] = False
 
-        rival = nearest if state.goal.aim is None else state.goal.aim
-        own = margins.gather(1, rival[:, None])[:, 0]
-        rows = best_row_of_each(owner * margins.shape[1] + rival, own)
-        first_run = rows[self._first_run[owner[rows], rival[rows]] == math.inf]
-        self._first_run[owner[first_run], rival[first_run]] = own[first_run]
-        rows = rows[own[rows] > self.best[owner[rows], rival[rows]]]
-        pairs = zip(owner[rows].tolist(), rival[rows].tolist(), strict=True)
-        self._points.update(zip(pairs, map(torch.clone, best.point[rows]), strict=True))
-
-        rows = best_row_of_each(owner, lead)
-        ahead = rows[lead[rows] > self.best[owner[rows]].amax(1)]
-        self.best_point[owner[ahead]] = best.point[ahead]
-        self.best_scores[owner[ahead]] = best.scores[ahead]
-        self.best.scatter_reduce_(0, owner[:, None].expand_as(margins), margins, "amax")
+        for_pair, their_aims, rows = self.margins.record(
+            images, None if aim is None else aims, found
+        )
+        self._pairs.keep(images[for_pair], their_aims, best.point[for_pair])
+        self.best_point[images[rows]] = best.point[rows]
+        self.best_scores[images[rows]] = best.scores[rows]
         # A tie may fall either way, and a margin may miss what decoding does: the judge sees both.
-        lead = lead.where(~goal.met_by(answers), lead.clamp_min(0))
-        rows = best_row_of_each(owner, lead)
-        if len(rows := rows[lead[rows] >= 0]):
-            self.offer(name, owner[rows], best.point[rows])
+        lead = np.where(met, found.max(1).clip(0), found.max(1))
+        rows = best_row_of_each(images, lead)
+        rows = rows[lead[rows] >= 0]
+        self._claims[images[rows]], self._claimed_by[images[rows]] = best.point[rows], name
+        return best, images
 
-    def _group_rows(self) -> int:
-        return _GROUP_BATCHES * (self.stage_log.meter.batch_size or len(self.originals))
+    def _settle(self, among: Mask) -> Mask:
+        """Have the judge see the claims within `among`. It returns those that are rejected."""
+        claimed: Mask = among & self._claimed_by.astype(bool)
+        if len(images := np.flatnonzero(claimed)):
+            self.offer(None, images, self._claims[images])
+            upheld = np.flatnonzero(claimed & self.broken)
+            self.credit(upheld, list(self._claimed_by[upheld]))
+            self._claimed_by[images] = ""
+        return claimed & ~self.broken
 
 
-def _rows_of(tensor: Tensor | None, rows: slice) -> Tensor | None:
-    return None if tensor is None else tensor[rows]
+class _PairPoints:
+    """The best point of each pair that has had a run."""
 
+    def __init__(self, shape: tuple[int, ...], like: Tensor) -> None:
+        self._slots, self._used = np.full(shape, -1), 0
+        self._points = torch.empty_like(like)
 
-def _whole_images(images: Tensor, size: int) -> Iterator[slice]:
-    """Slices of about `size` rows that never part an image's rows, which stop together."""
-    start = 0
-    while start < len(images):
-        last = images[min(start + max(size, 1), len(images)) - 1]
-        end = int(torch.searchsorted(images, last, right=True))
-        yield slice(start, end)
-        start = end
+    def keep(self, images: Rows, aims: Rows, points: Tensor) -> None:
+        new = self._slots[images, aims] < 0
+        self._slots[images[new], aims[new]] = self._used + np.arange(new.sum())
+        self._used += int(new.sum())
+        if (lacking := self._used - len(self._points)) > 0:
+            more = points.new_empty(lacking + self._used // 2, *points.shape[1:])
+            self._points = torch.cat([self._points, more])
+        self._points[self._slots[images, aims]] = points
+
+    def recall(self, images: Rows, aims: Rows, into: Tensor) -> None:
+        """Write each pair's point, if it has one, into its row."""
+        rows = np.flatnonzero((slots := self._slots[images, aims]) >= 0)
+        into[rows] = self._points[slots[rows]]
 
 
 def _random_box(like: Tensor, keys: Tensor) -> Tensor:

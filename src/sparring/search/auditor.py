@@ -7,26 +7,30 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.attacks.oracle import Meter, OutOfTime
+from sparring.attacks.meter import Meter, OutOfTime
+from sparring.attacks.oracle import unchecked
 from sparring.core import randomness
 from sparring.core.batch import Batch
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
+from sparring.core.memory import free_memory
 from sparring.core.model import Model, device_of
+from sparring.core.rows import Mask, on_device
 from sparring.core.stats import Stats
 from sparring.proofs.tracing import Unsupported
 from sparring.report.gallery import gallery_item
 from sparring.report.schema import AuditSettings, GalleryItem, Row
-from sparring.search.aims import Originals
 from sparring.search.damage import most_damaging
 from sparring.search.diagnosis import diagnose
 from sparring.search.efforts import EFFORTS, Effort
 from sparring.search.evidence import try_saving
 from sparring.search.findings import NO_PROOFS, SURROGATE
 from sparring.search.found import Found
+from sparring.search.originals import Originals
 from sparring.search.proving import Proofs, prover_for
 from sparring.search.smallest import Smallest
 from sparring.search.smoothed import smoothed_columns
@@ -42,7 +46,9 @@ from sparring.threats.letterbox import ball_for
 from sparring.threats.poses import pose_grid
 
 _SATURATED = 40  # a lead at which cross-entropy's gradient has long rounded to 0
-_CHUNK_VALUES = 2**21  # of the images in the search at once, unless that is fewer than 16
+_CHUNK_BATCHES = 4
+# The copies of an image and of its outputs that a search may hold, times 4 to leave room.
+_COPIES = 4 * 32
 _GRADED_SHARE = 0.8  # of a graded task's work, for showing progress
 
 
@@ -76,8 +82,12 @@ class Auditor:
         self.balls = [ball_for(model.preprocessing, settings.norm, eps) for eps in sizes]
         self.poses = pose_grid(settings.rotate, settings.shift, *self.effort.pose_grid)
         self.stage_log = StageLog(meter)
+        asynchronous = meter.batch_size is not None or device_of(model).type != "cpu"
         with self.stage_log.stage("self-checks"), kept_random_state(settings.seed % 2**32):
             self.diagnosis = diagnose(model, meter, surrogate)
+        meter.asynchronous = asynchronous
+        values = math.prod(model.preprocessing.shape) + self.diagnosis.output_values
+        self._image_bytes = 4 * values * (_COPIES + 8 * len(sizes))
         if settings.minimal and not self.diagnosis.has_gradients:
             raise InputError("--minimal needs gradients, and this model has none. Use --eps alone.")
         self._prover, self._unprovable = None, ""
@@ -91,18 +101,15 @@ class Auditor:
     @property
     def chunk_size(self) -> int:
         """How many images to audit together: enough to fill batches, few enough to save often."""
-        roomy = _CHUNK_VALUES // math.prod(self.model.preprocessing.shape)
-        chunk = max(16, min(2 * self.diagnosis.batch_size, roomy) // self.effort.slowness)
-        if self.task.graded:  # no image leaves early, and the outputs may be large
-            chunk = min(max(roomy, 1), 256)
-        return max(chunk, self.settings.batch_size or 0)
+        wanted = max(16, _CHUNK_BATCHES * self.diagnosis.batch_size // self.effort.slowness)
+        return max(1, min(wanted, free_memory(device_of(self.model)) // self._image_bytes))
 
     def audit(self, batch: Batch, effort: Effort, on_progress: Callable[[float], None]) -> Audited:
         """`on_progress` is told the share of the batch's work that is done."""
         x = batch.x.to(device_of(self.model))
         keys = randomness.keys_of(x, self.settings.seed)
         with kept_random_state(int(keys[0]) % 2**32):  # for a random model
-            audited = self._audit(batch, x, keys, effort, on_progress)
+            audited = self._audit_checked(partial(self._audit, batch, x, keys, effort, on_progress))
         for code in self.diagnosis.findings:  # with every batch, as any may be the only one kept
             self.stage_log.add("finding", code, 1)
         audited.counts = self.stage_log.take()
@@ -111,6 +118,22 @@ class Auditor:
         if self._unprovable:
             audited.counts[NO_PROOFS + self._unprovable] = 1
         return audited
+
+    def _audit_checked(self, audit: Callable[[], Audited]) -> Audited:
+        """Where reads are dear, look for broken gradients last, and start again if need be."""
+        meter, diagnosis = self.stage_log.meter, self.diagnosis
+        routes = [*diagnosis.routes, *(diagnosis.untuned.routes if diagnosis.untuned else ())]
+        every = [each for route in routes for each in (route.oracle, route.coarse) if each]
+        oracles = [each for each in every if not each.met_bad_gradient]
+        if not (meter.asynchronous and oracles):
+            return audit()
+        before = Stats(self.stage_log.counts)
+        with unchecked(oracles, device_of(self.model)):
+            audited = audit()
+        if not any(oracle.met_bad_gradient for oracle in oracles):
+            return audited
+        self.stage_log.keep_only_passes_since(before)
+        return audit()
 
     def _audit(
         self,
@@ -159,7 +182,7 @@ class Auditor:
         right = label == prediction
         attacked = (prediction >= 0 if task.graded else right).nonzero()[:, 0]
         originals = self._as_searched(images.select(attacked))
-        results, notes = self._attack(originals, right[attacked], effort, on_progress)
+        results, notes = self._attack(originals, right[attacked].cpu().numpy(), effort, on_progress)
         audited.rows = [replace(row, eps=ball.eps) for row in clean for ball in self.balls]
         for place, found in enumerate(results):
             outputs = images.judged.index_copy(0, attacked, found.outputs)
@@ -189,7 +212,7 @@ class Auditor:
     def _attack(
         self,
         originals: Originals,
-        right: Tensor,
+        right: Mask,
         effort: Effort,
         on_progress: Callable[[float], None],
     ) -> tuple[list[Found], list[Columns]]:
@@ -264,9 +287,9 @@ class Auditor:
 
     def _saved(self, originals: Originals, ball: Ball, found: Found) -> dict[int, Tensor | None]:
         """For each broken image, its example at 8 bits, if that is allowed and still works."""
-        if not len(broken := (found.fooled_as >= 0).nonzero()[:, 0]):
+        if not len(broken := np.flatnonzero(found.fooled_as >= 0)):
             return {}
-        points, answers = found.examples[broken], found.fooled_as[broken]
+        points, answers = found.examples[broken], on_device(found.fooled_as[broken], originals.x)
         with self.stage_log.stage("saving"):
             saved = try_saving(originals.select(broken), ball, points, answers, self.diagnosis)
         self.stage_log.add("saving", "tried", len(broken))

@@ -7,20 +7,22 @@ of the one below, so that the damage never falls as eps grows.
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sparring.attacks.ascent import Schedule, ascent_for
 from sparring.attacks.driver import drive
-from sparring.attacks.oracle import OutOfTime
+from sparring.attacks.meter import OutOfTime
 from sparring.attacks.square import Square
 from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
 from sparring.core import randomness
-from sparring.search.aims import Originals
+from sparring.core.rows import Mask
 from sparring.search.diagnosis import Diagnosis
 from sparring.search.efforts import Effort
 from sparring.search.found import Found
+from sparring.search.originals import Originals
 from sparring.search.stage_log import StageLog
 from sparring.tasks.goal import loss
 from sparring.threats import Ball
@@ -31,12 +33,14 @@ _JOLT = 0.1  # of the way to a random point of the ball
 
 def schedule_of(steps: int) -> Schedule:
     """Many aims pull in different ways, so steps are shorter than towards one."""
-    return Schedule(steps, reach=min(1.5, 3 / steps**0.5), hold=1.0, softness=0.3, momentum=0.5)
+    return Schedule(
+        steps, reach=min(1.5, 4 / steps**0.5), hold=1.0, softness=0.7, cooling=3, momentum=0.5
+    )
 
 
 def most_damaging(
     images: Originals,
-    right: Tensor,
+    right: Mask,
     balls: Sequence[Ball],
     effort: Effort,
     diagnosis: Diagnosis,
@@ -45,21 +49,23 @@ def most_damaging(
 ) -> list[Found]:
     """For each ball, by ascending eps. Only the images in the mask `right` can be broken."""
     worst, results = Found.nothing(images), []
-    damage, x, goal = images.goal.damage(images.judged), images.x, images.goal
+    x, goal, read = images.x, images.goal, stage_log.meter.read
+    (damage,) = read(goal.damage(images.judged))
     rows, cut_short = torch.arange(len(x), device=x.device), effort.provisional
 
     def keep_if_worse(ball: Ball, points: Tensor) -> None:
         with stage_log.stage("verdict"):
             verdict = diagnosis.judge.verdict(ball, x, points, goal, images.judged)
         done = goal.damage(verdict.outputs).masked_fill(~ball.contains(x, points), -math.inf)
-        fell, stood = verdict.fooled_as >= 0, worst.fooled_as < 0
-        worse = (done >= damage) & done.isfinite() & (fell | stood) | (fell & stood & right)
-        damage[worse], worst.examples[worse] = done[worse], points[worse]
-        worst.outputs[worse] = verdict.outputs[worse]
-        worst.fooled_as[worse & right] = verdict.fooled_as[worse & right]
-        for image in (fell & stood & right).nonzero()[:, 0].tolist():
-            worst.broken_by[image] = _STAGE
-            stage_log.add(_STAGE, "broken", 1)
+        harm, fooled_as = read(done, verdict.fooled_as)
+        fell, stood = fooled_as >= 0, worst.fooled_as < 0
+        worse = (harm >= damage) & np.isfinite(harm) & (fell | stood) | (fell & stood & right)
+        kept = np.flatnonzero(worse)
+        damage[kept], worst.examples[kept] = harm[kept], points[kept]
+        worst.outputs[kept] = verdict.outputs[kept]
+        worst.fooled_as[worse & right] = fooled_as[worse & right]
+        worst.broken_by[fell & stood & right] = _STAGE
+        stage_log.add(_STAGE, "broken", int((fell & stood & right).sum()))
 
     for place, ball in enumerate(balls):
         ascent: Stepper = ascent_for(ball, schedule_of(effort.graded_steps), loss)
@@ -78,8 +84,7 @@ def most_damaging(
                     best = drive(attack, oracle, state, stop_early=False)
                 stage_log.add(_STAGE, "tried", len(x))
                 keep_if_worse(ball, best.point)
-                for image in (~best.finite).nonzero()[:, 0].tolist():
-                    worst.doubts[image] = "non-finite-outputs"
+                worst.doubts[~read(best.finite)[0]] = "non-finite-outputs"
         except OutOfTime:
             cut_short = True
         results.append(worst.copy())

@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.attacks.interception import Function, Interceptor
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
@@ -21,7 +22,7 @@ from sparring.core.errors import RunError, first_line, is_out_of_memory
 from sparring.core.model import Model, device_of, dtype_of
 from sparring.core.rows import unit_length
 from sparring.nets.capsules.inspection import has_routing
-from sparring.search import boundaries, repairs
+from sparring.search import boundaries, half_precision, repairs
 from sparring.search.judge import Judge
 from sparring.search.plain import Candidates, Plain, close, decides
 from sparring.search.repairs import Scorer
@@ -36,24 +37,26 @@ _DRAWS = 8  # of a random model, for each gradient
 _LOOKS = 128  # at a model that may draw random numbers, before its scores count as fixed
 _GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, python_random.Random)
 _UNLIKE = 0.05  # of the spread of the scores: a difference that the size of a batch cannot explain
-# The activations, in values, of one batch: about a CPU's cache, or a part of a GPU's memory.
-_BATCH_VALUES = {"cpu": 2**22}
-_GPU_BATCH_VALUES = 2**29
+_CACHED_VALUES = 2**23  # the activations of one batch on a CPU: about its cache
+_BYTES_PER_VALUE = 24  # on a GPU: an activation, its smoothed slope and its gradient, and to spare
 
 
 class Route(NamedTuple):
     name: str  # "transfer", or one of `repairs.REPAIRS`
     oracle: Oracle
+    coarse: Oracle | None = None  # quicker and less exact, for rounds that only sort the pairs
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     judge: Judge
-    queries: Oracle  # the private copy, for scores alone
+    copy: Model  # private, and tuned
+    queries: Oracle  # of the copy, for scores alone
     routes: tuple[Route, ...]  # those that give a gradient, and not the same one, best first
-    unsquashed: Plain | None  # if the copy stops at its plain scores
+    plain: Plain | None  # if the copy stops at its plain scores
     precision: float  # of the model's numbers, as a share of their size
     batch_size: int
+    output_values: int  # for one image
     findings: tuple[str, ...]
     incomplete: bool  # no route's gradient is the model's whole slope
     continuous: bool  # the scores were seen to come to a tie at a boundary
@@ -70,12 +73,12 @@ class Diagnosis:
     @property
     def rescaled(self) -> bool:
         """Whether the copy's scores are on another scale than the judge's."""
-        return self.unsquashed is not None
+        return self.plain is not None
 
     @property
     def bent(self) -> bool:
         """Whether the judge's scores share no more than their decisions with the copy's."""
-        return self.unsquashed is not None and self.unsquashed.ending is None
+        return self.plain is not None and self.plain.ending is None
 
     def unlike(self, copied: Tensor, judged: Tensor, clean: Tensor) -> Tensor:
         """For each row, whether the copy's scores are not the judge's at the same point.
@@ -83,10 +86,10 @@ class Diagnosis:
         `clean` holds the copy's scores with no attack, which keep their spread at a near tie.
         """
         copied, judged, clean = map(self.summary, (copied, judged, clean))
-        if self.unsquashed:
-            if self.unsquashed.ending is None:
+        if self.plain:
+            if self.plain.ending is None:
                 return ~decides(copied, judged)
-            copied, clean = map(self.unsquashed.ending, (copied, clean))
+            copied, clean = map(self.plain.ending, (copied, clean))
         copied, judged, clean = (each.nan_to_num(0, 0, 0) for each in (copied, judged, clean))
         spread = torch.maximum(*(each.amax(1) - each.amin(1) for each in (judged, clean)))
         rounding = max(4 * self.precision, 1e-5) * judged.abs().amax(1)
@@ -110,8 +113,7 @@ def diagnose(
     if not random and not close(summary(alone), scores[:1], _UNLIKE):
         findings.append("batch-dependent")
         meter.batch_size = 1
-    budget = _BATCH_VALUES.get(x.device.type, _GPU_BATCH_VALUES)
-    fitting = min(max(budget // (sizes.values + x[0].numel()), 4), budget // 2**14)
+    fitting = _fitting_batch(sizes.values + x[0].numel(), x.device)
     meter.batch_size = meter.batch_size or fitting
 
     precision = torch.finfo(dtype_of(model.network)).eps
@@ -144,19 +146,27 @@ def diagnose(
             own.append(Route("transfer", Oracle(scorer, meter, draws=draws, surrogate=other)))
         return tuple(own)
 
+    own = routes(scorer, trial.names)
     tuned = Diagnosis(
         judge=Judge(Oracle(model.judge, meter), random=random),
-        queries=Oracle(scorer, meter, draws=draws),
-        routes=routes(scorer, trial.names),
-        unsquashed=plain,
+        copy=private,
+        # No route changes the scores, and with one oracle queries can share the gradients' calls.
+        queries=own[0].oracle if trial.names else Oracle(scorer, meter, draws=draws),
+        routes=own,
+        plain=plain,
         precision=precision,
-        batch_size=fitting,
+        batch_size=max(fitting, meter.batch_size),
+        output_values=alone.numel(),
         findings=tuple(findings),
         incomplete=trial.incomplete,
         continuous=trial.continuous,
         hides_rivals=trial.hides_rivals,
         summary=summary,
     )
+    is_sound = trial.names[:1] == ["exact"] and not (random or summaries or trial.incomplete)
+    if is_sound and precision < 1e-6 and half_precision.pays(x.device, sizes.values):
+        first = tuned.routes[0]._replace(coarse=half_precision.in_bfloat16(scorer, x, meter))
+        tuned = replace(tuned, routes=(first, *tuned.routes[1:]))
     if plain:
         trial = _Trial(*_ranked_routes(known, private, x, scores, meter))
     names = trial.names
@@ -168,11 +178,20 @@ def diagnose(
         tuned,
         queries=Oracle(model, meter, draws=draws),
         routes=routes(model, names),
-        unsquashed=None,
+        plain=None,
         incomplete=trial.incomplete,
         continuous=trial.continuous,
     )
     return replace(tuned, untuned=untuned)
+
+
+def _fitting_batch(values: int, device: torch.device) -> int:
+    """A power of two, for a model that makes so many values of each image."""
+    rows, most = _CACHED_VALUES // values, 256
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory
+        rows, most = memory // (_BYTES_PER_VALUE * values), 1024
+    return 1 << (min(max(rows, 4), most).bit_length() - 1)
 
 
 class _Trial(NamedTuple):
@@ -301,11 +320,14 @@ def _ranked_routes(
     label = scores.nan_to_num().argmax(1)
     goal = ClassGoal(label, rivals(scores, label, 1)[:, 0])
     gradients: dict[str, Tensor] = {}
+    random = False
     for name in names:
         repair = repairs.REPAIRS[name]
         try:
             with kept_random_state(0):
+                before = _generator_states()
                 reading = Oracle(repair(scorer), meter).read(x, goal, margin, 0)
+                random = _generator_states() != before
                 if not reading.gradient.any():  # flat here, but perhaps not once it is smoothed
                     reading = Oracle(repair(scorer), meter).read(x, goal, margin, 0.1)
         except Exception as error:  # such as `.numpy()` on a tensor that needs its gradient
@@ -321,7 +343,7 @@ def _ranked_routes(
     if not gradients:
         return [], False
 
-    slopes = Slopes(Oracle(scorer, meter), x, goal)
+    slopes = Slopes(Oracle(scorer, meter), x, goal, random=random)
     first = next(iter(gradients))
     if angle := slopes.error(gradients[first]):
         best = min(gradients, key=lambda name: slopes.error(gradients[name]))

@@ -12,8 +12,8 @@ from sparring.attacks.oracle import Reading
 from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
 from sparring.core.rows import choose
-from sparring.search.aims import Originals
 from sparring.search.diagnosis import Diagnosis
+from sparring.search.originals import Originals
 from sparring.threats import Ball
 from sparring.threats.saving import through_jpeg, to_8_bits
 

@@ -3,32 +3,34 @@
 import copy
 from typing import NamedTuple
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
-from sparring.search.aims import Originals
+from sparring.core.rows import Mask, Rows
+from sparring.search.originals import Originals
 from sparring.tasks.goal import NO_ANSWER
 
 
 class Found(NamedTuple):
     """For each image."""
 
-    fooled_as: Tensor  # -1 where it stands
+    fooled_as: Rows  # -1 where it stands
     examples: Tensor  # where it stands: its worst point in a graded task, and else the image
     outputs: Tensor  # the judge's, there
-    broken_by: list[str]
-    doubts: list[str]  # why a standing image is inconclusive; "" if it is robust
-    proved: Tensor
+    broken_by: NDArray[np.object_]  # a stage
+    doubts: NDArray[np.object_]  # why a standing image is inconclusive; "" if it is robust
+    proved: Mask
 
     @classmethod
     def nothing(cls, images: Originals) -> "Found":
         return cls(
-            fooled_as=torch.full_like(images.keys, NO_ANSWER),
+            fooled_as=np.full(len(images), NO_ANSWER),
             examples=images.x.clone(),
             outputs=images.judged.clone(),
-            broken_by=[""] * len(images),
-            doubts=[""] * len(images),
-            proved=torch.zeros_like(images.keys, dtype=torch.bool),
+            broken_by=np.full(len(images), "", object),
+            doubts=np.full(len(images), "", object),
+            proved=np.zeros(len(images), bool),
         )
 
     def copy(self) -> "Found":

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.attacks.interception import Function, Interceptor
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.core.borrowing import kept_random_state
 from sparring.core.model import Model
 from sparring.core.outputs import as_scores, sums_to_one
@@ -26,6 +26,7 @@ _SQUASHES: tuple[Callable[[Tensor], Tensor], ...] = (
     partial(torch.softmax, dim=1),
     torch.sigmoid,
     torch.tanh,
+    lambda lead: torch.cat([-lead, lead], 1) if lead.shape[1] == 1 else lead,
 )
 # Calls that leave every margin as it is. A network that ends in these is attacked whole.
 _IDLE = {

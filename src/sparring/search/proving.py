@@ -7,15 +7,17 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from sparring.attacks.oracle import OutOfTime
+from sparring.attacks.meter import OutOfTime
 from sparring.core import randomness
 from sparring.core.errors import RunError
 from sparring.core.model import Model
+from sparring.core.rows import Mask, Rows, on_device
 from sparring.proofs.prover import INTERVAL_PASSES, Method, Prover
 from sparring.proofs.tracing import Unsupported
-from sparring.search.aims import AimSearch, Originals
+from sparring.search.aims import AimSearch
 from sparring.search.diagnosis import Diagnosis
 from sparring.search.efforts import Effort
+from sparring.search.originals import Originals
 from sparring.search.stage_log import StageLog
 from sparring.threats import Ball
 
@@ -90,24 +92,26 @@ class Proofs:
             self._stage_log.meter.count_forward(INTERVAL_PASSES * len(images))
         self._leads[images] = self._leads[images].maximum(leads)
 
-    def relieve(self, search: AimSearch, images: Tensor, *, tighten: bool) -> None:
-        """Take what is proved out of the race of these images, after linear bounds if `tighten`."""
+    def relieve(self, search: AimSearch, images: Rows, *, tighten: bool) -> None:
+        """Take what is proved out of the search of these images; after bounds, if `tighten`."""
         if tighten:
-            self._attempt(images[search.standing], search.ball, ("linear bounds",))
-            self._bounded[images[search.standing]] = True
+            standing = on_device(images[search.standing], self._leads)
+            self._attempt(standing, search.ball, ("linear bounds",))
+            self._bounded[standing] = True
         beaten = self._beaten[images] & ~self._spot_checked[images, None]
-        search.drop_proved(beaten, -self._leads[images])
+        search.drop_proved(*search.meter.read(beaten, -self._leads[images]))
 
-    def finish(self, ball: Ball, standing: Tensor, on_share: Callable[[float], None]) -> None:
-        """The dear methods, for the images in the mask `standing`, which no attack has broken."""
-        images = (standing & ~self.proved).nonzero()[:, 0]
+    def finish(self, ball: Ball, standing: Mask, on_share: Callable[[float], None]) -> None:
+        """The dear methods, for the `standing` images, which no attack has broken."""
+        images = (on_device(standing, self._leads) & ~self.proved).nonzero()[:, 0]
         for done, image in enumerate(images.split(1) if len(images) else ()):
             on_share(done / len(images))
             if not self._bounded[image] or self._is_promising(int(image), "tuned bounds"):
                 self._attempt(image, ball, tuple(_WITHIN))
 
-    def check(self, ball: Ball, fooled_as: Tensor) -> None:
-        """`fooled_as` is the class that each image was taken for within the ball, or -1."""
+    def check(self, ball: Ball, taken_for: Rows) -> None:
+        """`taken_for` is the class that each image was taken for within the ball, or -1."""
+        fooled_as = on_device(taken_for, self._leads)
         refuted = self._beaten.gather(1, fooled_as.clamp_min(0)[:, None])[:, 0] & (fooled_as >= 0)
         if refuted.any():
             image = int(refuted.nonzero()[0])

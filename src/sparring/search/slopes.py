@@ -23,8 +23,8 @@ _NEAR = 0.5  # and 12%, which a repair may lose: it is an approximation, and que
 class Slopes:
     """A margin's slope along a few random directions, measured from scores alone."""
 
-    def __init__(self, oracle: Oracle, x: Tensor, goal: Goal) -> None:
-        self._oracle, self._x, self._goal = oracle, x, goal
+    def __init__(self, oracle: Oracle, x: Tensor, goal: Goal, *, random: bool = False) -> None:
+        self._oracle, self._x, self._goal, self._random = oracle, x, goal, random
         keys = randomness.derive(torch.arange(len(x), device=x.device), "slopes")
         self._directions = randomness.signs(keys, (_DIRECTIONS, *x.shape[1:])).unbind(1)
         self._measured: dict[float, Tensor] = {}
@@ -54,13 +54,20 @@ class Slopes:
 
     def _at(self, step: float) -> Tensor:
         if step not in self._measured:
-            rises = [self._value(step * v) - self._value(-step * v) for v in self._directions]
-            self._measured[step] = (torch.cat(rises) / (2 * step)).nan_to_num(0, 0, 0)
+            changes = [sign * step * each for sign in (1, -1) for each in self._directions]
+            above, below = self._values([(self._x + each).clamp(0, 1) for each in changes]).chunk(2)
+            self._measured[step] = ((above - below) / (2 * step)).nan_to_num(0, 0, 0)
         return self._measured[step]
 
-    def _value(self, change: Tensor) -> Tensor:
-        with kept_random_state(0):  # the draws of a random model under which its gradient was read
-            return margin(self._oracle.scores((self._x + change).clamp(0, 1)), self._goal)
+    def _values(self, points: list[Tensor]) -> Tensor:
+        if not self._random:
+            scores = list(self._oracle.scores(torch.cat(points)).chunk(len(points)))
+        else:
+            scores = []
+            for each in points:
+                with kept_random_state(0):  # the draws under which its gradient was read
+                    scores.append(self._oracle.scores(each))
+        return torch.cat([margin(each, self._goal) for each in scores])
 
 
 def _unit(values: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,9 +11,10 @@ from sparring.attacks.ascent import SOFTNESS_BY_NORM
 from sparring.attacks.driver import drive
 from sparring.attacks.minimal import DDN, FMN, CarliniWagner, MinimalAttack
 from sparring.attacks.state import State
-from sparring.search.aims import Originals
+from sparring.core.rows import Rows, on_device
 from sparring.search.diagnosis import Diagnosis
 from sparring.search.efforts import Effort
+from sparring.search.originals import Originals
 from sparring.tasks.goal import Goal
 from sparring.threats import Ball
 
@@ -29,7 +31,7 @@ class Smallest:
     def __init__(self, originals: Originals, norm: str) -> None:
         self.originals, self.ball = originals, Ball(norm, 0)
         self.examples = originals.x.clone()
-        self.distance = torch.full((len(originals),), math.inf, dtype=torch.float64)
+        self.distance = np.full(len(originals), math.inf)
 
     def search(self, effort: Effort, diagnosis: Diagnosis) -> None:
         originals, norm, steps = self.originals, self.ball.norm, effort.minimal_steps
@@ -54,15 +56,16 @@ class Smallest:
             for attack, aim in runs:
                 state = State(images, originals.x, aim, originals.keys, originals.x)
                 best = drive(attack, route.oracle, state, stop_early=False)
-                nearer = self.ball.distance(originals.x, best.point) < self.distance
-                if len(rows := (best.success & nearer.to(images.device)).nonzero()[:, 0]):
-                    verdict = diagnosis.judge.fooled(best.point[rows], goal.select(rows))
-                    upheld = rows[verdict.fooled_as >= 0]
+                nearer = self.ball.distance(originals.x, best.point).numpy() < self.distance
+                if len(rows := np.flatnonzero(best.success.cpu().numpy() & nearer)):
+                    own = goal.select(on_device(rows, images))
+                    verdict = diagnosis.judge.fooled(best.point[rows], own)
+                    upheld = rows[verdict.fooled_as.cpu().numpy() >= 0]
                     self.keep(upheld, best.point[upheld])
 
-    def keep(self, images: Tensor, examples: Tensor) -> None:
+    def keep(self, images: Rows, examples: Tensor) -> None:
         """Take each checked example that is nearer than its image's best so far."""
-        distance = self.ball.distance(self.originals.x[images], examples)
-        nearer = distance < self.distance[images.cpu()]
+        distance = self.ball.distance(self.originals.x[images], examples).numpy()
+        nearer = np.flatnonzero(distance < self.distance[images])
         self.examples[images[nearer]] = examples[nearer]
-        self.distance[images.cpu()[nearer]] = distance[nearer]
+        self.distance[images[nearer]] = distance[nearer]

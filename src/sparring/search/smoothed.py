@@ -6,8 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from sparring.attacks.oracle import Oracle, OutOfTime
-from sparring.proofs.randomised import ABSTAINS, radius_of, smoothed_answer
+from sparring.attacks.meter import OutOfTime
+from sparring.attacks.oracle import Oracle
+from sparring.proofs.randomised import ABSTAINS, radius_of, smoothed_answers
 from sparring.report.schema import AuditSettings, Finding, Row, Smoothed
 from sparring.search.stage_log import StageLog
 from sparring.tasks.classification import predict
@@ -31,10 +32,10 @@ def smoothed_columns(
     stage_log.add("smoothing", "tried", len(x))
     try:
         with stage_log.stage("smoothing"):
-            answers = [
-                smoothed_answer(classify, image, key, sigma=sigma, draws=draws, risk=risk)
-                for image, key in zip(x, keys, strict=True)
-            ]
+            size = stage_log.meter.batch_size or len(x)
+            answers = smoothed_answers(
+                classify, x, keys, sigma=sigma, draws=draws, risk=risk, batch_size=size
+            )
     except OutOfTime:
         stage_log.add("unfinished", "smoothing", 1)
         return [{}] * len(x)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.core.stats import Stats
 
 
@@ -13,32 +13,31 @@ class StageLog:
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
         self.counts = Stats()
-        self._stages: list[str] = []
-        self._booked = (meter.forward, meter.backward)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Book the passes inside to `name`, except those of a stage within it."""
-        self._book()
-        self._stages.append(name)
+
+        def book(forward: int, backward: int) -> None:
+            self.add(name, "forward", forward)
+            self.add(name, "backward", backward)
+
+        outer, self.meter.book = self.meter.book, book
         try:
             yield
         finally:
-            self._book()
-            self._stages.pop()
+            self.meter.book = outer
 
     def add(self, name: str, what: str, count: int) -> None:
         if count:
             self.counts[f"{name}/{what}"] += count
 
+    def keep_only_passes_since(self, before: Stats) -> None:
+        """Forget what a search that is done again has found, but not what it cost."""
+        spent = {k: n for k, n in self.counts.items() if k.endswith(("/forward", "/backward"))}
+        self.counts = Stats({**before, **spent})
+
     def take(self) -> Stats:
         """The counts since the last call."""
         counts, self.counts = self.counts, Stats()
         return counts
-
-    def _book(self) -> None:
-        now = (self.meter.forward, self.meter.backward)
-        if self._stages:
-            self.add(self._stages[-1], "forward", now[0] - self._booked[0])
-            self.add(self._stages[-1], "backward", now[1] - self._booked[1])
-        self._booked = now

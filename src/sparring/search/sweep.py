@@ -8,13 +8,13 @@ ball; an image that has none gets another try at each.
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from sparring.search.aims import Originals
+from sparring.core.rows import Mask, Rows
 from sparring.search.diagnosis import Diagnosis
 from sparring.search.efforts import Effort
 from sparring.search.found import Found
+from sparring.search.originals import Originals
 from sparring.search.proving import Proofs
 from sparring.search.self_checks import CheckedSearch
 from sparring.search.smallest import Smallest
@@ -24,7 +24,7 @@ from sparring.threats import Ball
 
 def sweep(
     originals: Originals,
-    right: Tensor,
+    right: Mask,
     balls: Sequence[Ball],
     results: Sequence[Found],
     smallest: Smallest,
@@ -38,69 +38,69 @@ def sweep(
 
     `smallest` gives and takes examples.
     """
-    count, device = len(originals), originals.x.device
+    count = len(originals)
     phases = 1 if proofs is None else 2  # for each ball: the search, and then the dear proofs
 
     def report(phases_done: int, share: float) -> None:
         on_progress((phases_done + share) / (phases * len(balls)))
 
-    found_by = ["smallest"] * count
+    found_by = np.full(count, "smallest", object)
     noticed: list[set[str]] = [set() for _ in range(count)]  # each counts once for an image
 
-    def attack(place: int, images: Tensor, on_round: Callable[[float], None]) -> Tensor:
+    def attack(place: int, images: Rows, on_round: Callable[[float], None]) -> Rows:
         """Search a ball, and return the images that are still open in the next."""
         ball, known = balls[place], smallest.examples[images]
+        inside = np.flatnonzero(smallest.distance[images] <= ball.eps)
+        # An image with no example starts from its worst point, which is itself in a decided task.
+        unknown = np.flatnonzero(smallest.distance[images] == np.inf)
+        known[unknown] = results[place].examples[images[unknown]]
         checked = CheckedSearch(originals.select(images), ball, known, diagnosis, stage_log)
         search = checked.search
-        inside = (smallest.distance[images.cpu()] <= ball.eps).nonzero()[:, 0]
-        search.offer(None, inside.to(device), known[inside])
+        search.offer(None, inside, known[inside])
         if proofs is None:
             checked.run(effort, on_round)
         else:
             proofs.relieve(search, images, tighten=False)
             checked.run(effort, on_round, partial(proofs.relieve, search, images, tighten=True))
 
-        fell = search.broken
+        fell, credited = np.flatnonzero(search.broken), search.broken_by.astype(bool)
         smallest.keep(images[fell], search.best_point[fell])
-        for row, image in enumerate(images.tolist()):
-            found_by[image] = search.broken_by[row] or found_by[image]
-            results[place].doubts[image] = results[place].doubts[image] or checked.doubts[row]
-            noticed[image] |= checked.noticed[row]
+        found_by[images[credited]] = search.broken_by[credited]
+        doubted = checked.doubts.astype(bool)
+        results[place].doubts[images[doubted]] = checked.doubts[doubted]
+        for image, codes in zip(images, checked.noticed, strict=True):
+            noticed[image] |= codes
         for found in results[place:]:
             # An example here also settles a larger ball in which the search gave up.
-            new = fell & (found.fooled_as[images] < 0)
-            found.fooled_as[images[new]] = search.fooled_as[new]
-            found.examples[images[new]] = search.best_point[new]
-            found.outputs[images[new]] = search.judged[new]
-            for image in images[new].tolist():
-                found.broken_by[image], found.doubts[image] = found_by[image], ""
-        doubted = torch.tensor([bool(doubt) for doubt in checked.doubts], device=device)
-        return images[fell | doubted]
+            rows = fell[found.fooled_as[images[fell]] < 0]
+            new = images[rows]
+            found.fooled_as[new], found.doubts[new] = search.fooled_as[rows], ""
+            found.examples[new], found.outputs[new] = search.best_point[rows], search.judged[rows]
+            found.broken_by[new] = found_by[new]
+        return images[np.flatnonzero(search.broken | doubted)]
 
-    open_images = right.nonzero()[:, 0]
+    open_images = np.flatnonzero(right)
     for place in reversed(range(len(balls))):
         ball, found, done = balls[place], results[place], phases * (len(balls) - 1 - place)
         if not ball.eps:
-            if proofs is not None:  # the ball holds only the image, which is classified rightly
-                found.proved.fill_(True)
+            found.proved[:] = proofs is not None  # the ball holds only the image, which is right
             break
         if proofs is not None:
             proofs.begin(ball)
         known = found.fooled_as[open_images] >= 0
         if not known.all():
             left = attack(place, open_images[~known], partial(report, done))
-            open_images = torch.cat([open_images[known], left]).sort().values
+            open_images = np.union1d(open_images[known], left)
         if proofs is not None:
             proofs.check(ball, found.fooled_as)
             proofs.finish(ball, found.fooled_as < 0, partial(report, done + 1))
-            found.proved.copy_(proofs.proved)
+            found.proved[:], cut_short = stage_log.meter.read(proofs.proved, proofs.cut_short)
             open_images = open_images[~found.proved[open_images]]
-            for image in found.proved.nonzero()[:, 0].tolist():
-                found.doubts[image] = ""
-            for image in (proofs.cut_short & ~found.proved & (found.fooled_as < 0)).nonzero():
-                noticed[int(image)].add("proofs-cut-short")
+            found.doubts[found.proved] = ""
+            for image in np.flatnonzero(cut_short & ~found.proved & (found.fooled_as < 0)):
+                noticed[image].add("proofs-cut-short")
 
-    for image in right.nonzero()[:, 0].tolist():
+    for image in np.flatnonzero(right):
         doubts = (found.doubts[image] for found in results if found.fooled_as[image] < 0)
         for code in noticed[image].union(doubts) - {""}:
             stage_log.add("finding", code, 1)

@@ -5,13 +5,15 @@ can be repeated exactly.
 """
 
 import copy
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils import fuse_conv_bn_eval
+from torch.nn.utils import fuse_conv_bn_weights
 
+from sparring.attacks.interception import Function, Interceptor
 from sparring.core.borrowing import kept_random_state
 from sparring.core.model import Model, dtype_of
 
@@ -65,34 +67,74 @@ def _to_channels_last(model: Model) -> None:
             weight.data = weight.data.to(memory_format=torch.channels_last)
 
 
+class _Convolutions(Interceptor):
+    """Counts the uses of each weight in a convolution, and keeps the latest."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.uses: Counter[int] = Counter()
+        self.weight: Tensor | None = None
+        self.output: Tensor | None = None
+
+    def call(
+        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        output = function(*args, **kwargs)
+        if name == "conv2d" and len(args) > 1:
+            self.uses[id(args[1])] += 1
+            self.weight, self.output = args[1], output
+        return output
+
+
 def _conv_norm_pairs(model: Model, run: Run) -> tuple[Tensor, list[tuple[str, str]]]:
-    """The trial scores, and the names of each convolution whose output went into a BatchNorm."""
-    names = {module: name for name, module in model.named_modules()}
-    calls: Counter[nn.Module] = Counter()
-    pairs: list[tuple[nn.Module, nn.Module]] = []
-    latest: list[tuple[nn.Module, Tensor]] = []
+    """The trial scores, and by name each weight with the BatchNorm that its output went into."""
+    weights = {id(weight): name for name, weight in model.named_parameters()}
+    names = {each: name for name, each in model.named_modules()}
+    norms = [each for each in names if type(each) is nn.BatchNorm2d]
+    seen, inputs = _Convolutions(), defaultdict[nn.Module, list[int]](list)
 
-    def watch(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        calls[module] += 1
-        if isinstance(module, nn.Conv2d):
-            latest[:] = [(module, output)]
-        elif latest and inputs and inputs[0] is latest[0][1]:
-            pairs.append((latest[0][0], module))
+    def watch(norm: nn.Module, given: tuple[Tensor, ...]) -> None:
+        inputs[norm].append(id(seen.weight) if given and given[0] is seen.output else 0)
 
-    plain = [module for module in names if type(module) in (nn.Conv2d, nn.BatchNorm2d)]
-    hooks = [module.register_forward_hook(watch) for module in plain]
+    hooks = [norm.register_forward_pre_hook(watch) for norm in norms]
     try:
-        scores = run(model)
+        with seen:
+            scores = run(model)
     finally:
         for hook in hooks:
             hook.remove()
-    return scores, [(names[a], names[b]) for a, b in pairs if calls[a] == calls[b] == 1]
+    return scores, [
+        (weights[weight], names[norm])
+        for norm, (weight, *others) in inputs.items()
+        if weight in weights and seen.uses[weight] == 1 and not others
+    ]
+
+
+class _Shift(nn.Module):
+    """What is left of a BatchNorm after a convolution that has no place for a bias."""
+
+    def __init__(self, bias: Tensor) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(bias[:, None, None], requires_grad=False)
+
+    def forward(self, h: Tensor) -> Tensor:
+        return h.add_(self.bias)
 
 
 def _fold(model: Model, pairs: list[tuple[str, str]]) -> None:
-    for conv_name, norm_name in pairs:
-        conv, norm = model.get_submodule(conv_name), model.get_submodule(norm_name)
-        assert isinstance(conv, nn.Conv2d)
+    for weight_name, norm_name in pairs:
+        weight, norm = model.get_parameter(weight_name), model.get_submodule(norm_name)
+        conv = model.get_submodule(weight_name.rpartition(".")[0])
         assert isinstance(norm, nn.BatchNorm2d)
-        model.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm).requires_grad_(False))
-        model.set_submodule(norm_name, nn.Identity())
+        assert norm.running_mean is not None
+        assert norm.running_var is not None
+        own = conv.bias if isinstance(conv, nn.Conv2d) else None
+        folded, bias = fuse_conv_bn_weights(
+            weight, own, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        )
+        weight.data = folded.data
+        if isinstance(conv, nn.Conv2d):
+            conv.bias = bias.requires_grad_(False)
+        model.set_submodule(
+            norm_name, nn.Identity() if isinstance(conv, nn.Conv2d) else _Shift(bias)
+        )

@@ -80,7 +80,7 @@ def _project_l1(x: Tensor, point: Tensor, radius: Radius) -> Tensor:
     # Adding to x rounds each value, and many roundings can add up to more than the radius.
     limit = in_float64(radius) if isinstance(radius, Tensor) else radius
     over = (row_sum(in_float64((moved - x).abs_())) > limit).to(x.device)
-    return torch.where(over, torch.nextafter(moved, x), moved) if over.any() else moved
+    return torch.where(over, torch.nextafter(moved, x), moved)
 
 
 def _project_l0(x: Tensor, point: Tensor, radius: Radius) -> Tensor:
@@ -93,7 +93,10 @@ def _project_l0(x: Tensor, point: Tensor, radius: Radius) -> Tensor:
 def top_pixels(worth: Tensor, count: Radius) -> Tensor:
     """A mask of each row's `count` pixels of highest worth (N x 1 x H x W)."""
     flat = worth.flatten(1)
-    counts = torch.as_tensor(count, device=worth.device).reshape(-1, 1).floor()
+    if not isinstance(count, Tensor):  # then the device need not be read
+        chosen = flat.topk(min(int(count), flat.shape[1]), 1).indices
+        return torch.zeros_like(flat, dtype=torch.bool).scatter_(1, chosen, True).view_as(worth)
+    counts = count.reshape(-1, 1).floor()
     most = min(int(counts.max()), flat.shape[1]) if len(flat) else 0
     wanted = (torch.arange(most, device=worth.device) < counts).expand(len(flat), most)
     mask = torch.zeros_like(flat, dtype=torch.bool)

@@ -7,7 +7,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sparring.core.pictures import as_picture
 from sparring.core.rows import choose, in_float64
 from sparring.threats.ball import Ball
 
@@ -32,10 +31,13 @@ def to_8_bits(ball: Ball, x: Tensor, point: Tensor) -> Tensor:
 def through_jpeg(images: Tensor, quality: int) -> Tensor:
     """Each image saved as JPEG and read back. Channels other than RGB are saved one by one."""
     planes = images if images.shape[1] == 3 else images.reshape(-1, 1, *images.shape[2:])
-    results = torch.empty(planes.shape, dtype=torch.uint8)
-    for result, plane in zip(results, planes, strict=True):
+    results = (planes * 255).round().to("cpu", torch.uint8).permute(0, 2, 3, 1).numpy()
+    for pixels in results:
         file = io.BytesIO()
-        as_picture(plane).save(file, "JPEG", quality=quality)
+        Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0]).save(
+            file, "JPEG", quality=quality
+        )
         with Image.open(file) as picture:
-            result.copy_(torch.from_numpy(np.atleast_3d(np.array(picture))).permute(2, 0, 1))
-    return results.view(images.shape).to(images.device) / 255
+            pixels[:] = np.asarray(picture).reshape(pixels.shape)
+    restored = torch.from_numpy(results).permute(0, 3, 1, 2).reshape(images.shape)
+    return restored.to(images.device) / 255

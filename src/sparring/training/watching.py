@@ -11,7 +11,8 @@ from torch.nn.modules.batchnorm import _NormBase
 
 from sparring.attacks.ascent import Schedule, ascent_for
 from sparring.attacks.driver import drive, walk
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness

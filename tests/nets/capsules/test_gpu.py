@@ -44,6 +44,7 @@ def test_the_kernels_compile_for_sm_90(tmp_path):
     assert {name for name in sizes if sizes[name]} == {"moments", "quadratic", "pull_back"}
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("iterations", [1, 2, 3, 4, 5])
 @pytest.mark.parametrize("case", [*CASES, {"images": 64, "grid": (7, 7), "types": (16, 16)}])

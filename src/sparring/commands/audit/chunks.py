@@ -10,9 +10,12 @@ from functools import reduce
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from sparring.commands.audit.journal import Journal, Part
+from sparring.core.batch import Batch
 from sparring.core.files import write_atomically
+from sparring.core.model import device_of
 from sparring.core.pictures import as_picture
 from sparring.core.stats import Stats
 from sparring.data import Images
@@ -84,6 +87,7 @@ class Auditing:
         """Audit chunks until the time is up; the first in any case, so that there is an answer."""
         parts: list[Part] = []
         total, done = sum(map(len, chunks)), 0
+        batches = self.images.batches(chunks, ahead=self._has_spare_core())
         for chunk in chunks:
             if parts and time.monotonic() > self.auditor.stage_log.meter.deadline:
                 break
@@ -92,13 +96,18 @@ class Auditing:
                 self.progress(title, done + share * size, total)
 
             report(0)
-            parts.append(self._audit(chunk, effort, report))
+            parts.append(self._audit(chunk, next(batches), effort, report))
             report(1)
             done += len(chunk)
+        batches.close()
         return parts
 
-    def _audit(self, chunk: list[int], effort: Effort, report: Callable[[float], None]) -> Part:
-        batch = self.images.batch(chunk)
+    def _has_spare_core(self) -> bool:
+        return torch.get_num_threads() > 1 or device_of(self.auditor.model).type != "cpu"
+
+    def _audit(
+        self, chunk: list[int], batch: Batch, effort: Effort, report: Callable[[float], None]
+    ) -> Part:
         audited = self.auditor.audit(batch, effort, report) if len(batch) else Audited()
         if self.examples_folder is not None:
             self._save_examples(audited, self.examples_folder)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.commands.audit.chunks import GALLERY_SIZE, Auditing, chunks_of, evenly_measured
 from sparring.commands.audit.journal import Journal, Part, from_text, to_text
 from sparring.commands.audit.report import AuditReport
@@ -99,7 +99,8 @@ class AuditRun(Run[AuditOptions, AuditReport]):
             self.saved_work.begin()
         earlier: list[Part] = saved or []
         done = {index for part in earlier for index in part.indices}
-        chunks = chunks_of(images.indices, auditor.chunk_size, self.ranks.size, settings.seed)
+        size = self.ranks.on_first(lambda: auditor.chunk_size)  # their free memory differs
+        chunks = chunks_of(images.indices, size, self.ranks.size, settings.seed)
         chunks = [left for chunk in chunks if (left := [i for i in chunk if i not in done])]
         room = 0 if settings.no_images else GALLERY_SIZE
         auditing = Auditing(

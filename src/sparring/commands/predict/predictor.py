@@ -11,7 +11,8 @@ from pathlib import Path
 
 from torch import Tensor
 
-from sparring.attacks.oracle import Meter, Oracle
+from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.commands.predict.record import Answer, Drawn
 from sparring.core.batch import Batch
 from sparring.core.files import write_atomically

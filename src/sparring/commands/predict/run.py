@@ -4,7 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.commands.calls import command_line, with_keywords
 from sparring.commands.facts import data_facts, input_warnings, model_facts, provenance
 from sparring.commands.inputs import model_for, open_data, read_images, suited

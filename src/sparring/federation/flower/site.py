@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from pydantic import ConfigDict, Field, PositiveInt, ValidationError
 
 import sparring
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.commands.input_checks import MisreadLabelsError, check_labels
 from sparring.core.errors import RunError, SiteError
 from sparring.core.factories import find_function

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sparring.attacks.oracle import Meter
+from sparring.attacks.meter import Meter
 from sparring.core.batch import Batch
 from sparring.core.borrowing import borrowed, full_precision
 from sparring.core.errors import InputError

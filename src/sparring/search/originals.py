@@ -1,0 +1,25 @@
+"""The images that a search starts from."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from sparring.core.rows import Rows, on_device
+from sparring.tasks.goal import Goal
+
+
+@dataclass(frozen=True)
+class Originals:
+    x: Tensor
+    goal: Goal
+    keys: Tensor
+    scores: Tensor  # the outputs with no attack, as the search sees them
+    judged: Tensor  # and as the judge does
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def select(self, rows: Tensor | Rows) -> "Originals":
+        rows = on_device(rows, self.x)
+        own = (each[rows] for each in (self.keys, self.scores, self.judged))
+        return Originals(self.x[rows], self.goal.select(rows), *own)
