@@ -70,7 +70,7 @@ def test_proofs_change_no_verdict_of_the_attack(random_model, norm, eps):
     assert having(proved, "certified", eps[1]) <= having(proved, "certified", eps[0])
 
 
-def test_proved_images_and_rivals_leave_the_race(linear, monkeypatch):
+def test_proved_images_and_rivals_leave_the_rounds(linear, monkeypatch):
     net, raced, attack = linear(count=200), set(), proving.AimSearch._drive
 
     def overheard(search, name, stepper, oracle, state):
