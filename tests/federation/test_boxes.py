@@ -50,6 +50,15 @@ def test_clients_with_a_folder_each_pool_their_precision(command):
     assert (pooled.task, pooled.samples, pooled.detection.objects) == ("detect", 20, 20)
 
 
+def test_the_tasks_options_reach_the_audits_of_clients_and_of_a_training(command):
+    write_boxes(Path("cells"), "yolo")
+    trained = sparring.train("detector", "cells", recipe="natural", steps=1, min_score=0.6)
+    pooled = sparring.federate_audit("detector", "cells", clients="iid:2", workers=1, min_score=0.6)
+    assert (trained.audit.detection.min_score, pooled.pooled.detection.min_score) == (0.6, 0.6)
+    with pytest.raises(sparring.InputError, match="--certify is not for a detector"):
+        sparring.federate_audit("detector", "cells", 0.1, clients="iid:2", certify=True)
+
+
 def test_a_site_tells_the_server_that_it_has_boxes(tmp_path):
     write_boxes(tmp_path, "voc")
     hello = Payload({"task": "greet", "version": sparring.__version__, "wanted": {}})
