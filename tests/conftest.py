@@ -30,7 +30,7 @@ def pytest_collection_finish():
 def pytest_runtest_protocol(item):
     """A marker's shortcut holds for the test's fixtures too, whatever their scope."""
     with pytest.MonkeyPatch.context() as monkeypatch:
-        for shortcut in (shortcuts.few_queries, shortcuts.blank_charts):
+        for shortcut in shortcuts.ALL:
             if item.get_closest_marker(shortcut.__name__):
                 shortcut(monkeypatch)
         return (yield)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from sparring.search.efforts import EFFORTS
 
 
@@ -23,3 +25,12 @@ def blank_charts(monkeypatch):
             save(figure, file, format=format, **options)
 
     monkeypatch.setattr(Figure, "savefig", blank)
+
+
+ALL = (few_queries, blank_charts)
+
+
+def take_all():
+    """For the life of a job's process, which no marker reaches."""
+    for shortcut in ALL:
+        shortcut(pytest.MonkeyPatch())

@@ -117,8 +117,7 @@ def test_on_two_ranks(folder, tmp_path):
 
 
 if __name__ == "__main__":
-    shortcuts.few_queries(pytest.MonkeyPatch())
-    shortcuts.blank_charts(pytest.MonkeyPatch())
+    shortcuts.take_all()
     torch.distributed.init_process_group("gloo")
     for (command, kind), expected in TABLE.items():
         if command != "export":

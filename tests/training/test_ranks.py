@@ -13,7 +13,7 @@ from torch import nn
 import sparring
 from sparring.core.errors import RunError
 from sparring.parallel import ranks
-from tests import processes
+from tests import processes, shortcuts
 
 
 def test_two_ranks_on_one_gpu_are_refused(monkeypatch):
@@ -52,6 +52,7 @@ def job(rank):
 
 
 if __name__ == "__main__":
+    shortcuts.take_all()
     torch.distributed.init_process_group("gloo", timeout=timedelta(minutes=1))
     job(os.environ["RANK"])
     torch.distributed.destroy_process_group()

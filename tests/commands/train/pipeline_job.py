@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import sparring
+from tests import shortcuts
 
 _FROZEN = {"learning_rate": 1e-30, "checkpoint_every": 100}
 JOBS = {
@@ -45,6 +46,7 @@ def outcome(report):
 
 
 if __name__ == "__main__":
+    shortcuts.take_all()
     torch.distributed.init_process_group("gloo")
     shared = {"pipeline": True, "distributed": True}
     found = {name: outcome(trained(name, name, **shared | job)) for name, job in JOBS.items()}

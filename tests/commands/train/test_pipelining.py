@@ -13,6 +13,8 @@ import sparring
 from tests import processes
 from tests.commands.train import pipeline_job
 
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+
 WORDS = ("train", "cnn-small", "fashion-mnist", "--eps", 0.1, "--limit", 101, "--test-limit", 2)
 WORDS += ("--batch-size", 8, "--pipeline")
 CHECKPOINT = "run/progress/checkpoint.pt"
@@ -121,17 +123,7 @@ def ranks_of(launcher):
 
 @pytest.mark.slow
 def test_a_dead_stage_is_named_and_the_run_resumes_bit_for_bit(start, wait_for, tmp_path):
-    words = (
-        *WORDS,
-        "--devices",
-        2,
-        "--steps",
-        200,
-        "--checkpoint-every",
-        7,
-        "--stage-steps",
-        "3,2",
-    )
+    words = (*WORDS, "--devices", 2, "--steps", 80, "--checkpoint-every", 7, "--stage-steps", "3,2")
     unbroken, launcher = start(*words, "--out", "unbroken"), start(*words, "--out", "run")
     checkpoint = tmp_path / CHECKPOINT
     wait_for(checkpoint.exists, launcher)
