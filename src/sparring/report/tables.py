@@ -31,6 +31,7 @@ class Table:
     title: str = ""
     lead: str = ""
     notes: Sequence[str] = ()
+    wraps: bool = False  # its cells hold names, which may be long
     lines: list[Line] = field(default_factory=list)
 
     def add(self, title: Cell | str, cells: Cells, bar: tuple[str, float] | None = None) -> None:

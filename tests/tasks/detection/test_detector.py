@@ -78,7 +78,7 @@ def test_adversarial_recipes_go_on_from_a_trained_detector(training, shapes, rec
     assert not torch.equal(
         report.trained_model.network.edges.weight, training.trained_model.network.edges.weight
     )
-    assert (report.checks[-1].ap50_attacked is None) == (recipe == "patch")
+    assert ("ap50" in report.checks[-1].attacked_metrics) == (recipe != "patch")
 
 
 def test_predictions_are_in_the_stored_images_pixels(training, shapes, command, tmp_path):

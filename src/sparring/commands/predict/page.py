@@ -75,6 +75,7 @@ def _notable(run: Prediction, rows: Sequence[Answer]) -> Table:
         "Image",
         "Its most confident mistakes" if labelled else "Its least confident answers",
         "Confidence is the model's own score for its answer, not the chance that it is right.",
+        wraps=True,
     )
     doubtful = (row for row in rows if row.prediction is not None and not row.is_right)
     choose = heapq.nlargest if labelled else heapq.nsmallest
