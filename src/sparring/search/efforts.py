@@ -66,6 +66,24 @@ _EXACT = Schedule(40, hold=1.0, softness=1e-4, cooling=0)
 # An L1 example is a few values at their walls: its optima are many, and found by chance.
 _JUMPY = Schedule(40, reach=8.0, hold=0.4, softness=0, momentum=0)
 
+
+def _refining(within: float, rivals: int = 1) -> tuple[Round, ...]:
+    """Partial restarts from coarse to fine, and then one long run that settles on the kinks.
+
+    A short run ends below its peak by more than the best peaks differ.
+    """
+    coarse = Schedule(50, reach=1.0, hold=0.7, softness=0.25, cooling=2, momentum=0.5)
+    fine = Schedule(50, reach=0.5, hold=0.5, softness=0.05, cooling=2, momentum=0.7)
+    long = Schedule(200, reach=0.4, hold=0.4, softness=0.04, cooling=2, momentum=0.85)
+    settling = Schedule(400, reach=0.05, hold=0.4, softness=0.005, cooling=2, momentum=0.9)
+    return (
+        Round("breeding", coarse, "mutant", within, rivals, restarts=8, repeats=4),
+        Round("breeding", fine, "mutant", within, rivals, restarts=8, repeats=8),
+        Round("breeding", long, "mutant", within / 2, 1, restarts=4, repeats=2),
+        Round("polish", settling, "best", within / 2, 1),
+    )
+
+
 OPENING = (
     Round("opening", Schedule(1, softness=0.05), "best"),
     Round("opening", Schedule(5, softness=0.6), "best"),
@@ -102,8 +120,10 @@ _THOROUGH = (
     Round("finals", Schedule(60), "rim", within=0.6, rivals=9, restarts=2),
     Round("finals", _SHARP, "rim", within=0.3, rivals=5, restarts=12),
     Round("polish", replace(_FINE, steps=100), "best", within=0.2, rivals=5),
-    Round("breeding", replace(_FINE, steps=60), "mutant", 0.1, rivals=3, restarts=8, repeats=8),
-    Round("breeding", replace(_FINE, steps=80), "mutant", 0.03, rivals=2, restarts=12, repeats=40),
+    *_refining(0.1, rivals=3),
+    *_refining(0.03, rivals=2),
+    *_refining(0.015) * 2,
+    *_refining(0.005) * 4,
 )
 
 EFFORTS = {
