@@ -69,6 +69,13 @@ def test_a_long_run_on_few_rows_is_carried_by_the_calls_of_a_short_one_on_many()
     assert network.calls == [16] * 10
 
 
+def test_scores_that_ride_with_gradients_of_rows_that_cannot_mix_hold_no_graph():
+    meter, found = Meter(16, asynchronous=True), []
+    oracle, x = Oracle(Network(rows_first=False), meter), torch.rand(2, 1, 2, 2)
+    together(meter, [lambda s=s: found.append(read(oracle, x, s)) for s in (0.1, 0.9, None)])
+    assert [each.scores.requires_grad for each in found] == [False] * 3
+
+
 def test_calls_have_few_shapes_and_their_padding_is_counted():
     network, meter = Network(), Meter(100, asynchronous=True)
     for rows in range(1, 130):

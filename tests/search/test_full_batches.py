@@ -1,5 +1,8 @@
 """With a batch size, as on a GPU, rows share calls and the device is seldom read."""
 
+import math
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch import nn
@@ -69,3 +72,17 @@ def test_batchnorm_is_folded_into_a_convolution_that_is_no_module():
     private = tuned_copy(model, lambda each: each(x[:1]))
     assert not isinstance(private.network.norm, nn.BatchNorm2d)
     torch.testing.assert_close(private(x), model(x))
+
+
+def test_an_example_that_waits_for_its_verdict_when_the_time_is_up_is_not_lost(linear, monkeypatch):
+    model = linear(count=60)
+    distance, data = model.distance("linf"), (model.x, model.y)
+    eps, calls = float(distance.median()) * 1.001, []
+    network = Wrapped(model, before=lambda x: calls.append(len(x)) or x)
+    sparring.audit(network, data, eps, effort="quick", batch_size=16)
+    for limit in range(len(calls) // 3, 2 * len(calls) // 3, 3):
+        calls.clear()
+        clock = SimpleNamespace(monotonic=lambda limit=limit: math.inf * (len(calls) > limit or -1))
+        monkeypatch.setattr("sparring.attacks.stream.time", clock)
+        report = sparring.audit(network, data, eps, effort="quick", batch_size=16, time_limit=1e4)
+        assert all(distance[row.index] > eps for row in report.rows if row.status == "robust")

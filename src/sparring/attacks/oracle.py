@@ -117,7 +117,7 @@ class Oracle:
             parts = zip(questions, _divided(questions, scores), strict=True)
             value = _joined([_value(question, own) for question, (own,) in parts])
         if not value.requires_grad:
-            return scores, value, torch.zeros_like(point)
+            return scores.detach(), value, torch.zeros_like(point)
 
         if nudged:
             clean_each_step(value)

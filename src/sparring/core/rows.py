@@ -15,7 +15,8 @@ _TINY = torch.finfo(torch.float32).tiny
 
 
 def on_device(values: Tensor | NDArray[Any], like: Tensor) -> Tensor:
-    return torch.as_tensor(values).to(like.device, non_blocking=not like.is_cpu)
+    """Only CUDA is sure to have read the host's memory by the time a non-blocking copy returns."""
+    return torch.as_tensor(values).to(like.device, non_blocking=like.is_cuda)
 
 
 def per_row(values: Tensor, like: Tensor) -> Tensor:

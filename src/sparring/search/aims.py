@@ -9,7 +9,6 @@ from torch import Tensor
 
 from sparring.attacks.ascent import Schedule, ShrinkingAscent, ascent_for
 from sparring.attacks.driver import Best, drive, walk
-from sparring.attacks.meter import OutOfTime
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
@@ -76,26 +75,22 @@ class AimSearch:
         """Run rounds on the standing images within `among`. `salt` sets the first one's draws."""
         reached = np.zeros(len(among), int)  # an image that is rejected goes on from there
         while among.any():
-            try:
-                for place, round in enumerate(rounds):
-                    oracle = route.coarse if round.coarse and route.coarse else route.oracle
-                    due = among & (reached <= place)
-                    for repeat in range(round.repeats):
-                        reached[due & self.standing] = place
-                        self._round(round, oracle, due & self.standing, salt + place, repeat)
-                        self._settle(among & self._patient)
-                    on_round(round)
-            except OutOfTime:
-                self._settle(among)
-                raise
-            among, on_round = self._settle(among), lambda round: None
+            for place, round in enumerate(rounds):
+                oracle = route.coarse if round.coarse and route.coarse else route.oracle
+                due = among & (reached <= place)
+                for repeat in range(round.repeats):
+                    reached[due & self.standing] = place
+                    self._round(round, oracle, due & self.standing, salt + place, repeat)
+                    self.settle(among & self._patient)
+                on_round(round)
+            among, on_round = self.settle(among), lambda round: None
 
     def attack(self, name: str, attack: Stepper, oracle: Oracle, state: State) -> Best:
         """Drive any attack on rows whose owners are images of this search, and judge the result."""
         best, images = self._drive(name, attack, oracle, state)
         among, hasty = np.zeros_like(self.finite), ~self._patient
         among[images] = True
-        if len(again := np.flatnonzero((self._settle(among) & hasty)[images])):
+        if len(again := np.flatnonzero((self.settle(among) & hasty)[images])):
             self.attack(name, attack, oracle, state.select(on_device(again, state.x)))
         return best
 
@@ -116,6 +111,16 @@ class AimSearch:
         )
         if name:
             self.credit(images[upheld], [name] * len(upheld))
+
+    def settle(self, among: Mask) -> Mask:
+        """Have the judge see the claims within `among`. It returns those that are rejected."""
+        claimed: Mask = among & self._claimed_by.astype(bool)
+        if len(images := np.flatnonzero(claimed)):
+            self.offer(None, images, self._claims[images])
+            upheld = np.flatnonzero(claimed & self.broken)
+            self.credit(upheld, list(self._claimed_by[upheld]))
+            self._claimed_by[images] = ""
+        return claimed & ~self.broken
 
     def credit(self, images: Rows, names: Sequence[str]) -> None:
         self.broken_by[images] = names
@@ -226,16 +231,6 @@ class AimSearch:
         rows = rows[lead[rows] >= 0]
         self._claims[images[rows]], self._claimed_by[images[rows]] = best.point[rows], name
         return best, images
-
-    def _settle(self, among: Mask) -> Mask:
-        """Have the judge see the claims within `among`. It returns those that are rejected."""
-        claimed: Mask = among & self._claimed_by.astype(bool)
-        if len(images := np.flatnonzero(claimed)):
-            self.offer(None, images, self._claims[images])
-            upheld = np.flatnonzero(claimed & self.broken)
-            self.credit(upheld, list(self._claimed_by[upheld]))
-            self._claimed_by[images] = ""
-        return claimed & ~self.broken
 
 
 class _PairPoints:

@@ -90,13 +90,14 @@ class CheckedSearch:
             else:
                 self._check_copy(effort)
         except OutOfTime:
+            search.settle(~search.broken)  # any cohort may have ended with claims still waiting
             self._doubt(search.standing, "time-limit")
         self._doubt(~search.finite, "non-finite-outputs")
         if any(route.oracle.met_bad_gradient for route in routes):
             self.stage_log.add("finding", "non-finite-gradients", 1)
 
     def _cohorts(self) -> Iterator[Mask]:
-        """The standing images, in groups that go through the rounds each at its own pace.
+        """The standing images, in groups that go through the rounds independently.
 
         The few that are near falling have many short rounds ahead, and the rest fill their calls.
         """
