@@ -98,3 +98,9 @@ def test_labels_that_are_not_the_models_are_set_aside(linear):
     assert (report.clean, report.data.labelled) == (None, False)
     assert [row.prediction for row in report.rows] == model.y.tolist()
     assert "'eel'" in {each.code: each.message for each in report.warnings}["labels-not-used"]
+
+
+def test_labels_that_count_from_one_are_named_as_the_cause(linear):
+    model = linear()
+    with pytest.raises(sparring.InputError, match="--label-shift -1"):
+        predict(model, (model.x, torch.arange(len(model.x)) % 10 + 1))

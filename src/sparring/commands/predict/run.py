@@ -55,10 +55,12 @@ class PredictRun(Run[PredictOptions, PredictionReport]):
         try:
             self.images = read_images(model, source, options, options.limit)
         except ForeignLabelsError as error:
+            if not model.classifies:  # only the labels showed that it does
+                raise
             bare = source.without_labels(
                 f"The labels were not used, so there is no accuracy. {error}"
             )
-            self.images = read_images(model, suited(bare, model), options, options.limit)
+            self.images = read_images(model, bare, options, options.limit)
         self.fingerprint = self.images.fingerprint()
 
     def work(self) -> PredictionReport:
