@@ -148,7 +148,7 @@ def _open_path(path: Path, request: _Request) -> Source:
         return open_array_file(path, split, options)
     _refuse_labels_file(path, request)
     if suffix in TABLE_SUFFIXES:
-        return open_manifest(path, options, request.classes)
+        return open_manifest(path, split, options, request.classes)
     if suffix == ".json":
         return open_coco(path)
     if suffix in YAML_SUFFIXES:
@@ -213,7 +213,7 @@ def _open_with_labels_file(folder: Path, request: _Request) -> Source:
     pictures = list(filter(is_picture, all_files(folder)))
     is_table = str(request.options.labels).lower().endswith(TABLE_SUFFIXES)
     if pictures and is_table:
-        return in_folders.open_given_table(folder, pictures, request.options)
+        return in_folders.open_given_table(folder, pictures, request.split, request.options)
     if arrays := [
         file for file in list_folder(folder, ARRAY_SUFFIXES)[1] if not names_labels(file)
     ]:

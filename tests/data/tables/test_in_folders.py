@@ -265,3 +265,26 @@ def test_labels_that_cannot_be_used_are_not_passed_over(root, name, text):
     with pytest.raises(InputError, match=f"{name}.*--no-labels"):
         read(root)
     assert len(read(root, no_labels=True)) == 3
+
+
+@pytest.mark.parametrize("way", ["table", "folder", "--labels"])
+def test_a_column_of_splits_keeps_training_images_out_of_the_test(pictures, way):
+    root = pictures(*(f"images/{name}.png" for name in (*IDS, "d4", "e5")))
+    rows = "a1,dog,Train\nb2,cat,train\nc3,dog,val\nd4,,test\ne5,cat,spare\n"
+    (table := root / "all.csv").write_text("id,label,split\n" + rows)
+    data = table if way == "table" else root
+    options = {"labels": str(table)} if way == "--labels" else {}
+    assert read(data, "train", **options) == KNOWN[:2]
+    assert read(data, **options) == KNOWN[2:]  # the test split has no labels
+    source = open_source(data, options=LabelOptions(**options))
+    assert source.own_classes().names == ("cat", "dog")
+    assert [code for code, _ in source.notes] == ["images-left-out"]
+
+
+def test_a_column_of_splits_numbers_the_classes_of_boxes_alike(pictures):
+    table = pictures("a.png", "b.png") / "all.csv"
+    rows = "a.png,cat,0,0,2,2,train\nb.png,dog,0,0,2,2,test\nb.png,dog,1,1,3,3,test\n"
+    table.write_text("image,class,xmin,ymin,xmax,ymax,split\n" + rows)
+    source = open_source(table)
+    assert (len(source), source.own_classes().names) == (1, ("cat", "dog"))
+    assert source.labels(source.positions).codes.tolist() == [1, 1]

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -86,17 +86,19 @@ def find_box_columns(table: PictureTable, but: Sequence[int]) -> BoxColumns | No
 
 
 def open_box_table(
-    table: PictureTable, columns: BoxColumns, classes: Sequence[str] | None
+    table: PictureTable, columns: BoxColumns, classes: Sequence[str] | None, known: Sequence[str]
 ) -> Source:
-    """`classes` are each row's. With none, every box is an 'object'."""
+    """`classes` are each row's. With none, every box is an 'object'. `known` are all splits'."""
     name, root, files = str(table.path), table.root, table.files
     boxes = {row: box for row in range(len(files)) if (box := _box(table, columns, row))}
     cells = ["object" if classes is None else classes[row] for row in boxes]
     if not all(cells):
         place = table.place(list(boxes)[cells.index("")])
         raise InputError(f"{place} has a box with no class. Fill it in or delete the line.")
-    indices = [as_index(cell) for cell in cells]
-    labels = labels_from_cells(cells) if None in indices else labels_from_array(indices, name)
+    every = [*cells, *(known if set(cells) <= set(known) else ())]
+    indices = [as_index(cell) for cell in every]
+    labels = labels_from_cells(every) if None in indices else labels_from_array(indices, name)
+    labels = replace(labels, codes=labels.codes[: len(cells)])
     numbers = np.array(list(boxes.values()), np.float64).reshape(-1, 4)
     relative = bool(numbers.max(initial=0) < 1.01 and (numbers % 1).any())
     stated: dict[str, tuple[float, float] | None] = dict.fromkeys(files)

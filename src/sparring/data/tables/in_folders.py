@@ -43,14 +43,16 @@ def tables_in(folder: Path) -> list[Path]:
     ]
 
 
-def open_given_table(folder: Path, pictures: Sequence[str], options: LabelOptions) -> Source:
+def open_given_table(
+    folder: Path, pictures: Sequence[str], split: Split, options: LabelOptions
+) -> Source:
     """The images of `folder` that the table `options.labels` names."""
     path, images = Path(options.labels or ""), _Images(folder, pictures)
     failure = InputError(f"{path} names no image of {folder}. Check that they belong together.")
     for home in (path.parent, folder):
         try:
             if table := images.part_of(read_picture_table(path, PictureFinder(home), options)):
-                return images.with_rest_noted(table, open_table(table, options))
+                return images.with_rest_noted(table, open_table(table, split, options))
         except NoPicturesError:
             continue
         except InputError:
@@ -91,7 +93,7 @@ def open_by_tables(
             strays.append(path)
 
     def open_one(tables: Sequence[PictureTable]) -> Source:
-        table, source = _the_labelled_one(tables, options, classes)
+        table, source = _the_labelled_one(tables, split, options, classes)
         return source if len(by_split) > 1 else images.with_rest_noted(table, source)
 
     if not any(by_split):
@@ -204,13 +206,13 @@ def _has_labels(table: PictureTable) -> bool:
 
 
 def _the_labelled_one(
-    tables: Sequence[PictureTable], options: LabelOptions, classes: Sequence[str]
+    tables: Sequence[PictureTable], split: Split, options: LabelOptions, classes: Sequence[str]
 ) -> tuple[PictureTable, Source]:
     """Several tables may have labels if they agree. One with unknown columns gives way to them."""
     opened, unknown = [], []
     for table in tables:
         try:
-            opened.append((table, open_table(table, options, classes)))
+            opened.append((table, open_table(table, split, options, classes)))
         except UnknownLabelsError as error:
             unknown.append(error)
     labelled = [pair for pair in opened if pair[1].labelled]

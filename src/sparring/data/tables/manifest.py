@@ -10,7 +10,7 @@ import numpy as np
 
 from sparring.core.errors import InputError
 from sparring.data.boxes.annotations import as_number
-from sparring.data.boxes.table import find_box_columns, open_box_table
+from sparring.data.boxes.table import BoxColumns, find_box_columns, open_box_table
 from sparring.data.image_folders import FileSource
 from sparring.data.labels.columns import (
     CLIENT_COLUMNS,
@@ -25,6 +25,7 @@ from sparring.data.labels.columns import (
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels, as_index, labels_from_cells, tidied
 from sparring.data.source import Source
+from sparring.data.splits import TEST_NAMES, TRAIN_NAMES, Split, open_split, split_of
 from sparring.data.tables.header import PictureTable, read_picture_table
 from sparring.data.tables.image_paths import PictureFinder
 from sparring.data.tables.rows import NO_VALUE, column_key, find_column
@@ -34,9 +35,10 @@ _CLASS_AND_CORNERS = re.compile(r"(\S+)(?: [0-9.]+){4}(?: \1(?: [0-9.]+){4})*")
 _FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "": 0}
 
 
-def open_table(table: PictureTable, options: LabelOptions, classes: Sequence[str] = ()) -> Source:
+def open_table(
+    table: PictureTable, split: Split, options: LabelOptions, classes: Sequence[str] = ()
+) -> Source:
     """`classes` are the training split's, which the labels may be some of."""
-    files = table.files
     given = _given_columns(table, options.label_column)
     boxes = find_box_columns(table, but=given)
     others = [
@@ -45,8 +47,44 @@ def open_table(table: PictureTable, options: LabelOptions, classes: Sequence[str
         if place != table.image and place not in (boxes.places if boxes else ())
     ]
     places = [] if options.no_labels else given or _label_columns(table, others)
-    cells = _label_cells(table, places)
-    as_boxes = partial(open_box_table, table, boxes, cells) if boxes else None
+    open_rows = partial(_open_rows, boxes=boxes, places=places, options=options)
+    if not (parts := _rows_by_split(table)):
+        return open_rows(table, classes)
+    # Every split has the classes of all of them, numbered alike.
+    cells = _label_cells(table, places) if len(places) == 1 else None
+    known = sorted({*classes, *filter(None, cells or ())})
+    source = open_split(
+        parts.items(),
+        lambda rows: open_rows(table.rows(rows), known),
+        split,
+        labelled=not options.no_labels,
+    )
+    if rest := parts.get(None):
+        message = f"Rows of {table.path} in no known split were left out: {len(rest):,}."
+        source.notes.append(("images-left-out", message))
+    return source
+
+
+def _rows_by_split(table: PictureTable) -> dict[str | None, list[int]]:
+    """Empty unless a column `split` names both a training and a test split."""
+    parts: dict[str | None, list[int]] = {}
+    if (place := find_column(table.header, ("split",))) is not None:
+        names = {cell: split_of(cell) for cell in set(table.columns[place])}
+        for row, cell in enumerate(table.columns[place]):
+            parts.setdefault(names[cell], []).append(row)
+    return parts if parts.keys() & TRAIN_NAMES and parts.keys() & TEST_NAMES else {}
+
+
+def _open_rows(
+    table: PictureTable,
+    classes: Sequence[str],
+    boxes: BoxColumns | None,
+    places: Sequence[int],
+    options: LabelOptions,
+) -> Source:
+    """`places` are the columns of the labels."""
+    files, cells = table.files, _label_cells(table, places)
+    as_boxes = partial(open_box_table, table, boxes, cells, classes) if boxes else None
     firsts = {file: row for row, file in reversed(list(enumerate(files)))}
     if options.no_labels:  # an image may have had a row for each of its labels
         return _with_classes(table.rows(sorted(firsts.values())), None)
@@ -85,9 +123,11 @@ def _with_classes(table: PictureTable, labels: Labels | None) -> Source:
     return source
 
 
-def open_manifest(path: Path, options: LabelOptions, classes: Sequence[str] = ()) -> Source:
+def open_manifest(
+    path: Path, split: Split, options: LabelOptions, classes: Sequence[str] = ()
+) -> Source:
     table = read_picture_table(path, PictureFinder(path.parent), options)
-    return open_table(table, options, classes)
+    return open_table(table, split, options, classes)
 
 
 def _given_columns(table: PictureTable, given: str | None) -> list[int]:
