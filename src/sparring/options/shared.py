@@ -74,7 +74,11 @@ class ModelOptions(Options):
         check=must(lambda n: n > 0, "1 (grey), 3 (colour) or more"),
     )
     classes: Any = option(MODEL, "A file with the model's class names, in order.", is_path=True)
-    task: Any = option(MODEL, "classify or detect, where neither the model nor the labels show it.")
+    task: Any = option(
+        MODEL,
+        "classify or detect, where neither the model nor the labels show it.",
+        check=must(lambda task: not isinstance(task, type), "an instance of it, not the class"),
+    )
     fit: FitName | None = option(MODEL, "How images reach the model's size, if not in its own way.")
     device: str | None = option(
         WORK, "cpu, cuda or cuda:N. A GPU by default, if there is one.", parse=text

@@ -14,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from sparring.core.errors import InputError
+
 # The answers of a model whose task has no classes to answer with.
 NO_ANSWER, HARMED, UNHARMED = -1, 0, 1
 
@@ -46,8 +48,9 @@ class Goal(ABC):
 
     def answers(self, outputs: Tensor) -> Tensor:
         """N whole numbers, on which every verdict rests."""
-        answers = torch.where(self.lead(outputs) > 0, HARMED, UNHARMED)
-        return answers.masked_fill(~outputs.flatten(1).isfinite().all(1), NO_ANSWER)
+        lead = self.lead(outputs)
+        unknown = lead.isnan() | ~outputs.flatten(1).isfinite().all(1)
+        return torch.where(lead > 0, HARMED, UNHARMED).masked_fill(unknown, NO_ANSWER)
 
     def met_by(self, answers: Tensor) -> Tensor:
         return answers == HARMED
@@ -102,7 +105,14 @@ class MarginGoal(Goal):
     function: Callable[[Tensor, Tensor], Tensor]
 
     def margins(self, outputs: Tensor) -> Tensor:
-        return self.function(outputs, self.label).flatten(1)
+        margins = self.function(outputs, self.label)
+        is_float = isinstance(margins, Tensor) and margins.is_floating_point()
+        if not is_float or margins.shape[:1] != outputs.shape[:1]:
+            raise InputError(
+                "A task's `margins` returns a tensor of floats with a row for each image, which "
+                "are above 0 where the model is wrong. Do not compare them, or average over images."
+            )
+        return margins[:, None] if margins.ndim == 1 else margins.flatten(1)
 
 
 Objective = Callable[[Tensor, Goal], Tensor]

@@ -1,10 +1,12 @@
 """`Task`: all that the rest of Sparring knows of the kind of problem that a model solves."""
 
+import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 Columns = dict[str, Any]  # of one row in a table of the run folder
 # From outputs to N x k numbers, on which the self-checks try the model's gradients.
 Summary = Callable[[Tensor], Tensor]
+_LONGEST_SETTING = 8  # numbers of an array that a report spells out
 
 
 class Task:
@@ -73,8 +76,14 @@ class Task:
     # The rest is what the built-in tasks differ in.
 
     def described(self) -> str:
-        """Its name and plain settings, by which a resumed run knows it again."""
-        own = {k: v for k, v in vars(self).items() if isinstance(v, str | Real | tuple | list)}
+        """Its name and settings, by which a resumed run knows it again."""
+        classes = [each for each in reversed(type(self).__mro__) if each not in Task.__mro__]
+        own = {
+            name: setting
+            for holder in (*classes, self)
+            for name, value in vars(holder).items()
+            if name != "name" and "__" not in name and (setting := _as_setting(value)) is not None
+        }
         return f"{self.name} {own}" if own else self.name
 
     def aimed(self, aim: Aim) -> Self:
@@ -176,6 +185,19 @@ class Task:
                 raise InputError(f"The {value} recipe is not for a {self.noun}. {mend}")
             if name in self.refused and value not in (None, False, (), []):
                 raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it.")
+
+
+def _as_setting(value: object) -> object:
+    """Plain values that are the same in every process; None for anything else, such as code."""
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        numbers = value.tolist()
+        is_long = math.prod(value.shape) > _LONGEST_SETTING
+        return hashlib.sha256(repr(numbers).encode()).hexdigest()[:16] if is_long else numbers
+    if isinstance(value, Mapping):
+        return {str(key): _as_setting(each) for key, each in value.items()}
+    if isinstance(value, tuple | list):
+        return list(map(_as_setting, value))
+    return value if isinstance(value, str | Real) else None
 
 
 def measured(task: Task, outputs: Tensor, goal: Goal) -> list[Stats]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from sparring.core.errors import InputError, first_line
 from sparring.data.pixels import as_array
@@ -23,6 +24,8 @@ def with_label_arrays(source: Source, data: Any, key: str) -> Source:
             if len(data[1]) != len(source):
                 raise ValueError(f"{len(data[1]):,} labels for {len(source):,} images")
             read = data[1].__getitem__
+        elif isinstance(data, np.ndarray | Tensor):
+            raise ValueError("it has only images")
         else:
             read = lambda position: dict(enumerate(data[position]))[1]  # noqa: E731
         shape = np.atleast_1d(as_array(read(0)).astype(np.float32)).shape
