@@ -48,7 +48,7 @@ def test_a_linear_model_falls_exactly_where_it_must(norm, classes, make, linear)
 def test_square_needs_no_gradient_to_come_close(norm, linear):
     model = linear(2)
     distance = model.distance(norm)
-    eps = distance.median().item()
+    eps = 3 if norm == "l0" else distance.median().item()  # the median is one pixel
     x, y = model.x[distance <= 0.6 * eps], model.y[distance <= 0.6 * eps]
     examples = Square(eps, norm=norm, steps=800)(FrozenScores(model), x, y)
     assert len(x) > 3

@@ -192,7 +192,7 @@ def test_a_refused_run_leaves_nothing(run):
 
 
 def test_a_chunk_of_another_run_is_not_counted(linear, tmp_path, monkeypatch):
-    monkeypatch.setattr(auditor, "_CHUNK_VALUES", 1)
+    monkeypatch.setattr(auditor.Auditor, "chunk_size", 16)
     model = linear(count=32)
 
     def stop(title, done, total):
@@ -232,7 +232,7 @@ def test_a_failed_write_names_its_file_and_the_run_resumes(name, file, run, monk
 
 
 def test_sigterm_acts_as_ctrl_c(run, inputs, monkeypatch):
-    monkeypatch.setattr(auditor, "_CHUNK_VALUES", 1)
+    monkeypatch.setattr(auditor.Auditor, "chunk_size", 16)
     (inputs / "ending.py").write_text(
         NETWORK
         + """

@@ -51,7 +51,7 @@ def halfway(title, done, total):
 
 @pytest.fixture
 def world(linear, monkeypatch):
-    monkeypatch.setattr(auditor, "_CHUNK_VALUES", 1)
+    monkeypatch.setattr(auditor.Auditor, "chunk_size", 16)
     # Exporting the user's own network takes seconds.
     monkeypatch.setattr("sparring.loading.saved.folder.to_onnx", lambda model: None)
     return linear(classes=3, count=64)

@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -111,6 +110,6 @@ def audit(subject, **options):
 
 
 if __name__ == "__main__":
-    shortcuts.blank_charts(pytest.MonkeyPatch())
+    shortcuts.take_all()
     for key, make in SUBJECTS.items():
         audit(make(), distributed=True, out=Path(sys.argv[1], key))

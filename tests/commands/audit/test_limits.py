@@ -30,7 +30,7 @@ each_measure = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def _small_chunks(monkeypatch):
-    monkeypatch.setattr(auditor, "_CHUNK_VALUES", 1)
+    monkeypatch.setattr(auditor.Auditor, "chunk_size", 16)
 
 
 def codes(report):

@@ -73,7 +73,7 @@ def test_ranks_meet_in_any_temporary_folder_and_leave_nothing_there(
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(auditor, "_CHUNK_VALUES", 1)
+    monkeypatch.setattr(auditor.Auditor, "chunk_size", 16)
 
 
 @pytest.mark.usefixtures("small_chunks")

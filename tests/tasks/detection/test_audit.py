@@ -120,7 +120,7 @@ def test_images_of_the_target_class_are_left_out(tiles):
 
 
 def test_a_time_limit_never_passes_a_first_look_for_the_attack(tiles, monkeypatch):
-    monkeypatch.setattr("sparring.search.auditor._CHUNK_VALUES", 5000)
+    monkeypatch.setattr("sparring.search.auditor.Auditor.chunk_size", 2)
     run = (tiles(), tiles.scenes([0.5] * 4), 0.04)
     ample = sparring.audit(*run, time_limit=600)
     assert ample.detection == sparring.audit(*run).detection
