@@ -112,6 +112,12 @@ _STANDARD = (
     Round("polish", replace(_JUMPY, reach=0.3), "best", within=0.07, rivals=2, norms=("l1",)),
     Round("finals", _EXACT, "rim", within=0.007, rivals=2, restarts=8, norms=("linf",)),
 )
+_FINER = Schedule(150, reach=0.15, hold=0.4, softness=0.01, cooling=2, momentum=0.85)
+_FINEST = Schedule(800, reach=0.01, hold=0.4, softness=0.001, cooling=1, momentum=0.95)
+_LAST_DIGITS = (
+    Round("breeding", _FINER, "mutant", 0.003, 1, restarts=8, repeats=4),
+    Round("polish", _FINEST, "best", 0.002, 1),
+)
 _THOROUGH = (
     *_STANDARD,
     Round("long shots", _FAR, "rim", within=12, rivals=20, scouting=True),
@@ -123,7 +129,7 @@ _THOROUGH = (
     *_refining(0.1, rivals=3),
     *_refining(0.03, rivals=2),
     *_refining(0.015) * 2,
-    *_refining(0.005) * 4,
+    *(*_refining(0.005), *_LAST_DIGITS) * 4,
 )
 
 EFFORTS = {
