@@ -173,3 +173,13 @@ def test_with_no_labels_to_tell_the_size_by_it_is_asked_for():
     with pytest.raises(InputError, match="--size 8x8 or --size 32x32"):
         sparring.predict(Stripes(1), x, task="classify")
     assert sparring.predict(Stripes(1), x, task="classify", size=8).model.size == (8, 8)
+
+
+def test_names_in_an_order_that_no_rule_gives_stop_the_run_until_the_model_has_its_own():
+    names, classes = [*"abcdlkjihgfe"], [*range(12)] * 3
+    data = rows(classes), np.array(names)[classes]
+    with pytest.raises(InputError, match=r"12 of 36 right .* 36 in another.*--classes"):
+        sparring.predict(Rows(), data)
+    assert sparring.predict(Rows(), data, classes=names).metrics == {"accuracy": 1}
+    guesses = rows(np.random.default_rng(0).permutation(classes)), data[1]
+    assert sparring.predict(Rows(), guesses).metrics["accuracy"] < 0.3

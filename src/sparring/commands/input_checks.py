@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+from scipy.optimize import linear_sum_assignment
 from scipy.special import bdtrc
 
 from sparring.attacks.meter import Meter
@@ -20,6 +22,7 @@ from sparring.tasks.built_in import task_of
 
 _MOST_IMAGES, _AT_ONCE = 256, 16
 _REFUTING = 4  # answers that only the present reading gets right, and more than the other does
+_SURE = 0.9  # the share of right answers at which no other order is looked for
 _NUMBERINGS = [
     Numbering(shift, order) for order in (None, "sorted", "natural") for shift in (0, -1, 1)
 ]
@@ -38,17 +41,25 @@ class MisreadLabelsError(InputError):
         self.mend = mend  # which tells nothing of the images
 
 
-def check_labels(model: Model, source: Source, seed: int, meter: Meter) -> None:
-    """Refuse labels that the model misses as they are read, and hits under another numbering."""
+def check_labels(
+    model: Model, source: Source, seed: int, meter: Meter, *, trained: bool = False
+) -> None:
+    """Refuse labels that the model misses as they are read, and hits under another numbering.
+
+    If it is `trained` and the classes' order was assumed, every order is tried. An untrained
+    model may part easy classes well, in no order at all.
+    """
     with kept_random_state(seed % 2**32), borrowed(model):
         if not source.labelled or (images := _sample(model, source, seed)) is None:
             return
         others = _other_numberings(images, model)
+        is_guessed = trained and "assumed-class-order" in dict(images.notes)
         answers: list[Answer] = []
-        for batch in _batches(images) if others else ():
+        for batch in _batches(images) if others or is_guessed else ():
             answers += _answers(model, batch, meter)
             others = {how: own for how, own in others.items() if not _is_refuted(answers, own)}
-            if not others:
+            is_guessed &= _right(answers) < _SURE * len(answers)
+            if not (others or is_guessed):
                 return
     readings = {
         how: [Answer(own[label], prediction) for label, prediction in answers]
@@ -62,6 +73,28 @@ def check_labels(model: Model, source: Source, seed: int, meter: Meter) -> None:
                 f"{_right(other)} when they are {how.described()}",
                 how.mend(source.numbering),
             )
+    if is_guessed and answers:
+        gained, lost = _changes(answers, other := _reordered(answers))
+        if gained > max(3 * lost, len(answers) / 10) and _beats_chance(other):
+            raise MisreadLabelsError(
+                f"it gets {_right(answers)} of {len(answers)} right in the order that was assumed, "
+                f"and {_right(other)} in another",
+                "Name its classes in their order, with --classes FILE.",
+            )
+
+
+def _reordered(answers: list[Answer]) -> list[Answer]:
+    """Each half, with its labels in the order that suits the other half best."""
+    classes, seen = 1 + max(map(max, answers)), Counter[int]()
+    hits = np.stack([np.eye(classes) / 2] * 2)  # with no evidence, a class stays in its place
+    halves = []
+    for label, prediction in answers:
+        seen[label] += 1
+        halves.append(seen[label] % 2)
+        hits[halves[-1], label, prediction] += prediction >= 0
+    orders = [linear_sum_assignment(each, maximize=True)[1] for each in hits]
+    pairs = zip(halves, answers, strict=True)
+    return [Answer(int(orders[1 - half][label]), own) for half, (label, own) in pairs]
 
 
 def likelier_size(usual: Model, fitting: Model, source: Source, seed: int, meter: Meter) -> Model:

@@ -77,7 +77,9 @@ def read_images(model: Model, source: Source, options: InputOptions, limit: int 
     )
 
 
-def model_for(options: InputOptions, source: Source, *, checks: bool = True) -> Model:
+def model_for(
+    options: InputOptions, source: Source, *, checks: bool = True, trained: bool = False
+) -> Model:
     """A run's MODEL. With `checks`, its answers must bear out its size and the labels."""
     model = open_model(options.model, source, options.seed, **dict(ModelOptions.of(options)))
     task, meter = task_of(model), Meter()
@@ -87,7 +89,7 @@ def model_for(options: InputOptions, source: Source, *, checks: bool = True) -> 
         return model
     if model.presumed_size and task.chance() and source.shape[1:] != model.preprocessing.size:
         model = _at_likelier_size(model, source, options.seed, meter)
-    check_labels(model, source, options.seed, meter)
+    check_labels(model, source, options.seed, meter, trained=trained)
     if not meter.forward:
         return model
     return model.replaced(probe_passes=model.probe_passes + meter.forward)

@@ -54,7 +54,9 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         options = self.options
         source = open_data(options)
         # A training has checked its inputs, and hands its own over as a Source.
-        model = self.model = model_for(options, source, checks=options.data is not source)
+        model = self.model = model_for(
+            options, source, checks=options.data is not source, trained=True
+        )
         source, other = suited(source, model), options.surrogate
         helper = None if other is None else open_beside(model, other, source, "--surrogate")
 

@@ -50,7 +50,7 @@ class PredictRun(Run[PredictOptions, PredictionReport]):
     def prepare(self) -> None:
         options = self.options
         source = open_data(options)
-        model = self.model = model_for(options, source)
+        model = self.model = model_for(options, source, trained=True)
         source, self.started = suited(source, model), time.monotonic()
         try:
             self.images = read_images(model, source, options, options.limit)
