@@ -55,7 +55,7 @@ def test_every_allocators_error_halves_the_batch(error, linear):
 
 def test_the_cpus_own_allocator_halves_the_batch():
     meter = Meter()
-    meter.in_slices(4, lambda rows: torch.empty(2**56 * (rows.stop - rows.start - 1)))
+    Oracle(lambda x: x + torch.empty(2**56 * (len(x) - 1)).sum(), meter).scores(torch.ones(4, 1))
     assert meter.batch_size == 1
 
 

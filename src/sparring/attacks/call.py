@@ -57,7 +57,7 @@ class AttackCall:
 
     @property
     def readings(self) -> int:
-        """How often the whole course asks the model, unless it stops early."""
+        """How often the whole call asks the model, unless it stops early."""
         return self.runs * (self.attack.steps + 1)
 
     def advance(self, oracle: Oracle, readings: float = math.inf) -> None:

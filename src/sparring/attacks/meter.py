@@ -1,10 +1,11 @@
 """What a model's passes have cost so far, and the limits on spending more."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,6 @@ from torch import Tensor
 
 from sparring.core.errors import is_out_of_memory
 
-T = TypeVar("T")
 Book = Callable[[int, int], None]  # is told of forward and backward passes
 
 _CALLS_PER_READ = 4
@@ -36,6 +36,14 @@ class Meter:
     asynchronous: bool = False
     calls: int = 0
     _next_read: int = 0  # in calls
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
+
+    def require_time(self) -> None:
+        if self.is_late:
+            raise OutOfTime
 
     @contextmanager
     def without_deadline(self) -> Iterator[None]:
@@ -79,20 +87,6 @@ class Meter:
         if shrinks := rows > 1 and is_out_of_memory(error):
             self.batch_size = rows // 2
         return shrinks
-
-    def in_slices(self, rows: int, work: Callable[[slice], T]) -> list[T]:
-        """Do `work` on slices of `rows`, none larger than the batch size."""
-        results: list[T] = []
-        start = 0
-        while start < rows:
-            size = min(rows - start, self.batch_size or rows)
-            try:
-                results.append(work(slice(start, start + size)))
-                start += size
-            except Exception as error:
-                if not self.shrinks_for(error, size):
-                    raise
-        return results
 
 
 _KINDS = {torch.bool: np.bool_, torch.int64: np.int64}

@@ -1,9 +1,7 @@
 """Everything that an attack knows between two steps."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
 from sparring.tasks.goal import Goal
@@ -44,17 +42,3 @@ class State:
         """The state one step on, at `point`."""
         memory = self.memory | memory
         return State(self.owner, self.x, self.goal, self.keys, point, memory, self.step + 1)
-
-    @staticmethod
-    def concat(states: Sequence["State"]) -> "State":
-        """The rows of several states at the same step, as one batch."""
-        first = states[0]
-        return State(
-            torch.cat([state.owner for state in states]),
-            torch.cat([state.x for state in states]),
-            first.goal.joined([state.goal for state in states[1:]]),
-            torch.cat([state.keys for state in states]),
-            torch.cat([state.point for state in states]),
-            {name: torch.cat([state.memory[name] for state in states]) for name in first.memory},
-            first.step,
-        )

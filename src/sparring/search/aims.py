@@ -105,10 +105,8 @@ class AimSearch:
         self.fooled_as[images] = self.meter.read(verdicts)[0]
         self._patient[images] |= ~self.broken[images]
         upheld = np.flatnonzero(self.broken[images])
-        self.best_point[images[upheld]], self.judged[images[upheld]] = (
-            points[upheld],
-            outputs[upheld],
-        )
+        self.best_point[images[upheld]] = points[upheld]
+        self.judged[images[upheld]] = outputs[upheld]
         if name:
             self.credit(images[upheld], [name] * len(upheld))
 
@@ -180,10 +178,8 @@ class AimSearch:
         images = images.repeat(round.restarts)
         owner = on_device(images, self.best_point)
         x, goal = self.originals.x[owner], self.originals.goal.select(owner)
-        keys, best = (
-            randomness.derive(self.originals.keys[owner], salt, repeat),
-            self.best_point[owner],
-        )
+        keys = randomness.derive(self.originals.keys[owner], salt, repeat)
+        best = self.best_point[owner]
         if aims is not None:
             aims = aims.repeat(round.restarts)
             goal = goal.aimed(aim := on_device(aims, x))

@@ -1,7 +1,6 @@
 """The audit of one batch, at every eps."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -262,14 +261,11 @@ class Auditor:
         found: Found,
         notes: list[Columns],
     ) -> None:
-        """Write one ball's verdicts into the rows of these numbers, one for each entrant."""
+        """Write one ball's verdicts into the rows of these numbers, one for each original."""
         if not numbers:
             return
         rounded = self._saved(originals, ball, found)
-        distances, proved = (
-            ball.distance(originals.x, found.examples).tolist(),
-            found.proved.tolist(),
-        )
+        distances = ball.distance(originals.x, found.examples).tolist()
         columns = self.task.attacked_columns(found.outputs, originals.goal)
         for image, number in enumerate(numbers):
             row, own = audited.rows[number], dict(columns[image])
@@ -278,7 +274,7 @@ class Auditor:
                 own |= notes[image] | {"status": "broken"}
             elif row.prediction == row.label:
                 standing = "inconclusive" if found.doubts[image] else "robust"
-                own |= notes[image] | {"status": "certified" if proved[image] else standing}
+                own |= notes[image] | {"status": "certified" if found.proved[image] else standing}
             audited.rows[number] = row = replace(row, **own)
             if image in rounded or self.task.graded:
                 shown = partial(self._gallery_item, row, originals, found, image)
@@ -336,7 +332,7 @@ class Auditor:
 
     def _gives_up(self, measure: str) -> bool:
         """Whether the time is up, in which case the measure is booked as unfinished."""
-        late = time.monotonic() > self.stage_log.meter.deadline
+        late = self.stage_log.meter.is_late
         self.stage_log.add("unfinished", measure, int(late))
         return late
 

@@ -62,9 +62,8 @@ class Diagnosis:
     continuous: bool  # the scores were seen to come to a tie at a boundary
     hides_rivals: bool  # they tell nothing of the classes that are not near the top
     summary: Summary  # of outputs, as N x k numbers
-    untuned: "Diagnosis | None" = (
-        None  # the model as it is, for images on which the copy is unlike it
-    )
+    # The model as it is, for images on which the copy is unlike it.
+    untuned: "Diagnosis | None" = None
 
     @property
     def has_gradients(self) -> bool:
@@ -215,9 +214,8 @@ def _tried_in_summary(
     ranked: list[tuple[list[str], bool]] = []
     for scorer in (_then(private, summary) for summary in summaries):
         scores = Oracle(scorer, meter).scores(x)
-        if not (
-            ranked and torch.allclose(scores[0], scores[1], 1e-6, equal_nan=True)
-        ):  # it is fixed
+        is_constant = torch.allclose(scores[0], scores[1], 1e-6, equal_nan=True)
+        if not (ranked and is_constant):
             ranked.append(_ranked_routes(names, scorer, x, scores, meter))
     if not (first := ranked[0][0]):
         return _Trial([])

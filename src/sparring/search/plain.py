@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from sparring.attacks.interception import Function, Interceptor
 from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.core.borrowing import kept_random_state
 from sparring.core.model import Model
 from sparring.core.outputs import as_scores, sums_to_one
@@ -70,17 +71,17 @@ class Candidates:
 
     def show(self, x: Tensor) -> None:
         """Drop those that decide otherwise at these points."""
+        passes: list[tuple[dict[Place, Tensor], Tensor]] = []
 
-        def work(rows: slice) -> tuple[dict[Place, Tensor], Tensor]:
+        def watch(some: Tensor) -> Tensor:
             seen: dict[Place, Tensor] = {}
             whole = self._watched(lambda place, given: seen.update({place: given.detach().clone()}))
-            with torch.no_grad():
-                scores = whole(x[rows].clone())
-            self._meter.count_forward(len(scores))
-            return {place: given.to(x.device) for place, given in seen.items()}, scores
+            scores: Tensor = whole(some)
+            passes.append(({place: given.to(x.device) for place, given in seen.items()}, scores))
+            return scores
 
         with kept_random_state(0):
-            passes = self._meter.in_slices(len(x), work)
+            Oracle(watch, self._meter).scores(x)
         for seen, scores in passes:
             self.places = [
                 place

@@ -1,7 +1,6 @@
 """`--certify`: which images get which bounds, and the check that no proved image breaks."""
 
 import math
-import time
 from collections.abc import Callable
 
 import torch
@@ -32,12 +31,7 @@ def prover_for(model: Model, diagnosis: Diagnosis, stage_log: StageLog) -> Prove
         raise Unsupported("it draws random numbers")
     if "batch-dependent" in diagnosis.findings:
         raise Unsupported("its answers depend on the rest of the batch")
-
-    def watch_the_clock() -> None:
-        if time.monotonic() > stage_log.meter.deadline:
-            raise OutOfTime
-
-    return Prover(model, watch_the_clock)
+    return Prover(model, stage_log.meter.require_time)
 
 
 class Proofs:
@@ -46,12 +40,8 @@ class Proofs:
     def __init__(
         self, prover: Prover, originals: Originals, effort: Effort, stage_log: StageLog
     ) -> None:
-        self._prover, self._originals, self._effort, self._stage_log = (
-            prover,
-            originals,
-            effort,
-            stage_log,
-        )
+        self._prover, self._originals = prover, originals
+        self._effort, self._stage_log = effort, stage_log
         with stage_log.stage("proofs"):
             scores = prover.scores(originals.x)
             stage_log.meter.count_forward(len(scores))
@@ -83,7 +73,7 @@ class Proofs:
         self._bounded.fill_(False)
         if not len(images := (self.faithful & ~self.proved).nonzero()[:, 0]):
             return
-        if time.monotonic() > self._stage_log.meter.deadline:
+        if self._stage_log.meter.is_late:
             self.cut_short[images] = True
             return
         chosen = self._originals.select(images)
@@ -135,7 +125,7 @@ class Proofs:
         for image in images[self.faithful[images]].tolist():
             if not self._is_promising(image, methods[0]):
                 continue
-            if time.monotonic() > self._stage_log.meter.deadline:
+            if self._stage_log.meter.is_late:
                 self.cut_short[image] = True
                 continue
             label, needed = int(originals.goal.label[image]), float(self._needed[image])

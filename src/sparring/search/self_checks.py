@@ -238,9 +238,8 @@ class CheckedSearch:
         for images in map(standing.__getitem__, search.groups(standing, width)):
             state = search.fresh_state(images, f"square {queries}", width)
             best = search.attack(name, attack, oracle, state)
-            rows = best.merit.view(-1, width).argmax(1) + torch.arange(0, len(state), width).to(
-                state.owner
-            )
+            first = torch.arange(0, len(state), width, device=state.x.device)
+            rows = first + best.merit.view(-1, width).argmax(1)
             scores, goal = best.scores[rows], state.goal.select(rows)
             if self.diagnosis.judge.random:  # the best of many draws flatters
                 with self.stage_log.stage(name):

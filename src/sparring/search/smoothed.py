@@ -1,6 +1,5 @@
 """`--smooth`: the smoothed classifier's answer for each image, and what the answers add up to."""
 
-import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,8 +24,7 @@ def smoothed_columns(
         return [{}] * len(x)
 
     def classify(points: Tensor) -> Tensor:
-        if time.monotonic() > stage_log.meter.deadline:
-            raise OutOfTime
+        stage_log.meter.require_time()
         return predict(model.scores(points))
 
     stage_log.add("smoothing", "tried", len(x))

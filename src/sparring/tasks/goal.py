@@ -6,9 +6,9 @@ margin, which is above 0 once the aim is reached. Objectives are always maximise
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -87,15 +87,8 @@ class Goal(ABC):
         return self
 
     def select(self, rows: Tensor | slice) -> Self:
-        return replace(self, **{name: each[rows] for name, each in self._tensors().items()})
-
-    def joined(self, others: Sequence[Self]) -> Self:
-        """With the rows of the others after its own."""
-        every = [goal._tensors() for goal in (self, *others)]
-        return replace(self, **{name: torch.cat([own[name] for own in every]) for name in every[0]})
-
-    def _tensors(self) -> dict[str, Any]:
-        return {name: each for name, each in vars(self).items() if isinstance(each, Tensor)}
+        own = {name: each[rows] for name, each in vars(self).items() if isinstance(each, Tensor)}
+        return replace(self, **cast(dict[str, Any], own))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,13 +52,13 @@ class Auditing:
     finished: bool = True
 
     def run(self, chunks: Sequence[list[int]]) -> None:
-        meter, deadline = self.auditor.stage_log.meter, self.auditor.stage_log.meter.deadline
-        if self.is_resumed and deadline < math.inf:
+        meter = self.auditor.stage_log.meter
+        if self.is_resumed and meter.deadline < math.inf:
             # Or a time limit that is shorter than a chunk would never let the audit end.
-            meter.deadline = math.inf
-            self.parts += self._pass(chunks[:1], self.auditor.effort, "Auditing")
-            meter.deadline, chunks = deadline, chunks[1:]
-            if time.monotonic() > deadline:
+            with meter.without_deadline():
+                self.parts += self._pass(chunks[:1], self.auditor.effort, "Auditing")
+            chunks = chunks[1:]
+            if meter.is_late:
                 self.finished = not chunks
                 return
         self._run_in_time(chunks)
@@ -73,7 +73,7 @@ class Auditing:
         self.parts += [part for part in glances.values() if _is_final(part)]
         unsettled = [part for part in glances.values() if not _is_final(part)]
 
-        late = bool(glances) and time.monotonic() > meter.deadline
+        late = bool(glances) and meter.is_late
         full = [] if late else self._pass(chunks, self.auditor.effort, "Auditing")
         for at, part in enumerate(full):
             candidates = [part, *unsettled[at : at + 1]]
@@ -89,7 +89,7 @@ class Auditing:
         total, done = sum(map(len, chunks)), 0
         batches = self.images.batches(chunks, ahead=self._has_spare_core())
         for chunk in chunks:
-            if parts and time.monotonic() > self.auditor.stage_log.meter.deadline:
+            if parts and self.auditor.stage_log.meter.is_late:
                 break
 
             def report(share: float, done: int = done, size: int = len(chunk)) -> None:
