@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -40,15 +40,18 @@ class Ranks:
 
     def summed(self, stats: Stats) -> Stats:
         """Every rank's together."""
-        if self.size == 1:
-            return stats
-        return reduce(Stats.add, map(json.loads, self.gather(json.dumps(stats))), Stats())
+        return reduce(Stats.add, self.gather(stats), Stats())
 
-    def gather(self, text: str) -> list[str]:
-        """Every rank's text, on every rank."""
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, through JSON, on every rank."""
         if self.size == 1:
-            return [text]
-        return [self.from_rank(rank, text.encode()).decode() for rank in range(self.size)]
+            return [value]
+        content = json.dumps(value).encode()
+        return [json.loads(self.from_rank(rank, content)) for rank in range(self.size)]
+
+    def concatenated(self, items: Iterable[T]) -> list[T]:
+        """Every rank's items, likewise."""
+        return [item for own in self.gather(list(items)) for item in own]
 
     def from_first(self, content: bytes) -> bytes:
         """The first rank's `content`, on every rank."""

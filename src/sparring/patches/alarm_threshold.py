@@ -1,6 +1,5 @@
 """Setting the alarm's threshold on clean test images, over all ranks."""
 
-import json
 import math
 
 import torch
@@ -32,7 +31,7 @@ def set_alarm(
             y = batch.y.to(x.device)
             x = x[victim.answers(x, victim.task.goal(y)) == y]
         errors += filter(math.isfinite, unset.measured(x).tolist())
-    errors = [error for some in ranks.gather(json.dumps(errors)) for error in json.loads(some)]
+    errors = ranks.concatenated(errors)
     threshold = threshold_for(errors, false_alarms)
     victim.alarm = Alarm(victim.model, meter, threshold)
     raised = sum(error > threshold for error in errors)

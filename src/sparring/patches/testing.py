@@ -1,6 +1,5 @@
 """Scoring patches on the test images, over all ranks, into rows and counts."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -55,10 +54,8 @@ class PatchTesting:
                     for name, own in zip(_VERSIONS, () if model else scored.stats, strict=False):
                         stats.add(own, f"{name} {threat.area}")
                     rows += self._rows(batch, model, threat, subjects, scored)
-        mine = json.dumps([[asdict(row) for row in rows], list(self.images.skipped.items())])
-        for theirs, skipped in map(json.loads, self.ranks.gather(mine)):
-            self.rows += [PatchRow(**row) for row in theirs]
-            self.images.skipped |= dict(skipped)
+        self.rows = [PatchRow(**row) for row in self.ranks.concatenated(map(asdict, rows))]
+        self.images.skipped.update(self.ranks.concatenated(self.images.skipped.items()))
         self.stats = self.ranks.summed(stats)
         self.rows.sort(key=lambda row: (row.index, row.area, row.model))
 
@@ -106,10 +103,9 @@ class PatchTesting:
             subjects = self._subjects(victim, batch)
             samples += int(subjects.counted.sum())
             counts += torch.stack([fooled_by_place(victim, *p, subjects) for p in self.patches])
-        shares = map(json.loads, self.ranks.gather(json.dumps([samples, counts.tolist()])))
-        totals, grids = zip(*shares, strict=True)
-        summed = torch.tensor(grids).sum(0)
-        return [PlaceMap(samples=sum(totals), success=grid.tolist()) for grid in summed]
+        samples = sum(self.ranks.gather(samples))
+        summed = torch.tensor(self.ranks.gather(counts.tolist())).sum(0)
+        return [PlaceMap(samples=samples, success=grid.tolist()) for grid in summed]
 
     def examples(self) -> list[PatchExample]:
         """A seeded sample, so that it holds failures as often as they happen."""

@@ -1,6 +1,5 @@
 """`sparring.audit`."""
 
-import json
 import math
 import time
 from collections.abc import Collection, Sequence
@@ -141,10 +140,8 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         """Every rank's parts, and whether all ranks finished."""
         if self.ranks.size == 1:
             return auditing.parts, auditing.finished
-        mine = json.dumps([auditing.finished, list(map(to_text, auditing.parts))])
-        shares = [json.loads(text) for text in self.ranks.gather(mine)]
-        parts = [from_text(text) for _, texts in shares for text in texts]
-        return parts, all(finished for finished, _ in shares)
+        texts = self.ranks.concatenated(map(to_text, auditing.parts))
+        return list(map(from_text, texts)), all(self.ranks.gather(auditing.finished))
 
 
 def _plan(model: ModelFacts, fingerprint: str, settings: AuditSettings) -> Plan:

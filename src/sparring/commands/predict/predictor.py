@@ -1,12 +1,11 @@
 """A model's answers with no attack: a row for each image, and whatever else its task gives."""
 
 import io
-import json
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from operator import attrgetter, itemgetter
+from operator import itemgetter
 from pathlib import Path
 
 from torch import Tensor
@@ -65,22 +64,17 @@ class Predictor:
 
     def gathered(self, ranks: Ranks) -> Predictions:
         """Every rank's, in the data's order."""
-        own, whole = self.found, Predictions(stats=ranks.summed(self.found.stats))
-        lists = [
-            list(map(asdict, own.rows)),
-            own.units,
-            list(map(dict, own.gallery)),
-        ]
-        for text in ranks.gather(json.dumps([*lists, list(self.images.skipped.items())])):
-            rows, units, gallery, skipped = json.loads(text)
-            whole.rows.extend(Answer(**row) for row in rows)
-            whole.units.extend(units)
-            whole.gallery.extend(Drawn(**each) for each in gallery)
-            whole.skipped.update(skipped)
-        for each in (whole.rows, whole.gallery):
-            each.sort(key=attrgetter("index"))
-        whole.units.sort(key=itemgetter("index"))
-        return whole
+
+        def in_order(items: Iterable[Columns]) -> list[Columns]:
+            return sorted(ranks.concatenated(items), key=itemgetter("index"))
+
+        return Predictions(
+            rows=[Answer(**row) for row in in_order(map(asdict, self.found.rows))],
+            units=in_order(self.found.units),
+            gallery=[Drawn(**each) for each in in_order(map(dict, self.found.gallery))],
+            stats=ranks.summed(self.found.stats),
+            skipped=dict(ranks.concatenated(self.images.skipped.items())),
+        )
 
     def _add(self, batch: Batch) -> None:
         task, device = self.task, device_of(self.model)

@@ -13,7 +13,6 @@ from sparring.commands.predict.record import Answer, AnswerTally
 from sparring.commands.predict.report import PredictionReport
 from sparring.commands.predict.settings import PredictOptions, PredictSettings
 from sparring.commands.run import Run
-from sparring.core.stats import Stats
 from sparring.data.images import ForeignLabelsError
 from sparring.options.shared import Aim
 from sparring.report.names import BOXES, PICTURE_FILES, REPORT_FILES
@@ -74,7 +73,7 @@ class PredictRun(Run[PredictOptions, PredictionReport]):
         predictor = Predictor(model, own, meter, images, not options.no_images, drawings)
         predictor.run(ranks.share(images.indices), options.batch_size, options.progress)
         found = predictor.gathered(ranks)
-        rows, skipped, stats = found.rows, found.skipped, Stats(found.stats)
+        rows, skipped, stats = found.rows, found.skipped, found.stats
 
         clean = sum(row.is_right for row in rows)
         unanswered = sum(row.prediction is None for row in rows)
