@@ -21,7 +21,7 @@ from sparring.data.source import Source
 from sparring.data.splits import Split
 from sparring.loading.built_in import is_built_in
 from sparring.options.declaring import like
-from sparring.options.shared import DataOptions, InputOptions, Location, ModelOptions
+from sparring.options.shared import InputOptions, Location, ModelOptions
 from sparring.report.names import MODEL
 from sparring.tasks.built_in import task_of
 from sparring.tasks.task import Task
@@ -39,7 +39,7 @@ _LABELS = {
 
 def label_options(options: InputOptions) -> LabelOptions:
     arrays = isinstance(options.task, Task) and options.task.labels == "arrays"
-    return LabelOptions(**dict(DataOptions.of(options)), arrays=arrays)
+    return LabelOptions.of(options, arrays=arrays)
 
 
 def open_data(options: InputOptions, split: Split = "test") -> Source:

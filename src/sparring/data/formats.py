@@ -72,7 +72,7 @@ def open_source(
         return data.without_labels() if options.no_labels and data.labelled else data
     if options.arrays and not options.no_labels:
         data = call_factory(data) if isinstance(data, str) and is_factory(data) else data
-        bare = replace(options, no_labels=True, label_column=None)
+        bare = options.replaced(no_labels=True, label_column=None)
         images = open_source(data, split=split, options=bare)
         return with_label_arrays(images, data, options.label_column or "y")
     numbering, source = options.numbering, _open(data, _Request(split, options))
@@ -103,7 +103,7 @@ def _open(data: object, request: _Request) -> Source:
         if (labels := request.options.labels) is not None:
             if not _as_path(labels).is_file():
                 raise InputError(f"--labels '{labels}' is not a file. Check the path.")
-            options = replace(request.options, labels=str(_as_path(labels)))
+            options = request.options.replaced(labels=str(_as_path(labels)))
             request = replace(request, options=options)
         if data != "" and _as_path(data).exists():
             return _open_path(_as_path(data), request)

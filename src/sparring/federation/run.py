@@ -4,7 +4,6 @@ import hashlib
 import json
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -97,8 +96,8 @@ class FederatedRun(Run[Given, FederationReport]):
         return command_line(name, options)
 
     def open_clients(self) -> Participants:
-        own, labels = self.settings, asdict(label_options(self.options))
-        wanted = DataNeeds(own.test_share, own.limit, own.test_limit, self.options.seed, labels)
+        sizes = self.settings.model_dump(include={"test_share", "limit", "test_limit"})
+        wanted = DataNeeds(**sizes, seed=self.options.seed, labels=label_options(self.options))
         self.clients = open_participants(self.options, wanted, self.log)
         self.notes = self.clients.notes
         return self.clients

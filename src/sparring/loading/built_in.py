@@ -11,7 +11,7 @@ from sparring.core.preprocessing import Preprocessing
 from sparring.loading.configuration import Configuration, Note, Opened
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs import timm_models
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import built_for, read_checkpoint
 from sparring.nets import CNN, CapsuleNet, Detector, ResNet, SmallCNN
 from sparring.nets.capsules.network import options_of
@@ -113,7 +113,7 @@ def _reduced(size: tuple[int, int]) -> tuple[int, int]:
     return height, width
 
 
-def open_built_in(spec: str, options: Options) -> Opened:
+def open_built_in(spec: str, options: LoadOptions) -> Opened:
     name, _, named = spec.partition(":")
     pairs = (part.partition("=") for part in named.split(",") if part.strip())
     config = {**(options.saved_config or {}), **{k.strip(): v.strip() for k, _, v in pairs}}

@@ -16,7 +16,7 @@ from sparring.loading.hubs.hf_models import open_hugging_face
 from sparring.loading.hubs.timm_models import open_timm
 from sparring.loading.hubs.torchvision_models import open_torchvision
 from sparring.loading.modules import open_object, open_torchscript_file
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 from sparring.loading.saved.folder import open_saved
 
 _LIBRARIES = {"timm": open_timm, "hf": open_hugging_face, "torchvision": open_torchvision}
@@ -28,7 +28,7 @@ _FORMS = (
 )
 
 
-def open_named(spec: str, options: Options) -> Opened:
+def open_named(spec: str, options: LoadOptions) -> Opened:
     prefix, colon, name = spec.partition(":")
     if colon and prefix in _LIBRARIES:
         if not name:
@@ -63,7 +63,7 @@ def open_named(spec: str, options: Options) -> Opened:
     raise InputError(f"Unknown model '{spec}'.{_guess(spec)} {_FORMS}")
 
 
-def _open_file(path: Path, options: Options) -> Opened:
+def _open_file(path: Path, options: LoadOptions) -> Opened:
     suffix = path.suffix.lower()
     if suffix == ".py":
         raise InputError(f"Name the function in '{path}' that returns the model: {path}:factory")

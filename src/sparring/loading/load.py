@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import nn
 
 from sparring.core.borrowing import kept_random_state
 from sparring.core.dense import ODDS
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, require
 from sparring.core.model import Model, device_of
 from sparring.core.outputs import sums_to_one
 from sparring.core.preprocessing import Classes, FitName, Preprocessing
@@ -24,7 +24,7 @@ from sparring.loading.graphs.conversion import convert
 from sparring.loading.graphs.input_layout import refuse_boxes
 from sparring.loading.logits_or_probabilities import returns_probabilities
 from sparring.loading.modules import open_object
-from sparring.loading.options import Options, Shape
+from sparring.loading.options import LoadOptions, Shape
 from sparring.loading.saved.folder import resolve_saved_weights
 from sparring.loading.trial_runs import Probe, find_shape
 from sparring.nets import Detector
@@ -42,18 +42,20 @@ def load_model(
 ) -> Model:
     """A `Model` from a MODEL string, a path or a module. The caller's module is never changed.
 
-    `given` are fields of `Options`.
+    `given` are fields of `LoadOptions`.
     `mean`, `std`, `size`, `channels`, `fit` and `classes` override the model's own configuration.
     `data_shape` (C, H, W) and `data_classes` size a built-in network; for a model that has no
     configuration, `data_shape` is the first shape tried. `seed` sets any weights that are drawn.
     `data_sizes` gives every image's height and width, for a model that takes each at its own.
     """
     is_named = isinstance(model, str | Path)
-    options = Options(
+    options = LoadOptions(
         weights=None if weights is None else Path(weights).expanduser(),
         device=choose_device(device) if is_named or device is not None else None,
         **given,
     )
+    is_known = isinstance(options.task, Task) or options.task in (None, "classify", "detect")
+    require(is_known, "--task", options.task, "classify or detect")
     if (
         isinstance(model, Model)
         and not options.change_the_model
@@ -68,7 +70,7 @@ def load_model(
         kept_random_state(options.seed),
     ):
         if isinstance(model, Model) and options.task is None:
-            options = replace(options, task=model.task)
+            options = options.replaced(task=model.task)
         options, saved = resolve_saved_weights(options)
         if isinstance(model, str | Path):
             name, opened = str(model), open_named(str(model), options)
@@ -96,7 +98,7 @@ def load_model(
     return settled
 
 
-def _settle(opened: Opened, name: str, options: Options) -> Model:
+def _settle(opened: Opened, name: str, options: LoadOptions) -> Model:
     stated = opened.configuration
     mean, std = _normalisation(stated, options)
     layout = opened.graph.layout if opened.graph else None
@@ -133,7 +135,7 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
         own: FitName | None = "stretch" if isinstance(network, Detector) else None
         preprocessing = replace(preprocessing, resize=preprocessing.size, fit=own)
     if options.fit is not None:
-        preprocessing = preprocessing.fitted_by(cast(FitName, options.fit))
+        preprocessing = preprocessing.fitted_by(options.fit)
     count = count - ODDS.start if probe.dense else fit.output.shape[1] if task else max(count, 2)
     classes, class_notes = _classes(options.classes, stated.classes, count)
     has_shape_option = (options.size, options.channels, options.fit) != (None, None, None)
@@ -167,7 +169,7 @@ def _settle(opened: Opened, name: str, options: Options) -> Model:
 
 
 def _normalisation(
-    stated: Configuration, options: Options
+    stated: Configuration, options: LoadOptions
 ) -> tuple[Sequence[float] | None, Sequence[float] | None]:
     """The mean and std to apply before the module."""
     if not stated.normalises:

@@ -16,12 +16,12 @@ from sparring.loading.graphs.pt2_programs import is_exported, open_exported
 from sparring.loading.heads import fit_head
 from sparring.loading.hubs.hf_models import configuration_of_transformer, is_transformer
 from sparring.loading.hubs.timm_models import configuration_of_timm
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import NOTE_CODES, Found, read_checkpoint
 from sparring.loading.weights.state_dicts import load_weights
 
 
-def open_object(module: object, options: Options, *, factory: str | None = None) -> Opened:
+def open_object(module: object, options: LoadOptions, *, factory: str | None = None) -> Opened:
     """Open `module`, which is the caller's and must stay as it is unless a `factory` made it."""
     if isinstance(module, torch.export.ExportedProgram):
         module = module.module()
@@ -44,7 +44,7 @@ def open_object(module: object, options: Options, *, factory: str | None = None)
     return Opened(module, digest_of_module(module), configuration)
 
 
-def open_torchscript_file(path: Path, options: Options) -> Opened:
+def open_torchscript_file(path: Path, options: LoadOptions) -> Opened:
     options.refuse_weights("a TorchScript file")
     try:
         module = torch.jit.load(path, map_location=options.device)
@@ -74,7 +74,7 @@ def _bare(module: nn.Module) -> nn.Module:
     return module if inner is None else _bare(inner)
 
 
-def _prepared(module: nn.Module, options: Options, *, owned: bool) -> tuple[nn.Module, Found]:
+def _prepared(module: nn.Module, options: LoadOptions, *, owned: bool) -> tuple[nn.Module, Found]:
     """`module` with the given weights on the given device; a copy, if it is the caller's."""
     tensors = [*module.parameters(), *module.buffers()]
     moves = bool(tensors) and options.device not in (None, device_of(module))
@@ -97,7 +97,7 @@ def _prepared(module: nn.Module, options: Options, *, owned: bool) -> tuple[nn.M
     return module, found
 
 
-def _reopen(model: Model, options: Options) -> Opened:
+def _reopen(model: Model, options: LoadOptions) -> Opened:
     mean, std = model.normalisation()
     configuration = Configuration(
         preprocessing=model.preprocessing,

@@ -1,31 +1,26 @@
 """What each way of opening a model is told."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import torch
+from pydantic import ConfigDict
 
-from sparring.core.errors import InputError, require
+from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes
-from sparring.tasks.task import Task
+from sparring.options.shared import ModelOptions
 
 Shape = tuple[int, int, int]  # channels, height, width
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The values of `ModelOptions`, which has checked them, and what the data says."""
+class LoadOptions(ModelOptions):
+    """With files and devices as objects, and with what the data says."""
 
-    weights: Path | None
-    mean: Sequence[float] | None = None
-    std: Sequence[float] | None = None
-    size: tuple[int, int] | None = None
-    channels: int | None = None
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    weights: Path | None  # type: ignore[assignment]
+    device: torch.device | None  # type: ignore[assignment]
     classes: Classes | None = None
-    device: torch.device | None
-    task: str | Task | None = None
-    fit: str | None = None
     seed: int = 0
     data_shape: Shape | None = None
     data_classes: Classes | None = None
@@ -33,18 +28,10 @@ class Options:
     fits_head: bool = False  # whether `weights` come from training, which may replace the head
     saved_config: Mapping[str, object] | None = None  # of the network that `weights` come from
 
-    def __post_init__(self) -> None:
-        require(
-            isinstance(self.task, Task) or self.task in (None, "classify", "detect"),
-            "--task",
-            self.task,
-            "classify or detect",
-        )
-
     @property
     def change_the_model(self) -> bool:
-        given = (self.weights, self.mean, self.std, self.size, self.channels, self.classes)
-        return any(option is not None for option in (*given, self.task, self.fit))
+        names = ModelOptions.offered().keys() - {"device"}
+        return any(getattr(self, name) is not None for name in names)
 
     def refuse_weights(self, kind: str) -> None:
         if self.weights is not None:

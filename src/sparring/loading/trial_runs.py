@@ -14,7 +14,7 @@ from sparring.core.model import Model, device_of, dtype_of
 from sparring.loading.configuration import Opened
 from sparring.loading.graphs.fixed_batch import InGroups
 from sparring.loading.graphs.input_layout import scores_in
-from sparring.loading.options import Options, Shape
+from sparring.loading.options import LoadOptions, Shape
 from sparring.tasks.task import Task
 
 _COMMON_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384)
@@ -76,7 +76,7 @@ class Fit:
     output: Tensor
 
 
-def find_shape(opened: Opened, options: Options, probe: Probe) -> Fit:
+def find_shape(opened: Opened, options: LoadOptions, probe: Probe) -> Fit:
     """The first likely shape for which the model returns scores or candidates."""
     layout = opened.graph.layout if opened.graph else None
     failures: list[tuple[Shape, Exception]] = []
@@ -120,7 +120,7 @@ def last_words(error: Exception) -> str:
     return " ".join(lines)[:240] or type(error).__name__
 
 
-def _likely_shapes(opened: Opened, options: Options) -> list[Shape]:
+def _likely_shapes(opened: Opened, options: LoadOptions) -> list[Shape]:
     layout = opened.graph.layout if opened.graph else None
     if (stated := opened.configuration.preprocessing) is not None:
         channels, sizes = [stated.channels], [stated.size]

@@ -105,9 +105,14 @@ class DataOptions(Options):
     label_shift: int = option(
         DATA, "Add this to each label, such as -1 for labels that count from 1.", 0
     )
-    class_order: str | None = option(
-        DATA, "How the model numbers the data's classes: sorted as text (ImageFolder), or natural."
+    class_order: Literal["sorted", "natural"] | None = option(
+        DATA, "The order in which the model numbers the data's classes (ImageFolder's is sorted)."
     )
+
+    def check(self) -> None:
+        if self.no_labels and (self.label_column is not None or self.labels is not None):
+            other = "--label-column" if self.labels is None else "--labels"
+            raise InputError(f"--no-labels contradicts {other}. Leave one of them out.")
 
 
 class TaskOptions(Options):

@@ -1,14 +1,40 @@
 """What a training is asked."""
 
-from typing import Literal
+from typing import Any, Literal
 
+from sparring.core.errors import require
 from sparring.options.checks import above_zero, count, must
 from sparring.options.declaring import COMMON, MODEL, THREAT, TRAINING, WORK, like, option
 from sparring.options.search import SearchOptions
-from sparring.options.shared import Placement, SampleOptions, TaskOptions
+from sparring.options.shared import CheckpointOptions, Placement, SampleOptions, TaskOptions
 from sparring.options.values import names, one_number
 
 CUSTOM = " (custom)"  # ends the name of a recipe that is not built in
+
+
+def _augmentations(given: Any, flag: str) -> list[str]:
+    return [name for name in names(given, flag) if name != "none"]
+
+
+class FeedOptions(CheckpointOptions):
+    """How long a training is, and what its batches are."""
+
+    epochs: int | None = option(
+        COMMON, "Passes over the data. 12 by default, and more for a small set.", check=count
+    )
+    steps: int | None = option(TRAINING, "Optimiser steps, in place of --epochs.", check=count)
+    batch_size: int | None = option(
+        TRAINING, "The whole batch, over all ranks. 128 by default; 8 for a detector.", check=count
+    )
+    augment: list[str] | None = option(
+        TRAINING,
+        "shift, flip, warp, light or zoom, with commas; or none. By default shift, past 40 epochs; "
+        "for a detector, flip, light and zoom.",
+        parse=_augmentations,
+    )
+
+    def check(self) -> None:
+        require(not (self.epochs and self.steps), "--steps", self.steps, "it or --epochs, not both")
 
 
 class LoopOptions(TaskOptions):

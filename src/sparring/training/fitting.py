@@ -10,12 +10,13 @@ from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data import Images, open_source
 from sparring.data.training_pool import Pool
+from sparring.options.training import FeedOptions, HardeningOptions
 from sparring.parallel.ranks import joined
 from sparring.report.folder import locked
 from sparring.training.checkpoints import Checkpoints
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop
-from sparring.training.options import check_options, planned_steps
+from sparring.training.options import check_augment, planned_steps
 from sparring.training.recipe import Recipe, outline
 from sparring.training.updating import StepOptions
 
@@ -52,9 +53,11 @@ def fit(
     if epochs is None and steps is None:
         raise InputError("Say how long to train, with `epochs` or `steps`.")
     progress = progress or (lambda title, done, total: None)
-    step_options = StepOptions(accumulate, clip, precision, compile)
-    counts = {"batch_size": batch_size, "checkpoint_every": checkpoint_every}
-    check_options(step_options, augment, epochs=epochs, steps=steps, **counts)
+    FeedOptions.checked(
+        epochs=epochs, steps=steps, batch_size=batch_size, checkpoint_every=checkpoint_every
+    )
+    HardeningOptions.checked(accumulate=accumulate, clip=clip, precision=precision)
+    check_augment(augment)
 
     with joined(distributed) as ranks, kept_random_state(seed % 2**32), ExitStack() as stack:
         source = open_source(data, split="train")
@@ -85,7 +88,7 @@ def fit(
             recipe=recipe,
             feed=feed,
             steps=steps,
-            step_options=step_options,
+            step_options=StepOptions(accumulate, clip, precision.lower(), compile),
             checkpoints=checkpoints,
             checkpoint_every=checkpoint_every,
             progress=lambda done, total: progress("Training", done, total),

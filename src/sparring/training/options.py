@@ -1,34 +1,17 @@
-"""The options that every training has, checked before any work."""
+"""The length and the augmentation of a training."""
 
 import math
 from collections.abc import Sequence
 
-from sparring.core.errors import flag_of, require, require_counts
+from sparring.core.errors import require
 from sparring.training.augmenting import AUGMENTATIONS
 from sparring.training.feeding import Feed
-from sparring.training.updating import PRECISIONS, StepOptions
 
 _EPOCHS = 12
 _FEWEST_STEPS, _MOST_EPOCHS = 1000, 100  # a small set gets more epochs
 
 
-def check_options(step_options: StepOptions, augment: Sequence[str], **counts: int | None) -> None:
-    require_counts(**{flag_of(name): count for name, count in counts.items()})
-    require_counts(**{"--accumulate": step_options.accumulate})
-    require(
-        None in (counts["epochs"], counts["steps"]),
-        "--steps",
-        counts["steps"],
-        "it or --epochs, not both",
-    )
-    clip = step_options.clip
-    require(clip is None or 0 < clip < math.inf, "--clip", clip, "a length above 0")
-    require(
-        step_options.precision in PRECISIONS,
-        "--precision",
-        step_options.precision,
-        "fp32, bf16 or fp16",
-    )
+def check_augment(augment: Sequence[str]) -> None:
     for name in augment:
         require(name in AUGMENTATIONS, "--augment", name, f"{', '.join(AUGMENTATIONS)}; or none")
 

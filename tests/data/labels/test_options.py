@@ -13,7 +13,7 @@ Y = [0, 2, 1, 1, 0, 2]
 
 
 def labels_of(data, split="test", **options):
-    source = open_source(data, split=split, options=LabelOptions(**options))
+    source = open_source(data, split=split, options=LabelOptions.checked(**options))
     labels = source.labels(source.positions)
     return labels and labels.codes.tolist()
 
@@ -131,4 +131,4 @@ def test_no_labels_holds_for_every_form(pictures, x):
         source = open_source(data, options=LabelOptions(no_labels=True))
         assert (source.labelled, source.own_classes(), source.notes) == (False, None, [])
     with pytest.raises(InputError, match="contradicts --label-column"):
-        LabelOptions(label_column="y", no_labels=True)
+        LabelOptions.checked(label_column="y", no_labels=True)

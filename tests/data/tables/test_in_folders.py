@@ -17,7 +17,7 @@ ROWS = "a1,dog\nb2,cat\nc3,dog\n"
 
 def read(data, split="test", **options):
     """Each image's stem and its class."""
-    source = open_source(data, split=split, options=LabelOptions(**options))
+    source = open_source(data, split=split, options=LabelOptions.checked(**options))
     labels = source.labels(source.positions)
     found = []
     for position in source.positions:
@@ -216,7 +216,7 @@ def test_a_table_elsewhere_labels_only_the_folder_given(pictures):
     root = pictures("set/x/a1.png", "set/x/b2.png", "set/x/d4.png", "set/y/c3.png")
     table = write(root, far__table=ROWS.replace("c3,dog\n", ""))
     assert read(root / "set/x", labels=table) == KNOWN[:2]
-    notes = open_source(root / "set/x", options=LabelOptions(labels=table)).notes
+    notes = open_source(root / "set/x", options=LabelOptions.checked(labels=table)).notes
     assert "1, as 'd4.png'" in dict(notes)["images-left-out"]
     assert read(root / "set/y", labels=write(root, set__all=ROWS)) == KNOWN[2:]
     with pytest.raises(InputError, match="names no image of"):

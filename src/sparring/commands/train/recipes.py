@@ -3,7 +3,7 @@
 from sparring.core.errors import InputError, flag_of, require
 from sparring.options.search import SearchOptions, ThreatOptions
 from sparring.options.training import CUSTOM, HardeningOptions, TrainSettings
-from sparring.training.augmenting import AUGMENTATIONS
+from sparring.training.options import check_augment
 from sparring.training.recipes import RECIPES
 
 WITHOUT_EPS = ("natural", "patch", "locator")  # recipes for which an eps only sets the audit
@@ -22,8 +22,7 @@ def recipe_settings(options: HardeningOptions, recipe: object, augment: list[str
     """With the recipe's own defaults. Its steps and batch size are 0 until the data is known."""
     name = recipe if isinstance(recipe, str) else None
     require(name in RECIPES or callable(recipe), "--recipe", recipe, ", ".join(RECIPES))
-    for each in augment:
-        require(each in AUGMENTATIONS, "--augment", each, f"{', '.join(AUGMENTATIONS)}; or none")
+    check_augment(augment)
     eps, norm, sigma = options.eps, options.norm, options.smooth
     ThreatOptions.checked(eps=eps, norm=norm, certify=options.certify)
     if name in _APPLIES_TO["area"] and options.area is None:

@@ -2,29 +2,24 @@
 
 from typing import Any
 
-from sparring.core.errors import InputError, flag_of, import_extra, require
+from sparring.core.errors import InputError, flag_of, import_extra
 from sparring.options.checks import count, duration
 from sparring.options.declaring import (
     COMMON,
     DATA,
     OUTPUT,
-    TRAINING,
     WORK,
     Options,
     argument,
     option,
 )
-from sparring.options.shared import CheckpointOptions, InputOptions, PictureOptions
-from sparring.options.training import HardeningOptions
-from sparring.options.values import names, numbers, seconds
+from sparring.options.shared import InputOptions, PictureOptions
+from sparring.options.training import FeedOptions, HardeningOptions
+from sparring.options.values import numbers, seconds
 
 
 def _recipe(given: object, flag: str) -> object:
     return given.lower() if isinstance(given, str) and ":" not in given else given
-
-
-def _augmentations(given: Any, flag: str) -> list[str]:
-    return [name for name in names(given, flag) if name != "none"]
 
 
 class PipelineOptions(Options):
@@ -55,9 +50,7 @@ class PipelineOptions(Options):
                 raise InputError(f"{flag_of(name)} is for --pipeline. Add that, or drop it.")
 
 
-class TrainOptions(
-    PictureOptions, CheckpointOptions, PipelineOptions, InputOptions, HardeningOptions
-):
+class TrainOptions(PictureOptions, FeedOptions, PipelineOptions, InputOptions, HardeningOptions):
     """Harden a model, or train one, and audit the result. The run folder is then a MODEL."""
 
     model: Any = argument(
@@ -73,19 +66,6 @@ class TrainOptions(
         "pgd",
         parse=_recipe,
     )
-    epochs: int | None = option(
-        COMMON, "Passes over the data. 12 by default, and more for a small set.", check=count
-    )
-    steps: int | None = option(TRAINING, "Optimiser steps, in place of --epochs.", check=count)
-    batch_size: int | None = option(
-        TRAINING, "The whole batch, over all ranks. 128 by default; 8 for a detector.", check=count
-    )
-    augment: list[str] | None = option(
-        TRAINING,
-        "shift, flip, warp, light or zoom, with commas; or none. By default shift, past 40 epochs; "
-        "for a detector, flip, light and zoom.",
-        parse=_augmentations,
-    )
     test_data: Any = option(
         DATA,
         "For the final audit. By default DATA's test split, or else a part kept out of training.",
@@ -99,6 +79,5 @@ class TrainOptions(
     tensorboard: bool = option(OUTPUT, "Write TensorBoard's events into the run folder.", False)
 
     def check(self) -> None:
-        require(not (self.epochs and self.steps), "--steps", self.steps, "it or --epochs, not both")
         if self.tensorboard:
             import_extra("tensorboard", extra="tensorboard", needed_for="--tensorboard")

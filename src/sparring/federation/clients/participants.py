@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import sparring
 from sparring.core.errors import InputError
-from sparring.data import LabelOptions, Source
+from sparring.data import Source
 from sparring.data.labels.parsing import natural_key
 from sparring.data.source import Note
 from sparring.federation.clients.outline import Outline, stand_in
@@ -37,7 +37,7 @@ def open_participants(
     else:
         participants = _simulated(options, wanted)
     require_reportable(sum(participants.test.values()))
-    said = LabelOptions(**wanted.labels)
+    said = wanted.labels
     participants.outline.no_labels, participants.outline.numbering = said.no_labels, said.numbering
     return participants
 
@@ -79,7 +79,7 @@ def _of_sites(
     sites.timeout = options.timeout or sites.timeout
     sites.shared = {
         "version": sparring.__version__,
-        "wanted": asdict(wanted) | even,  # each takes an even part of any limit
+        "wanted": wanted.model_dump() | even,  # each takes an even part of any limit
         "skip_damaged": options.skip_damaged,
     }
     greetings, absent = sites.greet(log)

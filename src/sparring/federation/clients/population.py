@@ -1,10 +1,10 @@
 """Which client holds which images: those to train on, and those to be scored on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from sparring.data.paths import list_folder
 from sparring.data.source import Note
 from sparring.data.splits import SPLIT_NAMES, Split, are_alike
 from sparring.federation.clients.splitting import FOLDERS, Positions, Simulated, by_owner
+from sparring.report.record import Record
 from sparring.report.text import counted
 
 _FILES = (".npz", ".csv", ".tsv", ".parquet")
@@ -28,15 +29,14 @@ Holdings = dict[str, ClientImages]
 Division = str | Sequence[object] | None  # `--clients`, or each image's client
 
 
-@dataclass(frozen=True)
-class DataNeeds:
+class DataNeeds(Record):
     """What a run needs of each client's data."""
 
     test_share: float | None = None  # held out where there is no test split; None: no training
     limit: int | None = None  # images to train on or, with no training, to score on
     test_limit: int | None = None
     seed: int = 0
-    labels: Mapping[str, Any] = field(default_factory=dict)  # the fields of `LabelOptions`
+    labels: LabelOptions = LabelOptions()
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,8 @@ def open_population(
 ) -> Population:
     """All the clients of a simulation."""
 
-    options = LabelOptions(**wanted.labels)
-
     def holdings(given: object, split: Split) -> Holdings:
-        own = options if given is data else replace(options, labels=None)
+        own = wanted.labels if given is data else wanted.labels.replaced(labels=None)
         return _divided(given, split, clients, wanted.seed, own)
 
     if wanted.test_share is None:
@@ -67,9 +65,9 @@ def open_population(
 
 def open_one_client(name: str, data: object, test_data: object, wanted: DataNeeds) -> Population:
     """A real site's own images. No request may name a file."""
-    options = replace(LabelOptions(**wanted.labels), labels=None)
-    training = {} if wanted.test_share is None else {name: _whole(_opened(data, "train", options))}
-    test = {name: _whole(_opened(data if test_data is None else test_data, "test", options))}
+    options, scored = wanted.labels.replaced(labels=None), data if test_data is None else test_data
+    training = {} if wanted.test_share is None else {name: _whole(data, "train", options)}
+    test = {name: _whole(scored, "test", options)}
     return _population(data, training, test, wanted)
 
 
@@ -81,10 +79,6 @@ def sources_of(*groups: Holdings) -> list[Source]:
     return list(dict.fromkeys(each.source for holdings in groups for each in holdings.values()))
 
 
-def _opened(data: object, split: Split, options: LabelOptions) -> Source:
-    return open_source(data, split=split, options=options)
-
-
 def _divided(
     data: object, split: Split, clients: Division, seed: int, options: LabelOptions
 ) -> Holdings:
@@ -93,7 +87,7 @@ def _divided(
     rule = Simulated.parsed(clients) if isinstance(clients, str) else None
     if clients is None and _has_folder_each(data, options):
         return _folder_each(data, split, options)
-    source = _opened(data, split, options)
+    source = open_source(data, split=split, options=options)
     if rule is not None:
         owners = rule.owners(source, seed)
     elif clients is not None:
@@ -138,9 +132,8 @@ def _has_folder_each(data: object, options: LabelOptions) -> bool:
     if len(members) < 2 or any(name.lower().split("-")[0] in SPLIT_NAMES for name in members):
         return False
     try:
-        return open_source(
-            next(iter(members.values())), options=replace(options, no_labels=False)
-        ).labelled
+        first = next(iter(members.values()))
+        return open_source(first, options=options.replaced(no_labels=False)).labelled
     except InputError:
         return False
 
@@ -152,7 +145,7 @@ def _folder_each(data: object, split: Split, options: LabelOptions) -> Holdings:
     if folder is None or not folder.is_dir() or not (members := _members(folder)):
         raise InputError(f"--clients {FOLDERS} needs DATA to be a folder that holds one for each.")
     _allow_open_files(4 * len(members) + 256)  # an array's file stays open, for each split
-    return {name: _whole(_opened(path, split, options)) for name, path in members.items()}
+    return {name: _whole(path, split, options) for name, path in members.items()}
 
 
 def _allow_open_files(count: int) -> None:
@@ -166,7 +159,8 @@ def _allow_open_files(count: int) -> None:
             )
 
 
-def _whole(source: Source) -> ClientImages:
+def _whole(data: object, split: Split, options: LabelOptions) -> ClientImages:
+    source = open_source(data, split=split, options=options)
     return ClientImages(source, np.array(source.positions, np.int64))
 
 

@@ -23,7 +23,7 @@ from sparring.loading.configuration import Configuration, Graph, Note, Opened
 from sparring.loading.digests import digest_of_files
 from sparring.loading.graphs.input_layout import Fed, Layout, refuse_boxes
 from sparring.loading.hubs.downloads import import_library
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 
 PREPROCESSING_KEY = "sparring.preprocessing"  # in the metadata of the files that Sparring writes
 
@@ -59,7 +59,7 @@ class OnnxRuntime(nn.Module):
         return copy.copy(self)  # a session never changes
 
 
-def open_onnx(path: Path, options: Options) -> Opened:
+def open_onnx(path: Path, options: LoadOptions) -> Opened:
     options.refuse_weights("an ONNX file")
     runtime, onnx, converter = (
         import_library(name, extra="onnx", needed_for="An ONNX model")

@@ -14,13 +14,13 @@ from sparring.loading.configuration import Configuration, Graph, Note, Opened
 from sparring.loading.digests import digest_of_files, digest_of_module
 from sparring.loading.graphs.input_layout import Fed, Layout
 from sparring.loading.graphs.pt2_archives import read_program
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 
 # Checks that hold the graph to the batch size, type and device that it was exported with.
 _ASSERTIONS = ("_guards_fn", "aten._assert_tensor_metadata", "aten._assert_scalar")
 
 
-def open_exported_file(path: Path, options: Options) -> Opened:
+def open_exported_file(path: Path, options: LoadOptions) -> Opened:
     options.refuse_weights("a .pt2 file")
     opened = open_exported(read_program(path).module(), options)
     return replace(opened, digest=digest_of_files([path]))
@@ -30,7 +30,7 @@ def is_exported(module: nn.Module) -> bool:
     return isinstance(module, fx.GraphModule) and hasattr(module, "range_constraints")
 
 
-def open_exported(exported: Any, options: Options) -> Opened:
+def open_exported(exported: Any, options: LoadOptions) -> Opened:
     options.refuse_weights("an exported program")
     inputs = [node.meta.get("val") for node in exported.graph.find_nodes(op="placeholder")]
     if len(inputs) != 1 or not isinstance(inputs[0], Tensor):

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sparring.loading.configuration import Configuration, Note
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 
 # Their processors keep as many boxes as there are queries. The other sigmoid families' keep 100.
 _A_BOX_FOR_EACH_QUERY = ("rt_detr", "d_fine", "deimv2", "rf_detr")
@@ -47,7 +47,7 @@ def _odds_of_softmax(logits: Tensor) -> Tensor:
     return chances - torch.where(wins, others.logsumexp(2, True), (-others.exp()).log1p())
 
 
-def whole_image(processor: Any, stated: Configuration, options: Options) -> Configuration:
+def whole_image(processor: Any, stated: Configuration, options: LoadOptions) -> Configuration:
     """With room for each image at the size that the processor gives it. Nothing is cropped."""
     own, asked = stated.preprocessing, processor.size
     if own is None:  # it does not resize

@@ -18,7 +18,7 @@ from sparring.loading.hubs.downloads import commit_of, fetching, import_library
 from sparring.loading.hubs.hf_detectors import Queries, is_detector, whole_image
 from sparring.loading.hubs.hf_processors import read_processor
 from sparring.loading.logits_or_probabilities import multi_label_error
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import Found, read_checkpoint
 from sparring.loading.weights.state_dicts import refuse_misfit
 
@@ -41,7 +41,7 @@ class BlueFirst(nn.Module):
         return self.network(x.flip(1))
 
 
-def open_hugging_face(name: str, options: Options) -> Opened:
+def open_hugging_face(name: str, options: LoadOptions) -> Opened:
     source = str(Path(name).expanduser()) if name.startswith("~") else name
     mend = "Check the name, any @REVISION and the connection; a private model needs HF_TOKEN."
     revision = None
@@ -86,7 +86,9 @@ def is_transformer(module: nn.Module) -> bool:
     return base is not None and isinstance(module, base)
 
 
-def configuration_of_transformer(network: Any, options: Options) -> tuple[nn.Module, Configuration]:
+def configuration_of_transformer(
+    network: Any, options: LoadOptions
+) -> tuple[nn.Module, Configuration]:
     """For a model that the user has loaded: its labels, and its processor if that is on disk."""
     _refuse_other_tasks([type(network).__name__], network.config.problem_type)
     with quiet_transformers() as transformers:
@@ -107,7 +109,7 @@ def _refuse_other_tasks(architectures: list[str], problem_type: str | None) -> N
 
 
 def _network(
-    auto: Any, source: str, config: Any, options: Options, **where: object
+    auto: Any, source: str, config: Any, options: LoadOptions, **where: object
 ) -> tuple[Any, Found]:
     found = Found({}, None)
     checked = {"config": config, "output_loading_info": True, "ignore_mismatched_sizes": True}
@@ -134,7 +136,7 @@ def _network(
 
 
 def _configured(
-    transformers: ModuleType, network: Any, source: str, options: Options, **where: object
+    transformers: ModuleType, network: Any, source: str, options: LoadOptions, **where: object
 ) -> tuple[nn.Module, Configuration]:
     labels = network.config.id2label or {}
     classes = classes_from([str(labels[key]) for key in sorted(labels)]) if labels else None

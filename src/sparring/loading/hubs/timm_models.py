@@ -15,11 +15,11 @@ from sparring.loading.class_names import classes_from, imagenet_classes
 from sparring.loading.configuration import Configuration, Note, Opened
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs.downloads import fetching, import_library, unknown_name
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import built_for, read_checkpoint
 
 
-def open_timm(name: str, options: Options) -> Opened:
+def open_timm(name: str, options: LoadOptions) -> Opened:
     timm = _timm()
     if ":" not in name:  # otherwise hf-hub:REPO or local-dir:FOLDER
         tagged = timm.list_pretrained()

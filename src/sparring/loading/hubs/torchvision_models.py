@@ -13,7 +13,7 @@ from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs.downloads import fetching, import_library, unknown_name
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import Checkpoint, built_for, read_checkpoint
 
 _OTHER_TASKS = {
@@ -26,7 +26,7 @@ _NAME_KEPT_AS = "_sparring_architecture"
 _OLD_DENSENET_KEY = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
 
 
-def open_torchvision(spec: str, options: Options) -> Opened:
+def open_torchvision(spec: str, options: LoadOptions) -> Opened:
     name, _, tag = spec.partition(".")
     published = _published_weights(_models(), name.lower(), tag)
     if options.weights is not None:

@@ -16,7 +16,7 @@ from sparring.loading.digests import digest_of_module
 from sparring.loading.file_kinds import weights_file
 from sparring.loading.graphs.onnx_export import to_onnx
 from sparring.loading.graphs.onnx_files import open_onnx
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 from sparring.loading.saved.architectures import Blueprint, build, find_blueprint, own_state
 from sparring.loading.saved.model_json import (
     DESCRIPTION,
@@ -73,7 +73,7 @@ def described(model: Model, blueprint: Blueprint) -> Description:
     )
 
 
-def open_saved(folder: Path, options: Options) -> Opened:
+def open_saved(folder: Path, options: LoadOptions) -> Opened:
     saved = read_description(folder)
     if saved.architecture is None:
         return _open_graph(folder, saved, options)
@@ -83,7 +83,7 @@ def open_saved(folder: Path, options: Options) -> Opened:
     return Opened(network.to(options.device), digest_of_module(network), configuration)
 
 
-def resolve_saved_weights(options: Options) -> tuple[Options, Description | None]:
+def resolve_saved_weights(options: LoadOptions) -> tuple[LoadOptions, Description | None]:
     """Where `--weights` is a saved folder or its weights file: the file, and its description."""
     path = options.weights
     if path is not None and path.is_dir():
@@ -99,11 +99,11 @@ def resolve_saved_weights(options: Options) -> tuple[Options, Description | None
         return options, None
     shape = saved.preprocessing
     size, channels = options.size or shape.size, options.channels or shape.channels
-    options = replace(options, weights=path, size=size, channels=channels, fits_head=True)
-    return replace(options, saved_config=saved.config), saved
+    options = options.replaced(weights=path, size=size, channels=channels, fits_head=True)
+    return options.replaced(saved_config=saved.config), saved
 
 
-def _open_graph(folder: Path, saved: Description, options: Options) -> Opened:
+def _open_graph(folder: Path, saved: Description, options: LoadOptions) -> Opened:
     if not (folder / GRAPH).is_file():
         raise InputError(
             f"'{folder}' holds the weights of your own network, but no {GRAPH} to run them. "

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from sparring.core.errors import InputError, damaged_file, first_line
 from sparring.loading.configuration import Configuration, Note
 from sparring.loading.file_kinds import FileKind, kind_of, split_key
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 from sparring.loading.weights.pickles import unpickle
 from sparring.loading.weights.state_dicts import State, listed, load_weights, missing_from
 from sparring.loading.weights.stored_normalisation import (
@@ -54,7 +54,7 @@ class Found:
     normalisers: tuple[Normaliser, ...] = ()
 
     def configure(
-        self, stated: Configuration, network: nn.Module, options: Options
+        self, stated: Configuration, network: nn.Module, options: LoadOptions
     ) -> Configuration:
         """`stated`, with what the file adds to it."""
         stated = replace(stated, notes=(*stated.notes, *self.notes))

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from sparring.core.errors import InputError
 from sparring.loading.configuration import Configuration
-from sparring.loading.options import Options
+from sparring.loading.options import LoadOptions
 from sparring.loading.trial_runs import Probe
 
 _MEAN = re.compile(r"(?<![a-z])(mean|mu)(?=s?(?![a-z])[^.]*$)")
@@ -61,7 +61,7 @@ def normalisers_in(values: Mapping[str, Any]) -> tuple[Normaliser, ...]:
 
 
 def with_normaliser(
-    stated: Configuration, found: Sequence[Normaliser], network: nn.Module, options: Options
+    stated: Configuration, found: Sequence[Normaliser], network: nn.Module, options: LoadOptions
 ) -> Configuration:
     """`stated` with the stored mean and std. Refuses where it is not sure that they apply."""
     if not found:
@@ -97,7 +97,7 @@ def _flags(stored: Normaliser) -> str:
     return f"--mean {mean} --std {std}"
 
 
-def _takes_pixels_as_given(network: nn.Module, channels: int, options: Options) -> bool:
+def _takes_pixels_as_given(network: nn.Module, channels: int, options: LoadOptions) -> bool:
     """Whether a flat grey image reaches the first layer with weights unchanged."""
     seen: list[Tensor] = []
 
