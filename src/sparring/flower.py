@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from sparring.core.quiet_flower import QUIET
+from sparring.core.environment import QUIET
 
 os.environ.update(QUIET)  # read only at Flower's first import; see `sparring flower`
 

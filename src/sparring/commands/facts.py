@@ -10,10 +10,10 @@ from typing import Any
 from torch import Tensor
 
 import sparring
+from sparring.core.errors import Note
 from sparring.core.model import Model
 from sparring.data import Images
 from sparring.data.images import damage_notes
-from sparring.data.source import Note
 from sparring.report.schema import DataFacts, Finding, ModelFacts
 from sparring.report.text import counted, percent
 from sparring.tasks.built_in import task_of

@@ -123,11 +123,8 @@ def likelier_size(usual: Model, fitting: Model, source: Source, seed: int, meter
 
 
 def _sample(model: Model, source: Source, seed: int, limit: int = _MOST_IMAGES) -> Images | None:
-    shape, fits = model.preprocessing, model.configured
     try:
-        return Images(
-            source, shape, model.classes, limit=limit, seed=seed, skip_damaged=True, fit_arrays=fits
-        )
+        return Images.for_model(model, source, limit=limit, seed=seed, skip_damaged=True)
     except InputError:  # the command meets it too, and knows what to make of it
         return None
 

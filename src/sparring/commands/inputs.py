@@ -13,6 +13,7 @@ from sparring.attacks.meter import Meter
 from sparring.commands.calls import with_keywords
 from sparring.commands.input_checks import check_labels, likelier_size
 from sparring.core.errors import InputError
+from sparring.core.factories import HUBS
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Classes
 from sparring.data import Images, LabelOptions, open_source, read_class_names
@@ -28,7 +29,6 @@ from sparring.tasks.task import Task
 
 ModelLike = Location | nn.Module
 
-HUBS = ("timm:", "hf:", "torchvision:")
 # Each kind, and the mend where a task takes another.
 _LABELS = {
     "classes": ("one class for each image", "Give Pascal VOC, COCO or YOLO data."),
@@ -66,15 +66,8 @@ def open_test_data(options: InputOptions, test_data: object) -> Source:
 
 def read_images(model: Model, source: Source, options: InputOptions, limit: int | None) -> Images:
     """A seeded sample of the source, as the model takes it."""
-    return Images(
-        source,
-        model.preprocessing,
-        model.classes,
-        limit=limit,
-        seed=options.seed,
-        skip_damaged=options.skip_damaged,
-        fit_arrays=model.configured,
-    )
+    seed, skips = options.seed, options.skip_damaged
+    return Images.for_model(model, source, limit=limit, seed=seed, skip_damaged=skips)
 
 
 def model_for(

@@ -5,11 +5,10 @@ from os import PathLike
 from pathlib import Path
 
 from sparring.commands.train.record import Training
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.core.model import Model
 from sparring.data import Images
 from sparring.data.overlap import Overlap
-from sparring.data.source import Note
 from sparring.loading.file_kinds import weights_file
 from sparring.report.gates import LEAK
 from sparring.report.names import REPORT, WEIGHTS
@@ -47,14 +46,9 @@ def own_training_data(origin: object, model: Model, images: Images, sha256: str)
         return []
     if sha256 != run.data.sha256 and (run.settings.limit or len(images) < run.data.available):
         try:  # the run's hash is of its own sample
-            sha256 = Images(
-                images.source,
-                model.preprocessing,
-                model.classes,
-                limit=run.settings.limit,
-                seed=run.settings.seed,
-                skip_damaged=True,
-                fit_arrays=True,
+            sample = run.settings.model_dump(include={"limit", "seed"})
+            sha256 = Images.for_model(
+                model, images.source, **sample, skip_damaged=True
             ).fingerprint()
         except InputError:
             return []

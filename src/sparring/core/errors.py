@@ -1,9 +1,11 @@
-"""The errors that Sparring raises on purpose."""
+"""The errors that Sparring raises on purpose, and the warnings that it passes on."""
 
 import importlib
 import re
 from numbers import Integral
 from types import ModuleType
+
+Note = tuple[str, str]  # a warning: its code, and a plain message for the report
 
 # Only torch's own allocators for GPUs have a type of error. Others say it in their own words.
 _NO_MEMORY = re.compile(

@@ -20,13 +20,13 @@ from typing import Any
 from sparring.core.errors import InputError, first_line
 
 # These look like `module:factory`, but name a model in a library.
-_LIBRARY_PREFIXES = ("timm", "hf", "torchvision")
+HUBS = ("timm:", "hf:", "torchvision:")
 
 
 def is_factory(spec: str) -> bool:
     """Whether `spec` has the form of a factory. Nothing is imported, and nothing need exist."""
     source, _, name = spec.rpartition(":")
-    if not _is_dotted_name(name) or source in _LIBRARY_PREFIXES:
+    if not _is_dotted_name(name) or f"{source}:" in HUBS:
         return False
     return source.lower().endswith(".py") or _is_dotted_name(source)
 

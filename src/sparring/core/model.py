@@ -1,8 +1,8 @@
 """A network together with all that must be known to feed it and read it."""
 
-import inspect
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.compiler import is_exporting
 
 from sparring.core.dense import Dense, fields_of, packed
+from sparring.core.errors import Note
 from sparring.core.outputs import as_scores, unwrap
 from sparring.core.padding import padding_of, unpadded_sizes
 from sparring.core.preprocessing import Classes, Preprocessing
@@ -18,7 +19,31 @@ if TYPE_CHECKING:
     from sparring.tasks.task import Task
 
 
-class Model(nn.Module):
+@dataclass(kw_only=True, eq=False, repr=False)
+class Traits:
+    """What is known of a model, apart from its modules and tensors."""
+
+    name: str
+    preprocessing: Preprocessing
+    classes: Classes
+    probabilities: bool = False
+    digest: str = ""  # SHA-256 of what was loaded, in hex
+    # Whether `preprocessing` was stated, by the model's configuration or by the user,
+    # rather than found by trying or fixed by a graph's input.
+    configured: bool = False
+    probe_passes: int = 0  # images sent through the network while loading
+    notes: tuple[Note, ...] = ()
+    untrainable: str | None = None  # the refusal, where its source knows a better mend
+    dense: Dense | None = None
+    classifies: bool = True  # whether anything but labels shows that it gives class scores
+    # Whether the size is only its architecture's usual one, and the weights are from elsewhere.
+    presumed_size: bool = False
+    trained_on: frozenset[str] = frozenset()  # the digests of its training images, if known
+    revision: str | None = None  # the commit of a hub's repository that it was loaded from
+    task: "Task | None" = None  # the user's own, which then reads its outputs
+
+
+class Model(nn.Module, Traits):
     """Maps float32 N x C x H x W images in [0, 1] to N x classes scores on the scale of logits.
 
     A detector, which has `dense`, gives its candidates instead, as `core.dense` lays them out.
@@ -34,46 +59,14 @@ class Model(nn.Module):
         self,
         network: nn.Module,
         *,
-        name: str,
-        preprocessing: Preprocessing,
-        classes: Classes,
+        original: nn.Module | None = None,
         mean: Sequence[float] | None = None,
         std: Sequence[float] | None = None,
-        probabilities: bool = False,
-        original: nn.Module | None = None,
-        digest: str = "",
-        configured: bool = False,
-        probe_passes: int = 0,
-        notes: tuple[tuple[str, str], ...] = (),
-        untrainable: str | None = None,
-        dense: Dense | None = None,
-        classifies: bool = True,
-        presumed_size: bool = False,
-        trained_on: frozenset[str] = frozenset(),
-        revision: str | None = None,
-        task: "Task | None" = None,
+        **traits: Any,
     ) -> None:
         super().__init__()
-        self.network = network
-        self.original = original
-        self.name = name
-        self.preprocessing = preprocessing
-        self.classes = classes
-        self.probabilities = probabilities
-        self.digest = digest  # SHA-256 of what was loaded, in hex
-        # Whether `preprocessing` was stated, by the model's configuration or by the user,
-        # rather than found by trying or fixed by a graph's input.
-        self.configured = configured
-        self.probe_passes = probe_passes  # images sent through the network while loading
-        self.notes = notes  # (code, message) warnings for the report
-        self.untrainable = untrainable  # the refusal, where its source knows a better mend
-        self.dense = dense
-        self.classifies = classifies  # whether anything but labels shows that it gives class scores
-        # Whether the size is only its architecture's usual one, and the weights are from elsewhere.
-        self.presumed_size = presumed_size
-        self.trained_on = trained_on  # the digests of its training images, as far as they are known
-        self.revision = revision  # the commit of a hub's repository that it was loaded from
-        self.task = task  # the user's own, which then reads its outputs
+        vars(self).update(vars(Traits(**traits)))
+        self.network, self.original = network, original
         self.register_buffer("mean", _per_channel(mean, device_of(network)), persistent=False)
         self.register_buffer("std", _per_channel(std, device_of(network)), persistent=False)
 
@@ -97,8 +90,8 @@ class Model(nn.Module):
     def replaced(self, **changes: Any) -> "Model":
         """A Model with some of the constructor's arguments changed. It shares the rest."""
         mean, std = self.normalisation()
-        kept = {field: getattr(self, field) for field in inspect.signature(Model).parameters}
-        kept.update(mean=mean, std=std)
+        kept = {field.name: getattr(self, field.name) for field in fields(Traits)}
+        kept.update(network=self.network, original=self.original, mean=mean, std=std)
         if changes.get("digest", self.digest) != self.digest:  # no longer the hub's weights
             kept["revision"] = None
         model = Model(**(kept | changes))

@@ -13,13 +13,14 @@ import torch
 
 from sparring.core.batch import Batch
 from sparring.core.borrowing import kept_random_state
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
+from sparring.core.model import Model
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data.boxes.checks import PADDING, Boxes, cropped
 from sparring.data.labels.to_classes import Match, match_labels
 from sparring.data.pixels import PixelRange, Pixels, digest, in_range
 from sparring.data.resizing import can_fit_channels, fit, is_left_alone, placement
-from sparring.data.source import DamagedImageError, Note, Source
+from sparring.data.source import DamagedImageError, Source
 from sparring.report.text import counted
 
 _RANGE_SAMPLE = 256  # images read before a wrong range is refused, so that the range seen is fair
@@ -78,6 +79,12 @@ class Images:
         if limit is not None and limit > len(self.indices):
             message = f"{limit:,} images were asked for, but the data has {len(self.indices):,}."
             self.notes.append(("limit-exceeds-data", message))
+
+    @classmethod
+    def for_model(cls, model: Model, source: Source, **choice: Any) -> "Images":
+        """`choice` has any of `limit`, `seed` and `skip_damaged`."""
+        fits = model.configured
+        return cls(source, model.preprocessing, model.classes, fit_arrays=fits, **choice)
 
     def __len__(self) -> int:
         return len(self.indices)

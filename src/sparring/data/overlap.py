@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from sparring.data.source import Note
+from sparring.core.errors import Note
 from sparring.report.gates import leak_warnings
 
 

@@ -10,14 +10,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.core.preprocessing import Classes
 from sparring.data.boxes.checks import Boxes
 from sparring.data.labels.options import AS_GIVEN
 from sparring.data.labels.parsing import Labels
 from sparring.data.pixels import Pixels
-
-Note = tuple[str, str]  # a code, and a plain message for the report
 
 
 class DamagedImageError(InputError):

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import nn
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.core.preprocessing import Preprocessing
-from sparring.loading.configuration import Configuration, Note, Opened
+from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs import timm_models
 from sparring.loading.options import LoadOptions

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
+from sparring.core.errors import Note
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.graphs.input_layout import Layout
-
-Note = tuple[str, str]  # a code, and a plain message for the report
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,12 @@ from torch import nn
 
 from sparring.core.borrowing import kept_random_state
 from sparring.core.dense import ODDS
-from sparring.core.errors import InputError, require
+from sparring.core.errors import InputError, Note, require
+from sparring.core.factories import HUBS
 from sparring.core.model import Model, device_of
 from sparring.core.outputs import sums_to_one
 from sparring.core.preprocessing import Classes, FitName, Preprocessing
-from sparring.loading.configuration import Configuration, Note, Opened
+from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.devices import choose_device
 from sparring.loading.formats import open_named
 from sparring.loading.graphs.conversion import convert
@@ -29,8 +30,6 @@ from sparring.loading.saved.folder import resolve_saved_weights
 from sparring.loading.trial_runs import Probe, find_shape
 from sparring.nets import Detector
 from sparring.tasks.task import Task
-
-_HUBS = ("timm:", "hf:", "torchvision:")
 
 
 def load_model(
@@ -85,7 +84,7 @@ def load_model(
         settled.classifies = model.classifies or options.task == "classify"
         settled.trained_on = model.trained_on if weights is None else frozenset()
         settled.revision = model.revision if weights is None else None
-    elif saved is not None or (is_named and name.startswith(_HUBS) and weights is None):
+    elif saved is not None or (is_named and name.startswith(HUBS) and weights is None):
         settled.classifies |= saved is not None
     else:
         is_stated = (

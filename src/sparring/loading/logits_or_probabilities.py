@@ -5,9 +5,8 @@ from contextlib import suppress
 import torch
 from torch import Tensor, nn
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.core.outputs import last_step, sums_to_one
-from sparring.loading.configuration import Note
 from sparring.loading.trial_runs import Fit, Probe
 from sparring.nets.capsules.inspection import has_class_capsules
 

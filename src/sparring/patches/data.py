@@ -6,9 +6,9 @@ from sparring.commands.facts import data_facts, training_notes
 from sparring.commands.inputs import open_test_data, read_images, suited
 from sparring.commands.leaks import fingerprint_and_leak
 from sparring.commands.train.inputs import divided
+from sparring.core.errors import Note
 from sparring.core.model import Model
 from sparring.data import Images, Source
-from sparring.data.source import Note
 from sparring.data.training_pool import Pool
 from sparring.options.shared import Progress
 from sparring.parallel.ranks import Ranks

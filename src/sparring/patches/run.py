@@ -11,8 +11,8 @@ from sparring.commands.facts import as_findings, input_warnings, model_facts, pr
 from sparring.commands.identity import Identity
 from sparring.commands.inputs import model_for, open_beside, open_data, open_test_data, suited
 from sparring.commands.run import Plan, Run
+from sparring.core.errors import Note
 from sparring.data.labels.to_classes import find_class
-from sparring.data.source import Note
 from sparring.patches.alarm import require_decoder
 from sparring.patches.alarm_threshold import set_alarm
 from sparring.patches.data import for_scoring, for_training

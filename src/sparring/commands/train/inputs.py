@@ -8,12 +8,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from sparring.core.borrowing import borrowed
-from sparring.core.errors import InputError, require
+from sparring.core.errors import InputError, Note, require
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Preprocessing
 from sparring.data import Source
 from sparring.data.labels.to_classes import match_labels
-from sparring.data.source import Note
 from sparring.data.splits import are_alike
 from sparring.data.training_pool import Pool
 from sparring.loading import with_new_head

@@ -10,7 +10,7 @@ from sparring.commands.audit.run import audit
 from sparring.commands.calls import command_line, with_keywords
 from sparring.commands.facts import as_findings, data_facts, model_facts, training_notes
 from sparring.commands.identity import Identity, gets_right
-from sparring.commands.inputs import HUBS, model_for, open_data, open_test_data, read_images, suited
+from sparring.commands.inputs import model_for, open_data, open_test_data, read_images, suited
 from sparring.commands.leaks import fingerprint_and_leak
 from sparring.commands.run import Plan, Run
 from sparring.commands.train.inputs import (
@@ -28,12 +28,12 @@ from sparring.commands.train.recipes import WITHOUT_EPS, recipe_settings
 from sparring.commands.train.report import TrainReport
 from sparring.commands.train.settings import TrainOptions
 from sparring.core.borrowing import kept_random_state
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
+from sparring.core.factories import HUBS
 from sparring.core.model import Model
 from sparring.core.modes import set_mode
 from sparring.core.plans import refuse_changes
 from sparring.data import Source
-from sparring.data.source import Note
 from sparring.data.training_pool import Pool
 from sparring.loading import renewed, save_model, trainable_copy
 from sparring.options.shared import TaskOptions

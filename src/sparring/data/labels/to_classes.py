@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.core.preprocessing import Classes
 from sparring.data.labels.columns import listed
 from sparring.data.labels.options import AS_GIVEN, Numbering
 from sparring.data.labels.parsing import Labels, as_index, name_key, natural_key
-from sparring.data.source import Note
 
 _GIVE_NAMES = "list the model's classes in order, one a line, with --classes FILE"
 # Where Pascal VOC and COCO name the same thing differently.

@@ -2,22 +2,22 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
+from sparring.core.errors import Note
 from sparring.core.model import Model
-from sparring.data import Images, Source
+from sparring.data import Images
 from sparring.data.images import damage_notes
 from sparring.data.overlap import Overlap
-from sparring.data.source import Note
 from sparring.data.training_pool import Pool
 from sparring.federation.clients.population import ClientImages, Population, sources_of
 
 
 class ImageCache:
     def __init__(self, model: Model, skip_damaged: bool) -> None:
-        self._model, self._skip_damaged = model, skip_damaged
-        self.images = lru_cache(4)(self._opened)
-        self.pool = lru_cache(2)(self._pooled)
+        self._model = model
+        self.images = lru_cache(4)(partial(Images.for_model, model, skip_damaged=skip_damaged))
+        self.pool = lru_cache(2)(lambda source: Pool(self.images(source), lambda *_: None))
 
     def sound(self, holding: ClientImages) -> list[int]:
         """The client's positions, less those of damaged images."""
@@ -47,11 +47,3 @@ class ImageCache:
         if len(trained := sources_of(population.training)) == 1:
             self.pool(trained.pop())  # now, so that forked workers share it
         return hasher.hexdigest(), [*overlap.notes(), *notes.items(), *damage_notes(skipped)]
-
-    def _opened(self, source: Source) -> Images:
-        model, skip = self._model, self._skip_damaged
-        shape, fits = model.preprocessing, model.configured
-        return Images(source, shape, model.classes, skip_damaged=skip, fit_arrays=fits)
-
-    def _pooled(self, source: Source) -> Pool:
-        return Pool(self.images(source), lambda title, done, total: None)

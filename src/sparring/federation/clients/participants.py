@@ -5,10 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import sparring
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.data import Source
 from sparring.data.labels.parsing import natural_key
-from sparring.data.source import Note
 from sparring.federation.clients.outline import Outline, stand_in
 from sparring.federation.clients.population import DataNeeds, Population, open_population, sizes_of
 from sparring.federation.disclosure import FLOOR

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.data import LabelOptions, Source, open_source
 from sparring.data.paths import list_folder
-from sparring.data.source import Note
 from sparring.data.splits import SPLIT_NAMES, Split, are_alike
 from sparring.federation.clients.splitting import FOLDERS, Positions, Simulated, by_owner
 from sparring.report.record import Record

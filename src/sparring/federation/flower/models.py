@@ -14,8 +14,9 @@ from sparring.core.model import Model
 from sparring.federation.site.answering import of_the_model
 from sparring.loading.saved.architectures import Blueprint, find_blueprint
 from sparring.loading.saved.folder import described
-from sparring.loading.saved.model_json import DESCRIPTION, WEIGHTS, Description
+from sparring.loading.saved.model_json import Description
 from sparring.loading.trainable import is_trainable
+from sparring.report.names import MODEL, WEIGHTS
 
 
 def model_for_sites(model: Model) -> dict[str, Any]:
@@ -44,7 +45,7 @@ def model_at_site(
             raise SiteError("Its `model` is not the file that the server has.")
     else:
         with tempfile.TemporaryDirectory() as folder:
-            Path(folder, DESCRIPTION).write_text(facts["description"], "utf-8")
+            Path(folder, MODEL).write_text(facts["description"], "utf-8")
             Path(folder, WEIGHTS).write_bytes(safetensors.torch.save(of_the_model(weights)))
             model = open_model(own or folder, weights=own and folder, device=device)
     same = {name: getattr(stated, name) for name in ("preprocessing", "classes", "mean", "std")}

@@ -7,8 +7,8 @@ import sysconfig
 from collections.abc import Sequence
 from typing import NoReturn
 
+from sparring.core.environment import QUIET
 from sparring.core.errors import InputError
-from sparring.core.quiet_flower import QUIET
 from sparring.federation.flower.node import run_node
 from sparring.federation.flower.status import follow
 

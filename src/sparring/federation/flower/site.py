@@ -13,12 +13,12 @@ from pydantic import ConfigDict, Field, PositiveInt, ValidationError
 import sparring
 from sparring.attacks.meter import Meter
 from sparring.commands.input_checks import MisreadLabelsError, check_labels
-from sparring.core.errors import RunError, SiteError
+from sparring.core.errors import Note, RunError, SiteError
 from sparring.core.factories import find_function
 from sparring.core.payloads import Payload
 from sparring.core.text import read_text
 from sparring.data.overlap import Overlap
-from sparring.data.source import DamagedImageError, Note
+from sparring.data.source import DamagedImageError
 from sparring.federation.clients.image_cache import ImageCache
 from sparring.federation.clients.outline import Outline
 from sparring.federation.clients.population import DataNeeds, Population, open_one_client, sizes_of

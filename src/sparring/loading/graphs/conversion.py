@@ -8,9 +8,9 @@ from torch import Tensor, fx, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from sparring.core.borrowing import borrowed, kept_random_state
-from sparring.core.errors import RunError, is_out_of_memory
+from sparring.core.errors import Note, RunError, is_out_of_memory
 from sparring.core.model import dtype_of
-from sparring.loading.configuration import Graph, Note
+from sparring.loading.configuration import Graph
 from sparring.loading.graphs.fixed_batch import AllGroupsAtOnce, InGroups
 from sparring.loading.graphs.input_layout import scores_in
 from sparring.loading.graphs.recording import for_any_batch, record, with_batch_first

@@ -16,10 +16,10 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
-from sparring.core.errors import InputError, damaged_file, first_line
+from sparring.core.errors import InputError, Note, damaged_file, first_line
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.class_names import classes_from
-from sparring.loading.configuration import Configuration, Graph, Note, Opened
+from sparring.loading.configuration import Configuration, Graph, Opened
 from sparring.loading.digests import digest_of_files
 from sparring.loading.graphs.input_layout import Fed, Layout, refuse_boxes
 from sparring.loading.hubs.downloads import import_library

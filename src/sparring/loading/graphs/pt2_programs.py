@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.core.model import device_of
-from sparring.loading.configuration import Configuration, Graph, Note, Opened
+from sparring.loading.configuration import Configuration, Graph, Opened
 from sparring.loading.digests import digest_of_files, digest_of_module
 from sparring.loading.graphs.input_layout import Fed, Layout
 from sparring.loading.graphs.pt2_archives import read_program

@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from sparring.loading.configuration import Configuration, Note
+from sparring.core.errors import Note
+from sparring.loading.configuration import Configuration
 from sparring.loading.options import LoadOptions
 
 # Their processors keep as many boxes as there are queries. The other sigmoid families' keep 100.

@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.core.preprocessing import Interpolation, Preprocessing
-from sparring.loading.configuration import Configuration, Note
+from sparring.loading.configuration import Configuration
 from sparring.loading.hubs.timm_models import timm_preprocessing
 
 # By Pillow's numbers for them.

@@ -9,10 +9,10 @@ from typing import Any
 
 from torch import nn
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.class_names import classes_from, imagenet_classes
-from sparring.loading.configuration import Configuration, Note, Opened
+from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs.downloads import fetching, import_library, unknown_name
 from sparring.loading.options import LoadOptions

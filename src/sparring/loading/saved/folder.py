@@ -8,27 +8,22 @@ from pathlib import Path
 
 import safetensors.torch
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, Note
 from sparring.core.files import write_atomically
 from sparring.core.model import Model
-from sparring.loading.configuration import Note, Opened
+from sparring.loading.configuration import Opened
 from sparring.loading.digests import digest_of_module
 from sparring.loading.file_kinds import weights_file
 from sparring.loading.graphs.onnx_export import to_onnx
 from sparring.loading.graphs.onnx_files import open_onnx
 from sparring.loading.options import LoadOptions
 from sparring.loading.saved.architectures import Blueprint, build, find_blueprint, own_state
-from sparring.loading.saved.model_json import (
-    DESCRIPTION,
-    GRAPH,
-    WEIGHTS,
-    Description,
-    read_description,
-)
+from sparring.loading.saved.model_json import Description, read_description
 from sparring.loading.saved.trained_on import save_trained_on
 from sparring.loading.trainable import require_trainable
 from sparring.loading.weights.checkpoints import read_checkpoint
 from sparring.nets.capsules.inspection import gives_activations
+from sparring.report.names import MODEL, ONNX, WEIGHTS
 
 
 def save_model(model: Model, folder: str | Path) -> list[Note]:
@@ -49,13 +44,13 @@ def save_model(model: Model, folder: str | Path) -> list[Note]:
     weights = safetensors.torch.save(own_state(model))
 
     # The description is what makes the folder a model, so it never stands beside another's files.
-    (folder / DESCRIPTION).unlink(missing_ok=True)
-    (folder / GRAPH).unlink(missing_ok=True)
+    (folder / MODEL).unlink(missing_ok=True)
+    (folder / ONNX).unlink(missing_ok=True)
     write_atomically(folder / WEIGHTS, weights)
     save_trained_on(model.trained_on, folder)
     if graph is not None:
-        write_atomically(folder / GRAPH, graph)
-    write_atomically(folder / DESCRIPTION, description.to_json())
+        write_atomically(folder / ONNX, graph)
+    write_atomically(folder / MODEL, description.to_json())
     return notes
 
 
@@ -87,7 +82,7 @@ def resolve_saved_weights(options: LoadOptions) -> tuple[LoadOptions, Descriptio
     """Where `--weights` is a saved folder or its weights file: the file, and its description."""
     path = options.weights
     if path is not None and path.is_dir():
-        if not (path / DESCRIPTION).is_file():
+        if not (path / MODEL).is_file():
             raise InputError(f"'{path}' is not a saved model's folder. Give --weights a file.")
         saved, path = read_description(path), path / WEIGHTS
     elif path is not None and weights_file(path).name == WEIGHTS:
@@ -104,17 +99,17 @@ def resolve_saved_weights(options: LoadOptions) -> tuple[LoadOptions, Descriptio
 
 
 def _open_graph(folder: Path, saved: Description, options: LoadOptions) -> Opened:
-    if not (folder / GRAPH).is_file():
+    if not (folder / ONNX).is_file():
         raise InputError(
-            f"'{folder}' holds the weights of your own network, but no {GRAPH} to run them. "
+            f"'{folder}' holds the weights of your own network, but no {ONNX} to run them. "
             f"Name the network: {_with_factory(folder)}"
         )
     untrainable = (
-        f"'{folder}' opens through its {GRAPH}, which cannot be trained. "
+        f"'{folder}' opens through its {ONNX}, which cannot be trained. "
         f"Name the network: {_with_factory(folder)}"
     )
     configuration = replace(saved.configuration(folder), normalises=True, untrainable=untrainable)
-    return replace(open_onnx(folder / GRAPH, options), configuration=configuration)
+    return replace(open_onnx(folder / ONNX, options), configuration=configuration)
 
 
 def _with_factory(folder: Path) -> str:

@@ -12,11 +12,7 @@ from sparring.loading.configuration import Configuration
 from sparring.loading.saved.architectures import Blueprint
 from sparring.loading.saved.trained_on import read_trained_on
 from sparring.options.shared import LARGEST_SIDE
-from sparring.report.names import PROGRESS
-
-DESCRIPTION = "model.json"
-WEIGHTS = "model.safetensors"
-GRAPH = "model.onnx"
+from sparring.report.names import CHECKPOINT, MODEL
 
 _FORMAT = 2
 _SINCE_2 = ("fit", "cuts_padding")  # of `preprocessing`
@@ -55,16 +51,16 @@ class Description(Blueprint):
 
 
 def read_description(folder: Path) -> Description:
-    path = folder / DESCRIPTION
+    path = folder / MODEL
     if not path.is_file():
-        if (folder / PROGRESS / "checkpoint.pt").is_file():
+        if (folder / CHECKPOINT).is_file():
             raise InputError(
                 f"The training in '{folder}' is unfinished, so it has no model yet. "
                 f"Repeat its train command with --out {folder} --resume."
             )
         is_transformer = (folder / "config.json").is_file()
         mend = f"Did you mean hf:{folder}?" if is_transformer else "MODEL comes before DATA."
-        raise InputError(f"The folder '{folder}' has no {DESCRIPTION}, so it is no model. {mend}")
+        raise InputError(f"The folder '{folder}' has no {MODEL}, so it is no model. {mend}")
     try:
         fields = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:

@@ -8,22 +8,22 @@ from safetensors import SafetensorError
 
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
+from sparring.report.names import TRAINED_ON
 
-_FILE = "trained_on.safetensors"
 _FORMAT = 1
 
 
 def save_trained_on(digests: frozenset[str], folder: Path) -> None:
-    (folder / _FILE).unlink(missing_ok=True)
+    (folder / TRAINED_ON).unlink(missing_ok=True)
     if digests:
         rows = np.frombuffer(bytes.fromhex("".join(sorted(digests))), np.uint8).reshape(-1, 8)
         content = safetensors.numpy.save({"format": np.array([_FORMAT]), "digests": rows})
-        write_atomically(folder / _FILE, content)
+        write_atomically(folder / TRAINED_ON, content)
 
 
 def read_trained_on(folder: Path) -> frozenset[str]:
     """None are known where the file was left behind."""
-    if not (path := folder / _FILE).is_file():
+    if not (path := folder / TRAINED_ON).is_file():
         return frozenset()
     try:
         content = safetensors.numpy.load_file(path)

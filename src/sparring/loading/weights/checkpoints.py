@@ -11,8 +11,8 @@ import safetensors
 import torch
 from torch import Tensor, nn
 
-from sparring.core.errors import InputError, damaged_file, first_line
-from sparring.loading.configuration import Configuration, Note
+from sparring.core.errors import InputError, Note, damaged_file, first_line
+from sparring.loading.configuration import Configuration
 from sparring.loading.file_kinds import FileKind, kind_of, split_key
 from sparring.loading.options import LoadOptions
 from sparring.loading.weights.pickles import unpickle

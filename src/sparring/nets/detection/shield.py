@@ -1,11 +1,11 @@
 """A classifier behind a patch locator, after Segment and Complete (Liu et al., 2112.04532)."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, fields_of, packed, reading_of
 from sparring.core.model import Model
+from sparring.core.pictures import resized
 
 _MOST_BOXES = 8  # the likeliest, which are all hidden
 _LEAK = 0.5  # the share of its gradient that a hidden pixel keeps
@@ -58,10 +58,7 @@ class Shielded(nn.Module):
         """The likeliest boxes, widened, in `x`'s pixels; and their log-odds past the threshold."""
         seen, variances = x, False
         if isinstance(self.locator, Model):
-            channels, size = self.locator.preprocessing.channels, self.locator.preprocessing.size
-            if x.shape[1] != channels:
-                seen = x.mean(1, keepdim=True).expand(-1, channels, -1, -1)
-            seen = seen if seen.shape[2:] == size else F.interpolate(seen, size, mode="bilinear")
+            seen = resized(x, self.locator.preprocessing.shape)
             variances = bool(self.locator.dense and self.locator.dense.variances)
         dense = self.locator(seen)
         if (fields := fields_of(dense)) is not None:
