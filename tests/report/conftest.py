@@ -9,11 +9,11 @@ from sparring.commands.predict.record import Answer, AnswerTally
 from sparring.commands.predict.report import PredictionReport
 from sparring.commands.predict.settings import PredictSettings
 from sparring.commands.train.report import TrainReport
+from sparring.options.search import AuditSettings
 from sparring.options.training import TrainSettings
 from sparring.report.gallery import gallery_item
 from sparring.report.schema import (
     AttackTally,
-    AuditSettings,
     ClassTally,
     Cost,
     DataFacts,

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from pydantic import ValidationError
 from torch import Tensor
 
-from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.core import randomness
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
@@ -22,13 +22,12 @@ from sparring.core.model import Model, device_of, dtype_of
 from sparring.core.pictures import resized
 from sparring.core.plans import changed_error
 from sparring.data import Images
+from sparring.options.shared import Aim
 from sparring.report.folder import has_progress
 from sparring.report.names import OUTPUTS, WRITTEN
 from sparring.report.record import Record
-from sparring.report.schema import AuditSettings
+from sparring.report.schema import Row
 from sparring.report.written import stored
-from sparring.search.auditor import Auditor
-from sparring.search.efforts import GLANCE
 from sparring.tasks.built_in import task_of
 
 _FORMAT = 1
@@ -98,17 +97,21 @@ class Identity:
         answers = _possible_answers(model, self.images, _spread(sorted(saved), _RECHECKED))
         return all(saved[index] in (None, *possible) for index, _, possible in answers)
 
-    def finds_objects(self, saved: Mapping[int, int | None], settings: AuditSettings) -> bool:
-        """Whether a detector finds as many with no attack. Rounding may sway a few images."""
-        if self.images is None or not saved:
-            return True
-        model, meter = self.models["model"], Meter()
-        with borrowed(model), full_precision():
-            auditor = Auditor(model, settings, meter)
-            meter.deadline = -math.inf  # so that no attack begins
-            batch = self.images.batch(_spread(sorted(saved), _RECHECKED // 8))
-            rows = auditor.audit(batch, GLANCE, lambda share: None).rows
-        return 16 * sum(row.found != saved[row.index] for row in rows) <= len(rows)
+    def gives_rows(self, saved: Sequence[Row], aim: Aim) -> bool:
+        """Whether the model bears out what an audit's rows say of it with no attack."""
+        model, rows = self.models["model"], {row.index: row for row in saved}
+        task = task_of(model).aimed(aim)
+        if task.chance() is not None or self.images is None or not rows:
+            return self.gives_answers("model", {at: row.prediction for at, row in rows.items()})
+        batch, device = self.images.batch(_spread(sorted(rows), _RECHECKED // 8)), device_of(model)
+        with _evaluating(model):
+            outputs = Oracle(model.judge).scores(batch.x.to(device))
+        goal = task.goal(None if batch.y is None else batch.y.to(device), outputs)
+        differing = sum(
+            any(getattr(rows[index], name) != own[name] for name in own.keys() - {"label_name"})
+            for index, own in zip(batch.index, task.clean_columns(outputs, goal), strict=True)
+        )
+        return 16 * differing <= len(batch)  # rounding may sway a few
 
     def _outputs(self, model: Model) -> Outputs:
         x = self._probes(model)

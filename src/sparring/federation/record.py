@@ -6,8 +6,8 @@ from pydantic import Field, PositiveInt
 
 from sparring.commands.audit.record import Audit
 from sparring.federation.settings import FederationSettings, RoundSettings, StrategySettings
-from sparring.report.record import Of, Per, RunRecord
-from sparring.report.schema import Finding, Record
+from sparring.report.record import Of, Per, Record, RunRecord
+from sparring.report.schema import Finding
 
 FederationKind = Literal["federate-audit", "federate-train", "federate-personalize"]
 

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from sparring.patches.files import PATCH_FILE
 from sparring.patches.settings import PatchSettings
-from sparring.report.record import Of, RunRecord
-from sparring.report.schema import Cost, DataFacts, Finding, ModelFacts, Record
+from sparring.report.record import Of, Record, RunRecord
+from sparring.report.schema import Cost, DataFacts, Finding, ModelFacts
 from sparring.report.text import percent_of_area, share_of
 from sparring.tasks.presentation import View
 from sparring.tasks.record import TaskRecord

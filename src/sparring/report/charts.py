@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from markupsafe import Markup
 
+from sparring.options.search import Norm
 from sparring.report.drawing import (
     AMBER,
     BLUE,
@@ -21,7 +22,6 @@ from sparring.report.drawing import (
     scale_y,
 )
 from sparring.report.intervals import interval
-from sparring.report.schema import Norm
 from sparring.report.text import format_eps, percent
 from sparring.report.wording import NORM_NAMES
 

@@ -5,12 +5,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from sparring.options.search import AuditSettings as AuditSettings
-from sparring.options.search import Effort as Effort
-from sparring.options.search import Norm as Norm
-from sparring.options.shared import BoxGoalName as BoxGoalName
-from sparring.report.record import Of, Per
-from sparring.report.record import Record as Record
+from sparring.options.search import Norm
+from sparring.report.record import Of, Per, Record
 
 # An image is "correct" only in an audit with no eps, which says nothing of robustness.
 Status = Literal["misclassified", "correct", "broken", "robust", "certified", "inconclusive"]

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from sparring.report.schema import Cost, ModelFacts, Norm
+from sparring.options.search import Norm
+from sparring.report.schema import Cost, ModelFacts
 from sparring.report.text import format_duration, format_eps
 
 NORM_NAMES: dict[Norm, str] = {"linf": "Linf", "l2": "L2", "l1": "L1", "l0": "L0"}

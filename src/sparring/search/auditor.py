@@ -20,9 +20,10 @@ from sparring.core.memory import free_memory
 from sparring.core.model import Model, device_of
 from sparring.core.rows import Mask, on_device
 from sparring.core.stats import Stats
+from sparring.options.search import AuditSettings
 from sparring.proofs.tracing import Unsupported
 from sparring.report.gallery import gallery_item
-from sparring.report.schema import AuditSettings, GalleryItem, Row
+from sparring.report.schema import GalleryItem, Row
 from sparring.search.damage import most_damaging
 from sparring.search.diagnosis import diagnose
 from sparring.search.efforts import EFFORTS, Effort

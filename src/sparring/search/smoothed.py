@@ -7,8 +7,9 @@ from torch import Tensor
 
 from sparring.attacks.meter import OutOfTime
 from sparring.attacks.oracle import Oracle
+from sparring.options.search import AuditSettings
 from sparring.proofs.randomised import ABSTAINS, radius_of, smoothed_answers
-from sparring.report.schema import AuditSettings, Finding, Row, Smoothed
+from sparring.report.schema import Finding, Row, Smoothed
 from sparring.search.stage_log import StageLog
 from sparring.tasks.classification import predict
 

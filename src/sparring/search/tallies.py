@@ -4,15 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sparring.core.stats import Stats
-from sparring.report.schema import (
-    STANDING,
-    AttackTally,
-    AuditSettings,
-    ClassTally,
-    Cost,
-    Result,
-    Row,
-)
+from sparring.options.search import AuditSettings
+from sparring.report.schema import STANDING, AttackTally, ClassTally, Cost, Result, Row
 from sparring.report.stages import STAGES
 from sparring.search.findings import NO_PROOFS
 from sparring.tasks.task import Task, metrics_of

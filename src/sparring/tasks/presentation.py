@@ -1,7 +1,7 @@
 """How reports speak of a task. It needs no torch, so that a stored report can be shown anywhere."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from sparring.report.charts import Point, value_at
 from sparring.report.drawing import Scale
@@ -68,6 +68,7 @@ class Presentation:
     has_scenes = False  # whether its pictures have detail, and need room
     picture_note = ""
     answers_file = SAMPLES  # of a prediction
+    unit_row: ClassVar[Any] = None  # that file's dataclass, if it lists things within the images
 
     def __init__(self, labelled: bool) -> None:
         self.labelled, self.measure = labelled, self.rate if labelled else "agreement"

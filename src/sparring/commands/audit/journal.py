@@ -10,9 +10,11 @@ from pydantic import Field
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
 from sparring.core.plans import refuse_changes
+from sparring.options.search import AuditSettings
 from sparring.parallel.ranks import Ranks
 from sparring.report.names import JOURNAL_FILES, PLAN, PROGRESS
-from sparring.report.schema import AuditSettings, GalleryItem, Record, Row
+from sparring.report.record import Record
+from sparring.report.schema import GalleryItem, Row
 from sparring.report.written import found, remove, written
 from sparring.search.tallies import view
 from sparring.tasks.migration import stats_from_rows, stats_from_tables

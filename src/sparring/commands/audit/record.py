@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
+from sparring.options.search import AuditSettings
 from sparring.report.record import Of, Per, RunRecord
 from sparring.report.schema import (
     STANDING,
     AttackTally,
-    AuditSettings,
     ClassTally,
     CorruptionTally,
     Cost,

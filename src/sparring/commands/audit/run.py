@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
 
 from sparring.attacks.meter import Meter
@@ -20,7 +20,7 @@ from sparring.commands.run import Plan, Run
 from sparring.data.labels.to_classes import find_class
 from sparring.options.search import AuditSettings
 from sparring.report.names import EXAMPLE_FILES, JOURNAL_FILES, REPORT_FILES
-from sparring.report.schema import ModelFacts, Row
+from sparring.report.schema import ModelFacts
 from sparring.search.auditor import Auditor
 
 # Settings that change how a run goes, but not what it asks.
@@ -80,7 +80,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
 
     def confirm(self, report: AuditReport) -> None:
         before = _plan(report.model, report.data.sha256, report.settings)
-        self.refuse_other_run(before, lambda: self._gives(report.rows))
+        self.refuse_other_run(before, lambda: self.identity.gives_rows(report.rows, self.settings))
 
     @cached_property
     def saved_work(self) -> Journal | None:
@@ -94,7 +94,9 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         auditor = Auditor(model.replaced(classes=images.classes), settings, meter, self.surrogate)
         meter.deadline = self.started + (settings.time_limit or math.inf)
 
-        saved = self.resume(lambda parts: self._gives([r for part in parts for r in part.rows]))
+        saved = self.resume(
+            lambda parts: self.identity.gives_rows([r for p in parts for r in p.rows], settings)
+        )
         if saved is None and self.saved_work:
             self.begin()
             self.saved_work.begin()
@@ -129,12 +131,6 @@ class AuditRun(Run[AuditOptions, AuditReport]):
             examples_folder=auditing.examples_folder,
         )
         return report.model_copy(update={"warnings": [*leak, *report.warnings]})
-
-    def _gives(self, rows: Sequence[Row]) -> bool:
-        """Whether the model answers as these saved rows say, with no attack."""
-        if found := {row.index: row.found for row in rows if row.found is not None}:
-            return self.identity.finds_objects(found, self.settings)
-        return self.identity.gives_answers("model", {row.index: row.prediction for row in rows})
 
     def _gathered(self, auditing: Auditing) -> tuple[list[Part], bool]:
         """Every rank's parts, and whether all ranks finished."""

@@ -13,15 +13,9 @@ from sparring.commands.facts import data_facts, input_warnings, model_facts, pro
 from sparring.core.model import Model
 from sparring.core.stats import Stats
 from sparring.data import Images
+from sparring.options.search import AuditSettings
 from sparring.report.gates import leak_warnings
-from sparring.report.schema import (
-    AuditSettings,
-    CorruptionTally,
-    Finding,
-    Row,
-    SmallestPerturbations,
-    WorstPose,
-)
+from sparring.report.schema import CorruptionTally, Finding, Row, SmallestPerturbations, WorstPose
 from sparring.report.text import counted
 from sparring.search.auditor import Auditor
 from sparring.search.findings import findings_in

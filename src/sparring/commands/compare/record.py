@@ -5,16 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from sparring.report.record import Of, Per, RunRecord
-from sparring.report.schema import (
-    AuditSettings,
-    DataFacts,
-    Finding,
-    ModelFacts,
-    Norm,
-    Record,
-    Status,
-)
+from sparring.options.search import AuditSettings, Norm
+from sparring.report.record import Of, Per, Record, RunRecord
+from sparring.report.schema import DataFacts, Finding, ModelFacts, Status
 from sparring.report.text import share_of
 from sparring.report.wording import attack_name
 from sparring.tasks.presentation import View

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from sparring.commands.predict.settings import PredictSettings
-from sparring.report.record import Of, RunRecord
-from sparring.report.schema import DataFacts, Finding, ModelFacts, Record
+from sparring.report.record import Of, Record, RunRecord
+from sparring.report.schema import DataFacts, Finding, ModelFacts
 from sparring.report.text import share_of
 from sparring.tasks.presentation import View
 from sparring.tasks.record import TaskRecord

@@ -10,10 +10,8 @@ from pydantic import Field
 from sparring.commands.predict import page
 from sparring.commands.predict.record import Answer, Drawn, Prediction
 from sparring.report.base import ExamplesReport
-from sparring.report.names import BOXES
 from sparring.report.reading import blaming
 from sparring.report.rows import format_rows, read_rows
-from sparring.tasks.detection.record import Box
 
 
 class PredictionReport(Prediction, ExamplesReport):
@@ -23,22 +21,27 @@ class PredictionReport(Prediction, ExamplesReport):
     page: ClassVar = page
 
     rows: list[Answer] = Field(default_factory=list, exclude=True, repr=False)
-    boxes: list[Box] = Field(default_factory=list, exclude=True, repr=False)
+    boxes: list[Any] = Field(default_factory=list, exclude=True, repr=False)
     gallery: list[Drawn] = Field(default_factory=list, exclude=True, repr=False)
+
+    def model_post_init(self, context: Any, /) -> None:
+        kind = self.presentation.unit_row
+        self.boxes[:] = [kind(**each) if isinstance(each, dict) else each for each in self.boxes]
+        super().model_post_init(context)
 
     def pointers(self, folder: Path) -> list[str]:
         return [f"Answers: {folder / self.presentation.answers_file}"]
 
     def evidence_in(self, folder: Path) -> dict[str, Any]:
-        evidence = super().evidence_in(folder)
-        if self.presentation.answers_file == BOXES:
-            with blaming(folder / BOXES):
-                evidence["boxes"] = read_rows(Box, folder / BOXES)
+        evidence, task = super().evidence_in(folder), self.presentation
+        if task.unit_row:
+            with blaming(folder / task.answers_file):
+                evidence["boxes"] = read_rows(task.unit_row, folder / task.answers_file)
         return evidence
 
     def _evidence_files(self) -> dict[str, bytes | str | None]:
-        has_boxes = self.presentation.answers_file == BOXES
-        own = {BOXES: format_rows(Box, self.boxes)} if has_boxes else {}
+        task = self.presentation
+        own = {task.answers_file: format_rows(task.unit_row, self.boxes)} if task.unit_row else {}
         return own | super()._evidence_files()
 
     def adds_up(self, rows: Sequence[Answer]) -> bool:

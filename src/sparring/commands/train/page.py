@@ -17,10 +17,10 @@ from sparring.commands.audit.proof_wording import (
 from sparring.commands.audit.record import Audit
 from sparring.commands.audit.wording import attacked_results, doubts_about, metric_under_attack
 from sparring.commands.train.record import PipelineFacts, Training
+from sparring.options.search import Norm
 from sparring.report.charts import Series, progress_chart, share_at, value_at
 from sparring.report.drawing import BLUE, GREEN, SLATE
 from sparring.report.intervals import interval
-from sparring.report.schema import Norm
 from sparring.report.tables import Table
 from sparring.report.text import counted, format_duration, format_interval, percent
 from sparring.report.wording import allowance, attack_name, concluded

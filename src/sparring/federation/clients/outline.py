@@ -12,7 +12,7 @@ from sparring.data.arrays.source import ArraySource
 from sparring.data.labels.parsing import Labels, labels_from_text
 from sparring.data.limits import MAX_CLASSES
 from sparring.options.shared import LARGEST_SIDE
-from sparring.report.schema import Record
+from sparring.report.record import Record
 
 _Side = Annotated[int, Field(ge=1, le=16 * LARGEST_SIDE)]
 _Code = Annotated[int, Field(ge=0, le=MAX_CLASSES)]

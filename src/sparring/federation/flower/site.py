@@ -26,7 +26,7 @@ from sparring.federation.flower.models import model_at_site
 from sparring.federation.flower.transport import Greeting, Refusal
 from sparring.federation.site.answering import Site, withholding
 from sparring.options.values import names
-from sparring.report.schema import Record
+from sparring.report.record import Record
 
 
 class SiteSettings(Record):

@@ -11,7 +11,7 @@ from sparring.core.errors import InputError, RunError, first_line
 from sparring.core.payloads import Payload
 from sparring.federation.clients.outline import Outline
 from sparring.federation.server.requests import Reply, too_slow
-from sparring.report.schema import Record
+from sparring.report.record import Record
 
 _POLL = 0.25  # seconds
 _FIRST_NOTICE = 10.0  # seconds, of waiting for sites to connect; then at twice that, and so on

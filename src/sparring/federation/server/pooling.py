@@ -10,7 +10,7 @@ from pydantic import Field, FiniteFloat, NonNegativeInt
 from sparring.core.payloads import Payload
 from sparring.core.stats import Stats
 from sparring.federation.record import ClientResult, Outcome
-from sparring.report.schema import Record
+from sparring.report.record import Record
 from sparring.search.tallies import view
 
 _OF_EVERY_AUDIT = re.compile(r"^finding/|/(forward|backward)$")

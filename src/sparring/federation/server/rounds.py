@@ -12,7 +12,7 @@ from sparring.federation.record import Failure, Round
 from sparring.federation.server.aggregation import Aggregator
 from sparring.federation.server.requests import Server
 from sparring.federation.settings import RoundSettings
-from sparring.report.schema import Record
+from sparring.report.record import Record
 
 
 class _Update(Record):

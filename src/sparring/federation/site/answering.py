@@ -30,7 +30,7 @@ from sparring.federation.site.strategies import BUILT_IN, personalised
 from sparring.federation.weights import assign
 from sparring.loading.saved.architectures import own_network, own_state
 from sparring.loading.trainable import is_trainable
-from sparring.report.schema import AuditSettings
+from sparring.options.search import AuditSettings
 
 
 def shares_batches(request: Payload) -> bool:

@@ -16,7 +16,8 @@ from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.stats import Stats
 from sparring.data import Images
-from sparring.report.schema import STANDING, AuditSettings, Row
+from sparring.options.search import AuditSettings
+from sparring.report.schema import STANDING, Row
 from sparring.search.auditor import Auditor
 from sparring.search.tallies import tallied
 

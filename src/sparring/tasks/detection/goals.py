@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sparring.boxes.geometry import area, iou
 from sparring.core.dense import EDGES, ODDS, Dense
-from sparring.report.schema import BoxGoalName
+from sparring.options.shared import BoxGoalName
 from sparring.tasks.detection.decoding import MOST_BOXES, NOTHING, Detections, decoded
 from sparring.tasks.detection.matching import MATCH, NEARBY, Harm, Matching, counted, harm, matched
 from sparring.tasks.goal import HARMED, NO_ANSWER, UNHARMED, Goal

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sparring.report.names import BOXES
 from sparring.report.tables import Cell, Cells, Table
 from sparring.report.text import counted, percent, short_name
-from sparring.tasks.detection.record import BoxScores, Detection
+from sparring.tasks.detection.record import Box, BoxScores, Detection
 from sparring.tasks.presentation import Metric, Presentation, View
 
 _AIMS = {
@@ -26,7 +26,7 @@ class BoxPresentation(Presentation):
         "broken once the attacker succeeds anywhere in it."
     )
     metrics, leading = PRECISIONS, "ap50"
-    has_scenes, answers_file = True, BOXES
+    has_scenes, answers_file, unit_row = True, BOXES, Box
     picture_note = "Any pale band along an edge is its 90% interval."
 
     def __init__(self, labelled: bool, detection: Detection) -> None:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from sparring.options.shared import BoxGoalName
 from sparring.report.record import Of, Per, Record
-from sparring.report.schema import BoxGoalName
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -15,9 +15,8 @@ from sparring.boxes.geometry import clipped, iou
 from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense
 from sparring.core.errors import InputError
 from sparring.core.stats import Stats
-from sparring.options.shared import Aim
+from sparring.options.shared import Aim, BoxGoalName
 from sparring.report.gallery import as_base64
-from sparring.report.schema import BoxGoalName
 from sparring.report.text import counted as in_numbers
 from sparring.tasks.detection import record as schema
 from sparring.tasks.detection.decoding import NOTHING, Detections, decoded
