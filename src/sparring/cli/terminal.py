@@ -110,5 +110,7 @@ def say(text: str) -> None:
     _console().print(printable(text), soft_wrap=True)
 
 
-def gate_missed(reason: str) -> None:
+def gate_missed(reason: str) -> int:
+    """Say so, and return the exit status."""
     _console(stderr=True).print(Text(f"Gate missed: {reason}.", "bold red"))
+    return 1

@@ -36,21 +36,14 @@ def federation_report(
     require_reportable(pooling.counts["samples"])
     if not tried_proofs(pooling.counts, run.audit_settings):
         pooling.drop_proofs()
-    pooled, place = (
-        _pooled(run, model, pooling),
-        {name: n for n, name in enumerate(run.clients.test)},
-    )
+    pooled = _pooled(run, model, pooling)
+    place = {name: number for number, name in enumerate(run.clients.test)}
     order = sorted(range(len(pooling.clients)), key=lambda at: place[pooling.clients[at].id])
     clients = rows_of([pooling.clients[at] for at in order])
     names = own["personalize"].names if "personalize" in own else []
     outcomes = [[pooling.outcomes[at][number] for at in order] for number in range(len(names))]
     warnings = [*_left_out(run.server.failed), *pooled.warnings]
     own["rounds"] = without_rare_losses(own.get("rounds", []))
-    blank: dict[str, Any] = {
-        "resumed_from_round": None,
-        "training": None,
-        "personalize": None,
-    }
     return FederationReport(
         kind=run.kind,
         pooled=pooled,
@@ -68,7 +61,7 @@ def federation_report(
         settings=run.settings,
         plan=run.plan_hash,
         command=run.command(),
-        **blank | own,
+        **dict.fromkeys(("resumed_from_round", "training", "personalize")) | own,
     )
 
 

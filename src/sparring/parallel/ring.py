@@ -44,7 +44,7 @@ class Ring:
         self._outbox.put((_PARCEL, payload.to_bytes()))
 
     def receive(self) -> Payload:
-        """The next parcel. The rank is `busy` from then on, until it says otherwise or waits."""
+        """The next payload. The rank is `busy` from then on, until it says otherwise or waits."""
         kind, content = self._next()
         if kind == _END:
             self._fail(self._blame(self._before, "has left"))

@@ -16,13 +16,13 @@ from sparring.data.labels.to_classes import find_class
 from sparring.patches.alarm import require_decoder
 from sparring.patches.alarm_threshold import set_alarm
 from sparring.patches.data import for_scoring, for_training
+from sparring.patches.evaluation import PatchEvaluation
 from sparring.patches.files import TRAINED_FOR, TRAINED_ON, patch_name
 from sparring.patches.page import failure_notes
 from sparring.patches.pixels import new_threat, read_drawing, saved_threat
 from sparring.patches.record import AlarmFacts, PatchResult
 from sparring.patches.report import PatchReport
 from sparring.patches.settings import PatchOptions, PatchSettings
-from sparring.patches.testing import PatchTesting
 from sparring.patches.training import Made, PatchTraining
 from sparring.patches.victims import Victim, shielded
 from sparring.patches.watching import doubt_about
@@ -171,7 +171,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
     ) -> PatchReport:
         settings, images, areas = self.settings, self.data.test, self.settings.area
         shape = self.models[0].preprocessing
-        testing = PatchTesting(
+        evaluation = PatchEvaluation(
             victims=victims,
             patches=[
                 saved_threat(each.png, settings, area, shape)
@@ -183,12 +183,14 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             progress=self.progress,
         )
         with torch.no_grad():
-            testing.score()
-            maps, gallery = testing.maps(), [] if settings.no_images else testing.examples()
+            evaluation.score()
+            maps, gallery = evaluation.maps(), [] if settings.no_images else evaluation.examples()
 
         results, notes = [], []
         for each, area, places in zip(made, areas, maps, strict=True):
-            own, *others = scores = [testing.counts(area, model) for model in range(len(victims))]
+            own, *others = scores = [
+                evaluation.counts(area, model) for model in range(len(victims))
+            ]
             least = min(score.got_through / max(1, score.samples) for score in scores)
             if doubt := training and doubt_about(each.checks, training.steps, least):
                 message = (
@@ -205,11 +207,11 @@ class PatchRun(Run[PatchOptions, PatchReport]):
                 others=others,
                 places=places,
                 checks=each.checks,
-                **testing.metrics(area),
+                **evaluation.metrics(area),
             )
             results.append(result)
 
-        first = [row for row in testing.rows if (row.area, row.model) == (areas[0], 0)]
+        first = [row for row in evaluation.rows if (row.area, row.model) == (areas[0], 0)]
         clean = sum(row.prediction == row.label for row in first)
         notes += failure_notes(results, [model.name for model in self.models])
         notes += [*self._findings(results, victims), *self._slips(), *self.data.notes]
@@ -225,7 +227,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             clean=clean,
             training_samples=len(training.feed.positions) if training else 0,
             alarm=self.alarm,
-            **testing.sections(),
+            **evaluation.sections(),
             resumed_from_step=training.resumed_from if training else None,
             cost=Cost(forward=forward, backward=backward, seconds=seconds),
             warnings=list(dict.fromkeys(warnings)),
@@ -236,7 +238,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             settings=settings,
             command=command_line("patch", self.options),
             **provenance(),
-            rows=testing.rows,
+            rows=evaluation.rows,
             gallery=gallery,
             patches={result.file: each.png for result, each in zip(results, made, strict=True)},
         )

@@ -29,17 +29,17 @@ class Scored:
     detected: Tensor | None  # whether the patch raised the model's alarm, if it has one
 
 
-def score(victim: Victim, threat: Patch, pixels: Tensor, subjects: CleanBatch) -> Scored:
-    x, counted = subjects.x, subjects.counted
-    placement = threat.sample(subjects.keys)
-    noise = randomness.uniform(randomness.derive(subjects.keys, "control"), pixels.shape)
+def score(victim: Victim, threat: Patch, pixels: Tensor, clean: CleanBatch) -> Scored:
+    x, counted = clean.x, clean.counted
+    placement = threat.sample(clean.keys)
+    noise = randomness.uniform(randomness.derive(clean.keys, "control"), pixels.shape)
     patched, noisy = (threat.apply(x, each, placement) for each in (pixels, noise))
     # Metrics take every image, even one that does not count. For classes the counts say it all.
     measures = victim.task.labels != "classes"
     rows = torch.ones_like(counted) if measures else counted
     answers, stats = torch.full((2, len(x)), -1, device=x.device), (Stats(), Stats())
     for version, images in enumerate((patched[rows], noisy[rows]) if rows.any() else ()):
-        goal = subjects.goal.select(rows).under(images)
+        goal = clean.goal.select(rows).under(images)
         outputs = victim.outputs(images, goal)
         answers[version, rows] = goal.answers(outputs)
         for own in measured(victim.task, outputs, goal) if measures else ():
@@ -49,10 +49,10 @@ def score(victim: Victim, threat: Patch, pixels: Tensor, subjects: CleanBatch) -
     return Scored(placement, answer, control, stats, detected)
 
 
-def fooled_by_place(victim: Victim, threat: Patch, pixels: Tensor, subjects: CleanBatch) -> Tensor:
+def fooled_by_place(victim: Victim, threat: Patch, pixels: Tensor, clean: CleanBatch) -> Tensor:
     """GRID x GRID counts. Each image meets the patch at a random place within each cell."""
-    x, keys = subjects.x[subjects.counted], subjects.keys[subjects.counted]
-    goal, counts = subjects.goal.select(subjects.counted), torch.zeros(GRID**2, dtype=torch.int64)
+    x, keys = clean.x[clean.counted], clean.keys[clean.counted]
+    goal, counts = clean.goal.select(clean.counted), torch.zeros(GRID**2, dtype=torch.int64)
     for cell in range(GRID**2 if len(x) else 0):
         own = randomness.derive(keys, "cell", cell)
         at = (x.new_tensor([cell % GRID, cell // GRID]) + randomness.uniform(own, (2,))) / GRID

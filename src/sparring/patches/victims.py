@@ -41,7 +41,7 @@ class Victim:
         self.diagnosis = diagnose(model, meter)
         self.alarm: Alarm | None = None  # which a patch must then get past as well
 
-    def subjects(self, x: Tensor, y: Tensor | None, keys: Tensor) -> CleanBatch:
+    def clean_batch(self, x: Tensor, y: Tensor | None, keys: Tensor) -> CleanBatch:
         goal, outputs, _ = self.diagnosis.judge.clean(self.task, self._fitted(x), y)
         goal = self._for_patch(goal, x)
         return CleanBatch(x, keys, goal, outputs, goal.open_to_patch(outputs))

@@ -121,14 +121,11 @@ class AuditRun(Run[AuditOptions, AuditReport]):
 
         report = summarise(
             evenly_measured([*earlier, *parts]),
+            auditing,
             model=model,
-            images=images,
             fingerprint=self.fingerprint,
-            settings=settings,
-            auditor=auditor,
             seconds=time.monotonic() - self.started + sum(part.seconds for part in earlier),
             command=command_line("audit", options),
-            examples_folder=auditing.examples_folder,
         )
         return report.model_copy(update={"warnings": [*leak, *report.warnings]})
 

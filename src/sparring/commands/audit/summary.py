@@ -2,22 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from sparring.commands.audit.chunks import GALLERY_SIZE
+from sparring.commands.audit.chunks import GALLERY_SIZE, Auditing
 from sparring.commands.audit.journal import Part
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.facts import data_facts, input_warnings, model_facts, provenance
 from sparring.core.model import Model
 from sparring.core.stats import Stats
-from sparring.data import Images
-from sparring.options.search import AuditSettings
 from sparring.report.gates import leak_warnings
 from sparring.report.schema import CorruptionTally, Finding, Row, SmallestPerturbations, WorstPose
 from sparring.report.text import counted
-from sparring.search.auditor import Auditor
 from sparring.search.findings import findings_in
 from sparring.search.smoothed import smoothed_in, smoothing_warnings
 from sparring.search.tallies import classes_in, cost_in, figures_in, tallied, view
@@ -35,16 +31,14 @@ _MEASURES = {
 
 def summarise(
     parts: Sequence[Part],
+    auditing: Auditing,
     *,
     model: Model,
-    images: Images,
     fingerprint: str,
-    settings: AuditSettings,
-    auditor: Auditor,
     seconds: float,
     command: str | None,
-    examples_folder: Path | None,
 ) -> AuditReport:
+    auditor, images, settings = auditing.auditor, auditing.images, auditing.auditor.settings
     counts = Stats({"self-checks/forward": model.probe_passes})
     skipped, poses = dict(images.skipped), len(auditor.poses)
     for part in parts:
@@ -104,7 +98,7 @@ def summarise(
         **provenance(),
         rows=rows,
         gallery=list(gallery.values())[:GALLERY_SIZE],
-        examples_folder=examples_folder,
+        examples_folder=auditing.examples_folder,
     )
 
 

@@ -6,9 +6,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from sparring.commands.compare import page
-from sparring.commands.compare.page import (
-    metric_pairs,
-)
+from sparring.commands.compare.page import metric_pairs
 from sparring.commands.compare.record import Comparison, PairedRow
 from sparring.core.errors import InputError
 from sparring.report.base import Report

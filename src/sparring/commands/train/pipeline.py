@@ -79,7 +79,7 @@ class Pipelining:
             with ring.running():
                 with suppress(KeyboardInterrupt):
                     tally = loop.run(state, on_start)
-                    ending = {"tally": asdict(tally), "sheet": loop.head.state_dict()}
+                    ending = {"tally": asdict(tally), "times": loop.head.state_dict()}
                     torch.save(ending | {"watcher": watcher.state_dict()}, result)
                 loop.head.finish(finished := bool(result.tell()))
         if not finished:
@@ -88,19 +88,19 @@ class Pipelining:
             io.BytesIO(ranks.from_first(result.getvalue())), "cpu", weights_only=True
         )
         watcher.load_state_dict(shared["watcher"])
-        return Tally(**shared["tally"]), self._facts(StageTimes(**shared["sheet"]))
+        return Tally(**shared["tally"]), self._facts(StageTimes(**shared["times"]))
 
-    def _facts(self, sheet: StageTimes) -> PipelineFacts:
-        ranks = [*range(1, len(sheet.shares)), 0]
-        stages = zip(ranks, sheet.shares, sheet.busy, strict=True)
+    def _facts(self, times: StageTimes) -> PipelineFacts:
+        ranks = [*range(1, len(times.shares)), 0]
+        stages = zip(ranks, times.shares, times.busy, strict=True)
         return PipelineFacts(
             stages=[
                 StageFacts(
-                    rank=rank, steps=steps, busy=busy / sheet.seconds if sheet.timed else None
+                    rank=rank, steps=steps, busy=busy / times.seconds if times.timed else None
                 )
                 for rank, steps, busy in stages
             ],
             sync_every=self.sync_every,
-            mean_staleness=sheet.staleness / max(1, sheet.batches),
-            most_staleness=sheet.stalest,
+            mean_staleness=times.staleness / max(1, times.batches),
+            most_staleness=times.stalest,
         )

@@ -29,7 +29,7 @@ _VERSIONS = ("patch", "control")
 
 
 @dataclass(kw_only=True)
-class PatchTesting:
+class PatchEvaluation:
     """Use it within `borrowed`, which puts back the generators that it seeds."""
 
     victims: Sequence[Victim]
@@ -46,14 +46,14 @@ class PatchTesting:
         rows, stats = list[PatchRow](), Stats()
         for batch in self._batches("Scoring", self.images.indices):
             for model, victim in enumerate(self.victims):
-                subjects = self._subjects(victim, batch)
-                for own in () if model else measured(victim.task, subjects.outputs, subjects.goal):
+                clean = self._clean_batch(victim, batch)
+                for own in () if model else measured(victim.task, clean.outputs, clean.goal):
                     stats.add(own, "clean")
                 for threat, pixels in self.patches:
-                    scored = score(victim, threat, pixels, subjects)
+                    scored = score(victim, threat, pixels, clean)
                     for name, own in zip(_VERSIONS, () if model else scored.stats, strict=False):
                         stats.add(own, f"{name} {threat.area}")
-                    rows += self._rows(batch, model, threat, subjects, scored)
+                    rows += self._rows(batch, model, threat, clean, scored)
         self.rows = [PatchRow(**row) for row in self.ranks.concatenated(map(asdict, rows))]
         self.images.skipped.update(self.ranks.concatenated(self.images.skipped.items()))
         self.stats = self.ranks.summed(stats)
@@ -100,9 +100,9 @@ class PatchTesting:
         count = min(max(3 * victim.diagnosis.batch_size, _MAPPED[0]), _MAPPED[1])
         counts, samples = torch.zeros(len(self.patches), GRID, GRID, dtype=torch.int64), 0
         for batch in self._batches("Mapping positions", self._sample()[:count]):
-            subjects = self._subjects(victim, batch)
-            samples += int(subjects.counted.sum())
-            counts += torch.stack([fooled_by_place(victim, *p, subjects) for p in self.patches])
+            clean = self._clean_batch(victim, batch)
+            samples += int(clean.counted.sum())
+            counts += torch.stack([fooled_by_place(victim, *p, clean) for p in self.patches])
         samples = sum(self.ranks.gather(samples))
         summed = torch.tensor(self.ranks.gather(counts.tolist())).sum(0)
         return [PlaceMap(samples=samples, success=grid.tolist()) for grid in summed]
@@ -112,12 +112,12 @@ class PatchTesting:
         batch = self.images.batch(self._sample()[: max(1, _EXAMPLES // len(self.patches))])
         examples, victim = [], self.victims[0]
         for threat, pixels in self.patches if len(batch) else ():
-            subjects = self._subjects(victim, batch)
-            patched = threat.apply(subjects.x, pixels, threat.sample(subjects.keys))
+            clean = self._clean_batch(victim, batch)
+            patched = threat.apply(clean.x, pixels, threat.sample(clean.keys))
             rows = {row.index: row for row in self._counted(threat.area, 0)}
             for at, row in enumerate(map(rows.__getitem__, batch.index)):
                 own = slice(at, at + 1)
-                image, goal = patched[own], subjects.goal.select(own).under(patched[own])
+                image, goal = patched[own], clean.goal.select(own).under(patched[own])
                 (output,) = victim.outputs(image, goal)
                 was, became = victim.task.captions(output, goal)
                 examples.append(
@@ -152,20 +152,20 @@ class PatchTesting:
             if len(batch := self.images.batch(mine[start : start + size])):
                 yield batch
 
-    def _subjects(self, victim: Victim, batch: Batch) -> CleanBatch:
+    def _clean_batch(self, victim: Victim, batch: Batch) -> CleanBatch:
         device = self.patches[0][1].device
         y = None if batch.y is None else batch.y.to(device)
         x = batch.x.to(device)
-        return victim.subjects(x, y, scoring_keys(x, self.seed))
+        return victim.clean_batch(x, y, scoring_keys(x, self.seed))
 
     def _rows(
-        self, batch: Batch, model: int, threat: Patch, subjects: CleanBatch, scored: Scored
+        self, batch: Batch, model: int, threat: Patch, clean: CleanBatch, scored: Scored
     ) -> Iterator[PatchRow]:
-        labels, counted = subjects.goal.expected().tolist(), subjects.counted.tolist()
-        fooled = subjects.goal.met_by(scored.answer).tolist()
-        before = subjects.goal.answers(subjects.outputs)
+        labels, counted = clean.goal.expected().tolist(), clean.counted.tolist()
+        fooled = clean.goal.met_by(scored.answer).tolist()
+        before = clean.goal.answers(clean.outputs)
         if self.victims[model].task.graded:  # its answer with no patch says whether it counts
-            before = subjects.counted.long()
+            before = clean.counted.long()
         answers = torch.stack([before, scored.answer, scored.control], 1).tolist()
         centres, degrees = scored.placement.centre.tolist(), scored.placement.degrees.tolist()
         detected = None if scored.detected is None else scored.detected.tolist()
