@@ -58,7 +58,7 @@ class Head:
     ) -> None:
         self._ring, self._attacker, self._sync_every = ring, attacker, sync_every
         first = list(shares or divided(steps, guessed_costs(stages)))
-        self.sheet = StageTimes(first, settled=shares is not None, busy=[0.0] * stages)
+        self.totals = StageTimes(first, settled=shares is not None, busy=[0.0] * stages)
         self.interrupted = False  # a signal reached another stage
         self._sent: deque[list[Part]] = deque()
         self._version = 0  # the step at which weights were last sent
@@ -77,7 +77,7 @@ class Head:
         ring, began = self._ring, time.perf_counter()
         ring.busy, was_empty = True, not self._sent
         stale = was_empty or step - self._version >= self._sync_every
-        for later in range(step + self.pending, min(step + len(self.sheet.shares), until)):
+        for later in range(step + self.pending, min(step + len(self.totals.shares), until)):
             self._send(fetch(later), step if stale else None)
             stale = False
         sent = time.perf_counter()
@@ -100,14 +100,14 @@ class Head:
         self._ring.send(Payload({"finished": finished}))
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(self.sheet)
+        return asdict(self.totals)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        before, now = StageTimes(**state), self.sheet
+        before, now = StageTimes(**state), self.totals
         if len(before.shares) == len(now.shares) and (
             not now.settled or now.shares == before.shares
         ):
-            self.sheet = before
+            self.totals = before
 
     def _send(self, parts: list[Part], version: int | None) -> None:
         tensors = {} if version is None else prefixed("weights", self._attacker.model.state_dict())
@@ -118,7 +118,7 @@ class Head:
             "parts": len(parts),
             "done": parts[0].step.done,
             "version": self._version,
-            "ends": list(itertools.accumulate(self.sheet.shares)),
+            "ends": list(itertools.accumulate(self.totals.shares)),
             "taken": 0,
             "times": [],
             "interrupted": False,
@@ -130,25 +130,25 @@ class Head:
         self, step: int, facts: dict[str, Any], times: list[tuple[float, float]], seconds: float
     ) -> None:
         """`times` has each stage's busy seconds, and the part of them that it spent attacking."""
-        sheet, lag = self.sheet, step - facts["version"]
-        sheet.batches, self._seen = sheet.batches + 1, self._seen + 1
-        sheet.staleness, sheet.stalest = sheet.staleness + lag, max(sheet.stalest, lag)
+        totals, lag = self.totals, step - facts["version"]
+        totals.batches, self._seen = totals.batches + 1, self._seen + 1
+        totals.staleness, totals.stalest = totals.staleness + lag, max(totals.stalest, lag)
         if self._seen <= _SETTLING:
             return
-        sheet.timed, sheet.seconds = sheet.timed + 1, sheet.seconds + seconds
-        sheet.busy = [total + busy for total, (busy, _) in zip(sheet.busy, times, strict=True)]
-        if sheet.settled:
+        totals.timed, totals.seconds = totals.timed + 1, totals.seconds + seconds
+        totals.busy = [total + busy for total, (busy, _) in zip(totals.busy, times, strict=True)]
+        if totals.settled:
             return
-        usual = sum(attacking for _, attacking in times) / sum(sheet.shares)
+        usual = sum(attacking for _, attacking in times) / sum(totals.shares)
         self._samples.append(
             [
                 Cost(busy - attacking, attacking / share if share else usual)
-                for (busy, attacking), share in zip(times, sheet.shares, strict=True)
+                for (busy, attacking), share in zip(times, totals.shares, strict=True)
             ]
         )
         if len(self._samples) == _MEASURED:
             costs = map(Cost._make, torch.tensor(self._samples).median(0).values.tolist())
-            sheet.shares, sheet.settled = divided(sum(sheet.shares), list(costs)), True
+            totals.shares, totals.settled = divided(sum(totals.shares), list(costs)), True
 
 
 def serve(

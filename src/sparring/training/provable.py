@@ -90,7 +90,7 @@ def noise_loss(model: Model, sigma: float, clean_share: float) -> Callable[[Step
     return loss
 
 
-def yardstick_for(settings: TrainSettings) -> ProofMetric | None:
+def proof_metric_for(settings: TrainSettings) -> ProofMetric | None:
     def under_noise(model: Model, x: Tensor, y: Tensor, keys: Tensor) -> Tensor:
         return predict(model(noisy(x, settings.smooth or 0.0, keys))) == y
 

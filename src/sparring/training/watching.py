@@ -30,7 +30,7 @@ from sparring.training.provable import ProofMetric
 from sparring.training.recipes import WARM_UP
 from sparring.training.record import Check
 
-_PACE, _GRADED_PACE = Schedule(10, softness=0.3), Schedule(4, reach=1.0, softness=0.3)
+_ATTACK, _GRADED_ATTACK = Schedule(10, softness=0.3), Schedule(4, reach=1.0, softness=0.3)
 _AVERAGED_SHARE = 0.03  # of the steps so far, over which the weights are averaged
 _FEWEST_FOR_ALARM = 10  # images that held at the best check
 _LEAST_FOR_ALARM = 0.2  # or a graded task's own figure there
@@ -56,9 +56,7 @@ class ModelWatcher:
     average: bool
     patience: int | None
     on_check: Callable[[Check, str | None], None]  # with the alarm, if it raised one
-    proof_metric: ProofMetric | None = (
-        None  # the recipe's own, by which the best weights are chosen
-    )
+    proof_metric: ProofMetric | None = None  # the recipe's own, to choose the best weights by
 
     def __post_init__(self) -> None:
         self._warm = self.steps * (self.proof_metric.warm_up if self.proof_metric else WARM_UP)
@@ -191,14 +189,14 @@ class ModelWatcher:
             state = State(torch.arange(len(x), device=x.device), x, goal, keys, x)
             versions = {"clean": outputs} if task.graded else {}
             if task.graded and self.hardens:
-                points = walk(ascent_for(self.ball, _GRADED_PACE, loss), oracle, state)
+                points = walk(ascent_for(self.ball, _GRADED_ATTACK, loss), oracle, state)
                 versions["attacked"] = oracle.scores(points)
                 stats["held"] += int(
                     (right & (goal.answers(versions["attacked"]) == goal.expected())).sum()
                 )
             elif not task.graded and self.ball.eps and right.any():
                 state = state.select(right.nonzero()[:, 0])
-                best = drive(ascent_for(self.ball, _PACE), oracle, state, stop_early=True)
+                best = drive(ascent_for(self.ball, _ATTACK), oracle, state, stop_early=True)
                 stats["held"] += int((best.finite & ~best.success).sum())
             for name, each in versions.items():
                 for own in measured(task, each, goal):

@@ -79,7 +79,7 @@ class Pipelining:
             with ring.running():
                 with suppress(KeyboardInterrupt):
                     tally = loop.run(state, on_start)
-                    ending = {"tally": asdict(tally), "times": loop.head.state_dict()}
+                    ending = {"tally": asdict(tally), "totals": loop.head.state_dict()}
                     torch.save(ending | {"watcher": watcher.state_dict()}, result)
                 loop.head.finish(finished := bool(result.tell()))
         if not finished:
@@ -88,19 +88,19 @@ class Pipelining:
             io.BytesIO(ranks.from_first(result.getvalue())), "cpu", weights_only=True
         )
         watcher.load_state_dict(shared["watcher"])
-        return Tally(**shared["tally"]), self._facts(StageTimes(**shared["times"]))
+        return Tally(**shared["tally"]), self._facts(StageTimes(**shared["totals"]))
 
-    def _facts(self, times: StageTimes) -> PipelineFacts:
-        ranks = [*range(1, len(times.shares)), 0]
-        stages = zip(ranks, times.shares, times.busy, strict=True)
+    def _facts(self, totals: StageTimes) -> PipelineFacts:
+        ranks = [*range(1, len(totals.shares)), 0]
+        stages = zip(ranks, totals.shares, totals.busy, strict=True)
         return PipelineFacts(
             stages=[
                 StageFacts(
-                    rank=rank, steps=steps, busy=busy / times.seconds if times.timed else None
+                    rank=rank, steps=steps, busy=busy / totals.seconds if totals.timed else None
                 )
                 for rank, steps, busy in stages
             ],
             sync_every=self.sync_every,
-            mean_staleness=times.staleness / max(1, times.batches),
-            most_staleness=times.stalest,
+            mean_staleness=totals.staleness / max(1, totals.batches),
+            most_staleness=totals.stalest,
         )

@@ -50,7 +50,7 @@ from sparring.training.feeding import Feed
 from sparring.training.loop import Loop, Tally
 from sparring.training.losses import require_own_loss
 from sparring.training.options import planned_steps, usual_augmentation
-from sparring.training.provable import proofs_to_audit, yardstick_for
+from sparring.training.provable import proof_metric_for, proofs_to_audit
 from sparring.training.recipe import freeze, outline
 from sparring.training.updating import StepOptions
 from sparring.training.watching import ModelWatcher
@@ -197,7 +197,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
                 average=settings.average,
                 patience=settings.patience,
                 on_check=on_check,
-                proof_metric=yardstick_for(settings),
+                proof_metric=proof_metric_for(settings),
             )
             loop = Loop(
                 recipe=recipe,
