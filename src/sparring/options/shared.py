@@ -106,7 +106,7 @@ class DataOptions(Options):
         DATA, "Add this to each label, such as -1 for labels that count from 1.", 0
     )
     class_order: Literal["sorted", "natural"] | None = option(
-        DATA, "The order in which the model numbers the data's classes (ImageFolder's is sorted)."
+        DATA, "How the model numbers the data's classes (ImageFolder sorts them as text)."
     )
 
     def check(self) -> None:
