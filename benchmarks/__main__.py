@@ -55,7 +55,7 @@ ONE_THREAD = {
     "patch-alarm": (list(patch_defences.AREAS), patch_defences.alarm_row),
 }
 WHOLE_MACHINE = {
-    "recipes": (["natural", "pgd", "trades", "fast", "generator"], training.recipe_row),
+    "recipes": (list(training.RECIPES), training.recipe_row),
     "commands": (list(commands.COMMANDS), commands.command_row),
     "scaling": (commands.SCALINGS, commands.scaling_row),
     "towers": (["cnn"], training.towers_row),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from safetensors.torch import load
 
-from benchmarks.subjects import CACHE, CLASSIFIERS, FASHION, PUBLIC
+from benchmarks.subjects import CACHE, CLASSIFIERS, FASHION, PUBLIC, SUBJECTS, model_path
 
 
 class Run(NamedTuple):
@@ -19,6 +19,7 @@ class Run(NamedTuple):
     seconds: float  # start-up included
     megabytes: float  # the peak of the largest process
     weights: dict  # of a trained model
+    cpu_seconds: float
 
 
 def run(*words, threads=2, ranks=1, keep=None):
@@ -40,7 +41,7 @@ def run(*words, threads=2, ranks=1, keep=None):
         report = json.loads((Path(folder) / "report.json").read_text())
         saved = Path(folder) / "model.safetensors"
         weights = load(saved.read_bytes()) if saved.exists() else {}
-    return Run(report, seconds, usage.ru_maxrss / 1024, weights)
+    return Run(report, seconds, usage.ru_maxrss / 1024, weights, usage.ru_utime + usage.ru_stime)
 
 
 PHOTOS = (PUBLIC / "photos" / "test.csv", "--eps", "2/255")
@@ -53,13 +54,14 @@ COMMANDS = {
         *("audit", "hf:google/vit-base-patch16-224", *PHOTOS, "--limit", 5),
     ),
     "mnist_hard20, thorough": ("audit", *HARD, "--effort", "thorough"),
-    # The recipes table leaves this model behind.
     "cnn-small, pgd": ("audit", CACHE / "cnn-small, pgd", FASHION, "--eps", 0.1),
 }
 
 
 def command_row(name):
-    report, seconds, megabytes, _ = run(*COMMANDS[name])
+    if name in SUBJECTS:
+        model_path(name)  # trains it
+    report, seconds, megabytes, *_ = run(*COMMANDS[name])
     counts = report["runs"][-1] if name == "demo" else report
     robust = counts["robust"][-2] if name == "demo" else report["results"][0]["robust"]
     return {

@@ -4,7 +4,7 @@ import functools
 
 import sparring
 from benchmarks.commands import run
-from benchmarks.subjects import CACHE, FASHION, model_path
+from benchmarks.subjects import CACHE, FASHION, FRESH_PGD, model_path
 from sparring.training.balance import Cost, divided, tick
 
 EPS, STEPS = 0.1, 10
@@ -23,7 +23,7 @@ def _timed(name, *flags, ranks=1, attack_steps=STEPS):
     network, batch, steps = CASES[name]
     words = ("train", network, FASHION, "--eps", EPS, "--attack-steps", attack_steps, *flags)
     words += ("--batch-size", batch, "--steps", steps, "--limit", 5000, "--test-limit", 1)
-    return run(*words, threads=1, ranks=ranks).report
+    return run(*words, "--optimiser", "adamw", threads=1, ranks=ranks).report
 
 
 def speed_row(name):
@@ -64,7 +64,7 @@ def accuracy_row(way):
     folder = model_path("cnn-small, pgd") if way == "serial" else CACHE / "cnn-small, pipelined"
     if not (folder / "report.json").exists():
         words = ("train", "cnn-small", FASHION, "--eps", EPS, "--test-limit", 10, "--pipeline")
-        run(*words, threads=1, ranks=2, keep=folder)
+        run(*words, *FRESH_PGD, threads=1, ranks=2, keep=folder)
     report = sparring.audit(folder, FASHION, EPS, out=CACHE / f"{folder.name}, audit", resume=True)
     return {
         "Training": way,

@@ -12,6 +12,8 @@ CLASSIFIERS, RESNET_20 = PUBLIC / "classifiers", PUBLIC / "resnet20"
 # All of it, where Debian's dataset-fashion-mnist puts it.
 FASHION = Path(os.environ.get("SPARRING_FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 CACHE = Path(__file__).with_name(".cache")
+# Each attack from a random start, under the optimiser that most recipes have.
+FRESH_PGD = ("--attack-steps", 5, "--optimiser", "adamw")
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,10 @@ SUBJECTS = {
     ),
     "demo": Subject("fashion-mnist", {"linf": 0.1, "l2": 1.25}, images=200),
     "cnn-small, pgd": Subject(
-        "fashion-mnist", {"linf": 0.1, "l2": 0.7}, images=200, training={"recipe": "pgd"}
+        "fashion-mnist",
+        {"linf": 0.1, "l2": 0.7},
+        images=200,
+        training={"attack_steps": 5, "optimiser": "adamw"},
     ),
     "resnet, fast": Subject(
         "fashion-mnist",
@@ -51,7 +56,7 @@ SUBJECTS = {
         "fashion-mnist",
         {"linf": 0.1},
         images=100,
-        training={"epochs": 3, "recipe": "pgd", "attack_steps": 2, "size": 28, "channels": 1},
+        training={"epochs": 3, "attack_steps": 2, "optimiser": "adamw", "size": 28, "channels": 1},
         model=f"{Path(__file__).with_name('networks.py')}:Transformer",
     ),
     **{

@@ -12,13 +12,15 @@ from torch import nn
 
 import sparring
 from benchmarks.commands import run
-from benchmarks.subjects import CACHE, FASHION
+from benchmarks.subjects import CACHE, FASHION, FRESH_PGD
 from sparring.commands.inputs import open_model
 from sparring.data import Images, open_source
-from sparring.training import Recipe, fit
+from sparring.threats import Ball
+from sparring.training import Recipe, fit, recipes
 from sparring.training.recipe import rise_and_fall
 
 EPS, BATCH = 0.1, 128
+RECIPES = ("pgd", "fresh pgd", "natural", "trades", "fast", "generator")
 ART_EPOCHS, ART_RATE, ART_STEPS = 2, 8e-3, 5
 # The network, the steps of PGD, and the optimiser steps in one timing.
 LOOPS = {
@@ -28,16 +30,17 @@ LOOPS = {
 }
 
 
-def recipe_row(recipe):
-    words = ("train", "cnn-small", FASHION, "--recipe", recipe, "--eps", EPS)
-    threads = 2 if recipe == "pgd" else 1
-    report, seconds, *_ = run(*words, threads=threads, keep=CACHE / f"cnn-small, {recipe}")
+def recipe_row(name):
+    recipe, flags = name.split()[-1], FRESH_PGD if name == "fresh pgd" else ()
+    words = ("train", "cnn-small", FASHION, "--recipe", recipe, "--eps", EPS, *flags)
+    folder = CACHE / "recipes" / name
+    trained = run(*words, threads=1, keep=folder)
+    whole = recipe == "pgd" and run("audit", folder, FASHION, "--eps", EPS, threads=1).report
     return {
-        "Recipe": recipe,
-        "Clean, robust": _shares(report["audit"]),
-        "Threads": threads,
-        "Images a second": f"{report['images_per_second']:,.0f}",
-        "Time in all": f"{seconds:.0f} s",
+        "Recipe": name,
+        "Clean, robust": _shares(trained.report["audit"]),
+        "On all 10,000": _shares(whole) if whole else "",
+        "CPU time": f"{trained.cpu_seconds:.0f} s",
     }
 
 
@@ -48,7 +51,7 @@ def _shares(audit):
 
 def towers_row(name):
     words = ("train", name, FASHION, "--eps", EPS, "--attack-steps", 10, "--batch-size", 256)
-    words += ("--steps", 8, "--limit", 2560, "--test-limit", 2)
+    words += ("--optimiser", "adamw", "--steps", 8, "--limit", 2560, "--test-limit", 2)
     one, two = (run(*words, threads=1, ranks=ranks) for ranks in (1, 2))
     slow, quick = (each.report["images_per_second"] for each in (one, two))
     gaps = torch.cat([(w - two.weights[key]).abs().flatten() for key, w in one.weights.items()])
@@ -61,18 +64,18 @@ def towers_row(name):
 
 
 def art_row(recipe):
-    """ART trains for a fixed time. Sparring trains longer until it is as good on both counts."""
+    """ART trains for two epochs. Sparring trains longer until it is as good on both counts."""
     network, x, y = _start("cnn-small")
     peer = copy.deepcopy(network)
     seconds = _train_with_art(peer, x, y)
     theirs = _accuracies(peer)
-    for epochs in itertools.count(1.5, 0.5):
+    for epochs in itertools.count(1.5, 0.25):
         steps = round(epochs * len(x) / BATCH)
-        started = time.perf_counter()
+        started = time.process_time()
         report = sparring.train(
             network, (x, y), recipe=recipe, eps=EPS, steps=steps, test_data=FASHION, test_limit=1
         )
-        own_seconds = time.perf_counter() - started
+        own_seconds = time.process_time() - started
         ours = _accuracies(report.trained_model.network)
         if min(a - b for a, b in zip(ours, theirs, strict=True)) >= 0 or own_seconds > seconds:
             break
@@ -92,14 +95,17 @@ def _train_with_art(network, x, y):
 
     np.random.seed(0)
     network.to(memory_format=torch.channels_last)
-    optimiser = torch.optim.AdamW(
-        network.parameters(), ART_RATE, (0.9, 0.99), weight_decay=0.1, fused=True
-    )
+    choices = recipes.Choices(Ball("linf", EPS), ART_RATE, optimiser="muon")
+    model = sparring.load_model(network, size=x.shape[2:], channels=x.shape[1], device="cpu")
+    optimiser = recipes.natural(model, choices).optimiser_of("model")
+    network.train()
     steps = ART_EPOCHS * math.ceil(len(x) / BATCH)
     counter = itertools.count()
 
     def schedule(*_):
-        optimiser.param_groups[0]["lr"] = ART_RATE * rise_and_fall((next(counter) + 0.5) / steps)
+        rate = ART_RATE * rise_and_fall((next(counter) + 0.5) / steps)
+        for group in optimiser.param_groups:
+            group["lr"] = rate
 
     optimiser.register_step_pre_hook(schedule)
     classifier = PyTorchClassifier(
@@ -115,9 +121,9 @@ def _train_with_art(network, x, y):
         classifier, ART_EPOCHS, BATCH, EPS, 2.5 * EPS / ART_STEPS, ART_STEPS
     )
     trainer.attack.set_params(batch_size=BATCH, verbose=False)  # it would attack 32 at a time
-    started = time.perf_counter()
+    started = time.process_time()
     trainer.fit(x.numpy(), np.eye(10, dtype=np.float32)[y])
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def _accuracies(network):

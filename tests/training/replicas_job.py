@@ -9,8 +9,15 @@ from torch import nn
 
 import sparring
 from examples import gan
+from sparring.data import Images, open_source
+from sparring.data.training_pool import Pool
+from sparring.parallel.ranks import joined
 from sparring.threats import Ball
 from sparring.training import Recipe, fit, recipes
+from sparring.training.feeding import Feed
+from sparring.training.loop import Loop
+from sparring.training.updating import StepOptions
+from sparring.training.warm_start import Perturbations
 
 
 def descent(name, network):
@@ -55,7 +62,22 @@ def outcome(name, distributed=False):
     return nn.ModuleDict(recipe.networks).state_dict(), losses
 
 
+def warm_start(distributed=False):
+    """The perturbations and losses, at weights that stand still. The last batch has one image."""
+    torch.manual_seed(0)
+    x, y = torch.rand(23, 1, 8, 8), torch.arange(23) % 3
+    model = sparring.load_model(sparring.nets.SmallCNN(**SHAPE), size=8, channels=1)
+    recipe = recipes.pgd(model, recipes.Choices(Ball("l2", 3), 1e-30, 3, optimiser="muon"))
+    pool = Pool(Images(open_source((x, y)), model.preprocessing, model.classes), lambda *_: None)
+    kept = Perturbations(pool.positions, x.shape[1:])
+    with joined(distributed) as ranks:
+        feed = Feed(pool, pool.positions, 11, 0, ["flip"], ranks, perturbations=kept)
+        tally = Loop(recipe=recipe, feed=feed, steps=9, step_options=StepOptions(2)).run()
+    return kept.levels, tally.losses
+
+
 if __name__ == "__main__":
     torch.distributed.init_process_group("gloo")
-    torch.save({name: outcome(name, True) for name in JOBS}, f"{os.environ['RANK']}.pt")
+    found = {name: outcome(name, True) for name in JOBS} | {"warm start": warm_start(True)}
+    torch.save(found, f"{os.environ['RANK']}.pt")
     torch.distributed.destroy_process_group()

@@ -61,7 +61,7 @@ def test_resuming_refuses_any_change(run, data):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [({"format": 2}, "newer Sparring"), ({"format": 1}, "damaged"), (Path("code"), "damaged")],
+    [({"format": 3}, "newer Sparring"), ({"format": 1}, "damaged"), (Path("code"), "damaged")],
 )
 def test_a_checkpoint_that_cannot_be_used_is_refused(content, message, run, tmp_path):
     (tmp_path / "run/progress").mkdir(parents=True)

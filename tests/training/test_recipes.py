@@ -37,6 +37,20 @@ def test_hardening_trades_weak_features_for_the_robust_one(recipe, norm, eps, te
     assert robust < 0.3 if recipe == "natural" else robust > 0.7
 
 
+def test_a_model_that_gets_past_the_warm_attack_is_caught(tempting, monkeypatch):
+    """As in catastrophic overfitting, the loss in training falls while the robustness goes."""
+    harmless = Ball("linf", 1e-6)
+    monkeypatch.setattr(
+        recipes.Choices, "ball_at", lambda self, step: self.ball if step.done < 0.4 else harmless
+    )
+    network = nn.Sequential(nn.Flatten(), nn.Linear(64, 2))
+    report = sparring.train(network, tempting, 0.1, steps=150, learning_rate=0.05, mean=0.5, std=1)
+    (collapse,) = (each for each in report.warnings if each.code == "collapse")
+    assert report.settings.warm_start
+    assert "Try --attack-steps" in collapse.message
+    assert report.audit.results[0].robust > 0.7 * report.audit.samples
+
+
 @pytest.mark.slow
 def test_patch_training_makes_a_fresh_patch_fail(tempting):
     def fooled(**recipe):

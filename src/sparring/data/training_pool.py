@@ -50,21 +50,27 @@ class Pool:
         `keys`, which a training step gives, place each window. Without them it is in the centre.
         """
         x, y = self._whole(positions)
-        corners = torch.zeros(len(x), 2)  # each window's left and top
+        corners = self.corners(len(x), keys)
         for axis, length in enumerate(self._window or (), 2):
-            spare = x.shape[axis] - length
-            starts = torch.full((len(x),), round(spare / 2))
-            if keys is not None:
-                draws = randomness.uniform(randomness.derive(keys, "window", axis))
-                starts = (draws * (spare + 1)).long().clamp_max_(spare)
+            starts = corners[:, 3 - axis].long()
             x = x.unfold(axis, length, 1).movedim(axis, 1)[torch.arange(len(x)), starts]
             x = x.movedim(-1, axis).contiguous()
-            corners[:, 3 - axis] = starts
         if self._window and self.images.source.has_boxes:
             y = cropped(y, corners, self._window)
         if keys is not None and self.images.source.has_boxes:  # recipes know one kind of ignored
             y = torch.cat([y[..., :5], y[..., 5:].clamp_max(1)], -1)
         return x, y
+
+    def corners(self, count: int, keys: Tensor | None) -> Tensor:
+        """The left and top of each window that `take` cuts."""
+        corners = torch.zeros(count, 2)
+        for axis, length in enumerate(self._window or (), 2):
+            spare = self.images.preprocessing.size[axis - 2] - length
+            corners[:, 3 - axis] = round(spare / 2)
+            if keys is not None:
+                draws = randomness.uniform(randomness.derive(keys, "window", axis))
+                corners[:, 3 - axis] = (draws * (spare + 1)).long().clamp_max_(spare)
+        return corners
 
     def _whole(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         if self._kept is not None:

@@ -51,7 +51,10 @@ class LoopOptions(TaskOptions):
         check=above_zero,
     )
     attack_steps: int | None = option(
-        TRAINING, "For pgd, trades and patch. 5 by default.", check=count
+        TRAINING,
+        "For pgd, trades and patch: steps from a random start. 5 by default, but where it can, "
+        "train's pgd takes 1 to 3 from the image's perturbation of the last epoch.",
+        check=count,
     )
     clean_share: float | None = option(
         TRAINING,
@@ -84,6 +87,9 @@ class HardeningOptions(LoopOptions, SampleOptions):
     certify: bool = option(
         THREAT, "Also try proofs in the audits, as the certified recipe always does.", False
     )
+    optimiser: Literal["adamw", "muon"] | None = option(
+        TRAINING, "The optimiser, by default Muon only where pgd trains a new classifier."
+    )
     average: bool = option(
         TRAINING, "Keep the weights as they are, not their running average.", True
     )
@@ -110,3 +116,4 @@ class TrainSettings(Placement, HardeningOptions):
     steps: int  # planned
     batch_size: int  # over all ranks
     augment: list[str]
+    warm_start: bool = False  # if so, the attack's steps grew from 1 to `attack_steps`

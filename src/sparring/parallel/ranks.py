@@ -61,9 +61,13 @@ class Ranks:
         """Each value summed over the ranks, which must be working in step."""
         if self.size == 1:
             return list(values)
-        sums = torch.tensor(values, dtype=torch.float64)
-        dist.all_reduce(sums, group=self.in_step)
-        return sums.tolist()
+        return self.add_up(torch.tensor(values, dtype=torch.float64)).tolist()
+
+    def add_up(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Likewise for a tensor on the CPU, in place."""
+        if self.size > 1:
+            dist.all_reduce(tensor, group=self.in_step)
+        return tensor
 
     def own_group(self) -> "dist.ProcessGroup":
         """A new group over gloo, for a user that keeps its own time."""

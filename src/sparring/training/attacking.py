@@ -28,6 +28,7 @@ class Plan(NamedTuple):
     centre: Tensor  # of the ball: the images, unless the attack moves something else
     as_images: Callable[[Tensor], Tensor] = lambda point: point
     relative: bool = False  # whether its objective needs the clean images' scores
+    start: Callable[[], Tensor] | None = None  # in place of the attack's own
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,14 +47,15 @@ class Attacker:
 
     def advanced(self, step: Step, until: int, clean: Tensor | None = None) -> AttackedStep:
         """With the attack's steps taken up to `until`. `clean` are the images' scores, if known."""
-        attack, centre, as_images, relative = self.plan(step)
+        attack, centre, as_images, relative, start = self.plan(step)
+        until = min(until, attack.steps)
         rows = torch.arange(len(centre), device=centre.device)
         goal = task_of(self.model).goal(step.y)
         state = State(rows, centre, goal, randomness.derive(step.keys, "attack"), centre)
         if isinstance(step, AttackedStep):
             state = replace(state, point=step.point, memory=step.memory, step=step.taken)
         else:
-            state = attack.init(state)
+            state = attack.init(state) if start is None else state.at(start())
         with evaluating(self.model) as oracle:
             if relative and state.step < until:
                 reference = oracle.scores(step.x) if clean is None else clean
@@ -67,6 +69,8 @@ class Attacker:
         plan = self.plan(step)
         if not (isinstance(step, AttackedStep) and step.taken == plan.attack.steps):
             step = self.advanced(step, plan.attack.steps, clean)
+        if step.perturbation is not None:
+            torch.sub(step.point, plan.centre, out=step.perturbation)
         return plan.as_images(step.point)
 
 

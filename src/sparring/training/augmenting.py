@@ -61,11 +61,16 @@ def _light(x: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
 AUGMENTATIONS = {"flip": _flip, "shift": _shift, "warp": _warp, "zoom": _zoom, "light": _light}
 
 
-def augmented(x: Tensor, y: Tensor, keys: Tensor, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+def augmented(
+    x: Tensor, y: Tensor, keys: Tensor, names: Sequence[str]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The images, their labels or boxes, and where all the changes together took each point."""
+    whole = _still(x)
     for name in names:
         x, moves = AUGMENTATIONS[name](x, randomness.derive(keys, name))
         y = y if y.ndim == 1 else _followed(y, moves, (x.shape[2], x.shape[3]))
-    return x, y
+        whole = moves[..., :2] @ whole + F.pad(moves[..., 2:], (2, 0))
+    return x, y, whole
 
 
 def _followed(truth: Tensor, moves: Tensor, size: tuple[int, int]) -> Tensor:

@@ -15,7 +15,17 @@ from sparring.parallel.ranks import Ranks
 from sparring.report.names import CHECKPOINT, MODEL_FILES
 from sparring.report.written import remove, remove_partial
 
-_FORMAT = 1
+_FORMAT = 2  # which adds the perturbations of a warm start, and Muon's state
+_DAMAGE = (pickle.PickleError, RuntimeError, OSError, EOFError, LookupError, ValueError, TypeError)
+
+
+def stored_plan(run_folder: Path) -> dict[str, Any]:
+    """That of its checkpoint, whose tensors are not read. Empty unless there is a sound one."""
+    try:
+        stored = torch.load(run_folder / CHECKPOINT, "cpu", weights_only=True, mmap=True)
+        return dict(json.loads(stored["plan"]))
+    except _DAMAGE:  # which `Checkpoints.load` reports
+        return {}
 
 
 class Checkpoints:
@@ -53,14 +63,7 @@ class Checkpoints:
             plan, state = json.loads(stored["plan"]), dict(stored["state"])
         except InputError:
             raise
-        except (
-            pickle.PickleError,
-            RuntimeError,
-            OSError,
-            EOFError,
-            LookupError,
-            ValueError,
-        ) as error:
+        except _DAMAGE as error:
             raise InputError(f"{self.path} is damaged. Start again with --overwrite.") from error
         refuse_changes(self._folder, plan, self._plan)
         self.loaded_plan = plan

@@ -28,6 +28,7 @@ def recipe_for(
             head,
             _disc(model, settings.area) if settings.area and settings.recipe == "patch" else None,
             settings.smooth or 0.0,
+            settings.optimiser or "adamw",
         )
         return RECIPES[settings.recipe](model, choices)
     made = recipe(model)

@@ -14,6 +14,7 @@ from sparring.parallel.ranks import Ranks
 from sparring.training.augmenting import augmented
 from sparring.training.recipe import Step
 from sparring.training.updating import Part
+from sparring.training.warm_start import Perturbations
 
 
 @dataclass(eq=False)
@@ -26,9 +27,12 @@ class Feed:
     ranks: Ranks = field(default_factory=Ranks)
     first_epoch: int = 0  # for a client that has trained before
     renumbered: bool = False  # draws follow an image's place in `positions`, and not in the source
+    perturbations: Perturbations | None = None  # for a warm start; every rank holds them all
 
     def __post_init__(self) -> None:
         self._epoch = lru_cache(2)(self._shuffled)
+        # For each step under way: its parts' rows, their perturbations, and how the images moved.
+        self._lent: dict[int, list[tuple[Tensor, Tensor, Tensor | None]]] = {}
 
     @property
     def steps_per_epoch(self) -> int:
@@ -41,20 +45,44 @@ class Feed:
     def parts(self, step: int, done: float, count: int, device: torch.device) -> list[Part]:
         """This rank's share of the step's batch, in `count` parts."""
         positions, keys = self._batch(step)
-        parts = []
+        parts, lent = [], []
         for rows in self._rows(len(positions), count):
             share = len(rows) / len(positions)
             if len(rows) < 2:  # BatchNorm needs two, and an image twice has the same mean loss
                 rows = (rows if len(rows) else rows.new_zeros(1)).expand(2)
             x, y = (each.to(device) for each in self.pool.take(positions[rows], keys[rows]))
             own = keys[rows].to(device)
-            x, y = augmented(x, y, own, self.augment)
-            parts.append(Part(Step(x=x, y=y, keys=own, done=done), share))
+            x, y, moves = augmented(x, y, own, self.augment)
+            last, size = None, (x.shape[2], x.shape[3])
+            if self.perturbations:
+                moved = self._with_crop(moves, keys[rows], size)
+                last = self.perturbations.recall(positions[rows], own, moved, size)
+                lent += [(rows, last, moved)] if share else []
+                self._lent[step] = lent
+            parts.append(Part(Step(x=x, y=y, keys=own, done=done, perturbation=last), share))
         if self.pool.reads_ahead:
             positions, _ = self._batch(step + 1)
             for rows in self._rows(len(positions), count):
                 self.pool.expect(positions[rows])
         return parts
+
+    def keep_perturbations(self, step: int) -> None:
+        """Once the step's attacks have replaced those that its parts were given."""
+        if not (kept := self.perturbations):
+            return
+        positions, _ = self._batch(step)
+        levels = kept.levels.new_zeros(len(positions), *kept.levels.shape[1:])
+        for rows, change, moves in self._lent.pop(step):
+            levels[rows] = kept.updated(positions[rows], change, moves)
+        kept.keep(positions, self.ranks.add_up(levels))  # each row comes from one rank
+
+    def _with_crop(self, moves: Tensor, keys: Tensor, size: tuple[int, int]) -> Tensor | None:
+        """The pool's crop, and then `moves`. None where nothing moves the images."""
+        if not self.augment and size == self.pool.images.preprocessing.size:
+            return None
+        corners = self.pool.corners(len(keys), keys).to(moves.device)
+        moves[..., 2:] -= moves[..., :2] @ corners[..., None]
+        return moves
 
     def _rows(self, size: int, count: int) -> Sequence[Tensor]:
         mine = torch.arange(size)[self.ranks.rank :: self.ranks.size]

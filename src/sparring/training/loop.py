@@ -81,6 +81,8 @@ class Loop:
                     self.watcher.load_state_dict(state["watcher"])
                 if self.head and "pipeline" in state:
                     self.head.load_state_dict(state["pipeline"])
+                if self.feed.perturbations:  # popped, so that they are not in memory twice
+                    self.feed.perturbations.levels = state.pop("perturbations")
             else:
                 on_start()
                 self._tally.stopped = bool(self.watcher and not self.watcher.check(0, {}))
@@ -156,6 +158,7 @@ class Loop:
         tally = self._tally
         with self._arriving(tally.step, draining) as parts:
             losses, finite = self._updater.update(parts, parts[0].step.done)
+        self.feed.keep_perturbations(tally.step)
         tally.step += 1
         tally.skipped += not finite
         tally.skipped_in_a_row = 0 if finite else tally.skipped_in_a_row + 1
@@ -191,10 +194,16 @@ class Loop:
         if self.checkpoints is not None:
             watched = self.watcher.state_dict() if self.watcher else {}
             trained = self._updater.state_dict()
-            state = {"tally": asdict(self._tally), "updater": trained, "watcher": watched}
-            self.checkpoints.save(
-                state | ({"pipeline": self.head.state_dict()} if self.head else {})
-            )
+            state: dict[str, Any] = {
+                "tally": asdict(self._tally),
+                "updater": trained,
+                "watcher": watched,
+            }
+            if self.head:
+                state["pipeline"] = self.head.state_dict()
+            if self.feed.perturbations:
+                state["perturbations"] = self.feed.perturbations.levels
+            self.checkpoints.save(state)
 
     def _seed(self, step: int) -> int:
         """For draws that follow no image, such as those of a Dataset's own augmentation."""

@@ -27,6 +27,8 @@ class Step:
     y: Tensor
     keys: Tensor  # new in each phase
     done: float
+    # For a warm start: the direction of each image's last perturbation, which the attack replaces.
+    perturbation: Tensor | None = None
 
     def noise(self, *shape: int, purpose: str = "") -> Tensor:
         """N x `shape` normal draws. The same `purpose` gives the same draws within a phase."""

@@ -17,8 +17,10 @@ from sparring.tasks.goal import Objective
 from sparring.threats import Ball, Patch
 from sparring.training.attacking import Attacker, AttackingRecipe, Plan, evaluating
 from sparring.training.losses import own_loss, scores_and_loss
+from sparring.training.muon import Muon, hidden_matrices
 from sparring.training.provable import certified_loss, noise_loss
 from sparring.training.recipe import Recipe, Step
+from sparring.training.warm_start import WarmPGD, start_along, steps_at
 
 WARM_UP = 0.2  # the share of the run over which eps grows from 0
 _WEIGHT_DECAY = 0.1
@@ -36,6 +38,7 @@ class Choices:
     head: str | None = None  # a new one, which must learn faster than the rest
     patch: Patch | None = None  # for the recipe of that name
     sigma: float = 0.0  # for `noise`
+    optimiser: str = "adamw"
 
     def ball_at(self, step: Step) -> Ball:
         return replace(self.ball, eps=self.ball.eps * min(1, step.done / WARM_UP))
@@ -54,7 +57,11 @@ def pgd(model: Model, choices: Choices) -> Recipe:
     """Train on each image's worst example (Madry et al., arXiv 1706.06083)."""
 
     def plan(step: Step) -> Plan:
-        return Plan(_pgd(PGD, model, choices.ball_at(step), choices.attack_steps), step.x)
+        ball, steps = choices.ball_at(step), choices.attack_steps
+        if step.perturbation is None:
+            return Plan(_pgd(PGD, model, ball, steps), step.x)
+        attack = WarmPGD(ball.eps, norm=ball.norm, steps=steps_at(step.done, steps))
+        return Plan(attack, step.x, start=partial(start_along, ball, step.x, step.perturbation))
 
     return _on_examples("pgd", Attacker(model, plan), choices)
 
@@ -163,16 +170,19 @@ def _alone(name: str, model: Model, choices: Choices, loss: Callable[[Step], Ten
 
 
 def _optimiser(model: Model, choices: Choices) -> torch.optim.Optimizer:
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    hidden = hidden_matrices(model.network) if choices.optimiser == "muon" else set()
+    alike: dict[tuple[float, float, bool], list[nn.Parameter]] = {}
     for name, weight in model.network.named_parameters():
         is_new = choices.head is not None and f"{name}.".startswith(f"{choices.head}.")
         rate = choices.learning_rate * (10 if is_new else 1)
-        groups.setdefault((rate, _WEIGHT_DECAY * (weight.ndim > 1)), []).append(weight)
-    return torch.optim.AdamW(
-        [{"params": each, "lr": lr, "weight_decay": decay} for (lr, decay), each in groups.items()],
-        betas=(0.9, 0.99),
-        fused=device_of(model).type in ("cpu", "cuda") or None,
-    )
+        decay = _WEIGHT_DECAY * (weight.ndim > 1)
+        alike.setdefault((rate, decay, weight in hidden), []).append(weight)
+    groups = [
+        {"params": weights, "lr": rate, "weight_decay": decay, "orthogonal": is_hidden}
+        for (rate, decay, is_hidden), weights in alike.items()
+    ]
+    kind = Muon if choices.optimiser == "muon" else torch.optim.AdamW
+    return kind(groups, betas=(0.9, 0.99), fused=device_of(model).type in ("cpu", "cuda") or None)
 
 
 def _mixed_loss(model: Model, step: Step, examples: Tensor, clean_share: float) -> Tensor:

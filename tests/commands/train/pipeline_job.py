@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 
 import torch
 from torch import nn
@@ -18,6 +19,8 @@ JOBS = {
     "frozen patch": _FROZEN | {"recipe": "patch", "area": 0.3},
     "full": {"checkpoint_every": 100},
     "seldom sent": {"checkpoint_every": 100, "sync_every": 3},
+    "usual": {"attack_steps": None},
+    "warm": {"attack_steps": None, "checkpoint_every": 1, "resume": True},  # see `begin_alone`
     "stops early": {"patience": 1, "learning_rate": 1e-30, "steps": 100},
 }
 
@@ -40,6 +43,17 @@ def trained(name, out, *extra, **options):
     return sparring.train(network, data, **usual | options)
 
 
+def begin_alone(name):
+    """With no pipeline, so that it has a warm start, as far as step 3."""
+
+    def progress(title, done, total):
+        if (title, done) == ("Training", 4):
+            raise KeyboardInterrupt
+
+    with suppress(KeyboardInterrupt):
+        trained(name, name, **JOBS[name], progress=progress)
+
+
 def outcome(report):
     facts = report.model_dump(include={"checks", "pipeline", "steps"})
     return facts | {"weights": report.trained_model.network.state_dict()}
@@ -48,6 +62,8 @@ def outcome(report):
 if __name__ == "__main__":
     shortcuts.take_all()
     torch.distributed.init_process_group("gloo")
+    if os.environ["RANK"] == "0":
+        begin_alone("warm")
     shared = {"pipeline": True, "distributed": True}
     found = {name: outcome(trained(name, name, **shared | job)) for name, job in JOBS.items()}
     found["slow"] = outcome(trained("slow", "slow", Slow(), steps=16, **shared))

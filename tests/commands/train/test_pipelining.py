@@ -68,6 +68,13 @@ def test_with_fresh_weights_it_is_serial_training(four, serial):
 
 
 @pytest.mark.slow
+def test_it_has_a_warm_start_only_in_a_run_that_began_with_one(four, serial):
+    for name, steps in {"usual": 5, "warm": 3}.items():
+        assert sum(stage["steps"] for stage in four[0][name]["pipeline"]["stages"]) == steps
+    assert_close(four[0]["warm"]["weights"], serial("warm")["weights"], rtol=0, atol=0)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["frozen pgd", "frozen trades", "frozen patch"])
 def test_with_frozen_weights_a_full_pipeline_meets_the_serial_examples(name, four, serial):
     assert four[0][name]["pipeline"]["most_staleness"] == 3

@@ -96,7 +96,7 @@ def test_boxes_move_with_their_pixels(name):
     x = torch.zeros(30, 1, 60, 90)
     x[..., 20:40, 25:50] = 1
     truth = torch.tensor([[25.0, 20, 50, 40, 1, 0], [0, 0, 0, 0, -1, 0]]).repeat(30, 1, 1)
-    moved, boxes = augmented(x, truth, torch.arange(30), [name])
+    moved, boxes, _ = augmented(x, truth, torch.arange(30), [name])
     assert not torch.equal(moved, x)
     assert boxes[..., 4].tolist() == [[1, -1]] * 30
     for image, box in zip(moved, boxes[:, 0, :4], strict=True):

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -21,11 +22,15 @@ from sparring.options.shared import LARGEST_SIDE
 from sparring.report.gates import LEAK
 from sparring.report.text import counted
 from sparring.tasks.built_in import task_of
+from sparring.training.feeding import Feed
 
 _MOST_HELD_OUT = 1000  # and at most a tenth of the images
 _AUDITED = (32, 1000)  # images in the final audit: the fewest and the most
 _AUDIT_OPERATIONS = {"cpu": 1e11}  # for one pass over them; an audit takes some hundred
 _GPU_AUDIT_OPERATIONS = 2e13
+_MOST_PERTURBATIONS = 2**30  # bytes, which every checkpoint holds too
+_MEMORY_PARTS = 32  # they get one, as each rank has them all, and a checkpoint copies them
+_READ_TWICE = 32  # images, to tell whether a Dataset augments them
 
 
 @dataclass(frozen=True)
@@ -140,20 +145,31 @@ def divided(model: Model, pool: Pool, test: Source, is_named: bool, seed: int) -
     return Parts(sorted(training), validation, test, notes)
 
 
-def usual_learning_rate(model: Model, pool: Pool, *, pretrained: bool) -> float:
-    if (
-        chance := task_of(model).chance()
-    ) is None:  # no answer is right by chance, so its origin says what it knows
-        is_new = any(code == "untrained-model" for code, _ in model.notes)
-        return rate_by_size(model, knows=pretrained or not is_new)
+def knows_something(model: Model, pool: Pool) -> bool:
+    """Whether it has been trained already."""
+    chance = task_of(model).chance()
+    if chance is None:  # no answer is right by chance, so its origin says what it knows
+        return all(code != "untrained-model" for code, _ in model.notes)
     positions = torch.tensor(pool.positions[:: max(1, len(pool.positions) // 128)])
     right = 0
     with borrowed(model), torch.no_grad():
-        for some in () if pretrained else positions.split(16):
+        for some in positions.split(16):
             x, y = pool.take(some)
             right += int((model(x.to(device_of(model))).argmax(1).cpu() == y).sum())
-    knows = right / len(positions) > chance + 0.4 * (1 - chance)
-    return rate_by_size(model, knows=pretrained or knows)
+    return right / len(positions) > chance + 0.4 * (1 - chance)
+
+
+def obstacle_to_warm_start(feed: Feed) -> str | None:
+    """Why the images' perturbations cannot be kept from one epoch to the next, on some rank."""
+    size = len(feed.positions) * math.prod(feed.pool.images.preprocessing.shape)
+    # Not the free memory, or the same command would train differently from one day to the next.
+    room = min(_MOST_PERTURBATIONS, psutil.virtual_memory().total // _MEMORY_PARTS)
+    some, obstacle = torch.tensor(feed.positions[:_READ_TWICE]), ""
+    if size > room:
+        obstacle = f"they would take {size / 1e6:,.0f} MB, and there is room for {room / 1e6:,.0f}"
+    elif not torch.equal(feed.pool.take(some)[0], feed.pool.take(some)[0]):
+        obstacle = "the Dataset changes its images each time; use --augment in its place"
+    return next(filter(None, feed.ranks.gather(obstacle)), None)
 
 
 def rate_by_size(model: Model, *, knows: bool) -> float:

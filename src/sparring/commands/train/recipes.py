@@ -15,6 +15,7 @@ _APPLIES_TO = {
     "attack_steps": ("pgd", "trades", "patch"),
     "clean_share": ("pgd", "fast", "generator", "patch", "certified", "noise"),
     "learning_rate": tuple(RECIPES),
+    "optimiser": tuple(RECIPES),
 }
 
 

@@ -17,8 +17,10 @@ from sparring.commands.train.inputs import (
     affordable_images,
     divided,
     fitted_head,
+    knows_something,
+    obstacle_to_warm_start,
+    rate_by_size,
     refuse_frozen_head,
-    usual_learning_rate,
     with_margins,
 )
 from sparring.commands.train.locator_data import Pasted
@@ -45,6 +47,7 @@ from sparring.report.schema import DataFacts, ModelFacts
 from sparring.report.text import counted
 from sparring.tasks.built_in import task_of
 from sparring.threats import Ball
+from sparring.training.checkpoints import stored_plan
 from sparring.training.choosing import recipe_for
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop, Tally
@@ -53,6 +56,7 @@ from sparring.training.options import planned_steps, usual_augmentation
 from sparring.training.provable import proof_metric_for, proofs_to_audit
 from sparring.training.recipe import freeze, outline
 from sparring.training.updating import StepOptions
+from sparring.training.warm_start import MOST_STEPS, Perturbations
 from sparring.training.watching import ModelWatcher
 
 # Settings that change how a run goes, but not what it asks.
@@ -130,22 +134,60 @@ class TrainRun(Run[TrainOptions, TrainReport]):
     def _settle(self, pool: Pool) -> None:
         """Fill in the defaults that follow from the task, the model and the data."""
         options, model, task = self.options, self.model, task_of(self.model)
-        size, rate = options.batch_size or task.batch_size, options.learning_rate
+        size = options.batch_size or task.batch_size
         feed = self.feed = Feed(pool, self.parts.training, size, options.seed, (), self.ranks)
         steps = planned_steps(feed, options.epochs, options.steps)
         usual = usual_augmentation(feed, steps) if task.augment is None else task.augment
         feed.augment = usual if options.augment is None else options.augment
-        if rate is None and isinstance(options.recipe, str):
-            is_from_hub = isinstance(options.model, str) and options.model.startswith(HUBS)
-            rate = usual_learning_rate(model, pool, pretrained=is_from_hub or bool(options.weights))
         self.settings = self.settings.replaced(
             steps=steps,
             batch_size=feed.batch_size,
             augment=list(feed.augment),
-            learning_rate=rate,
             new_head=self.head is not None,
             **self.placement(model),
         )
+        if isinstance(options.recipe, str):
+            earlier = self._earlier_settings() if options.resume else {}
+            self._settle_optimiser(earlier)
+            self._settle_attack(earlier)
+
+    def _earlier_settings(self) -> Plan:
+        """Of the run to resume, which goes on as it began, whatever the defaults are now."""
+        if self._has_finished():
+            return self._stored_report().settings.model_dump()
+        return self.ranks.on_first(lambda: stored_plan(self.home))
+
+    def _settle_optimiser(self, earlier: Plan) -> None:
+        options, model = self.options, self.model
+        is_from_hub = isinstance(options.model, str) and options.model.startswith(HUBS)
+        knows = is_from_hub or bool(options.weights) or knows_something(model, self.feed.pool)
+        suits_muon = options.recipe == "pgd" and not (knows or task_of(model).graded)
+        optimiser: str | None = options.optimiser or ("muon" if suits_muon else "adamw")
+        if "recipe" in earlier:
+            optimiser = earlier.get("optimiser")  # None from before there was a choice
+            then = optimiser or "adamw"
+            refuse_changes(self.home, {"optimiser": then}, {"optimiser": options.optimiser or then})
+        rate = options.learning_rate or rate_by_size(model, knows=knows)
+        self.settings = self.settings.replaced(optimiser=optimiser, learning_rate=rate)
+
+    def _settle_attack(self, earlier: Plan) -> None:
+        """Give pgd a warm start, unless its steps were asked for or it would gain nothing."""
+        options, feed = self.options, self.feed
+        if options.recipe != "pgd" or options.attack_steps or task_of(self.model).graded:
+            return
+        if earlier:
+            if not earlier.get("warm_start"):
+                return
+        elif self.pipelining or self.settings.steps <= feed.steps_per_epoch:
+            return
+        elif obstacle := obstacle_to_warm_start(feed):
+            self.log(f"Training is slower, as no perturbations are kept: {obstacle}.")
+            return
+        self.settings = self.settings.replaced(warm_start=True, attack_steps=MOST_STEPS)
+        feed.perturbations = Perturbations(feed.positions, feed.pool.images.preprocessing.shape)
+        if self.pipelining:  # which a resumed run may take up
+            self.pipelining = Pipelining.checked(options, self.settings)
+            self.pipelining.check_ranks(self.ranks.size)
 
     def confirm(self, report: TrainReport) -> None:
         folder, options = self.home, self.options
@@ -288,6 +330,8 @@ def _findings(watcher: ModelWatcher, tally: Tally, settings: TrainSettings) -> l
     notes = []
     if watcher.collapsed_at is not None:
         mend = "--recipe pgd with more --attack-steps, a smaller --eps or a lower --learning-rate"
+        if settings.warm_start:
+            mend = "--attack-steps 7, a smaller --eps or a lower --learning-rate"
         if watcher.proof_metric:
             smaller = "--smooth" if settings.smooth else "--eps"
             mend = f"more --epochs, a smaller {smaller} or a lower --learning-rate"
