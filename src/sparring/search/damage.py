@@ -33,9 +33,7 @@ _JOLT = 0.1  # of the way to a random point of the ball
 
 def schedule_of(steps: int) -> Schedule:
     """Many aims pull in different ways, so steps are shorter than towards one."""
-    return Schedule(
-        steps, reach=min(1.5, 3 / steps**0.5), hold=1.0, softness=0.7, cooling=3, momentum=0.5
-    )
+    return Schedule(steps, reach=min(1.5, 3.8 / steps**0.5), hold=1.0, softness=0.5, momentum=0.5)
 
 
 def most_damaging(
