@@ -222,7 +222,7 @@ class Auditor:
         notes: list[Columns] = [{} for _ in range(len(originals))]
         if not len(originals):
             return results, notes
-        share, effort = _GRADED_SHARE * self.task.graded, effort.for_task(graded=self.task.graded)
+        share = _GRADED_SHARE * self.task.graded
         if self.task.graded:
             results = most_damaging(
                 originals,

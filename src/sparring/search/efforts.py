@@ -29,7 +29,6 @@ class Round:
     restarts: int = 1
     repeats: int = 1
     norms: tuple[str, ...] = ("linf", "l2", "l1", "l0")
-    graded: bool | None = None  # only for tasks that are, or are not
 
     @property
     def coarse(self) -> bool:
@@ -56,14 +55,10 @@ class Effort:
     # The multiplications that each method of proof may spend on one image at one eps.
     proof_work: Mapping[Method, float] = field(default_factory=dict)
 
-    def for_task(self, *, graded: bool) -> "Effort":
-        return replace(self, rounds=tuple(r for r in self.rounds if r.graded in (None, graded)))
-
 
 _FAR = Schedule(20, hold=2.5, softness=0.6, momentum=0, inertia=0.6)  # crosses plateaus
 _INWARD = Schedule(20, reach=0.7, hold=2.5, softness=0.25, cooling=1, momentum=0, inertia=0.9)
 _LONG_INWARD = replace(_INWARD, steps=50, reach=0.5)
-_STEADY = Schedule(30, reach=0.6, hold=1.0, softness=0.5, cooling=3, momentum=0.5)
 _SHARP = Schedule(30, reach=1.0, hold=1.0, softness=0.3, cooling=2)
 _FINE = Schedule(30, reach=0.6, hold=0.5, softness=0.12, cooling=2, momentum=0.5)
 # Smoothing leads every start to the same corner of a cube, which may be just short of the best.
@@ -102,9 +97,7 @@ _STANDARD = (
     *OPENING,
     Round("scouting", Schedule(1, softness=0.2), "image", within=6, rivals=12, scouting=True),
     Round("heats", Schedule(3, softness=0.5, cooling=2), "best", within=5, rivals=4),
-    # Where many outputs decide an aim, short runs say little of what a long one gains.
-    Round("finals", _STEADY, "best", within=4, rivals=2, graded=True),
-    Round("long shots", _FAR, "rim", 1.5, rivals=3, rough=0.15, norms=("linf",), graded=False),
+    Round("long shots", _FAR, "rim", within=1.5, rivals=3, rough=0.15, norms=("linf",)),
     Round("long shots", _FAR, "rim", within=6, rivals=3, rough=0.15, norms=("l1", "l0")),
     Round("long shots", _INWARD, "outside", within=6, rivals=3, rough=0.15, norms=("l2",)),
     Round("heats", Schedule(8), "rim", within=0.5, rivals=6),

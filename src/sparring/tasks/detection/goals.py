@@ -63,14 +63,15 @@ class BoxGoal(Goal):
             self._exact(kind, odds, fit).masked_fill(~in_play, -math.inf) for kind in self._ways()
         ]
         new = self._false(odds, outputs, torch.cat([self.label, self.false_boxes], 1)).amax(1)
-        return torch.cat([*margins, new.masked_fill(~self._wants_boxes(), -math.inf)[:, None]], 1)
+        return _as_aims(new.masked_fill(~self._wants_boxes(), -math.inf), margins)
 
     def margin(self, outputs: Tensor) -> Tensor:
         odds, fit = self._read(outputs)
         aim = self.margins(outputs).argmax(1) if self.aim is None else self.aim
         left = [self._left(kind, odds, fit) for kind in self._ways()]
-        left.append(self._unraised(odds, outputs, _FEWEST_RAISED)[:, None])
-        return -torch.cat(left, 1).gather(1, aim[:, None])[:, 0]
+        return -_as_aims(self._unraised(odds, outputs, _FEWEST_RAISED), left).gather(
+            1, aim[:, None]
+        )[:, 0]
 
     def loss(self, outputs: Tensor) -> Tensor:
         odds, fit = self._read(outputs)
@@ -220,6 +221,12 @@ def padded(truths: Sequence[Tensor]) -> Tensor:
     for row, truth in zip(result, truths, strict=True):
         row[: len(truth)] = truth
     return result
+
+
+def _as_aims(false_box: Tensor, ways: Sequence[Tensor]) -> Tensor:
+    """Object by object, so that an aim's number, which seeds its draws, ignores the padding."""
+    objects = [torch.stack(list(ways), 2).flatten(1)] if ways else []
+    return torch.cat([false_box[:, None], *objects], 1)
 
 
 def _classes(boxes: Tensor, fit: Tensor) -> Tensor:
