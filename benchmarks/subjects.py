@@ -46,12 +46,6 @@ SUBJECTS = {
         images=200,
         training={"attack_steps": 5, "optimiser": "adamw"},
     ),
-    "resnet, fast": Subject(
-        "fashion-mnist",
-        {"linf": 0.1},
-        images=100,
-        training={"epochs": 2, "recipe": "fast"},
-    ),
     "transformer, pgd": Subject(
         "fashion-mnist",
         {"linf": 0.1},

@@ -47,7 +47,7 @@ def test_without_the_public_data_only_the_quick_tables_run_unasked(only):
 
 def test_a_row_without_its_data_leaves_the_rest_of_its_table(only):
     only(needs.PUBLIC, needs.CLASSIFIERS)
-    rows, line = needs.measurable("linf", ["wk17a", "resnet, fast"], named=False)
+    rows, line = needs.measurable("linf", ["wk17a", "cnn-small, pgd"], named=False)
     assert (rows, line) == (["wk17a"], f"Skipped 1 of the rows of linf: missing {needs.FASHION}")
 
 

@@ -60,11 +60,15 @@ _FAR = Schedule(20, hold=2.5, softness=0.6, momentum=0, inertia=0.6)  # crosses 
 _INWARD = Schedule(20, reach=0.7, hold=2.5, softness=0.25, cooling=1, momentum=0, inertia=0.9)
 _LONG_INWARD = replace(_INWARD, steps=50, reach=0.5)
 _SHARP = Schedule(30, reach=1.0, hold=1.0, softness=0.3, cooling=2)
-_FINE = Schedule(30, reach=0.6, hold=0.5, softness=0.12, cooling=2, momentum=0.5)
+_FINE = Schedule(40, reach=0.6, hold=0.5, softness=0.12, cooling=2, momentum=0.5)
 # Smoothing leads every start to the same corner of a cube, which may be just short of the best.
 _EXACT = Schedule(40, hold=1.0, softness=1e-4, cooling=0)
 # An L1 example is a few values at their walls: its optima are many, and found by chance.
 _JUMPY = Schedule(40, reach=8.0, hold=0.4, softness=0, momentum=0)
+
+
+def _only(rounds: tuple[Round, ...], *norms: str) -> list[Round]:
+    return [replace(each, norms=tuple(n for n in each.norms if n in norms)) for each in rounds]
 
 
 def _refining(within: float, rivals: int = 1) -> tuple[Round, ...]:
@@ -93,24 +97,36 @@ _QUICK = (
     Round("scouting", Schedule(1, softness=0.2), "image", within=2, rivals=4, scouting=True),
     Round("heats", Schedule(8), "rim", within=0.4, rivals=2),
 )
-_STANDARD = (
-    *OPENING,
-    Round("scouting", Schedule(1, softness=0.2), "image", within=6, rivals=12, scouting=True),
-    Round("heats", Schedule(3, softness=0.5, cooling=2), "best", within=5, rivals=4),
+_DENSE = (
     Round("long shots", _FAR, "rim", within=1.5, rivals=3, rough=0.15, norms=("linf",)),
-    Round("long shots", _FAR, "rim", within=6, rivals=3, rough=0.15, norms=("l1", "l0")),
     Round("long shots", _INWARD, "outside", within=6, rivals=3, rough=0.15, norms=("l2",)),
     Round("heats", Schedule(8), "rim", within=0.5, rivals=6),
     Round("finals", _LONG_INWARD, "outside", within=0.08, rivals=2, rough=0.25, norms=("l2",)),
     Round("finals", Schedule(30), "rim", within=0.18, rivals=3),
     Round("finals", _SHARP, "rim", within=0.08, rivals=2, restarts=2),
-    Round("polish", _FINE, "best", within=0.07, rivals=2),
-    Round("breeding", _FINE, "mutant", within=0.008, rivals=2, restarts=6, repeats=2),
+    Round("polish", replace(_FINE, steps=30), "best", within=0.07, rivals=2),
+    Round("breeding", replace(_FINE, steps=30), "mutant", 0.008, rivals=2, restarts=6, repeats=2),
+    Round("finals", _EXACT, "rim", within=0.007, rivals=2, restarts=8, norms=("linf",)),
+)
+# A sparse change has many optima, so a margin says less of what another start will find.
+_SPARSE = (
+    Round("long shots", _FAR, "rim", within=6, rivals=3, rough=0.15),
+    Round("heats", Schedule(8), "rim", within=0.6, rivals=9),
+    Round("finals", Schedule(30), "rim", within=0.22, rivals=4),
+    Round("finals", _SHARP, "rim", within=0.1, rivals=3, restarts=2),
+    Round("polish", _FINE, "best", within=0.08, rivals=3),
+    Round("breeding", _FINE, "mutant", within=0.02, rivals=2, restarts=4, repeats=3),
     Round("finals", _JUMPY, "rim", within=0.35, rivals=2, restarts=3, norms=("l1",)),
     Round("finals", _JUMPY, "rim", within=0.15, rivals=2, restarts=12, norms=("l1",)),
     Round("finals", _JUMPY, "rim", within=0.08, rivals=1, restarts=32, repeats=3, norms=("l1",)),
     Round("polish", replace(_JUMPY, reach=0.3), "best", within=0.07, rivals=2, norms=("l1",)),
-    Round("finals", _EXACT, "rim", within=0.007, rivals=2, restarts=8, norms=("linf",)),
+)
+_STANDARD = (
+    *OPENING,
+    Round("scouting", Schedule(1, softness=0.2), "image", within=6, rivals=12, scouting=True),
+    Round("heats", Schedule(3, softness=0.5, cooling=2), "best", within=5, rivals=4),
+    *_only(_DENSE, "linf", "l2"),
+    *_only(_SPARSE, "l1", "l0"),
 )
 _FINER = Schedule(150, reach=0.15, hold=0.4, softness=0.01, cooling=2, momentum=0.85)
 _FINEST = Schedule(800, reach=0.01, hold=0.4, softness=0.001, cooling=1, momentum=0.95)
