@@ -1,6 +1,7 @@
 """Crossing from one class to another, and what the scores do on the way."""
 
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -13,9 +14,11 @@ from sparring.core.rows import choose
 from sparring.tasks.goal import Goal
 from sparring.threats import Ball
 
-Attempt = tuple[Schedule, bool]  # and whether it starts at random
-BRIEF: Sequence[Attempt] = ((Schedule(1, 0.5), False), (Schedule(20, 0.4), False))
-FULL: Sequence[Attempt] = (*BRIEF, (Schedule(100, 0.3), True))
+Attempt = tuple[Schedule, Literal["image", "random", "given"]]  # and where it starts
+BRIEF: Sequence[Attempt] = ((Schedule(1, 0.5), "image"), (Schedule(20, 0.4), "image"))
+FULL: Sequence[Attempt] = (*BRIEF, (Schedule(100, 0.3), "random"))
+# Long steps can jump over a goal that lies between two limits, as a box that is only to move does.
+FULL_THEN_FINE: Sequence[Attempt] = (*FULL, (Schedule(40, 0.01), "given"))
 _UNLIMITED = Ball("linf", 1.0)
 _HALVINGS = 16
 
@@ -23,12 +26,12 @@ _HALVINGS = 16
 def cross(oracle: Oracle, state: State, attempts: Sequence[Attempt]) -> tuple[Tensor, Tensor]:
     """Attack with no limit on the change. For each row, a point and whether it meets the goal."""
     points, crossed = state.x.clone(), torch.zeros_like(state.owner, dtype=torch.bool)
-    for schedule, random_start in attempts:
+    for schedule, start in attempts:
         if not len(rows := (~crossed).nonzero()[:, 0]):
             break
         part = state.select(rows)
-        if random_start:
-            part = part.at(_UNLIMITED.sample(part.x, part.keys))
+        if start != "given":
+            part = part.at(_UNLIMITED.sample(part.x, part.keys) if start == "random" else part.x)
         best = drive(ascent_for(_UNLIMITED, schedule), oracle, part, stop_early=True)
         met = part.goal.met_by(part.goal.answers(best.scores))
         points[rows], crossed[rows] = (

@@ -264,7 +264,9 @@ class CheckedSearch:
         Where it gets through, scores that are still in doubt are followed to the boundary.
         """
         diagnosis, state = self.diagnosis, self.search.fresh_state(images, "unlimited")
-        far, crossed = boundaries.cross(route.oracle, state, boundaries.FULL)
+        far, crossed = boundaries.cross(
+            route.oracle, state.at(self.search.best_point[images]), boundaries.FULL_THEN_FINE
+        )
         if not diagnosis.continuous and len(rows := crossed.nonzero()[:, 0]):
             state = state.select(rows)
             clean = self.search.originals.scores[state.owner]
