@@ -45,7 +45,6 @@ def run(*words, threads=2, ranks=1, keep=None):
 
 
 PHOTOS = (PUBLIC / "photos" / "test.csv", "--eps", "2/255")
-HARD = (CLASSIFIERS / "mnist_cnn_a_adv.onnx", CLASSIFIERS / "mnist_hard20.npz", "--eps", 0.3)
 COMMANDS = {
     "demo": ("demo",),
     "timm:resnet18.a1_in1k": ("audit", "timm:resnet18.a1_in1k", *PHOTOS),
@@ -53,7 +52,6 @@ COMMANDS = {
     "hf:google/vit-base-patch16-224": (
         *("audit", "hf:google/vit-base-patch16-224", *PHOTOS, "--limit", 5),
     ),
-    "mnist_hard20, thorough": ("audit", *HARD, "--effort", "thorough"),
     "cnn-small, pgd": ("audit", CACHE / "cnn-small, pgd", FASHION, "--eps", 0.1),
 }
 

@@ -44,7 +44,7 @@ SUBJECTS = {
         "fashion-mnist",
         {"linf": 0.1, "l2": 0.7},
         images=200,
-        training={"attack_steps": 5, "optimiser": "adamw"},
+        training={"recipe": "pgd"},
     ),
     "transformer, pgd": Subject(
         "fashion-mnist",
