@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 import sparring
 
 ROOT = Path(__file__).parents[1]
-BESIDE_THE_CODE = ("py.typed", "**/*.html", "**/*.css", "data/fashion_mnist/*")
+BESIDE_THE_CODE = ("py.typed", "**/*.pyi", "**/*.html", "**/*.css", "data/fashion_mnist/*")
 EXTRAS = ("flwr", "onnx", "onnxruntime", "pyarrow", "timm", "torchvision", "transformers")
 
 

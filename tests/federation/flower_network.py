@@ -12,7 +12,7 @@ from contextlib import suppress
 _TELLING_ITS_PID = ("sh", "-c", 'NODE=$$ exec "$@"', "sh")
 _WITH_A_WRONG_CLOCK = """
 import datetime, os, runpy, time
-from sparring.core.quiet_flower import QUIET
+from sparring.core.environment import QUIET
 os.environ.update(QUIET)
 time.time = lambda true=time.time: true() + {}
 from flwr.supernode import node_auth_http_interceptor as signing
