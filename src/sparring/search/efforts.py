@@ -102,7 +102,7 @@ _DENSE = (
     Round("long shots", _INWARD, "outside", within=6, rivals=3, rough=0.15, norms=("l2",)),
     Round("heats", Schedule(8), "rim", within=0.5, rivals=6),
     Round("finals", _LONG_INWARD, "outside", within=0.08, rivals=2, rough=0.25, norms=("l2",)),
-    Round("finals", Schedule(30), "rim", within=0.18, rivals=3),
+    Round("finals", Schedule(30), "rim", within=0.28, rivals=2),
     Round("finals", _SHARP, "rim", within=0.08, rivals=2, restarts=2),
     Round("polish", replace(_FINE, steps=30), "best", within=0.07, rivals=2),
     Round("breeding", replace(_FINE, steps=30), "mutant", 0.008, rivals=2, restarts=6, repeats=2),
