@@ -33,6 +33,7 @@ class Schedule:
     cooling: float = 4.0
     momentum: float = 0.2  # of the gradients, which damps a zigzag
     inertia: float = 0.0  # of the points, which speeds up a slow drift
+    widest: float = 2.0  # the first ball of a `ShrinkingAscent`, in eps
 
     def share(self, step: int) -> float:
         """Of the first step's length."""
@@ -79,7 +80,7 @@ class Ascent(Stepper):
 
 
 class ShrinkingAscent(Ascent):
-    """Climbs in a ball that shrinks from twice eps to eps. Its last point is inside.
+    """Climbs in a ball that shrinks to eps, from `schedule.widest` times that.
 
     Where small changes gain nothing until they pass a threshold, a climb from within spreads its
     budget too thin. From outside, it gives up the changes that are worth least.
@@ -87,7 +88,7 @@ class ShrinkingAscent(Ascent):
 
     def step(self, state: State, reading: Reading) -> State:
         left = max(0.0, 1 - (state.step + 1) / (0.8 * self.steps))
-        ball = replace(self.ball, eps=self.ball.eps * (1 + left))
+        ball = replace(self.ball, eps=self.ball.eps * (1 + (self.schedule.widest - 1) * left))
         return Ascent(ball, self.schedule, self.steps).step(state, reading)
 
 

@@ -59,6 +59,8 @@ class Effort:
 _FAR = Schedule(20, hold=2.5, softness=0.6, momentum=0, inertia=0.6)  # crosses plateaus
 _INWARD = Schedule(20, reach=0.7, hold=2.5, softness=0.25, cooling=1, momentum=0, inertia=0.9)
 _LONG_INWARD = replace(_INWARD, steps=50, reach=0.5)
+# Finds the few large changes that pass a threshold, such as a steep tone curve's.
+_FROM_AFAR = replace(_INWARD, steps=50, softness=0.8, widest=9)
 _SHARP = Schedule(30, reach=1.0, hold=1.0, softness=0.3, cooling=2)
 _FINE = Schedule(40, reach=0.6, hold=0.5, softness=0.12, cooling=2, momentum=0.5)
 # Smoothing leads every start to the same corner of a cube, which may be just short of the best.
@@ -107,6 +109,7 @@ _DENSE = (
     Round("polish", replace(_FINE, steps=30), "best", within=0.07, rivals=2),
     Round("breeding", replace(_FINE, steps=30), "mutant", 0.008, rivals=2, restarts=6, repeats=2),
     Round("finals", _EXACT, "rim", within=0.007, rivals=2, restarts=8, norms=("linf",)),
+    Round("finals", _FROM_AFAR, "outside", within=0.8, rivals=2, rough=0.6, norms=("l2",)),
 )
 # A sparse change has many optima, so a margin says less of what another start will find.
 _SPARSE = (
