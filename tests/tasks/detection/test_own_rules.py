@@ -150,7 +150,7 @@ def test_the_attack_raises_a_rival_only_where_that_hides_the_object():
 
     def slope(aim, exclusive):
         goal = Detection("ab", Dense(exclusive=exclusive), (8, 8), aim).goal(truth)
-        left = -goal.aimed(torch.tensor([0])).margin(dense).sum()
+        left = -goal.aimed(torch.tensor([1])).margin(dense).sum()  # aim 0 is a false box
         return float(torch.autograd.grad(left, logits, retain_graph=True)[0][0, 0, 1])
 
     assert slope("any", True) < slope("any", False) == 0 < slope("vanish", True)
