@@ -32,7 +32,7 @@ ONE_THREAD = {
     "linf": (strength.names("linf"), partial(strength.row, "linf")),
     "l2": (strength.names("l2"), partial(strength.row, "l2")),
     "deep": (strength.DEEP, strength.deep_row),
-    "hard": (["standard", "thorough"], strength.hard_row),
+    "hard": (["thorough"], strength.hard_row),
     "calls": (list(calls.CASES), calls.row),
     "l1": (strength.names("l1"), partial(strength.sparse_row, "l1")),
     "l0": (strength.names("l0"), partial(strength.sparse_row, "l0")),
