@@ -16,7 +16,7 @@ from sparring.core.errors import is_out_of_memory
 
 Book = Callable[[int, int], None]  # is told of forward and backward passes
 
-_CALLS_PER_READ = 4
+CALLS_PER_READ = 4
 
 
 class OutOfTime(Exception):
@@ -74,7 +74,7 @@ class Meter:
 
     def read(self, *tensors: Tensor) -> list[NDArray[Any]]:
         """Bring tensors to the host in one transfer. Whole numbers must be below 2^24."""
-        self._next_read = max(self._next_read, self.calls) + _CALLS_PER_READ
+        self._next_read = max(self._next_read, self.calls) + CALLS_PER_READ
         flat = torch.cat([each.flatten().float() for each in tensors]).cpu().numpy()
         parts = np.split(flat, np.cumsum([each.numel() for each in tensors[:-1]], dtype=int))
         return [

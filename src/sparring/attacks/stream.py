@@ -14,7 +14,7 @@ import torch
 from greenlet import getcurrent, greenlet
 from torch import Tensor
 
-from sparring.attacks.meter import Book, Meter, OutOfTime
+from sparring.attacks.meter import CALLS_PER_READ, Book, Meter, OutOfTime
 from sparring.tasks.goal import Goal, Objective, margin
 
 Answer = tuple[Tensor, ...]  # each with the question's rows
@@ -86,7 +86,7 @@ def may_poll(meter: Meter) -> bool:
     job = getcurrent()
     if not (meter.asynchronous and isinstance(job, _Job)):
         return meter.may_read()
-    if due := meter.may_read() and meter.calls >= job.polled + 4 * job.peers:
+    if due := meter.may_read() and meter.calls >= job.polled + CALLS_PER_READ * job.peers:
         job.polled = meter.calls
     return due
 
