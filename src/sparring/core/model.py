@@ -41,6 +41,9 @@ class Traits:
     trained_on: frozenset[str] = frozenset()  # the digests of its training images, if known
     revision: str | None = None  # the commit of a hub's repository that it was loaded from
     task: "Task | None" = None  # the user's own, which then reads its outputs
+    quantised: bool = False  # `network` is then its float twin, which leaves out the rounding
+    eight_bit: bool = False  # it rounds each pixel to one of 256 levels before it sees it
+    remote: bool = False  # a service: each image is a query, and there are no gradients
 
 
 class Model(nn.Module, Traits):
