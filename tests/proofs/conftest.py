@@ -6,6 +6,7 @@ from torch import nn
 from sparring.core.model import Model
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.nets.cnn import ToneCurve
+from sparring.tasks.classification import Classification
 
 SHAPE, CLASSES = (2, 8, 8), 4
 
@@ -75,9 +76,8 @@ BODIES = {
 
 def as_model(network, shape=SHAPE, classes=CLASSES):
     preprocessing = Preprocessing(shape[0], shape[1:])
-    return Model(
-        network, name="net", preprocessing=preprocessing, classes=Classes.numbered(classes)
-    )
+    traits = {"preprocessing": preprocessing, "classes": Classes.numbered(classes)}
+    return Model(network, name="net", task=Classification, **traits)
 
 
 def random_model(body, seed=0):

@@ -18,28 +18,23 @@ from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Classes
 from sparring.data import Images, LabelOptions, open_source, read_class_names
 from sparring.data.images import stored_sizes
+from sparring.data.labels.options import KINDS
 from sparring.data.source import Source
 from sparring.data.splits import Split
 from sparring.loading.built_in import is_built_in
 from sparring.options.declaring import like
-from sparring.options.shared import InputOptions, Location, ModelOptions
+from sparring.options.shared import Aim, InputOptions, Location, ModelOptions, TaskOptions
 from sparring.report.names import MODEL
-from sparring.tasks.built_in import task_of
+from sparring.tasks.built_in import task_named
 from sparring.tasks.task import Task
 
 ModelLike = Location | nn.Module
 
-# Each kind, and the mend where a task takes another.
-_LABELS = {
-    "classes": ("one class for each image", "Give Pascal VOC, COCO or YOLO data."),
-    "boxes": ("boxes", "Train `detector`."),
-    "arrays": ("arrays for labels", "Pass your own task."),
-}
-
 
 def label_options(options: InputOptions) -> LabelOptions:
-    arrays = isinstance(options.task, Task) and options.task.labels == "arrays"
-    return LabelOptions.of(options, arrays=arrays)
+    task = options.task
+    task = task if task is None or isinstance(task, Task) else task_named(task)
+    return LabelOptions.of(options, kind=task and task.labels)
 
 
 def open_data(options: InputOptions, split: Split = "test") -> Source:
@@ -75,9 +70,10 @@ def model_for(
 ) -> Model:
     """A run's MODEL. With `checks`, its answers must bear out its size and the labels."""
     model = open_model(options.model, source, options.seed, **dict(ModelOptions.of(options)))
-    task, meter = task_of(model), Meter()
+    task, meter = model.task, Meter()
+    _refuse_unsettled(model, source)
     task.refuse_foreign(**options.for_the_task())
-    source = _for_task(source, task)
+    model, source = model.replaced(aim=Aim.of(TaskOptions.of(options))), _for_task(source, task)
     if not checks or source.label_kind != task.labels:
         return model
     if model.presumed_size and task.chance() and source.shape[1:] != model.preprocessing.size:
@@ -103,6 +99,7 @@ def open_model(
         options["classes"] = Classes(tuple(map(str, classes)))
     if source is not None:
         options |= {"data_shape": source.shape, "data_sizes": partial(stored_sizes, source)}
+        options["data_labels"] = source.label_kind if source.labelled else None
         if isinstance(model, str) and is_built_in(model):
             options["data_classes"] = source.own_classes()
     located = Path(model) if isinstance(model, PathLike) else model
@@ -129,8 +126,23 @@ def _at_likelier_size(usual: Model, source: Source, seed: int, meter: Meter) -> 
     return usual.replaced(preprocessing=fitting.preprocessing, notes=notes, presumed_size=False)
 
 
+def _refuse_unsettled(model: Model, source: Source) -> None:
+    """A model that fits several tasks has the one that the labels are for."""
+    if model.other_tasks and not (source.labelled and source.label_kind == model.task.labels):
+        raise InputError(
+            f"Nothing shows what the outputs of {model.name} mean: it has no class names and no "
+            f"softmax, and {source.name} has no labels for it. These tasks fit: "
+            f"{', '.join((model.task.name, *model.other_tasks))}. Name one, as in --task "
+            f"{model.task.name}, or pass a `sparring.Task` from Python."
+        )
+
+
 def _for_task(source: Source, task: Task) -> Source:
-    """A table with one box on each image serves a classifier and a detector."""
+    """The data read again, where it was opened before the task was known."""
+    has = source.label_kind
+    if source.reopen and has != task.labels and {has, task.labels} != {"classes", "boxes"}:
+        source = source.reopen(task.labels)
+    # A table with one box on each image serves a classifier and a detector.
     if task.labels != "boxes" or source.as_boxes is None:
         return source
     boxed = source.as_boxes()
@@ -140,32 +152,25 @@ def _for_task(source: Source, task: Task) -> Source:
 
 def suited(source: Source, model: Model, *, needs_labels: bool = False) -> Source:
     """The source, without its labels if they are not of the kind that the model's task has."""
-    task = task_of(model)
+    task = model.task
     source = _for_task(source, task)
     if source.labelled and source.label_kind != task.labels:
-        kind, mend = _LABELS[source.label_kind]
+        kind, mend = KINDS[source.label_kind]
         why = f"{source.name} has {kind}, and the model is a {task.noun}."
         if needs_labels:
             raise InputError(f"{why} {mend}")
         source = source.without_labels(f"The labels were not used: {why}")
-    if not (source.labelled or needs_labels or model.classifies):
-        raise InputError(
-            f"Nothing shows that {model.name} returns class scores: it has no class names and no "
-            f"softmax, and {source.name} has no labels for it. If it picks one class, give --task "
-            "classify. For any other kind of model, pass a `sparring.Task` from Python."
-        )
     return source
 
 
 def open_beside(model: Model, other: ModelLike, source: Source, flag: str) -> Model:
     """A second model, by its own configuration, which must answer with the first one's classes."""
     # Outputs that are not class scores may speak of places in the image.
-    size = model.preprocessing.size if task_of(model).summaries() else None
-    opened = open_model(other, source, device=str(device_of(model)), task=model.task, size=size)
-    if task_of(opened).name != task_of(model).name:
-        raise InputError(
-            f"{opened.name} is no {task_of(model).noun}, as {flag} needs. Name another."
-        )
+    size = model.preprocessing.size if model.task.summaries() else None
+    task = model.task if model.task.described() else None
+    opened = open_model(other, source, device=str(device_of(model)), task=task, size=size)
+    if opened.task.name != model.task.name:
+        raise InputError(f"{opened.name} is no {model.task.noun}, as {flag} needs. Name another.")
     if len(opened.classes) != len(model.classes):
         raise InputError(
             f"{opened.name} has {len(opened.classes)} classes and the model {len(model.classes)}. "

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_exporting
 
-from sparring.core.dense import Dense, fields_of, packed
+from sparring.core.dense import Dense
 from sparring.core.errors import Note
-from sparring.core.outputs import as_scores, unwrap
 from sparring.core.padding import padding_of, unpadded_sizes
 from sparring.core.preprocessing import Classes, Preprocessing
 
 if TYPE_CHECKING:
+    from sparring.options.shared import Aim
     from sparring.tasks.task import Task
 
 
@@ -35,21 +35,20 @@ class Traits:
     notes: tuple[Note, ...] = ()
     untrainable: str | None = None  # the refusal, where its source knows a better mend
     dense: Dense | None = None
-    classifies: bool = True  # whether anything but labels shows that it gives class scores
     # Whether the size is only its architecture's usual one, and the weights are from elsewhere.
     presumed_size: bool = False
     trained_on: frozenset[str] = frozenset()  # the digests of its training images, if known
     revision: str | None = None  # the commit of a hub's repository that it was loaded from
-    task: "Task | None" = None  # the user's own, which then reads its outputs
+    task: "Task"  # which reads its outputs; a built-in one may be given as its class
+    aim: "Aim | None" = None  # the run's options for that task
+    other_tasks: tuple[str, ...] = ()  # that fit too, where nothing but labels rules them out
     quantised: bool = False  # `network` is then its float twin, which leaves out the rounding
     eight_bit: bool = False  # it rounds each pixel to one of 256 levels before it sees it
     remote: bool = False  # a service: each image is a query, and there are no gradients
 
 
 class Model(nn.Module, Traits):
-    """Maps float32 N x C x H x W images in [0, 1] to N x classes scores on the scale of logits.
-
-    A detector, which has `dense`, gives its candidates instead, as `core.dense` lays them out.
+    """Maps float32 N x C x H x W images in [0, 1] to one tensor, as its task reads them.
 
     `network` is what gradients flow through. Where that is a conversion of the user's file,
     `original` runs the file itself, and `judge` asks it instead.
@@ -70,6 +69,9 @@ class Model(nn.Module, Traits):
         super().__init__()
         vars(self).update(vars(Traits(**traits)))
         self.network, self.original = network, original
+        self.task = self.task.of(self)
+        if self.aim is not None:
+            self.task = self.task.aimed(self.aim)
         self.register_buffer("mean", _per_channel(mean, device_of(network)), persistent=False)
         self.register_buffer("std", _per_channel(std, device_of(network)), persistent=False)
 
@@ -113,11 +115,7 @@ class Model(nn.Module, Traits):
 
     def _read(self, network: nn.Module, x: Tensor) -> Tensor:
         output = network(self.normalised(x).to(dtype_of(network)))
-        if self.task is not None:
-            return self.task.outputs(output).to(x.device)
-        if self.dense is not None:
-            return packed(fields_of(output) or {}).to(x.device)
-        return as_scores(unwrap(output, len(x)), probabilities=self.probabilities).to(x.device)
+        return self.task.read(output, x).to(x.device)
 
 
 def device_of(module: nn.Module) -> torch.device:

@@ -16,8 +16,11 @@ _MOVES = (
 )
 
 
-def unwrap(output: object, rows: int) -> Tensor:
-    """The rows x columns tensor inside a tensor, array, dict, tuple or object with `.logits`."""
+def unwrap(output: object, rows: int, *, maps: bool = False) -> Tensor:
+    """The rows x columns tensor inside a tensor, array, dict, tuple or object with `.logits`.
+
+    With `maps`, one that has several long axes for each row is returned as it is.
+    """
     tensor = find_tensor(output)
     if tensor.ndim == 0 and rows == 1:
         return tensor.reshape(1, 1)
@@ -25,6 +28,8 @@ def unwrap(output: object, rows: int) -> Tensor:
         return tensor.reshape(rows, -1)
     if tensor.ndim >= 2 and len(tensor) == rows and sum(n > 1 for n in tensor.shape[1:]) <= 1:
         return tensor.flatten(1)
+    if maps and tensor.ndim > 2 and len(tensor) == rows:
+        return tensor
     kind = "a segmentation map" if tensor.ndim == 4 else "not one score per class"
     raise InputError(
         f"For {rows} images the model returns a tensor of shape {tuple(tensor.shape)}, which is "

@@ -1,10 +1,13 @@
 """Telling which form the data has, and opening it."""
 
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from sparring.core.errors import InputError
 from sparring.core.factories import call_factory, is_factory
@@ -34,6 +37,11 @@ from sparring.data.tables.manifest import open_manifest
 from sparring.data.tables.parquet import ParquetSource, open_parquet_folder
 from sparring.data.tables.rows import TABLE_SUFFIXES
 
+# Each puts labels of its kind on the data's bare images. Where the options name no kind, it is
+# tried once the labels have failed as classes, and must refuse all that are not plainly its own.
+_READERS: dict[str, Callable[[Source, Any, LabelOptions], Source]] = {
+    "arrays": with_label_arrays,
+}
 _NO_OPTIONS = LabelOptions()
 _SAMPLE = "fashion-mnist"
 _FORMS = (
@@ -70,12 +78,43 @@ def open_source(
     """
     if isinstance(data, Source):
         return data.without_labels() if options.no_labels and data.labelled else data
-    if options.arrays and not options.no_labels:
-        data = call_factory(data) if isinstance(data, str) and is_factory(data) else data
-        bare = options.replaced(no_labels=True, label_column=None)
-        images = open_source(data, split=split, options=bare)
-        return with_label_arrays(images, data, options.label_column or "y")
-    numbering, source = options.numbering, _open(data, _Request(split, options))
+    name = data if isinstance(data, str) and is_factory(data) and not _exists(data) else None
+    if name is not None:
+        _refuse_labels_file(name, _Request(split, options))
+        data = call_factory(name)
+
+    def open_as(kind: str | None) -> Source:
+        source = _with_labels(data, name, split, options.replaced(kind=kind))
+        source.reopen = None if options.no_labels else open_as
+        return source
+
+    return open_as(options.kind)
+
+
+def _exists(data: str) -> bool:
+    return os.path.exists(os.path.expanduser(data))  # noqa: PTH110, PTH111 - Path raises on bad names
+
+
+def _with_labels(data: object, name: str | None, split: Split, options: LabelOptions) -> Source:
+    def bare() -> Source:
+        unlabelled = options.replaced(no_labels=True, label_column=None, labels=None)
+        return _with_classes(data, name, split, unlabelled)
+
+    if options.kind in _READERS and not options.no_labels:
+        return _READERS[options.kind](bare(), data, options)
+    try:
+        return _with_classes(data, name, split, options)
+    except InputError:
+        guessed = () if options.kind or options.no_labels else _READERS
+        for kind in (kind for kind in guessed if kind != "arrays"):
+            with suppress(InputError):
+                return _READERS[kind](bare(), data, options)
+        raise
+
+
+def _with_classes(data: object, name: str | None, split: Split, options: LabelOptions) -> Source:
+    """Or with boxes, or whatever else the data's own form says that it has."""
+    numbering, source = options.numbering, _open(data, name, _Request(split, options))
     columns = {"--image-column": options.image_column, "--label-column": options.label_column}
     for flag, column in columns.items():
         if column is not None and not source.has_columns:
@@ -92,10 +131,10 @@ def open_source(
     return source
 
 
-def _open(data: object, request: _Request) -> Source:
-    if not isinstance(data, str | Path):
+def _open(data: object, name: str | None, request: _Request) -> Source:
+    if name or not isinstance(data, str | Path):
         _refuse_labels_file("the given data", request)
-        return open_object(data, request.split, request.options, None)
+        return open_object(data, request.split, request.options, name)
     if str(data) == _SAMPLE and (isinstance(data, str) or not data.exists()):
         _refuse_labels_file(_SAMPLE, request)
         return _open_sample(request.split)
@@ -111,9 +150,6 @@ def _open(data: object, request: _Request) -> Source:
         raise InputError(
             f"Cannot read {error.filename or data}: {error.strerror}. Check the path."
         ) from error
-    if is_factory(str(data)):
-        _refuse_labels_file(data, request)
-        return open_object(call_factory(str(data)), request.split, request.options, str(data))
     raise InputError(f"The data '{data}' does not exist. {_FORMS}")
 
 

@@ -32,6 +32,8 @@ class Source(ABC):
     no_labels = False  # whether the user has said that there are none
     numbering = AS_GIVEN
     label_array: Callable[[int], NDArray[np.float32]] | None = None  # in place of a class
+    array_kind = "arrays"  # what those are
+    reopen: "Callable[[str], Source] | None" = None  # the same data, with labels of this kind
 
     def __init__(self, name: str, count: int, labels: Labels | None) -> None:
         if labels is not None and len(labels.codes) != count:
@@ -56,18 +58,18 @@ class Source(ABC):
     @property
     def label_kind(self) -> str:
         """As `Task.labels` names it."""
-        return "boxes" if self.has_boxes else "arrays" if self.label_array else "classes"
+        return "boxes" if self.has_boxes else self.array_kind if self.label_array else "classes"
 
     def only(self, positions: Sequence[int]) -> "Source":
         """A part of the source, in which each image keeps its position."""
         part = copy.copy(self)
-        part.positions, part.notes = sorted(positions), []
+        part.positions, part.notes, part.reopen = sorted(positions), [], None
         return part
 
     def without_labels(self, why: str | None = None) -> "Source":
         bare = copy.copy(self)
         bare.labelled, bare._labels, bare.has_boxes, bare._boxes = False, None, False, None
-        bare.as_boxes = bare.label_array = None
+        bare.as_boxes = bare.label_array = bare.reopen = None
         bare.notes = [*self.notes, *([("labels-not-used", why)] if why else [])]
         return bare
 

@@ -46,6 +46,7 @@ from sparring.report.gates import LEAK
 from sparring.report.names import FEDERATION_FILES, OUTPUTS, PERSONAL, REPORT
 from sparring.report.text import counted, short_name
 from sparring.tasks.built_in import task_of
+from sparring.tasks.task import BuiltIn
 
 _SAVE_EVERY = 30.0  # seconds, while clients are audited
 _SHAPE = ("classes", "channels", "size", "resize", "interpolation", "mean", "std")
@@ -106,7 +107,7 @@ class FederatedRun(Run[Given, FederationReport]):
         options, clients, outline = self.options, self.clients.held_by, self.clients.outline
         sources = [] if isinstance(clients, Sites) else clients.sources  # sites check their own
         opened = model_for(options, outline, checks=len(sources) == 1)
-        if opened.task and isinstance(clients, Sites):
+        if not isinstance(opened.task, BuiltIn) and isinstance(clients, Sites):
             raise InputError("A task of your own is code, which is never sent to real sites.")
         needs_labels = outline.labelled or self.kind != "federate-audit"
         if suited(outline, opened, needs_labels=needs_labels) is not outline:
@@ -187,7 +188,7 @@ class FederatedRun(Run[Given, FederationReport]):
             **self.audit_settings.model_dump(include=_ASKED),
             **self.settings.model_dump(exclude={"quorum", "timeout"}),
             **(plan or {}),
-            "task": model.task and model.task.described(),
+            "task": model.task.described(),
         }
         self.audit_settings = self.audit_settings.replaced(**self.placement(model))
         self.model = model

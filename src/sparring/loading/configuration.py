@@ -22,7 +22,8 @@ class Configuration:
     notes: tuple[Note, ...] = ()
     normalises: bool = False  # whether `mean` and `std` are applied inside the module already
     untrainable: str | None = None
-    task: str | None = None  # the name of the user's own, if it was trained for one
+    task: str | None = None  # the name of a built-in one
+    own_task: str | None = None  # or of the user's own, if it was trained for one
     trained_on: frozenset[str] = frozenset()  # the digests of its training images
 
 

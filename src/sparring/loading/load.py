@@ -9,27 +9,26 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sparring.core.borrowing import kept_random_state
-from sparring.core.dense import ODDS
-from sparring.core.errors import InputError, Note, require
+from sparring.core.errors import InputError, Note
 from sparring.core.factories import HUBS
 from sparring.core.model import Model, device_of
-from sparring.core.outputs import sums_to_one
 from sparring.core.preprocessing import Classes, FitName, Preprocessing
 from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.devices import choose_device
 from sparring.loading.formats import open_named
 from sparring.loading.graphs.conversion import convert
 from sparring.loading.graphs.input_layout import refuse_boxes
-from sparring.loading.logits_or_probabilities import returns_probabilities
+from sparring.loading.logits_or_probabilities import Reading, reading_of_scores
 from sparring.loading.modules import open_object
 from sparring.loading.options import LoadOptions, Shape
 from sparring.loading.saved.folder import resolve_saved_weights
 from sparring.loading.trial_runs import Probe, find_shape
 from sparring.nets import Detector
-from sparring.tasks.task import Task
+from sparring.tasks.built_in import inferred, task_named
+from sparring.tasks.task import BuiltIn, Task, Trial
 
 
 def load_model(
@@ -53,12 +52,15 @@ def load_model(
         device=choose_device(device) if is_named or device is not None else None,
         **given,
     )
-    is_known = isinstance(options.task, Task) or options.task in (None, "classify", "detect")
-    require(is_known, "--task", options.task, "classify or detect")
+    if isinstance(options.task, BuiltIn):
+        options = options.replaced(task=options.task.name)
+    elif not (options.task is None or isinstance(options.task, Task)):
+        options = options.replaced(task=task_named(options.task).name)
     if (
         isinstance(model, Model)
         and not options.change_the_model
         and options.device in (None, device_of(model))
+        and (not model.other_tasks or options.data_labels in (None, model.task.labels))
     ):
         return model
 
@@ -68,8 +70,9 @@ def load_model(
         torch.inference_mode(False),  # or new weights could never be differentiated
         kept_random_state(options.seed),
     ):
-        if isinstance(model, Model) and options.task is None:
-            options = options.replaced(task=model.task)
+        if isinstance(model, Model) and options.task is None and not model.other_tasks:
+            own = model.task
+            options = options.replaced(task=own.name if isinstance(own, BuiltIn) else own)
         options, saved = resolve_saved_weights(options)
         if isinstance(model, str | Path):
             name, opened = str(model), open_named(str(model), options)
@@ -79,14 +82,13 @@ def load_model(
         if saved is not None and options.weights:  # as trained; the network may differ
             stated = replace(saved.configuration(options.weights.parent), probabilities=None)
             opened = replace(opened, configuration=stated)
-        settled = _settle(opened, name, options)
-    if isinstance(model, Model):  # which says how to read it, whatever its outputs are
-        settled.classifies = model.classifies or options.task == "classify"
+        # A Model's configuration is Sparring's own reading of it, and so shows nothing.
+        is_ours = saved is not None or opened.configuration.probabilities is not None
+        settled = _settle(opened, name, options, is_ours=is_ours and not isinstance(model, Model))
+    if isinstance(model, Model):
         settled.trained_on = model.trained_on if weights is None else frozenset()
         settled.revision = model.revision if weights is None else None
-    elif saved is not None or (is_named and name.startswith(HUBS) and weights is None):
-        settled.classifies |= saved is not None
-    else:
+    elif saved is None and not (is_named and name.startswith(HUBS) and weights is None):
         is_stated = (
             options.size is not None
             or opened.graph
@@ -97,21 +99,24 @@ def load_model(
     return settled
 
 
-def _settle(opened: Opened, name: str, options: LoadOptions) -> Model:
+def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -> Model:
     stated = opened.configuration
     mean, std = _normalisation(stated, options)
     layout = opened.graph.layout if opened.graph else None
     if layout and layout.dtype == torch.uint8 and (mean is not None or std is not None):
         raise InputError("This model takes bytes and normalises them. Drop --mean and --std.")
 
-    task = options.task if isinstance(options.task, Task) else None
-    if stated.task is not None and options.task is None:
-        raise InputError(f"{name} was trained for the task '{stated.task}'. Pass that as `task`.")
-    probe = Probe(mean, std, task)
-    fit = find_shape(opened, options, probe)
-    if options.task not in (task, found := "detect" if probe.dense else "classify"):
-        returns = "boxes" if probe.dense else "no boxes"
-        raise InputError(f"--task is {options.task}, but {name} returns {returns}. Try {found}.")
+    own = options.task if isinstance(options.task, Task) else None
+    if stated.own_task is not None and options.task is None:
+        raise InputError(
+            f"{name} was trained for the task '{stated.own_task}'. Pass that as `task`."
+        )
+    probe, named = Probe(mean, std, own), None if own else options.task or stated.task
+
+    def fits(output: Tensor) -> object:
+        return own or inferred(Trial(output, probe.dense), named, None)
+
+    fit = find_shape(opened, options, probe, fits)
     notes = list(stated.notes)
     if probe.dense and opened.graph:
         refuse_boxes(["boxes"])
@@ -121,21 +126,26 @@ def _settle(opened: Opened, name: str, options: LoadOptions) -> Model:
         converted, conversion_notes = convert(opened.graph, fit, probe, device)
         notes += conversion_notes
     network = fit.module if converted is None else converted
-    probabilities = False if probe.dense or task else stated.probabilities
-    if probabilities is None:
-        probabilities, reading_notes = returns_probabilities(network, fit, probe)
-        notes += reading_notes
+    reading = Reading(bool(stated.probabilities))
+    is_scored = not (own or probe.dense) and (named is None or task_named(named).scored)
+    if is_scored and stated.probabilities is None:
+        reading = reading_of_scores(network, fit, probe)
+    has_names = any(each is not None and each.named for each in (options.classes, stated.classes))
+    trial = Trial(fit.output, probe.dense, reading.sigmoids, has_names or is_ours)
+    tasks = [] if own else inferred(trial, named, options.data_labels)
+    if is_scored := is_scored and tasks[0].scored:
+        notes += reading.notes
     if layout and layout.order == "flat" and fit.shape[0] > 1:
         message = "The model takes a flat input. It is given each channel in turn, row by row."
         notes.append(("flat-input-order", message))
 
-    preprocessing, count = _preprocessing(stated.preprocessing, fit.shape), fit.output.shape[-1]
-    if (probe.dense or task) and preprocessing.fit is None:  # a crop would cut off what is labelled
-        own: FitName | None = "stretch" if isinstance(network, Detector) else None
-        preprocessing = replace(preprocessing, resize=preprocessing.size, fit=own)
+    preprocessing = _preprocessing(stated.preprocessing, fit.shape)
+    if (own or not trial.is_flat) and preprocessing.fit is None:  # a crop would cut labels off
+        whole: FitName | None = "stretch" if isinstance(network, Detector) else None
+        preprocessing = replace(preprocessing, resize=preprocessing.size, fit=whole)
     if options.fit is not None:
         preprocessing = preprocessing.fitted_by(options.fit)
-    count = count - ODDS.start if probe.dense else fit.output.shape[1] if task else max(count, 2)
+    count = tasks[0].class_count(trial) if tasks else fit.output.shape[1]
     classes, class_notes = _classes(options.classes, stated.classes, count)
     has_shape_option = (options.size, options.channels, options.fit) != (None, None, None)
     model = Model(
@@ -145,23 +155,18 @@ def _settle(opened: Opened, name: str, options: LoadOptions) -> Model:
         classes=classes,
         mean=_per_channel("--mean", mean, fit.shape[0]),
         std=_per_channel("--std", std, fit.shape[0]),
-        probabilities=probabilities,
+        probabilities=reading.probabilities and is_scored,
         original=None if converted is None else fit.module,
         digest=opened.digest,
         configured=has_shape_option or not (stated.preprocessing is None or opened.sized_from_data),
         probe_passes=probe.passes,
-        notes=(*notes, *class_notes),
+        notes=tuple(dict.fromkeys((*notes, *class_notes))),
         untrainable=stated.untrainable,
         dense=probe.dense,
-        task=task,
+        task=own or tasks[0],
+        other_tasks=tuple(task.name for task in tasks[1:]),
         trained_on=stated.trained_on,
         revision=opened.revision,
-        classifies=options.task is not None
-        or probe.dense is not None  # its candidates say what they are
-        or classes.named
-        or stated.probabilities is not None  # Sparring built or trained it
-        or sums_to_one(fit.output)
-        or sums_to_one(fit.output.float().exp()),
     )
     model.training = False  # `eval()` would reach into the caller's module
     return model

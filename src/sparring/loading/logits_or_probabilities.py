@@ -1,6 +1,7 @@
-"""Telling logits from probabilities, and refusing outputs that name no single class."""
+"""Telling logits from probabilities."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,52 +15,50 @@ from sparring.nets.capsules.inspection import has_class_capsules
 _AFFINE = ("Addmm", "Mm", "Mv", "Bmm", "Convolution", "AddBackward", "Sum", "Mean")
 
 
-def multi_label_error(evidence: str) -> InputError:
-    return InputError(
-        f"This is a multi-label model: {evidence}. Only classifiers that choose one class can be "
-        "audited. If it does choose one, return its logits."
-    )
+class Reading(NamedTuple):
+    probabilities: bool
+    sigmoids: bool = False  # several, which do not sum to 1
+    notes: tuple[Note, ...] = ()  # where it had to be guessed
 
 
-def returns_probabilities(network: nn.Module, fit: Fit, probe: Probe) -> tuple[bool, list[Note]]:
-    """Whether the scores are probabilities, with a note where that had to be guessed."""
-    output, columns = fit.output, fit.output.shape[1]
+def reading_of_scores(network: nn.Module, fit: Fit, probe: Probe) -> Reading:
+    output, columns = fit.output.movedim(1, -1).flatten(0, -2), fit.output.shape[1]
     if columns == 0 or (columns == 1 and not output.is_floating_point()):
         raise InputError(
             "The model returns a class index or nothing, not scores. Return N x classes scores."
         )
     if not _within_unit(output):
-        return False, []
+        return Reading(False)
     if sums_to_one(output) or _keeps_only_the_top(output):
-        return True, []
+        return Reading(True)
 
     # Small logits also lie in [0, 1], so ask what computed them.
     x, step, extreme = probe.images(2, fit.shape), "", output
     with suppress(Exception):
         step = last_step(probe.run(network, x, gradient=True))
     if step.startswith("Softmax") or (columns == 1 and step.startswith("Sigmoid")):
-        return True, []
+        return Reading(True)
     if step.startswith("Sigmoid") and has_class_capsules(network):
-        return True, []  # each is the probability that its class is there, and the highest wins
+        return Reading(True)  # each says whether its class is there, and the highest wins
     if step.startswith("Sigmoid"):
-        raise multi_label_error(f"its {columns} outputs are sigmoids that do not sum to 1")
+        return Reading(True, sigmoids=True)
     if step.startswith(_AFFINE) or (step and columns > 1) or not output.isfinite().any():
-        return False, []
+        return Reading(False)
 
     # No answer there. Logits leave [0, 1] on images far outside the range of pixels.
     with suppress(Exception):
         extreme = probe.run(fit.module, torch.cat([x * 1e3, x * -1e3]))
     if not _within_unit(extreme):
-        return False, []
+        return Reading(False)
     if columns == 1:
         message = (
             "The model's one output stayed within [0, 1] on every trial image, so it is read as "
             "the probability of the second class. If it is a logit, return two columns."
         )
-        return True, [("output-read-as-probability", message)]
+        return Reading(True, notes=(("output-read-as-probability", message),))
     if ((output.sum(1) - 1).abs() > 0.1).any():
-        raise multi_label_error(f"its {columns} outputs stay within [0, 1] and do not sum to 1")
-    return True, []  # rounded probabilities
+        return Reading(True, sigmoids=True)
+    return Reading(True)  # rounded probabilities
 
 
 def _within_unit(output: Tensor) -> bool:

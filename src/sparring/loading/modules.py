@@ -99,12 +99,13 @@ def _prepared(module: nn.Module, options: LoadOptions, *, owned: bool) -> tuple[
 
 def _reopen(model: Model, options: LoadOptions) -> Opened:
     mean, std = model.normalisation()
+    is_same_task = options.task == model.task.name
     configuration = Configuration(
         preprocessing=model.preprocessing,
         mean=mean,
         std=std,
         classes=model.classes,
-        probabilities=model.probabilities,
+        probabilities=model.probabilities if is_same_task else None,
         notes=model.notes,
         untrainable=model.untrainable,
     )

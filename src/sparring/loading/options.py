@@ -24,6 +24,7 @@ class LoadOptions(ModelOptions):
     seed: int = 0
     data_shape: Shape | None = None
     data_classes: Classes | None = None
+    data_labels: str | None = None  # their kind
     data_sizes: Callable[[], Iterable[tuple[int, int]]] | None = None
     fits_head: bool = False  # whether `weights` come from training, which may replace the head
     saved_config: Mapping[str, object] | None = None  # of the network that `weights` come from

@@ -1,6 +1,6 @@
 """Trying a model on synthetic images, to find the shape that it takes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,7 +15,7 @@ from sparring.loading.configuration import Opened
 from sparring.loading.graphs.fixed_batch import InGroups
 from sparring.loading.graphs.input_layout import scores_in
 from sparring.loading.options import LoadOptions, Shape
-from sparring.tasks.task import Task
+from sparring.tasks.task import BuiltIn, Task
 
 _COMMON_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384)
 
@@ -32,7 +32,7 @@ class Probe:
 
     @classmethod
     def of(cls, model: Model) -> "Probe":
-        return cls(*model.normalisation(), model.task)
+        return cls(*model.normalisation(), None if isinstance(model.task, BuiltIn) else model.task)
 
     def images(self, rows: int, shape: Shape) -> Tensor:
         """Normalised blotches with more or less grain, which differ from row to row."""
@@ -76,8 +76,10 @@ class Fit:
     output: Tensor
 
 
-def find_shape(opened: Opened, options: LoadOptions, probe: Probe) -> Fit:
-    """The first likely shape for which the model returns scores or candidates."""
+def find_shape(
+    opened: Opened, options: LoadOptions, probe: Probe, check: Callable[[Tensor], object]
+) -> Fit:
+    """The first likely shape for which the model returns outputs that pass the `check`."""
     layout = opened.graph.layout if opened.graph else None
     failures: list[tuple[Shape, Exception]] = []
     for shape in _likely_shapes(opened, options):
@@ -87,10 +89,11 @@ def find_shape(opened: Opened, options: LoadOptions, probe: Probe) -> Fit:
         for rows in attempts:
             module = opened.module if rows is None else InGroups(opened.module, rows)
             try:
-                return Fit(shape, module, rows, probe.run(module, probe.images(2, shape)))
+                check(output := probe.run(module, probe.images(2, shape)))
+                return Fit(shape, module, rows, output)
             except Exception as error:
                 failures.append((shape, error))
-    # A model that ran, but is no classifier, is refused for that.
+    # A model that ran, but fits no task, is refused for that.
     shape, cause = next((f for f in failures if isinstance(f[1], InputError)), failures[0])
     if isinstance(cause, InputError):
         raise InputError(f"{cause} (The images were {_spelled(shape)}.)") from cause

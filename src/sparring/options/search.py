@@ -123,7 +123,7 @@ class SearchOptions(PictureOptions, BatchOptions, SampleOptions, ThreatOptions):
 
 
 class AuditSettings(Placement, Aim, SearchOptions):
-    task: str | None = None  # the user's own, with its settings
+    task: str | None = None  # as `Task.described` gives it
     target_name: str | None = None
     surrogate: str | None = None
     surrogate_sha256: str | None = None

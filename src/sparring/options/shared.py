@@ -76,7 +76,8 @@ class ModelOptions(Options):
     classes: Any = option(MODEL, "A file with the model's class names, in order.", is_path=True)
     task: Any = option(
         MODEL,
-        "classify or detect, where neither the model nor the labels show it.",
+        "classify, detect, segment, multilabel, regress or embed, where neither the model nor the "
+        "labels show it.",
         check=must(lambda task: not isinstance(task, type), "an instance of it, not the class"),
     )
     fit: FitName | None = option(MODEL, "How images reach the model's size, if not in its own way.")
@@ -123,6 +124,26 @@ class TaskOptions(Options):
         "The score from which a detector's box counts. 0.3 by default.",
         check=must(lambda score: 0.01 <= score < 1, "0.01 to 0.99"),
     )
+    tolerance: list[float] | None = option(
+        THREAT,
+        "For regress, the error that a value may have: one for all, or one each. For segment, the "
+        "share of its right pixels that an image may lose, 0.1 by default.",
+        parse=numbers,
+        check=must(lambda values: min(values) >= 0, "a number, 0 or more"),
+    )
+    threshold: list[float] | None = option(
+        THREAT,
+        "For multilabel, the probability from which a label is on: one for all, or one each, 0.5 "
+        "by default. For embed with no labels, the least cosine that holds, 0.8 by default.",
+        parse=numbers,
+        check=must(lambda values: min(values) > -1 and max(values) < 1, "a value such as 0.5"),
+    )
+
+    def single(self, name: str, default: float) -> float:
+        """The tolerance or the threshold, for a task that takes only one."""
+        values = getattr(self, name) or [default]
+        require(len(values) == 1, f"--{name}", values, "one value for this task")
+        return float(values[0])
 
 
 class GoalOptions(TaskOptions):

@@ -10,10 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.core.errors import InputError
+from sparring.core.model import Model
+from sparring.core.outputs import as_scores, unwrap
 from sparring.core.stats import Stats
 from sparring.options.shared import Aim
 from sparring.tasks.goal import NO_ANSWER, Goal, Objective, loss, margin
-from sparring.tasks.task import Columns, Summary, Task
+from sparring.tasks.task import BuiltIn, Columns, Summary, Trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,15 +74,36 @@ class ClassGoal(Goal):
 
 
 @dataclass(frozen=True)
-class Classification(Task):
+class Classification(BuiltIn):
     names: Sequence[str]
     target: int | None = None
+    probabilities: bool = False
 
     name, noun, labels = "classify", "classifier", "classes"
-    refused = ("goal", "min_score", "save_pictures")
+    returns, implied = "N x classes logits, or their softmax", True
+    refused = ("goal", "min_score", "save_pictures", "tolerance", "threshold")
     refused_recipes = ("locator",)
     augment = None
     fewest_classes = 2
+
+    @classmethod
+    def fits(cls, trial: Trial) -> bool:
+        return trial.is_flat and not trial.sigmoids
+
+    @classmethod
+    def is_shown(cls, trial: Trial) -> bool:
+        return trial.has_classes or trial.softmax
+
+    @classmethod
+    def class_count(cls, trial: Trial) -> int:
+        return max(trial.output.shape[1], 2)
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        return cls(model.classes.names, probabilities=model.probabilities)
+
+    def read(self, returned: object, x: Tensor) -> Tensor:
+        return as_scores(unwrap(returned, len(x)), probabilities=self.probabilities)
 
     def aimed(self, aim: Aim) -> Self:
         return replace(self, target=aim.target)

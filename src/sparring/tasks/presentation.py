@@ -1,11 +1,12 @@
 """How reports speak of a task. It needs no torch, so that a stored report can be shown anywhere."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 from sparring.report.charts import Point, value_at
 from sparring.report.drawing import Scale
 from sparring.report.names import SAMPLES
+from sparring.report.record import Per, Record
 from sparring.report.tables import Cell, Cells, Table
 from sparring.report.text import percent_of_one
 
@@ -19,6 +20,20 @@ class View(NamedTuple):
     size: float = 0.0  # that eps or area
     is_control: bool = False  # with random pixels in the patch's place
     right: float | None = None  # the share of images that stay right, where counts give it
+
+
+class Details(Record):
+    """A built-in task's own figures, on each version of the images."""
+
+    facts: dict[str, Any]  # such as its classes and thresholds
+    clean: dict[str, float]
+    attacked: Annotated[list[dict[str, float]], Per("levels")]
+    control: Annotated[list[dict[str, float]], Per("controls")]
+
+    def at(self, view: View) -> dict[str, float]:
+        if view.level is None:
+            return self.clean
+        return (self.control if view.is_control else self.attacked)[view.level]
 
 
 def distinct(views: Sequence[View]) -> list[View]:
@@ -133,6 +148,14 @@ class Presentation:
     def found(self) -> str:
         """Completes "the model finds ..." in a prediction's headline."""
         return ""
+
+
+class DetailedPresentation(Presentation):
+    """Of a task whose reports have `details`."""
+
+    def __init__(self, labelled: bool, details: Details) -> None:
+        super().__init__(labelled)
+        self.details, self.facts = details, details.facts
 
 
 class ClassPresentation(Presentation):

@@ -9,14 +9,22 @@ from pydantic import Field, model_validator
 from sparring.report.record import Record
 from sparring.tasks.detection.presentation import PRECISIONS, BoxPresentation
 from sparring.tasks.detection.record import Detection
-from sparring.tasks.presentation import ClassPresentation, Presentation, View, distinct
+from sparring.tasks.presentation import (
+    ClassPresentation,
+    DetailedPresentation,
+    Details,
+    Presentation,
+    View,
+    distinct,
+)
 
-_PRESENTATIONS = {"classify": ClassPresentation}
+_PRESENTATIONS: dict[str, type[DetailedPresentation]] = {}
 
 
 class TaskRecord(Record):
     task: str = "classify"
     metrics: dict[str, float] = Field(default_factory=dict)  # the task's, with no attack
+    details: Details | None = None  # of any built-in task but classify and detect
     detection: Detection | None = None
 
     @property
@@ -24,7 +32,9 @@ class TaskRecord(Record):
         labelled = vars(self).get("test_data", vars(self)["data"]).labelled
         if self.detection:
             return BoxPresentation(labelled, self.detection)
-        return _PRESENTATIONS.get(self.task, Presentation)(labelled)
+        if self.details and self.task in _PRESENTATIONS:
+            return _PRESENTATIONS[self.task](labelled, self.details)
+        return (ClassPresentation if self.task == "classify" else Presentation)(labelled)
 
     def every_view(self) -> list[View]:
         """The first is with no attack."""
@@ -35,10 +45,14 @@ class TaskRecord(Record):
 
     def task_fields(self, levels: Sequence[int]) -> dict[str, Any]:
         """The fields of this class, cut down to some of the attacks."""
-        if own := self.detection:
-            attacked = [own.attacked[level] for level in levels]
-            own = own.model_copy(update={"attacked": attacked, "classes": []})
-        return {"task": self.task, "metrics": self.metrics, "detection": own}
+        fields: dict[str, Any] = {"task": self.task, "metrics": self.metrics}
+        for name in ("details", "detection"):
+            if own := getattr(self, name):
+                kept = {"attacked": [own.attacked[level] for level in levels]}
+                fields[name] = own.model_copy(
+                    update=kept | ({"classes": []} if self.detection else {})
+                )
+        return fields
 
     def derive_metrics(self, views: Iterable[View]) -> None:
         """Fill the views of a report from before `task` and `metrics` were stored."""

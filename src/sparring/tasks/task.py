@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,13 +12,16 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
+from sparring.core.dense import Dense
 from sparring.core.errors import InputError, flag_of
-from sparring.core.outputs import find_tensor
+from sparring.core.outputs import find_tensor, sums_to_one
 from sparring.core.stats import Stats
 from sparring.options.shared import Aim
 from sparring.tasks.goal import HARMED, Goal, MarginGoal
+from sparring.tasks.presentation import Details
 
 if TYPE_CHECKING:
+    from sparring.core.model import Model
     from sparring.data import Images
 
 Columns = dict[str, Any]  # of one row in a table of the run folder
@@ -38,13 +42,13 @@ class Task:
     graded = False
 
     noun = "model of this task"  # for messages
-    labels = "arrays"  # what a reader must supply: those, "classes" or "boxes"
+    labels = "arrays"  # what a reader must supply: a kind in `data.labels.options`
     target: int | None = None
     # The options that mean nothing for it, and the recipes.
     refused: tuple[str, ...] = (
         *("target", "goal", "min_score", "certify", "smooth", "rotate", "shift", "save_pictures"),
         *("others", "loss", "confidence", "false_alarms", "locator", "resize", "new_head"),
-        "augment",
+        *("augment", "tolerance", "threshold"),
     )
     refused_recipes: tuple[str, ...] = ("trades", "certified", "noise", "locator")
     batch_size = 128  # in training
@@ -75,7 +79,15 @@ class Task:
 
     # The rest is what the built-in tasks differ in.
 
-    def described(self) -> str:
+    def of(self, model: "Model") -> "Task":
+        """As this model holds it."""
+        return self
+
+    def read(self, returned: object, x: Tensor) -> Tensor:
+        """The outputs, from what the model returns for these images."""
+        return self.outputs(returned)
+
+    def described(self) -> str | None:
         """Its name and settings, by which a resumed run knows it again."""
         classes = [each for each in reversed(type(self).__mro__) if each not in Task.__mro__]
         own = {
@@ -185,6 +197,81 @@ class Task:
                 raise InputError(f"The {value} recipe is not for a {self.noun}. {mend}")
             if name in self.refused and value not in (None, False, (), []):
                 raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it.")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What a model shows of its task, as it is loaded."""
+
+    output: Tensor  # for two images: N x k, a map or a detector's candidates
+    dense: Dense | None = None
+    sigmoids: bool = False  # several outputs within [0, 1] that do not sum to 1
+    has_classes: bool = False  # it names them, or Sparring built or trained it
+
+    @property
+    def is_flat(self) -> bool:
+        return self.output.ndim == 2
+
+    @property
+    def softmax(self) -> bool:
+        """Or its logarithm, along the second axis."""
+        rows = self.output.movedim(1, -1).flatten(0, -2)
+        return sums_to_one(rows) or sums_to_one(rows.float().exp())
+
+    def described(self) -> str:
+        shape = " x ".join(map(str, ("N", *self.output.shape[1:])))
+        kind = "sigmoids, as a multi-label model does" if self.sigmoids else "values"
+        return "boxes" if self.dense else f"{shape} {kind}"
+
+
+class BuiltIn(Task):
+    """A task that has a name on the command line, and that can be inferred."""
+
+    returns: str  # completes "the model must return ..."
+    scored = True  # whether its outputs are logits or probabilities
+    implied = False  # whether stored files leave its name out, as they did before they had any
+
+    @classmethod
+    def fits(cls, trial: Trial) -> bool:
+        """Whether it can read such outputs."""
+        raise NotImplementedError
+
+    @classmethod
+    def is_shown(cls, trial: Trial) -> bool:
+        """Whether outputs that fit speak for it, with no labels to go by."""
+        return False
+
+    @classmethod
+    def class_count(cls, trial: Trial) -> int:
+        return trial.output.shape[1]
+
+    @classmethod
+    def of(cls, model: "Model") -> Self:
+        raise NotImplementedError
+
+    def described(self) -> str | None:
+        return None if self.implied else self.name
+
+    def details(self, stats: Stats) -> Mapping[str, float]:
+        """The figures on one version of the images that its `Presentation` needs."""
+        return {}
+
+    def facts(self) -> dict[str, Any]:
+        """And what it needs of the task itself, such as names and thresholds."""
+        return {}
+
+    def sections(
+        self, clean: Stats, attacked: Sequence[Stats] | None, control: Sequence[Stats] = ()
+    ) -> dict[str, Any]:
+        if self.implied:
+            return {}
+        details = Details(
+            facts=self.facts(),
+            clean=dict(self.details(clean)),
+            attacked=[dict(self.details(each)) for each in attacked or ()],
+            control=[dict(self.details(each)) for each in control],
+        )
+        return {"details": details}
 
 
 def _as_setting(value: object) -> object:

@@ -65,7 +65,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         target = None if target is None else find_class(target, images.classes, "--target")
         self.settings = AuditSettings.of(
             options,
-            task=model.task and model.task.described(),
+            task=model.task.described(),
             target=target,
             target_name=None if target is None else images.classes.names[target],
             surrogate=helper and helper.name,

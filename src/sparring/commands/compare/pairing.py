@@ -226,7 +226,7 @@ def _questions(report: AuditReport) -> dict[str, str]:
     return {
         "efforts": settings.effort,
         "targets": "none" if settings.target is None else f"class {settings.target}",
-        "goals": settings.task or report.presentation.question(),
+        "goals": report.presentation.question() or settings.task or "",
     }
 
 

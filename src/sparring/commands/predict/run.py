@@ -54,7 +54,7 @@ class PredictRun(Run[PredictOptions, PredictionReport]):
         try:
             self.images = read_images(model, source, options, options.limit)
         except ForeignLabelsError as error:
-            if not model.classifies:  # only the labels showed that it does
+            if model.other_tasks:  # only the labels showed which it has
                 raise
             bare = source.without_labels(
                 f"The labels were not used, so there is no accuracy. {error}"

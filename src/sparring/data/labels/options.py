@@ -4,6 +4,12 @@ from dataclasses import dataclass
 
 from sparring.options.shared import DataOptions
 
+# What a reader can supply, and the mend where a task takes another kind.
+KINDS = {
+    "classes": ("one class for each image", "Give the labels that it takes, or another --task."),
+    "boxes": ("boxes", "Train `detector`."),
+    "arrays": ("arrays for labels", "Pass your own task."),
+}
 _ORDERS = {
     "sorted": "numbered in sorted order, as by torchvision's ImageFolder",
     "natural": "numbered in natural order, with 2 before 10",
@@ -36,7 +42,7 @@ AS_GIVEN = Numbering()
 class LabelOptions(DataOptions):
     """As the readers take them. An .npz's arrays and a dict's keys are columns too."""
 
-    arrays: bool = False  # whether to take each label as it is, and not as a class or as boxes
+    kind: str | None = None  # one of `KINDS`; None for whichever the data has
 
     @property
     def numbering(self) -> Numbering:

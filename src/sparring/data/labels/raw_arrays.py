@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sparring.core.errors import InputError, first_line
+from sparring.data.labels.options import LabelOptions
 from sparring.data.pixels import as_array
 from sparring.data.source import Source
 
 
-def with_label_arrays(source: Source, data: Any, key: str) -> Source:
-    """`source` has the images of `data`: `(x, y)`, an .npz with the array `key`, or a Dataset."""
+def with_label_arrays(source: Source, data: Any, options: LabelOptions) -> Source:
+    """`source` has the images of `data`: `(x, y)`, an .npz with its labels, or a Dataset."""
     read: Callable[[int], object]
+    key = options.label_column or "y"
     try:
         if isinstance(data, str | Path):
             with np.load(Path(data).expanduser()) as arrays:

@@ -150,11 +150,11 @@ class Fed(nn.Module):
 
 
 def scores_in(output: object, rows: int) -> Tensor:
-    """The rows x columns scores in a classifier's output. A detector's output is refused."""
+    """The rows x columns scores, or the maps, in a model's output. A detector's is refused."""
     first = output[0] if isinstance(output, list | tuple) and output else output
     if isinstance(first, Mapping):
         refuse_boxes([str(key) for key in first])
-    return unwrap(output, rows)
+    return unwrap(output, rows, maps=True)
 
 
 def refuse_boxes(output_names: Sequence[str]) -> None:

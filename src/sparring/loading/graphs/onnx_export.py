@@ -24,6 +24,7 @@ from sparring.loading.graphs.onnx_files import PREPROCESSING_KEY, open_session
 from sparring.loading.hubs.downloads import import_library
 from sparring.loading.trial_runs import Probe, agree
 from sparring.nets.capsules.inspection import gives_activations
+from sparring.tasks.task import BuiltIn
 
 _CHECKED_ROWS = (1, 5)  # not the size that is exported
 _COLUMNS = {"boxes": EDGES, "logits": ODDS, "log_variance": LOG_VARIANCE}
@@ -46,13 +47,15 @@ class _Deployed(nn.Module):
             return {name: dense[..., _COLUMNS[name]] for name in self.names}
         x = self.model.normalised(images).to(dtype_of(self.model.network))
         # Not `unwrap`, whose len() would fix the batch size. The model has passed its checks.
-        scores = find_tensor(self.model.network(x)).reshape(images.shape[0], -1).float()
+        scores = find_tensor(self.model.network(x)).float()
+        if sum(length > 1 for length in scores.shape[1:]) <= 1:  # and so not a map
+            scores = scores.reshape(images.shape[0], -1)
         return as_scores(scores, probabilities=True) if self.logged else scores
 
 
 def to_onnx(model: Model) -> bytes:
     """Raises `InputError` where the model cannot be exported, or the export scores differently."""
-    if model.task is not None:
+    if not isinstance(model.task, BuiltIn):
         raise InputError("A model with a task of your own is not exported. Use torch.onnx.export.")
     runtime, *_ = (
         import_library(name, extra="onnx", needed_for="Exporting to ONNX")

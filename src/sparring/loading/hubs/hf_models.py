@@ -17,7 +17,6 @@ from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs.downloads import commit_of, fetching, import_library
 from sparring.loading.hubs.hf_detectors import Queries, is_detector, whole_image
 from sparring.loading.hubs.hf_processors import read_processor
-from sparring.loading.logits_or_probabilities import multi_label_error
 from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import Found, read_checkpoint
 from sparring.loading.weights.state_dicts import refuse_misfit
@@ -28,6 +27,7 @@ _OTHER_TASKS = {
     "Owl": "a detector that needs text",
     "Grounding": "a detector that needs text",
 }
+_PROBLEMS = {"multi_label_classification": "multilabel", "regression": "regress"}
 
 
 class BlueFirst(nn.Module):
@@ -64,7 +64,7 @@ def open_hugging_face(name: str, options: LoadOptions) -> Opened:
         where = {"revision": commit or revision or "main"}
         # Read as plain JSON first: building some configurations downloads others.
         fields, _ = transformers.PretrainedConfig.get_config_dict(source, **where)
-        _refuse_other_tasks(fields.get("architectures") or [], fields.get("problem_type"))
+        _refuse_other_tasks(fields.get("architectures") or [])
         if "auto_map" in fields and fields.get("model_type") not in transformers.CONFIG_MAPPING:
             raise InputError(
                 f"'hf:{name}' needs code from its repository, which Sparring never runs. "
@@ -90,22 +90,18 @@ def configuration_of_transformer(
     network: Any, options: LoadOptions
 ) -> tuple[nn.Module, Configuration]:
     """For a model that the user has loaded: its labels, and its processor if that is on disk."""
-    _refuse_other_tasks([type(network).__name__], network.config.problem_type)
+    _refuse_other_tasks([type(network).__name__])
     with quiet_transformers() as transformers:
         return _configured(
             transformers, network, network.config.name_or_path, options, local_files_only=True
         )
 
 
-def _refuse_other_tasks(architectures: list[str], problem_type: str | None) -> None:
+def _refuse_other_tasks(architectures: list[str]) -> None:
     for architecture in architectures:
         for word, kind in _OTHER_TASKS.items():
             if word in architecture:
                 raise InputError(f"{architecture} is {kind}. Give a classifier or a detector.")
-    if problem_type == "multi_label_classification":
-        raise multi_label_error(f"its configuration says problem_type '{problem_type}'")
-    if problem_type == "regression":
-        raise InputError("This is a regression model. Give a classifier or a detector.")
 
 
 def _network(
@@ -142,6 +138,7 @@ def _configured(
     classes = classes_from([str(labels[key]) for key in sorted(labels)]) if labels else None
     if classes is not None and not classes.named:
         classes = None
+    task = _PROBLEMS.get(network.config.problem_type)
     detects = is_detector([type(network).__name__])
     module = Queries(network, network.config.num_labels) if detects else network
     try:
@@ -162,13 +159,15 @@ def _configured(
             "say what it was trained with."
         )
         notes = () if is_stated and options.size else (("no-preprocessing", message),)
-        return module, Configuration(classes=classes, notes=notes)
+        return module, Configuration(classes=classes, notes=notes, task=task)
     configuration, blue_first = read_processor(
         processor, getattr(network.config, "num_channels", 3)
     )
     if detects:
         configuration = whole_image(processor, configuration, options)
-    return BlueFirst(module) if blue_first else module, replace(configuration, classes=classes)
+    return BlueFirst(module) if blue_first else module, replace(
+        configuration, classes=classes, task=task
+    )
 
 
 @contextmanager

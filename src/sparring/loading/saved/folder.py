@@ -24,6 +24,7 @@ from sparring.loading.trainable import require_trainable
 from sparring.loading.weights.checkpoints import read_checkpoint
 from sparring.nets.capsules.inspection import gives_activations
 from sparring.report.names import MODEL, ONNX, WEIGHTS
+from sparring.tasks.task import BuiltIn
 
 
 def save_model(model: Model, folder: str | Path) -> list[Note]:
@@ -56,6 +57,7 @@ def save_model(model: Model, folder: str | Path) -> list[Note]:
 
 def described(model: Model, blueprint: Blueprint) -> Description:
     mean, std = model.normalisation()
+    is_built_in = isinstance(model.task, BuiltIn)
     return Description(
         format=1,
         **blueprint.model_dump(),
@@ -64,7 +66,8 @@ def described(model: Model, blueprint: Blueprint) -> Description:
         std=std,
         classes=model.classes,
         probabilities=model.probabilities,
-        task=model.task and model.task.name,
+        task=model.task.described() if is_built_in else None,
+        own_task=None if is_built_in else model.task.name,
     )
 
 

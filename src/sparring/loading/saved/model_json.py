@@ -25,7 +25,8 @@ class Description(Blueprint):
     std: list[Annotated[FiniteFloat, Field(gt=0)]] | None = None
     classes: Classes
     probabilities: bool = False
-    task: str | None = None  # the name of the user's own
+    task: str | None = None  # None for a classifier or a detector
+    own_task: str | None = None  # the name of the user's own
 
     def configuration(self, folder: Path) -> Configuration:
         return Configuration(
@@ -35,18 +36,19 @@ class Description(Blueprint):
             self.classes,
             self.probabilities,
             task=self.task,
+            own_task=self.own_task,
             trained_on=read_trained_on(folder),
         )
 
     def to_json(self) -> str:
         fields = self.model_dump(mode="json")
         # The lowest format that holds it, so that a site with an earlier release can read it.
-        fields["format"] = 1 if self.preprocessing.fit is None else 2
+        fields["format"] = 2 if self.preprocessing.fit or self.task or self.own_task else 1
         if fields["format"] == 1:
             for key in _SINCE_2:
                 del fields["preprocessing"][key]
         stated = {key: value for key, value in fields.items() if value is not None}
-        first = {"format": self.format, "architecture": self.architecture}
+        first = {"format": fields["format"], "architecture": self.architecture}
         return json.dumps(first | stated, indent=2, ensure_ascii=False) + "\n"
 
 
@@ -80,6 +82,6 @@ def read_description(folder: Path) -> Description:
     if not all(1 <= length <= LARGEST_SIDE for length in (*lengths, *(saved.image_size or ()))):
         raise damaged_file(path, f"images cannot be {' x '.join(map(str, lengths))}")
     names = len(saved.classes)
-    if saved.outputs is not None and names != max(saved.outputs, 2):  # one logit is two classes
+    if saved.outputs is not None and names not in (saved.outputs, max(saved.outputs, 2)):
         raise damaged_file(path, f"{names} class names do not fit {saved.outputs} outputs")
     return saved

@@ -12,8 +12,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sparring.boxes.geometry import clipped, iou
-from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense
+from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense, fields_of, packed
 from sparring.core.errors import InputError
+from sparring.core.model import Model
 from sparring.core.stats import Stats
 from sparring.options.shared import Aim, BoxGoalName
 from sparring.report.gallery import as_base64
@@ -29,7 +30,7 @@ from sparring.tasks.detection.precision import (
     precisions_by_class,
 )
 from sparring.tasks.goal import Goal
-from sparring.tasks.task import Columns, Summary, Task
+from sparring.tasks.task import BuiltIn, Columns, Summary, Trial
 
 if TYPE_CHECKING:
     from sparring.data import Images
@@ -41,7 +42,7 @@ _FEWEST_EDGES = 100  # to set the sigmas by
 
 
 @dataclass(frozen=True)
-class Detection(Task):
+class Detection(BuiltIn):
     names: Sequence[str]
     reading: Dense
     size: tuple[int, int]
@@ -50,15 +51,32 @@ class Detection(Task):
     min_score: float = MIN_SCORE
 
     name, noun, labels = "detect", "detector", "boxes"
+    returns, implied, scored = "a dict with 'boxes'", True, False
     graded = True
     refused = (
-        *("minimal", "rotate", "shift", "certify", "smooth"),
+        *("minimal", "rotate", "shift", "certify", "smooth", "tolerance", "threshold"),
         *("others", "loss", "confidence", "false_alarms", "locator", "resize"),
     )
     refused_recipes = ("trades", "certified", "noise")
     batch_size = 8
     often_padded = True
     augment = ("flip", "light", "zoom")
+
+    @classmethod
+    def fits(cls, trial: Trial) -> bool:
+        return trial.dense is not None
+
+    @classmethod
+    def class_count(cls, trial: Trial) -> int:
+        return trial.output.shape[-1] - ODDS.start
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        assert model.dense is not None
+        return cls(model.classes.names, model.dense, model.preprocessing.size)
+
+    def read(self, returned: object, x: Tensor) -> Tensor:
+        return packed(fields_of(returned) or {})
 
     def aimed(self, aim: Aim) -> Self:
         kind = aim.goal or ("any" if aim.target is None else "relabel")
