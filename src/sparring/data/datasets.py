@@ -1,6 +1,7 @@
 """Map-style Datasets: anything with a length whose items are images, with or without labels."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -149,6 +150,10 @@ class DatasetSource(Source):
             "first item's in kind. Give every item an index, or every item a name."
         )
 
+    def _read_column(self, key: str) -> list[object]:
+        every = range(len(self))
+        return [self._dataset[at].get(key) if self._readable(at) else None for at in every]
+
     def _unpack(self, item: object) -> tuple[object, object]:
         if isinstance(item, tuple | list):
             return item[0], item[1] if len(item) > 1 else None
@@ -156,6 +161,7 @@ class DatasetSource(Source):
             return item, None
         self.has_columns = True
         options, keys = self._options, [key for key in item if isinstance(key, str)]
+        self.columns = self.columns or {key: partial(self._read_column, key) for key in keys}
         image = next((key for key in _IMAGE_KEYS if key in item), None)
         if options.image_column is not None:
             image = given_name(keys, options.image_column, "--image-column", self.name)

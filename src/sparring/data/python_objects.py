@@ -68,6 +68,7 @@ def _open_dict(
         y = find_label_array(x, count, keys, lambda key: np.shape(arrays[key]), name or "the data")
     source = open_object((arrays[x], arrays.get(y or "y")), split, options, name)
     source.has_columns = True
+    source.columns = {key: partial(arrays.__getitem__, key) for key in keys if key != x}
     return source
 
 

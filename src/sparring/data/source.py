@@ -3,7 +3,7 @@
 import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -46,6 +46,8 @@ class Source(ABC):
         self.labelled = labels is not None
         self.positions: Sequence[int] = range(count)  # of the images that may be used
         self.read_clients: Callable[[], object] | None = None  # each image's, if the data says
+        # Each reads a value for every position. See `data.columns`.
+        self.columns: Mapping[str, Callable[[], object]] = {}
         # The data for a detector, where each image has one box whose class is its label.
         self.as_boxes: Callable[[], Source] | None = None
         self._count = count

@@ -55,6 +55,9 @@ def open_array_file(path: Path, split: Split, options: LabelOptions) -> Source:
             keys = [name for key in keys for name in (f"{key}_{part}", f"{part}_{key}")]
         return next((key for key in keys if key in names), None)
 
+    def read_whole(name: str) -> object:
+        return file.array(name).whole
+
     def find_chosen(given: str, flag: str, part: str) -> str:
         return find([given.lower()], part) or columns.given_name(names, given.lower(), flag, path)
 
@@ -82,8 +85,13 @@ def open_array_file(path: Path, split: Split, options: LabelOptions) -> Source:
         labels = None if options.no_labels else labels_of(x, part, count)
         source = ArraySource(str(path), rows.shape, rows.__getitem__, labels)
         source.has_columns = True
+        source.columns = {  # as site, or as site_test and test_site
+            name.removesuffix(f"_{part}").removeprefix(f"{part}_"): partial(read_whole, name)
+            for name in names
+            if name != x and not (part and split_of(name) and not is_of_split(name, part))
+        }
         if client := find(_CLIENT_KEYS, part):
-            source.read_clients = lambda: file.array(client).whole
+            source.read_clients = partial(read_whole, client)
         if not (source.labelled or part) and len(names) > 1 + bool(client):
             message = f"{path} has no array 'y', so none of {names} was read as labels."
             source.notes.append(("labels-not-used", message))

@@ -127,6 +127,7 @@ def open_box_table(
     ]
     source = open_drawings(name, root, drawings, Faults(), labels)
     source.has_columns = True
+    source.columns = table.readers(list(map(source.image_name, range(len(source)))))
     return source
 
 

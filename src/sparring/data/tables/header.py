@@ -1,6 +1,7 @@
 """A table that names pictures: its delimiter, its header if it has one, and its column of them."""
 
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -17,9 +18,17 @@ from sparring.data.labels.columns import (
     listed,
 )
 from sparring.data.labels.options import LabelOptions
+from sparring.data.labels.parsing import as_index, tidied
 from sparring.data.limits import MAX_ROWS, check_rows
 from sparring.data.tables.image_paths import PictureFinder
-from sparring.data.tables.rows import DELIMITERS, HEADER_ROWS, column_key, find_column, read_rows
+from sparring.data.tables.rows import (
+    DELIMITERS,
+    HEADER_ROWS,
+    NO_VALUE,
+    column_key,
+    find_column,
+    read_rows,
+)
 
 IMAGE_COLUMNS = (
     *("image", "imagepath", "filepath", "path", "filename", "file", "imagename", "img"),
@@ -53,6 +62,30 @@ class PictureTable:
 
     def place(self, row: int) -> str:
         return f"Line {self.lines[row]} of {self.path}"
+
+    def readers(self, files: Sequence[str] | None = None) -> dict[str, Callable[[], list[str]]]:
+        """`Source.columns`: a value for each row, or for each of `files` if those have several."""
+
+        def read(place: int) -> list[str]:
+            values = list(map(_value_name, self.columns[place]))
+            if files is None:
+                return values
+            by_file: dict[str, str] = {}
+            for row, (file, value) in enumerate(zip(self.files, values, strict=True)):
+                if by_file.setdefault(file, value) != value:
+                    raise InputError(
+                        f"{self.place(row)} gives '{file}' another '{self.header[place]}' than an "
+                        "earlier line does. Name a column that has one value for each image."
+                    )
+            return [by_file.get(file, "") for file in files]
+
+        return {name: partial(read, self.header.index(name)) for name in self.header}
+
+
+def _value_name(cell: str) -> str:
+    """Empty where there is none. 7.0 is 7, but 007 is a name, and 7.000 may be thousands."""
+    index = None if re.fullmatch(r"[0-9]+([.,]000)?", cell) else as_index(cell)
+    return "" if NO_VALUE.fullmatch(cell) else tidied(cell) if index is None else str(index)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from sparring.data.source import Source
 from sparring.data.splits import TEST_NAMES, TRAIN_NAMES, Split, open_split, split_of
 from sparring.data.tables.header import PictureTable, read_picture_table
 from sparring.data.tables.image_paths import PictureFinder
-from sparring.data.tables.rows import NO_VALUE, column_key, find_column
+from sparring.data.tables.rows import column_key, find_column
 
 # Kaggle's form for ImageNet: a class and four corners, for each object of that class.
 _CLASS_AND_CORNERS = re.compile(r"(\S+)(?: [0-9.]+){4}(?: \1(?: [0-9.]+){4})*")
@@ -112,9 +112,9 @@ def _open_rows(
 
 def _with_classes(table: PictureTable, labels: Labels | None) -> Source:
     source = FileSource(str(table.path), table.root, table.files, labels)
-    source.has_columns = True
+    source.has_columns, source.columns = True, table.readers()
     if (client := find_column(table.header, CLIENT_COLUMNS)) is not None:
-        source.read_clients = list(map(_client_name, table.columns[client])).copy
+        source.read_clients = source.columns[table.header[client]]
     if repeats := len(table.files) - len(set(table.files)):
         message = (
             f"Rows of {table.path} that repeat an earlier image: {repeats:,}. Each row counts."
@@ -238,9 +238,3 @@ def _named(table: PictureTable, cells: Sequence[str], classes: Sequence[str]) ->
         return labels_from_cells(cells)
     labels = labels_from_cells([*cells, *classes])
     return replace(labels, codes=labels.codes[: len(cells)])
-
-
-def _client_name(cell: str) -> str:
-    """Empty where there is none. 7.0 is 7, but 007 is a name, and 7.000 may be thousands."""
-    index = None if re.fullmatch(r"[0-9]+([.,]000)?", cell) else as_index(cell)
-    return "" if NO_VALUE.fullmatch(cell) else tidied(cell) if index is None else str(index)

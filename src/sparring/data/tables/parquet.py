@@ -60,6 +60,7 @@ class ParquetSource(PictureSource):
         values: list[Any] = []
         with _opened(paths[0]) as file:
             layout = _find_columns(file.schema_arrow, paths[0], options)
+            columns, named = file.schema_arrow.names, _class_names(file.schema_arrow)
         self._column, label_column, names = layout
         for path in paths:
             with _opened(path) as file:
@@ -73,6 +74,11 @@ class ParquetSource(PictureSource):
                     values += table.column(0).to_pylist()
         check_rows(self._starts[-1], name)
         super().__init__(name, self._starts[-1], _labels(values, names, name))
+        self.columns = {
+            column: partial(_read_column, paths, column, named.get(column, ()))
+            for column in columns
+            if column != self._column
+        }
         self._store = ByteStore()
         self._spans = np.full((len(self), 2), -1, np.int64)  # offset and size in the store
         self._names: dict[int, str] = {}
@@ -127,6 +133,15 @@ def _opened(path: Path) -> Iterator[Any]:
             yield file
     except arrow.ArrowException as error:
         raise damaged_file(path, first_line(error)) from error
+
+
+def _read_column(paths: Sequence[Path], column: str, names: Sequence[str]) -> list[object]:
+    values = []
+    for path in paths:
+        with _opened(path) as file:
+            if column in file.schema_arrow.names:
+                values += file.read([column], use_threads=False).column(0).to_pylist()
+    return [names[each] if each in range(len(names)) else each for each in values]
 
 
 def _find_columns(

@@ -10,6 +10,7 @@ import numpy as np
 
 from sparring.core.errors import InputError, Note
 from sparring.data import LabelOptions, Source, open_source
+from sparring.data.columns import as_names
 from sparring.data.paths import list_folder
 from sparring.data.splits import SPLIT_NAMES, Split, are_alike
 from sparring.federation.clients.splitting import FOLDERS, Positions, Simulated, by_owner
@@ -90,31 +91,15 @@ def _divided(
     if rule is not None:
         owners = rule.owners(source, seed)
     elif clients is not None:
-        owners = client_names(clients, source.name)
+        owners = as_names(clients, f"The clients of {source.name}")
     elif source.read_clients is not None:
-        owners = client_names(source.read_clients(), source.name)
+        owners = as_names(source.read_clients(), f"The clients of {source.name}")
     else:
         raise InputError(
             f"{source.name} does not say which client holds each image. Give it a 'client' column, "
             f"or choose --clients iid:N, dirichlet:N:ALPHA or {FOLDERS}."
         )
     return {name: ClientImages(source, own) for name, own in by_owner(owners, source).items()}
-
-
-def client_names(given: object, source: str) -> list[str]:
-    array = np.asarray(given)
-    array = array[:, 0] if array.shape[1:] == (1,) else array
-    if array.ndim != 1:
-        raise InputError(f"The clients of {source} have the shape {array.shape}. Give one each.")
-    if array.dtype.kind == "S":
-        array = np.char.decode(array, "utf-8", "replace")
-    is_number = array.dtype.kind == "f"
-    return [
-        ("" if each != each else f"{each:.0f}" if each % 1 == 0 else str(each))
-        if is_number
-        else str(each).strip()
-        for each in array.tolist()
-    ]
 
 
 def _members(folder: Path) -> dict[str, Path]:
