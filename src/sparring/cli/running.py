@@ -6,6 +6,7 @@ from typing import Any
 
 import sparring
 from sparring.cli.folders import is_first_rank, output_folder, resumable
+from sparring.commands.compare.settings import PairingOptions
 from sparring.core.errors import InputError
 from sparring.options.checks import share
 from sparring.options.declaring import CLIENTS, COMMON, OUTPUT, WORK, Options, option
@@ -67,11 +68,13 @@ def run(command: str, options: type[Options], given: dict[str, Any], shell: Shel
 def compare(
     command: str, options: type[Options], given: dict[str, Any], shell: ShellOptions
 ) -> int:
-    """It only reads reports, and so needs neither torch nor a run."""
+    """Mostly it only reads reports, and so needs neither torch nor a run."""
     from sparring.cli import terminal, verdicts
 
     checked = dict(options.checked(**{"runs": ()} | given))
-    report = sparring.compare(checked["runs"])
+    with terminal.working() as screen:
+        own = {name: given[name] for name in PairingOptions.offered() if name in given}
+        report = sparring.compare(**own | {"runs": checked["runs"], "progress": screen.progress})
     if shell.fail_drop is not None:
         report.worst_drop()  # which refuses unlike runs, before anything is written
     with output_folder(checked["out"], "runs/compare") as folder:

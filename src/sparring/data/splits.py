@@ -9,11 +9,12 @@ from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.data.source import Source
 
-Split = Literal["train", "test"]
+Split = Literal["train", "val", "test"]
 T = TypeVar("T")
 
 TRAIN_NAMES = ("train", "training")
-TEST_NAMES = ("test", "testing", "t10k", "val", "valid", "validation")  # the best first
+_VALIDATION_NAMES = ("val", "valid", "validation")
+TEST_NAMES = ("test", "testing", "t10k", *_VALIDATION_NAMES)  # the best first
 SPLIT_NAMES = TRAIN_NAMES + TEST_NAMES
 
 
@@ -46,7 +47,7 @@ def open_split(
     named = [(name, part) for name, part in parts if name is not None]
     if not named:
         return opener(parts[0][1])
-    wanted = TRAIN_NAMES if split == "train" else TEST_NAMES
+    wanted = {"train": TRAIN_NAMES, "val": _VALIDATION_NAMES, "test": TEST_NAMES}[split]
     ranked = sorted(named, key=lambda part: (part[0] not in wanted, SPLIT_NAMES.index(part[0])))
     found, source = ranked[0][0], opener(ranked[0][1])
     for name, part in ranked[1:]:

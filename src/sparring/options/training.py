@@ -10,6 +10,7 @@ from sparring.options.shared import CheckpointOptions, Placement, SampleOptions,
 from sparring.options.values import names, one_number
 
 CUSTOM = " (custom)"  # ends the name of a recipe that is not built in
+WITHOUT_EPS = ("natural", "patch", "locator")  # recipes for which an eps only sets the audit
 
 
 def _augmentations(given: Any, flag: str) -> list[str]:
@@ -117,3 +118,4 @@ class TrainSettings(Placement, HardeningOptions):
     batch_size: int  # over all ranks
     augment: list[str]
     warm_start: bool = False  # if so, the attack's steps grew from 1 to `attack_steps`
+    validation: str | None = None  # the held-out images' SHA-256, unless they are of DATA's own

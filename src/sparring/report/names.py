@@ -3,6 +3,7 @@
 REPORT = "report.json"
 PAGE = "report.html"
 SAMPLES = "samples.csv"
+SAMPLES_BEFORE = "samples-before.csv"  # of a training's starting weights
 CLIENTS = "clients.csv"
 BOXES = "boxes.csv"
 GALLERY = "gallery.json"

@@ -20,6 +20,7 @@ from sparring.core.borrowing import deterministic_cudnn
 from sparring.core.model import Model, device_of
 from sparring.core.modes import in_mode, loading_weights, set_mode
 from sparring.core.stats import Stats
+from sparring.data.training_pool import Pool
 from sparring.tasks.built_in import task_of
 from sparring.tasks.goal import Goal, loss
 from sparring.tasks.task import measured, metrics_of
@@ -49,7 +50,8 @@ class CheckScore(NamedTuple):
 class ModelWatcher:
     model: Model
     feed: Feed
-    held_out: Sequence[int]
+    pool: Pool
+    held_out: Sequence[int]  # positions in that
     ball: Ball  # of eps 0 for no attack
     steps: int
     hardens: bool  # if so the best weights are the most robust; if not, the most accurate
@@ -210,7 +212,7 @@ class ModelWatcher:
         for positions in (
             mine.split(max(1, self.feed.batch_size // ranks.size)) if len(mine) else ()
         ):
-            x, y = (each.to(device) for each in self.feed.pool.take(positions))
+            x, y = (each.to(device) for each in self.pool.take(positions))
             keys, outputs = randomness.derive(positions.to(device), "validation"), oracle.scores(x)
             yield x, keys, outputs, task_of(self.model).goal(y, outputs)
 

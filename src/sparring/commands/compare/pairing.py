@@ -49,10 +49,12 @@ class _Side:
         return self.report.task_fields(levels) | {"attacked_metrics": attacked}
 
 
-def compare_reports(reports: Mapping[str, AuditReport]) -> ComparisonReport:
+def compare_reports(
+    reports: Mapping[str, AuditReport], asked: Sequence[float] = ()
+) -> ComparisonReport:
     """Set audits side by side. The keys are their names, and the first is the baseline."""
     _check_comparable(reports)
-    shared_eps = _shared_eps(reports)
+    shared_eps = _shared_eps(reports, asked)
     sides = _pair(reports, shared_eps)
     baseline = sides[0]
     differences = []
@@ -98,16 +100,20 @@ def _same_eps(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=1e-6)  # 8/255, and the same typed as a decimal
 
 
-def _shared_eps(reports: Mapping[str, AuditReport]) -> list[float]:
-    shared = [result.eps for result in next(iter(reports.values())).results]
-    for report in reports.values():
-        shared = [eps for eps in shared if any(_same_eps(eps, own.eps) for own in report.results)]
-    if not shared:
+def has_eps(report: AuditReport, eps: float) -> bool:
+    return any(_same_eps(eps, own.eps) for own in report.results)
+
+
+def _shared_eps(reports: Mapping[str, AuditReport], asked: Sequence[float]) -> list[float]:
+    tried = asked or [result.eps for result in next(iter(reports.values())).results]
+    shared = [eps for eps in tried if all(has_eps(report, eps) for report in reports.values())]
+    if not shared or len(shared) < len(asked):
         listed = {
             name: ", ".join(format_eps(result.eps, result.norm) for result in report.results)
             for name, report in reports.items()
         }
-        raise InputError(f"The runs share no eps ({_each(listed)}). Audit with the same --eps.")
+        lack = "do not all have that --eps" if asked else "share no eps"
+        raise InputError(f"The runs {lack} ({_each(listed)}). Audit with the same --eps.")
     return shared
 
 

@@ -1,18 +1,33 @@
 """The options of `sparring compare`."""
 
 from pathlib import Path
+from typing import Any
 
 from sparring.core.errors import InputError
-from sparring.options.declaring import argument
-from sparring.options.shared import RunOptions
+from sparring.options.declaring import DATA, argument, like, option
+from sparring.options.search import ThreatOptions
+from sparring.options.shared import DataOptions, Progress, RunOptions
 
 
-class CompareOptions(RunOptions):
-    """Put audits side by side, paired on the same images."""
+class PairingOptions(DataOptions):
+    """Those of `sparring.compare`. The data's are for a run that must be audited again."""
+
+    runs: Any = argument("Two or more run folders. The first is the baseline.")
+    eps: list[float] = like(
+        ThreatOptions, "eps", help="Compare at these. By default, at those that the runs share."
+    )
+    data: Any = option(
+        DATA, "The runs' images, if they are not where the reports say.", is_path=True
+    )
+    progress: Progress | None = like(RunOptions, "progress")
+
+
+class CompareOptions(RunOptions, PairingOptions):
+    """Put audits side by side, paired on the same images. A saved model gets those it lacks."""
 
     WITHOUT = ("limit", "seed", "resume", "distributed", "progress", "log")
 
-    runs: list[Path] = argument("Two or more run folders. The first is the baseline.")
+    runs: list[Path] = like(PairingOptions, "runs")
 
     def check(self) -> None:
         own = (self.out.resolve(), self.out.resolve() / "report.json") if self.out else ()

@@ -8,11 +8,13 @@ import psutil
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from sparring.commands.inputs import open_data, read_images, suited
+from sparring.commands.train.settings import TrainOptions
 from sparring.core.borrowing import borrowed
 from sparring.core.errors import InputError, Note, require
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Preprocessing
-from sparring.data import Source
+from sparring.data import Images, Source
 from sparring.data.labels.to_classes import match_labels
 from sparring.data.splits import are_alike
 from sparring.data.training_pool import Pool
@@ -35,10 +37,9 @@ _READ_TWICE = 32  # images, to tell whether a Dataset augments them
 
 @dataclass(frozen=True)
 class Parts:
-    """Positions in the training data, and the test data."""
-
-    training: list[int]
-    validation: list[int]
+    training: list[int]  # positions in the training data
+    held_out: Pool
+    validation: list[int]  # positions in that
     test: Source
     notes: list[Note]
 
@@ -111,15 +112,36 @@ def with_margins(model: Model, source: Source, resize: int | None) -> tuple[Mode
     return model.replaced(preprocessing=cropping, configured=True), uncropped
 
 
-def divided(model: Model, pool: Pool, test: Source, is_named: bool, seed: int) -> Parts:
+def own_validation(
+    model: Model, options: TrainOptions, source: Source, test: Source
+) -> Images | None:
+    """--val-data, or else DATA's validation split, unless that is trained or tested on."""
+    is_named = options.val_data is not None
+    given = options.replaced(data=options.val_data, labels=None) if is_named else options
+    found = open_data(given, "val")
+    is_apart = not (are_alike(found, source) or are_alike(found, test))
+    if is_named and not (is_apart and found.labelled):
+        fault = "has no labels" if is_apart else "is the training or the test data"
+        raise InputError(f"--val-data {fault}. Name other images with labels, or drop it.")
+    if not (is_apart and found.labelled):
+        return None
+    limit = min(len(found.positions), _MOST_HELD_OUT)
+    return read_images(model, suited(found, model, needs_labels=True), options, limit)
+
+
+def divided(
+    model: Model, pool: Pool, test: Source, is_named: bool, seed: int, held_out: Pool | None = None
+) -> Parts:
     """Hold out images to choose the weights by, and others to audit if there is no test data.
 
-    `is_named` says that the user gave `test` as --test-data.
+    `is_named` says that the user gave `test` as --test-data. `held_out` are the data's own.
     """
     source = pool.images.source
     shuffled = np.random.default_rng(seed % 2**64).permutation(pool.positions).tolist()
     size = min(len(shuffled) // 10, _MOST_HELD_OUT)
     validation, training = sorted(shuffled[:size]), shuffled[size:]
+    if held_out is not None:
+        validation, training = held_out.positions, shuffled
     notes = []
     alike = are_alike(test, source)
     if alike and is_named:
@@ -142,7 +164,7 @@ def divided(model: Model, pool: Pool, test: Source, is_named: bool, seed: int) -
                 "images, and the figures are then too good."
             )
         notes = [("test-data-held-out", message)]
-    return Parts(sorted(training), validation, test, notes)
+    return Parts(sorted(training), held_out or pool, validation, test, notes)
 
 
 def knows_something(model: Model, pool: Pool) -> bool:

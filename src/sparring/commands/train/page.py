@@ -16,6 +16,7 @@ from sparring.commands.audit.proof_wording import (
 )
 from sparring.commands.audit.record import Audit
 from sparring.commands.audit.wording import attacked_results, doubts_about, metric_under_attack
+from sparring.commands.train.failure import failure_of
 from sparring.commands.train.record import PipelineFacts, Training
 from sparring.options.search import Norm
 from sparring.report.charts import Series, progress_chart, share_at, value_at
@@ -24,6 +25,7 @@ from sparring.report.intervals import interval
 from sparring.report.tables import Table
 from sparring.report.text import counted, format_duration, format_interval, percent
 from sparring.report.wording import allowance, attack_name, concluded
+from sparring.tasks.presentation import View
 
 _STEPS = "Steps of training"
 _LOSS_SIZES = {"small": (3.4, 2.1)}  # a loss takes a narrow column in either layout
@@ -66,10 +68,19 @@ def changes(training: Training) -> list[Change]:
     """With no attack, and then at each eps that both audits tried."""
     before, after = _standings(training.before), _standings(training.audit)
     norm = training.audit.settings.norm
+    if whole := training.whole_test:
+        before[0.0] = Standing(whole.clean_before, whole.samples)
+        after[0.0] = Standing(whole.clean, whole.samples)
     return [Change(eps, norm, before[eps], after[eps]) for eps in after if eps in before]
 
 
 def headline(training: Training) -> str:
+    if (failure := failure_of(training)) is None:
+        return _outcome(training)
+    return f"Hardening did not work: {failure.cause}. Try {failure.advice}. {_outcome(training)}"
+
+
+def _outcome(training: Training) -> str:
     """Before and after in one sentence. Any doubt about the final audit comes first."""
     clean, *attacked = changes(training)
     if not clean.after.total:
@@ -78,7 +89,8 @@ def headline(training: Training) -> str:
     audit, task, doubts = training.audit, training.audit.presentation, doubts_about(training.audit)
     if lead := task.lead(audit.metrics):
         sentence = (
-            f"after training, the {task.noun}'s {lead.title} on {images} is "
+            f"after training, the {task.noun}'s {lead.title} on "
+            f"{counted(audit.samples, 'test image')} is "
             f"{lead.text(audit.metrics)} ({lead.text(training.before.metrics)} before)"
         )
         return concluded(sentence + metric_under_attack(audit, lead), "The final audit", doubts)
@@ -90,6 +102,7 @@ def headline(training: Training) -> str:
     if attacked:
         change = _main(attacked, training)
         held = percent(change.after.held, change.after.total)
+        held += f" of a sample of {change.after.total:,}" * bool(training.whole_test)
         was, may = f"({_before(change)})", f"may {allowance(change.eps, change.norm)}"
         if doubts or not training.audit.data.labelled:
             sentence += f", and {held} {was} were seen to hold against an attacker who {may}"
@@ -152,7 +165,12 @@ def summary(training: Training) -> Iterator[Table | str]:
 
 def _metric_tables(training: Training) -> list[Table]:
     audits = {"Before": training.before, "After": training.audit}
-    return [each.presentation.table(each.views(), title) for title, each in audits.items()]
+    tables = [each.presentation.table(each.views(), title) for title, each in audits.items()]
+    if whole := training.whole_test:
+        views = [View("Before", whole.metrics_before), View("After", whole.metrics)]
+        corner = f"No attack, on all {whole.samples:,} images"
+        tables.append(training.audit.presentation.table(views, corner, own=False))
+    return tables
 
 
 def _held_out_chart(training: Training) -> Markup | None:

@@ -2,11 +2,10 @@
 
 from sparring.core.errors import InputError, flag_of, require
 from sparring.options.search import SearchOptions, ThreatOptions
-from sparring.options.training import CUSTOM, HardeningOptions, TrainSettings
+from sparring.options.training import CUSTOM, WITHOUT_EPS, HardeningOptions, TrainSettings
 from sparring.training.options import check_augment
 from sparring.training.recipes import RECIPES
 
-WITHOUT_EPS = ("natural", "patch", "locator")  # recipes for which an eps only sets the audit
 _ATTACK_STEPS = 5
 # The recipes that each option means something to.
 _APPLIES_TO = {

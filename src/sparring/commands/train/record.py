@@ -24,6 +24,16 @@ class PipelineFacts(Record):
     most_staleness: int
 
 
+class WholeTest(Record):
+    """With no attack, on all the test images, where the audits took only a sample."""
+
+    samples: int
+    clean_before: Annotated[int, Of("samples")]
+    clean: Annotated[int, Of("samples")]
+    metrics_before: dict[str, float]
+    metrics: dict[str, float]
+
+
 class Training(RunRecord):
     """The content of a training run's `report.json`."""
 
@@ -40,6 +50,7 @@ class Training(RunRecord):
     pipeline: PipelineFacts | None = None
     before: Audit  # of the starting weights, on the same images as `audit`
     audit: Audit  # of the saved weights, on the test data
+    whole_test: WholeTest | None = None
     warnings: list[Finding]  # of the training; each audit has its own
     data: DataFacts  # of the training data
     settings: TrainSettings

@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.audit.run import audit
@@ -19,6 +20,7 @@ from sparring.commands.train.inputs import (
     fitted_head,
     knows_something,
     obstacle_to_warm_start,
+    own_validation,
     rate_by_size,
     refuse_frozen_head,
     with_margins,
@@ -26,7 +28,8 @@ from sparring.commands.train.inputs import (
 from sparring.commands.train.locator_data import Pasted
 from sparring.commands.train.log import logging_checks
 from sparring.commands.train.pipeline import Pipelining
-from sparring.commands.train.recipes import WITHOUT_EPS, recipe_settings
+from sparring.commands.train.recipes import recipe_settings
+from sparring.commands.train.record import WholeTest
 from sparring.commands.train.report import TrainReport
 from sparring.commands.train.settings import TrainOptions
 from sparring.core.borrowing import kept_random_state
@@ -39,10 +42,10 @@ from sparring.data import Source
 from sparring.data.training_pool import Pool
 from sparring.loading import renewed, save_model, trainable_copy
 from sparring.options.shared import TaskOptions
-from sparring.options.training import TrainSettings
+from sparring.options.training import WITHOUT_EPS, TrainSettings
 from sparring.parallel.ranks import Ranks
 from sparring.report.gates import LEAK
-from sparring.report.names import CHECKPOINT, MODEL_FILES, REPORT_FILES
+from sparring.report.names import CHECKPOINT, MODEL_FILES, REPORT_FILES, SAMPLES_BEFORE
 from sparring.report.schema import DataFacts, ModelFacts
 from sparring.report.text import counted
 from sparring.tasks.built_in import task_of
@@ -84,7 +87,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         self.pipelining = Pipelining.checked(options, self.settings) if options.pipeline else None
 
     def writes(self) -> Collection[str]:
-        return *REPORT_FILES, *MODEL_FILES, CHECKPOINT
+        return *REPORT_FILES, *MODEL_FILES, SAMPLES_BEFORE, CHECKPOINT
 
     def prepare(self) -> None:
         options, test_data = self.options, self.options.test_data
@@ -118,7 +121,9 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         model = self.model = model.replaced(classes=images.classes)
         pool = Pool(images, self.progress, model.preprocessing.size if options.resize else None)
         test = open_test_data(options, test_data)
-        parts = self.parts = divided(model, pool, test, test_data is not None, options.seed)
+        held_out = self._held_out(source, test)
+        parts = divided(model, pool, test, test_data is not None, options.seed, held_out)
+        self.parts = parts
         self.learnt = model.trained_on | images.digests(parts.training)
         self.test_limit = options.test_limit or min(
             affordable_images(model), len(parts.test.positions)
@@ -130,6 +135,16 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         if leak is not None:
             self.notes = [leak, *(note for note in self.notes if note[0] != LEAK)]
         return pool
+
+    def _held_out(self, source: Source, test: Source) -> Pool | None:
+        options, earlier = self.options, self._earlier_settings
+        began_without = bool(earlier) and not earlier.get("validation")
+        if options.val_data is None and (began_without or options.recipe == "locator"):
+            return None
+        if (images := own_validation(self.model, options, source, test)) is None:
+            return None
+        self.settings = self.settings.replaced(validation=images.fingerprint())
+        return Pool(images, self.progress)
 
     def _settle(self, pool: Pool) -> None:
         """Fill in the defaults that follow from the task, the model and the data."""
@@ -147,12 +162,14 @@ class TrainRun(Run[TrainOptions, TrainReport]):
             **self.placement(model),
         )
         if isinstance(options.recipe, str):
-            earlier = self._earlier_settings() if options.resume else {}
-            self._settle_optimiser(earlier)
-            self._settle_attack(earlier)
+            self._settle_optimiser(self._earlier_settings)
+            self._settle_attack(self._earlier_settings)
 
+    @cached_property
     def _earlier_settings(self) -> Plan:
         """Of the run to resume, which goes on as it began, whatever the defaults are now."""
+        if not self.options.resume:
+            return {}
         if self._has_finished():
             return self._stored_report().settings.model_dump()
         return self.ranks.on_first(lambda: stored_plan(self.home))
@@ -232,6 +249,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
             watcher = ModelWatcher(
                 model=self.model,
                 feed=feed,
+                pool=self.parts.held_out,
                 held_out=self.parts.validation,
                 ball=Ball(settings.norm, settings.eps),
                 steps=settings.steps,
@@ -284,11 +302,13 @@ class TrainRun(Run[TrainOptions, TrainReport]):
             pipeline=pipeline,
             before=before,
             audit=after,
+            whole_test=self._whole_test(trained),
             warnings=as_findings(notes),
             data=self.data,
             settings=settings,
             command=command_line("train", options, recipe=options.recipe),
             rows=after.rows,
+            rows_before=before.rows,
             gallery=after.gallery,
             model_folder=home,
             trained_model=trained,
@@ -298,22 +318,34 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         """Whether the starting model gets so many of the held-out images right."""
         held_out = self.parts.validation
         is_known = held_out and not self.settings.resize  # or the images have margins
-        return not is_known or gets_right(self.start, self.feed.pool.images, held_out, clean)
+        return not is_known or gets_right(self.start, self.parts.held_out.images, held_out, clean)
 
-    def _audit(self, model: Model, when: str) -> AuditReport:
+    def _whole_test(self, trained: Model) -> WholeTest | None:
+        if self.options.test_limit or self.test_limit >= len(self.parts.test.positions):
+            return None
+        every = {"eps": 0, "limit": None, "certify": False, "smooth": None}
+        before, after = (self._audit(each, "clean", **every) for each in (self.start, trained))
+        return WholeTest(
+            samples=after.samples,
+            clean_before=before.clean,
+            clean=after.clean,
+            metrics_before=before.metrics,
+            metrics=after.metrics,
+        )
+
+    def _audit(self, model: Model, when: str, **changes: object) -> AuditReport:
         options = self.options
+        asked = {"eps": options.eps, "limit": self.test_limit, **proofs_to_audit(self.settings)}
         return audit(
             model,
             self.parts.test,
-            options.eps,
             norm=self.settings.norm,
-            limit=self.test_limit,
             seed=options.seed,
             skip_damaged=options.skip_damaged,
             no_images=options.no_images,
             distributed=self.ranks.size > 1,
             progress=lambda title, done, total: self.progress(f"Auditing {when}", done, total),
-            **proofs_to_audit(self.settings),
+            **asked | changes,
             **dict(TaskOptions.of(options)),
         )
 

@@ -71,9 +71,16 @@ class TrainOptions(PictureOptions, FeedOptions, PipelineOptions, InputOptions, H
         "For the final audit. By default DATA's test split, or else a part kept out of training.",
         is_path=True,
     )
+    val_data: Any = option(
+        DATA,
+        "To choose the best weights by. By default DATA's validation split, where it has a test "
+        "split too, or else a tenth of the training images.",
+        is_path=True,
+    )
     test_limit: int | None = option(
         DATA,
-        "Images in the final audit. 1,000 by default, and fewer for a costly model.",
+        "Test images to use. By default all for the clean figures, and 1,000 in the audit, or "
+        "fewer for a costly model.",
         check=count,
     )
     tensorboard: bool = option(OUTPUT, "Write TensorBoard's events into the run folder.", False)
