@@ -57,7 +57,9 @@ def dag(clean, y, least=0.01, rival="random"):
         scores = classes if objectness is None else classes * objectness
         odds = _log(scores) - _log(1 - scores)
         score, label = scores.detach().max(2, keepdim=True)
-        near = (iou(boxes.detach()[:, :, None], y[:, None, :, :4]) > 0.1) & (label == y[:, None, :, 4])
+        near = (iou(boxes.detach()[:, :, None], y[:, None, :, :4]) > 0.1) & (
+            label == y[:, None, :, 4]
+        )
         if rival == "random":
             other = odds.gather(2, (label + shift) % count)
         else:  # the likeliest of the other classes, or the background

@@ -62,8 +62,8 @@ def by_sparring(truths, detections):
     return average_precision(sum((precision_stats(*pair) for pair in pairs), Stats()))
 
 
-def by_pycocotools(truths, detections):
-    """AP, AP50 and AP75, by the reference's own way of loading results."""
+def by_pycocotools(truths, detections, figures=slice(3)):
+    """Of its twelve figures, AP, AP50 and AP75, by the reference's own way of loading results."""
     from pycocotools.coco import COCO
     from pycocotools.cocoeval import COCOeval
 
@@ -86,7 +86,7 @@ def by_pycocotools(truths, detections):
         coco.createIndex()
         scoring = COCOeval(coco, coco.loadRes(list(entries(detections, "score"))), "bbox")
         scoring.evaluate(), scoring.accumulate(), scoring.summarize()
-    return scoring.stats[:3].tolist()
+    return scoring.stats[figures].tolist()
 
 
 def variant_row(name):

@@ -23,11 +23,9 @@ def network():
     from torchvision.models.detection import backbone_utils, retinanet
     from torchvision.ops import Conv2dNormActivation as Conv
 
-    widths = (3, 16, 32, 48, 64)
-    stages = OrderedDict(
-        (f"stage{at}", nn.Sequential(Conv(before, width, stride=2), *[Conv(width, width)] * (at > 0)))
-        for at, (before, width) in enumerate(zip(widths, widths[1:], strict=False))
-    )
+    stages = OrderedDict(stage0=nn.Sequential(Conv(3, 16, stride=2)))
+    for at, (before, width) in enumerate([(16, 32), (32, 48), (48, 64)], 1):
+        stages[f"stage{at}"] = nn.Sequential(Conv(before, width, stride=2), Conv(width, width))
     levels = {"stage2": "0", "stage3": "1"}
     return retinanet.RetinaNet(
         backbone_utils.BackboneWithFPN(nn.Sequential(stages), levels, [48, 64], 32),
@@ -107,7 +105,9 @@ def train(head, x, y, steps, eps=0.0, share_done=lambda: 0):
             point = (images + radius * (2 * torch.rand_like(images) - 1)).clamp(0, 1)
             for _ in range(3):
                 (slope,) = torch.autograd.grad(loss(point.requires_grad_()), point)
-                change = (point.detach() + 0.6 * radius * slope.sign() - images).clamp(-radius, radius)
+                change = (point.detach() + 0.6 * radius * slope.sign() - images).clamp(
+                    -radius, radius
+                )
                 point = (images + change).clamp(0, 1)
         optimiser.zero_grad()
         loss(point).backward()

@@ -14,6 +14,9 @@ class Batch:
     index: tuple[int, ...]  # each image's position in its source
     names: tuple[str, ...]  # each image's file, relative to its source; "" where it has none
     digests: tuple[str, ...]  # of each image before resizing, so that runs can be paired
+    # N x 6: each stored image's left, top, right and bottom in the pixels of x, which a crop leaves
+    # outside; then its own height and width.
+    frames: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.index)

@@ -103,7 +103,7 @@ class Images:
         """The images at these positions of the source, less any that are damaged and skipped."""
         x = np.empty((len(indices), *self._shape), np.float32)
         kept: list[int] = []
-        digests, boxes = [], []
+        digests, boxes, frames = [], [], []
         for position in map(int, indices):
             if not 0 <= position < len(self.source):
                 raise IndexError(f"{self.source.name} has no image {position}")
@@ -119,8 +119,11 @@ class Images:
             x[len(kept)] = fitted / np.float32(255) if fitted.dtype == np.uint8 else fitted
             kept.append(position)
             digests.append(digest(pixels))
+            height, width = size = pixels.shape[1], pixels.shape[2]
+            across, down, left, top = placement(size, self._fitting)
+            frames.append([-left, -top, width * across - left, height * down - top, *size])
             if self.source.has_boxes:  # now, as a Dataset may draw others on the next read
-                boxes.append(self._fitted_boxes(position, (pixels.shape[1], pixels.shape[2])))
+                boxes.append(self._fitted_boxes(position, size))
         y = None
         if self.source.has_boxes:
             y = torch.cat(boxes) if boxes else torch.empty(0, *self.label_shape)
@@ -130,7 +133,8 @@ class Images:
             y = torch.tensor([self._label(position) for position in kept], dtype=torch.int64)
         self._digests.update(zip(kept, digests, strict=True))
         names = tuple(self.source.image_name(position) for position in kept)
-        return Batch(torch.from_numpy(x[: len(kept)]), y, tuple(kept), names, tuple(digests))
+        images, framed = torch.from_numpy(x[: len(kept)]), torch.tensor(frames).float().view(-1, 6)
+        return Batch(images, y, tuple(kept), names, tuple(digests), framed)
 
     def batches(self, chunks: Sequence[list[int]], *, ahead: bool) -> Generator[Batch, None, None]:
         """With `ahead`, a thread reads the next while the caller works on this one."""

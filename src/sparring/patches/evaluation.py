@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -125,7 +125,7 @@ class PatchEvaluation:
                         index=row.index,
                         area=row.area,
                         fooled=row.status == "fooled",
-                        picture=victim.task.picture(image[0], output)
+                        picture=victim.task.picture(image[0], output, goal)
                         or thumbnail(image[0].cpu().numpy()),
                         label_name=was,
                         answer_name=became,
@@ -156,7 +156,8 @@ class PatchEvaluation:
         device = self.patches[0][1].device
         y = None if batch.y is None else batch.y.to(device)
         x = batch.x.to(device)
-        return victim.clean_batch(x, y, scoring_keys(x, self.seed))
+        clean = victim.clean_batch(x, y, scoring_keys(x, self.seed))
+        return replace(clean, goal=clean.goal.framed(batch.frames))
 
     def _rows(
         self, batch: Batch, model: int, threat: Patch, clean: CleanBatch, scored: Scored

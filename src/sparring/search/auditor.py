@@ -147,6 +147,7 @@ class Auditor:
         with stage_log.stage("clean"):
             labels = None if batch.y is None else batch.y.to(x.device)
             goal, outputs, mean = judge.clean(task, x, labels)
+            goal = goal.framed(batch.frames)
         stage_log.add("clean", "tried", len(x))
         kept = goal.applies().nonzero()[:, 0]
         stage_log.add("finding", "already-the-target", len(x) - len(kept))
@@ -299,18 +300,17 @@ class Auditor:
         self, row: Row, originals: Originals, found: Found, image: int
     ) -> GalleryItem:
         task, x, point = self.task, originals.x[image], found.examples[image]
-        was, became = task.captions(
-            found.outputs[image], originals.goal.select(slice(image, image + 1))
-        )
+        goal = originals.goal.select(slice(image, image + 1))
+        was, became = task.captions(found.outputs[image], goal)
         plain = gallery_item(
-            *(each.cpu().numpy() for each in (x, point)),
+            *(task.as_shown(each, goal).cpu().numpy() for each in (x, point)),
             index=row.index,
             eps=row.eps,
             label_name=was,
             fooled_as_name=became,
         )
-        original = task.picture(x, originals.judged[image]) or plain.original
-        result = task.picture(point, found.outputs[image]) or plain.result
+        original = task.picture(x, originals.judged[image], goal) or plain.original
+        result = task.picture(point, found.outputs[image], goal) or plain.result
         return plain.model_copy(update={"original": original, "result": result})
 
     def _fooling_poses(self, originals: Originals) -> dict[int, str]:

@@ -27,6 +27,7 @@ class Goal(ABC):
     label: Tensor
     aim: Tensor | None = None  # N: the aim to climb towards; None for whichever is nearest
     unpatched: Tensor | None = None  # the images, where a patch is the threat
+    frames: Tensor | None = None  # of the stored images, as in a `Batch`
 
     @abstractmethod
     def margins(self, outputs: Tensor) -> Tensor:
@@ -81,6 +82,9 @@ class Goal(ABC):
 
     def aimed(self, aim: Tensor | None) -> Self:
         return replace(self, aim=aim)
+
+    def framed(self, frames: Tensor | None) -> Self:
+        return replace(self, frames=None if frames is None else frames.to(self.label.device))
 
     def towards(self, answers: Tensor) -> Self:
         """Aimed so as to get these answers again, which an example has had."""

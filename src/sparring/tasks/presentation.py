@@ -82,6 +82,7 @@ class Presentation:
     has_classes = False  # whether an image's label and answer are classes
     has_scenes = False  # whether its pictures have detail, and need room
     picture_note = ""
+    marks_note = ""  # of what only the picture of an attack shows
     answers_file = SAMPLES  # of a prediction
     unit_row: ClassVar[Any] = None  # that file's dataclass, if it lists things within the images
 
@@ -124,6 +125,9 @@ class Presentation:
         return Table()
 
     def by_class(self, views: Sequence[View]) -> Table:
+        return Table()
+
+    def by_size(self, views: Sequence[View]) -> Table:
         return Table()
 
     def aim(self, target_name: str | None) -> str:

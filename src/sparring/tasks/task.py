@@ -162,9 +162,13 @@ class Task:
         """The stored image with its prediction drawn on it, at its `whole` size or a page's."""
         return None
 
-    def picture(self, image: Tensor, output: Tensor) -> str | None:
+    def picture(self, image: Tensor, output: Tensor, goal: Goal) -> str | None:
         """A base64 PNG of one image with its output, where that shows more than the image."""
         return None
+
+    def as_shown(self, image: Tensor, goal: Goal) -> Tensor:
+        """The part of an image that its picture has, in the picture's proportions."""
+        return image
 
     def captions(self, output: Tensor, goal: Goal) -> tuple[str, str]:
         """For one attacked image, with a goal of one row: what it is, and what became of it."""

@@ -80,6 +80,7 @@ class Predictor:
         task, device = self.task, device_of(self.model)
         outputs = Oracle(self.model.judge, self.meter).scores(batch.x.to(device))
         goal = task.goal(None if batch.y is None else batch.y.to(device), outputs)
+        goal = goal.framed(batch.frames)
         columns = task.predicted_columns(outputs, goal, batch.y is not None)
         for own in ({"unlabelled": batch.y is None}, *measured(task, outputs, goal)):
             self.found.stats.add(own)

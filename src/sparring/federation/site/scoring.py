@@ -68,7 +68,9 @@ class Scorer:
         auditor, x = self._auditor, torch.cat([batch.x for batch in batches])
         labels = [batch.y for batch in batches if batch.y is not None]
         blank = ("",) * len(x)
-        joined = Batch(x, torch.cat(labels) if labels else None, tuple(range(len(x))), blank, blank)
+        frames = torch.cat([batch.frames for batch in batches if batch.frames is not None])
+        y = torch.cat(labels) if labels else None
+        joined = Batch(x, y, tuple(range(len(x))), blank, blank, frames)
         audited = auditor.audit(joined, auditor.effort, lambda share: None)
         step = len(auditor.balls)
         marks = [row.label for row in audited.rows[::step]]

@@ -15,40 +15,55 @@ from sparring.boxes.geometry import area, iou, shared_area
 from sparring.core.dense import CROWD
 from sparring.core.stats import Stats
 from sparring.tasks.detection.matching import counted, fit_to_difficult
+from sparring.tasks.detection.record import SIZES
 
 _IOUS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _STRICTNESS = {"ap50": 0, "ap75": 5, "ap90": 8}  # places among those IoUs
 _BINS = 4096  # for each unit of log-odds, as an attack crowds the scores near 0 and 1
 _FALSE, _TRUE, _IGNORED = "0", "1", "-"
+_ROUNDING = 1e-5  # of an area, on its way to the model's pixels and back
 
 
-def precision_stats(truth: Tensor, boxes: Tensor) -> Stats:
+def precision_stats(truth: Tensor, boxes: Tensor, pixel: float | None = None) -> Stats:
     """For one image. `boxes` is K x 6: the edges, the class and the score.
 
-    Crowds are as in pycocotools, and difficult objects as in the Pascal VOC kit.
+    Crowds are as in pycocotools, and difficult objects as in the Pascal VOC kit. Given the area of
+    a `pixel` in the stored image, each of `SIZES` is counted too, under its own name.
     """
-    stats, truth = Stats(), truth.double()
+    stats, truth = Stats({"sized": 1} if pixel else {}), truth.double()
     boxes = boxes[boxes[:, 5].argsort(descending=True, stable=True)].double()
-    for label in truth[counted(truth), 4].tolist():
-        stats[f"objects/{label:.0f}"] += 1
-    edges, alike = boxes[:, None, :4], boxes[:, 4, None] == truth[:, 4]
-    fits = (iou(edges, truth[:, :4]) * alike * counted(truth)).numpy()
-    inside = shared_area(edges, truth[:, :4]) / area(edges).clamp_min(1e-9)
-    in_crowd = (inside * alike * (truth[:, 5] == CROWD)).numpy().max(1, initial=0)
-    difficult = fit_to_difficult(boxes[:, :4], boxes[:, 4], truth).numpy()
-    bins = (_BINS * torch.logit(boxes[:, 5], 1e-15)).round().tolist()
+    spans = {"": (0, np.inf)} | {f"{name}/": span for name, span in SIZES.items() if pixel}
+    least, most = np.array(list(spans.values())).T[..., None] ** 2 / (pixel or 1)
 
-    free = np.ones((len(_IOUS), len(truth)), bool)
-    for box, label in enumerate(boxes[:, 4].tolist()):
-        left_out = difficult[box] >= _IOUS
-        fates = np.where(left_out | (in_crowd[box] >= _IOUS), _IGNORED, _FALSE)
-        if fits[box].max(initial=0) >= _IOUS[0]:
-            open_fits = fits[box] * free
-            best = len(truth) - 1 - open_fits[:, ::-1].argmax(1)  # of equals, COCO takes the last
-            hits = (open_fits.max(1) >= _IOUS) & ~left_out
-            fates[hits], free[hits, best[hits]] = _TRUE, False
-        stats[f"boxes/{label:.0f} {bins[box]:.0f} {''.join(fates)}"] += 1
+    def is_of_size(table: Tensor) -> NDArray[np.bool_]:  # a box on a border is of both sizes
+        areas = area(table).numpy()
+        return np.array((areas >= least * (1 - _ROUNDING)) & (areas <= most * (1 + _ROUNDING)))
+
+    wanted, crowds = is_of_size(truth) & counted(truth).numpy(), truth[:, 5] == CROWD
+    for scope, own in zip(spans, wanted, strict=True):
+        for label in truth[own, 4].tolist():
+            stats[f"{scope}objects/{label:.0f}"] += 1
+    edges, alike = boxes[:, None, :4], boxes[:, 4, None] == truth[:, 4]
+    inside = shared_area(edges, truth[:, :4]) / area(edges).clamp_min(1e-9)
+    fits = (inside.where(crowds, iou(edges, truth[:, :4]) * counted(truth)) * alike).numpy()
+    left_out = fit_to_difficult(boxes[:, :4], boxes[:, 4], truth).numpy()[:, None] >= _IOUS
+    # Boxes x sizes x IoUs. A box that matches nothing is false only for its own size.
+    fates = np.where(is_of_size(boxes).T[..., None] & ~left_out[:, None], _FALSE, _IGNORED)
+    free = np.ones((len(spans), len(_IOUS), len(truth)), bool)
+    for box in np.flatnonzero(fits.max(1, initial=0) >= _IOUS[0]):
+        fitting = free & (fits[box] >= _IOUS[:, None]) & ~left_out[box, :, None]
+        merit = fitting * (fits[box] + wanted[:, None])  # an object that counts comes first
+        size, strictness = np.nonzero(fitting.any(2))
+        best = len(truth) - 1 - merit[size, strictness, ::-1].argmax(1)  # COCO's last of equals
+        fates[box, size, strictness] = np.where(wanted[size, best], _TRUE, _IGNORED)
+        free[size, strictness, best] = crowds.numpy()[best]
+
+    bins = (_BINS * torch.logit(boxes[:, 5], 1e-15)).round().tolist()
+    for label, score, own in zip(boxes[:, 4].tolist(), bins, fates.tolist(), strict=True):
+        for scope, fate in zip(spans, map("".join, own), strict=True):
+            if fate.strip(_IGNORED):
+                stats[f"{scope}boxes/{label:.0f} {score:.0f} {fate}"] += 1
     return stats
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sparring.report.names import BOXES
 from sparring.report.tables import Cell, Cells, Table
 from sparring.report.text import counted, percent, short_name
-from sparring.tasks.detection.record import Box, BoxScores, Detection
+from sparring.tasks.detection.record import FALSE_SHOWN, Box, BoxScores, Detection, ObjectGroup
 from sparring.tasks.presentation import Metric, Presentation, View
 
 _AIMS = {
@@ -15,6 +15,7 @@ _AIMS = {
     "move": "move an object's box",
     "appear": "make a false box appear",
 }
+_SIZES = {"small": "to 32² pixels", "medium": "32² to 96²", "large": "from 96²"}
 _CLASSES_SHOWN = 20
 PRECISIONS = tuple(Metric(name, name.upper(), "unit") for name in ("ap50", "ap75", "ap90", "ap"))
 
@@ -28,6 +29,10 @@ class BoxPresentation(Presentation):
     metrics, leading = PRECISIONS, "ap50"
     has_scenes, answers_file, unit_row = True, BOXES, Box
     picture_note = "Any pale band along an edge is its 90% interval."
+    marks_note = (
+        "A blue box is right and an orange one is false. A dashed red one marks an object that was "
+        f"lost. Only the surest {FALSE_SHOWN} false boxes are drawn."
+    )
 
     def __init__(self, labelled: bool, detection: Detection) -> None:
         super().__init__(labelled)
@@ -78,11 +83,16 @@ class BoxPresentation(Presentation):
         lead = f"The {len(shown)} commonest of {len(classes)}." * (len(shown) < len(classes))
         table = Table("Class", "AP50 by class" if is_scored else "By class", lead)
         for each in shown if len(shown) > 1 or not is_scored else ():
-            cells: dict[str, Cell | str] = {"Objects": f"{each.objects:,}"}
-            for view in (own for own in views if is_scored and not own.is_control):
-                value = each.ap50[0 if view.level is None else view.level + 1]
-                cells[view.title] = Cell("n/a" if value is None else f"{value:.3f}", "strong")
-            table.add(short_name(each.name, 80), cells)
+            table.add(short_name(each.name, 80), _precisions(each, views if is_scored else ()))
+        return table
+
+    def by_size(self, views: Sequence[View]) -> Table:
+        lead = "Sizes are COCO's, by the area of each box in the stored image."
+        table = Table("Size", "AP50 by object size", lead)
+        for each in self._detection.sizes:
+            table.add(
+                Cell(each.name.title(), note=_SIZES.get(each.name, "")), _precisions(each, views)
+            )
         return table
 
     def aim(self, target_name: str | None) -> str:
@@ -118,3 +128,13 @@ class BoxPresentation(Presentation):
 
     def _scores(self, view: View) -> BoxScores:
         return self._detection.scores(view.level, view.is_control)
+
+
+def _precisions(group: ObjectGroup, views: Sequence[View]) -> Cells:
+    cells: dict[str, Cell | str] = {"Objects": f"{group.objects:,}"}
+    for view in (own for own in views if not own.is_control):
+        at = 0 if view.level is None else view.level + 1
+        ap50, ap = group.ap50[at], group.ap[at] if group.ap else None
+        note = "" if ap is None else f"AP {ap:.3f}"
+        cells[view.title] = Cell("n/a" if ap50 is None else f"{ap50:.3f}", "strong", note)
+    return cells

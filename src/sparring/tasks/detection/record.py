@@ -1,5 +1,6 @@
 """What a report holds beyond its counts of images, where the model is a detector."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -9,6 +10,9 @@ from sparring.options.shared import BoxGoalName
 from sparring.report.record import Of, Per, Record
 
 Share = Annotated[float, Field(ge=0, le=1)]
+# COCO's sizes of object: the root of a box's area, in the pixels of the stored image.
+SIZES = {"small": (0, 32), "medium": (32, 96), "large": (96, math.inf)}
+FALSE_SHOWN = 12  # boxes in a picture of an attack; more would hide it
 
 
 class BoxScores(Record):
@@ -34,11 +38,15 @@ class BoxScores(Record):
         return 4 * self.found
 
 
-class ObjectClass(Record):
-    label: int
+class ObjectGroup(Record):
     name: str
     objects: int
     ap50: Annotated[list[Share | None], Per("levels", more=1)]  # clean, and under each attack
+    ap: Annotated[list[Share | None] | None, Per("levels", more=1)] = None
+
+
+class ObjectClass(ObjectGroup):
+    label: int
 
 
 class Detection(Record):
@@ -50,6 +58,7 @@ class Detection(Record):
     attacked: Annotated[list[BoxScores], Per("levels")] = Field(default_factory=list)
     control: Annotated[list[BoxScores], Per("controls")] = Field(default_factory=list)
     classes: list[ObjectClass]
+    sizes: list[ObjectGroup] = Field(default_factory=list)  # those of `SIZES` that have objects
 
     @property
     def findable(self) -> int:

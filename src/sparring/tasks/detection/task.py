@@ -11,10 +11,11 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from sparring.boxes.geometry import clipped, iou
+from sparring.boxes.geometry import area, clipped, iou
 from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense, fields_of, packed
 from sparring.core.errors import InputError
 from sparring.core.model import Model
+from sparring.core.pictures import unfitted
 from sparring.core.stats import Stats
 from sparring.options.shared import Aim, BoxGoalName
 from sparring.report.gallery import as_base64
@@ -23,7 +24,7 @@ from sparring.tasks.detection import record as schema
 from sparring.tasks.detection.decoding import NOTHING, Detections, decoded
 from sparring.tasks.detection.goals import MIN_SCORE, BoxGoal, Scene, padded
 from sparring.tasks.detection.matching import MATCH, NINETY, counted, edge_errors, matched
-from sparring.tasks.detection.pictures import LONGEST_SIDE, drawn, in_words
+from sparring.tasks.detection.pictures import LONGEST_SIDE, drawn, in_words, marked
 from sparring.tasks.detection.precision import (
     average_precision,
     precision_stats,
@@ -116,9 +117,12 @@ class Detection(BuiltIn):
         assert isinstance(goal, BoxGoal)
         # For each object that was found, the log-ratio of the sigmas of the candidate that did.
         changes = (_spread(outputs, goal.candidate) - goal.spread).nan_to_num(0, 0, 0) * goal.found
+        pixels = [None] * len(outputs)
+        if goal.frames is not None:
+            pixels = (goal.frames[:, 4:].prod(1) / area(goal.frames)).tolist()
         return [
-            precision_stats(scene.truth, scene.detections.as_table()).add(_counts(scene, own))
-            for scene, own in zip(goal.scenes(outputs), changes.cpu(), strict=True)
+            precision_stats(each.truth, each.detections.as_table(), pixel).add(_counts(each, own))
+            for each, own, pixel in zip(goal.scenes(outputs), changes.cpu(), pixels, strict=True)
         ]
 
     def metrics(self, stats: Stats) -> dict[str, float]:
@@ -194,9 +198,15 @@ class Detection(BuiltIn):
         longest = max(LONGEST_SIDE, *x.shape[1:]) if whole else LONGEST_SIDE
         return drawn(x, self._as_stored(output, index, images), self.names, longest)
 
-    def picture(self, image: Tensor, output: Tensor) -> str:
-        # With a palette, a noisy photograph takes a third of the room.
-        return as_base64(drawn(image, self._shown(output[None])[0], self.names).quantize())
+    def picture(self, image: Tensor, output: Tensor, goal: Goal) -> str:
+        assert isinstance(goal, BoxGoal)
+        assert goal.frames is not None
+        scene = goal.scenes(output[None])[0]
+        return as_base64(marked(*unfitted(image, goal.frames[0]), scene, self.names))
+
+    def as_shown(self, image: Tensor, goal: Goal) -> Tensor:
+        assert goal.frames is not None
+        return unfitted(image, goal.frames[0])[0]
 
     def captions(self, output: Tensor, goal: Goal) -> tuple[str, str]:
         assert isinstance(goal, BoxGoal)
@@ -208,7 +218,8 @@ class Detection(BuiltIn):
     ) -> dict[str, Any]:
         # Against its own boxes it would score perfectly.
         scored = attacked is not None or not clean["unlabelled"]
-        by_class = [precisions_by_class(each) for each in (clean, *(attacked or ()))]
+        versions = [clean, *(attacked or ())]
+        by_class = [precisions_by_class(each) for each in versions]
         objects = {int(label): count for label, count in clean.within("objects").items()}
         section = schema.Detection(
             goal=None if attacked is None else self.kind,
@@ -223,9 +234,12 @@ class Detection(BuiltIn):
                     name=self.names[label],
                     objects=count,
                     ap50=[float(each[label][0]) if scored else None for each in by_class],
+                    ap=[float(each[label].mean()) if scored else None for each in by_class],
                 )
                 for label, count in sorted(objects.items())
             ],
+            # Progress that was stored without sizes has none to add.
+            sizes=_by_size(versions) if scored and clean["sized"] == clean["images"] else [],
         )
         return {"detection": section}
 
@@ -270,6 +284,16 @@ class Detection(BuiltIn):
         if clean and clean["found"] and self.reading.variances:
             fields["sigma_ratio"] = math.exp(min(stats["sigma_sum"] / _PARTS / clean["found"], 700))
         return schema.BoxScores.model_validate(fields | (self.metrics(stats) if scored else {}))
+
+
+def _by_size(versions: Sequence[Stats]) -> list[schema.ObjectGroup]:
+    groups = []
+    for name in schema.SIZES:
+        if objects := sum(versions[0].within(f"{name}/objects").values()):
+            own = [average_precision(each.within(name)) for each in versions]
+            ap50, ap = ([each.get(metric) for each in own] for metric in ("ap50", "ap"))
+            groups.append(schema.ObjectGroup(name=name, objects=objects, ap50=ap50, ap=ap))
+    return groups
 
 
 def _spread(dense: Tensor, candidate: Tensor) -> Tensor:
