@@ -5,7 +5,7 @@ from benchmarks.subjects import CLASSIFIERS, FASHION, PUBLIC, SUBJECTS
 QUICK = ("sample", "boxes")  # all that runs unasked without the public data
 _TABLES_NEEDING = {
     CLASSIFIERS: "linf l2 l1 l0 deep hard calls proofs awkward commands scaling federated-audit",
-    PUBLIC / "resnet20": "deep",
+    PUBLIC / "resnet20": "quantised deep",
     PUBLIC / "photos": "commands locator patches patch-art",
     PUBLIC / "writers": "scaling federated-audit",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",

@@ -330,15 +330,16 @@ def test_dynamic_int8_gets_the_float_verdicts_where_rounding_cannot_matter(linea
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.few_queries
-def test_packed_weights_take_a_surrogate_and_nothing_asks_for_another():
+def test_packed_weights_with_no_twin_take_a_surrogate_and_nothing_asks_for_another():
     network = nn.Sequential(nn.Conv2d(1, 2, 3, 2), nn.Flatten(), nn.Linear(18, 3))
     network[2].weight.data *= 50
     x = torch.rand(4, 1, 8, 8)
-    int8 = quantised(copy.deepcopy(network), x)
+    # A branch on the image's values cannot be recorded.
+    int8 = Wrapped(quantised(copy.deepcopy(network), x), before=lambda x: x if x.sum() >= 0 else -x)
     data = (x, int8(x).argmax(1))
     for surrogate in (None, network):
         report = sparring.audit(int8, data, 1e-4, effort="quick", surrogate=surrogate, certify=True)
-        assert {"no-gradients", "no-proofs"} <= codes(report)
+        assert {"quantised-not-converted", "no-gradients", "no-proofs"} <= codes(report)
         assert any("--surrogate" in each.message for each in report.warnings) == (not surrogate)
 
 

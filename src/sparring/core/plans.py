@@ -11,7 +11,7 @@ _TOO_LONG_TO_SHOW = ("model", "data", "networks", "frozen weights")
 _DECIDE_AUGMENT = {"steps", "batch_size", "data"}  # where the user does not
 _MEND = "Resume with the same model, data and settings, or choose another --out."
 # Whether a model is the same one is settled by its weights and outputs, and not by these.
-_NAMING = ("name", "sha256", "revision")
+_NAMING = ("name", "sha256", "revision", "parameters")
 _FURTHER_MODELS = ("surrogate", "surrogate_sha256", "locator_sha256")
 
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from torch import nn
 
 from sparring.core.errors import Note
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.graphs.input_layout import Layout
+
+# A dynamic model takes its scales from the whole batch.
+Quantisation = Literal["static", "dynamic"]
 
 
 @dataclass(frozen=True)
@@ -46,3 +50,4 @@ class Opened:
     converted: nn.Module | None = None  # where the conversion has been made already
     sized_from_data: bool = False
     revision: str | None = None  # a hub model's commit
+    quantised: Quantisation | None = None  # `graph` then makes its float twin

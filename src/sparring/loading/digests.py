@@ -33,5 +33,7 @@ def _tensors(value: object) -> Iterator[Tensor]:
     if isinstance(value, list | tuple):  # as a quantised layer packs its own
         for item in value:
             yield from _tensors(item)
+    elif hasattr(value, "__tensor_flatten__"):  # as torchao does
+        yield from _tensors([getattr(value, name) for name in value.__tensor_flatten__()[0]])
     elif isinstance(value, Tensor) and not (nn.parameter.is_lazy(value) or value.is_meta):
         yield value

@@ -20,10 +20,12 @@ from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.devices import choose_device
 from sparring.loading.formats import open_named
 from sparring.loading.graphs.conversion import convert
+from sparring.loading.graphs.fixed_batch import InGroups
 from sparring.loading.graphs.input_layout import refuse_boxes
 from sparring.loading.logits_or_probabilities import Reading, reading_of_scores
 from sparring.loading.modules import open_object
 from sparring.loading.options import LoadOptions, Shape
+from sparring.loading.quantised.torch_modules import with_twin
 from sparring.loading.saved.folder import resolve_saved_weights
 from sparring.loading.trial_runs import Probe, find_shape
 from sparring.nets import Detector
@@ -84,6 +86,7 @@ def load_model(
             opened = replace(opened, configuration=stated)
         # A Model's configuration is Sparring's own reading of it, and so shows nothing.
         is_ours = saved is not None or opened.configuration.probabilities is not None
+        opened = with_twin(opened)
         settled = _settle(opened, name, options, is_ours=is_ours and not isinstance(model, Model))
     if isinstance(model, Model):
         settled.trained_on = model.trained_on if weights is None else frozenset()
@@ -121,9 +124,11 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
     if probe.dense and opened.graph:
         refuse_boxes(["boxes"])
     converted = opened.converted
+    if opened.quantised == "dynamic":  # or an image's answer would depend on its neighbours
+        fit = replace(fit, module=InGroups(fit.module, 1))
     if opened.graph is not None:
         device = options.device or device_of(opened.module)
-        converted, conversion_notes = convert(opened.graph, fit, probe, device)
+        converted, conversion_notes = convert(opened.graph, fit, probe, device, opened.quantised)
         notes += conversion_notes
     network = fit.module if converted is None else converted
     reading = Reading(bool(stated.probabilities))
@@ -167,6 +172,7 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         other_tasks=tuple(task.name for task in tasks[1:]),
         trained_on=stated.trained_on,
         revision=opened.revision,
+        quantised=bool(opened.quantised) and converted is not None,
     )
     model.training = False  # `eval()` would reach into the caller's module
     return model

@@ -17,6 +17,7 @@ from sparring.loading.heads import fit_head
 from sparring.loading.hubs.hf_models import configuration_of_transformer, is_transformer
 from sparring.loading.hubs.timm_models import configuration_of_timm
 from sparring.loading.options import LoadOptions
+from sparring.loading.quantised.torch_modules import needs_cpu
 from sparring.loading.weights.checkpoints import NOTE_CODES, Found, read_checkpoint
 from sparring.loading.weights.state_dicts import load_weights
 
@@ -47,7 +48,9 @@ def open_object(module: object, options: LoadOptions, *, factory: str | None = N
 def open_torchscript_file(path: Path, options: LoadOptions) -> Opened:
     options.refuse_weights("a TorchScript file")
     try:
-        module = torch.jit.load(path, map_location=options.device)
+        module = torch.jit.load(path, map_location="cpu")
+        if options.device not in (None, torch.device("cpu")) and not needs_cpu(module):
+            module = torch.jit.load(path, map_location=options.device)  # frozen constants too
     except Exception as error:
         raise InputError(
             f"The TorchScript file '{path}' does not load ({first_line(error)}). "
@@ -78,6 +81,7 @@ def _prepared(module: nn.Module, options: LoadOptions, *, owned: bool) -> tuple[
     """`module` with the given weights on the given device; a copy, if it is the caller's."""
     tensors = [*module.parameters(), *module.buffers()]
     moves = bool(tensors) and options.device not in (None, device_of(module))
+    moves = moves and not needs_cpu(module)
     # A lazy layer would be built by the first image, and inference tensors take no gradient.
     is_unready = any(nn.parameter.is_lazy(t) or t.is_inference() for t in tensors)
     found = Found({}, None)
@@ -123,5 +127,8 @@ def _reopen(model: Model, options: LoadOptions) -> Opened:
     if model.original is None:
         return opened
     return replace(
-        opened, module=_prepared(model.original, options, owned=False)[0], converted=network
+        opened,
+        module=_prepared(model.original, options, owned=False)[0],
+        converted=network,
+        quantised="static" if model.quantised else None,  # a dynamic one is fed singly already
     )

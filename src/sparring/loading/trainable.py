@@ -15,6 +15,11 @@ from sparring.loading.saved.architectures import find_blueprint
 def require_trainable(model: Model) -> None:
     if model.untrainable is not None:
         raise InputError(model.untrainable)
+    if model.quantised:
+        raise InputError(
+            f"'{model.name}' is quantised, so it cannot be trained. Train the float network that "
+            "it was made from, and quantise that again."
+        )
     graphs = (Fed, InGroups, torch.jit.ScriptModule)
     if model.original is not None or isinstance(model.network, graphs):
         raise InputError(

@@ -64,6 +64,7 @@ class Diagnosis:
     summary: Summary  # of outputs, as N x k numbers
     # The model as it is, for images on which the copy is unlike it.
     untuned: "Diagnosis | None" = None
+    quantised: bool = False  # the copy is its float twin
 
     @property
     def has_gradients(self) -> bool:
@@ -72,7 +73,7 @@ class Diagnosis:
     @property
     def rescaled(self) -> bool:
         """Whether the copy's scores are on another scale than the judge's."""
-        return self.plain is not None
+        return self.plain is not None or self.quantised
 
     @property
     def bent(self) -> bool:
@@ -109,6 +110,8 @@ def diagnose(
     sizes = _Activations()
     with sizes:
         alone = Oracle(private, meter).scores(x[:1])
+    if model.quantised:  # its twin differs from it by the rounding
+        alone = Oracle(model.judge, meter).scores(x[:1])
     if not random and not close(summary(alone), scores[:1], _UNLIKE):
         findings.append("batch-dependent")
         meter.batch_size = 1
@@ -166,6 +169,11 @@ def diagnose(
     if is_sound and precision < 1e-6 and half_precision.pays(x.device, sizes.values):
         first = tuned.routes[0]._replace(coarse=half_precision.in_bfloat16(scorer, x, meter))
         tuned = replace(tuned, routes=(first, *tuned.routes[1:]))
+    if model.quantised and trial.names:
+        twin = with_quick_stem(repairs.REPAIRS[trial.names[0]](private))
+        rounded = Route("straight-through", Oracle(model.judge, meter, surrogate=twin))
+        itself = replace(tuned, queries=rounded.oracle, routes=(rounded,), plain=None)
+        return replace(tuned, untuned=itself, quantised=True)
     if plain:
         trial = _Trial(*_ranked_routes(known, private, x, scores, meter))
     names = trial.names

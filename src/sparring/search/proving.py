@@ -29,6 +29,8 @@ def prover_for(model: Model, diagnosis: Diagnosis, stage_log: StageLog) -> Prove
     """Raises `Unsupported`. A trace is one pass, and cannot show what the diagnosis's many have."""
     if diagnosis.judge.random:
         raise Unsupported("it draws random numbers")
+    if model.quantised:
+        raise Unsupported("it is quantised, and bounds on its float twin leave out the rounding")
     if "batch-dependent" in diagnosis.findings:
         raise Unsupported("its answers depend on the rest of the batch")
     return Prover(model, stage_log.meter.require_time)

@@ -19,6 +19,7 @@ from sparring.search.diagnosis import Diagnosis, Route
 from sparring.search.efforts import OPENING, Effort, Round
 from sparring.search.margins import Values
 from sparring.search.originals import Originals
+from sparring.search.rounding import within_rounding
 from sparring.search.stage_log import StageLog
 from sparring.tasks.goal import margin
 from sparring.threats import Ball
@@ -173,6 +174,12 @@ class CheckedSearch:
     def _check_copy(self, effort: Effort) -> None:
         """Search again, on the model as it is, for each image on which the copy is unlike it."""
         search, untuned = self.search, self.diagnosis.untuned
+        if untuned and self.diagnosis.quantised:
+            with self.stage_log.stage("self-checks"):
+                near, unlike = within_rounding(search, self.diagnosis)
+            self._again(untuned, unlike, effort, trusted=False)
+            self._again(untuned, near, effort, trusted=True)
+            return
         unlike = np.zeros_like(search.finite)
         if not self.diagnosis.judge.random:  # whose draws differ anyway
             unlike = self._copy_is_unlike()
@@ -189,7 +196,8 @@ class CheckedSearch:
         originals = self.search.originals.select(images)
         with self.stage_log.stage("self-checks"):
             originals = replace(originals, scores=untuned.queries.scores(originals.x))
-        again = CheckedSearch(originals, self.ball, originals.x, untuned, self.stage_log)
+        start = self.search.best_point[images] if self.diagnosis.quantised else originals.x
+        again = CheckedSearch(originals, self.ball, start, untuned, self.stage_log)
         again.run(effort, trusted=trusted)
         self.search.adopt(images, again.search)
         kept = trusted & again.search.standing & self.doubts[images].astype(bool)

@@ -52,7 +52,8 @@ class Smallest:
             runs.append((CarliniWagner(), goal))
 
         images = torch.arange(len(originals), device=originals.x.device)
-        for route in diagnosis.routes:
+        # A point just past the twin's boundary is as likely as not to be short of the model's.
+        for route in ((diagnosis.untuned if diagnosis.quantised else None) or diagnosis).routes:
             for attack, aim in runs:
                 state = State(images, originals.x, aim, originals.keys, originals.x)
                 best = drive(attack, route.oracle, state, stop_early=False)

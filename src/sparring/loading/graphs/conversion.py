@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, fx, nn
@@ -10,13 +11,19 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.errors import Note, RunError, is_out_of_memory
 from sparring.core.model import dtype_of
-from sparring.loading.configuration import Graph
+from sparring.loading.configuration import Graph, Quantisation
 from sparring.loading.graphs.fixed_batch import AllGroupsAtOnce, InGroups
 from sparring.loading.graphs.input_layout import scores_in
 from sparring.loading.graphs.recording import for_any_batch, record, with_batch_first
 from sparring.loading.trial_runs import Fit, Probe, agree, last_words
 
 _CHECKED_ROWS = (1, 5)  # not the sizes that a recording is made from
+_TWIN = (
+    "quantised-model",
+    "The model is quantised. Gradients come from its own weights as floats, and every answer and "
+    "verdict from the quantised model itself.",
+)
+_ROUNDING = 0.5  # of the outputs' length: the most by which a twin may differ
 
 
 class Mismatch(Exception):
@@ -24,22 +31,30 @@ class Mismatch(Exception):
 
 
 def convert(
-    graph: Graph, fit: Fit, probe: Probe, device: torch.device
+    graph: Graph,
+    fit: Fit,
+    probe: Probe,
+    device: torch.device,
+    quantised: Quantisation | None = None,
 ) -> tuple[nn.Module | None, list[Note]]:
     """The checked conversion; or None, with a note if that leaves the model without gradients."""
     try:
         in_torch = graph.in_torch()
         batches = [probe.images(rows, fit.shape) for rows in _CHECKED_ROWS]
         expected = [probe.run(fit.module, x) for x in batches]
+        check = partial(
+            _checked, batches=batches, expected=expected, probe=probe, twin=bool(quantised)
+        )
+        notes = [_TWIN] if quantised else []
         *faster, plainest = _ways(in_torch, fit, probe)
         for make in faster:
             try:
-                return _checked(make().to(device), batches, expected, probe), []
+                return check(make().to(device)), notes
             except Exception:
                 continue
         if graph.code_if_unconverted is None:
             return None, []
-        return _checked(copy.deepcopy(plainest()).to(device), batches, expected, probe), []
+        return check(copy.deepcopy(plainest()).to(device)), notes
     except Exception as error:
         if is_out_of_memory(error):
             raise RunError(f"Memory ran out converting the model: {last_words(error)}") from error
@@ -88,7 +103,7 @@ def _ways(module: nn.Module, fit: Fit, probe: Probe) -> list[Callable[[], nn.Mod
 
 
 def _checked(
-    network: nn.Module, batches: list[Tensor], expected: list[Tensor], probe: Probe
+    network: nn.Module, batches: list[Tensor], expected: list[Tensor], probe: Probe, twin: bool
 ) -> nn.Module:
     tensors = (*network.parameters(), *network.buffers())
     is_half = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
@@ -99,7 +114,10 @@ def _checked(
             network.zero_grad()
         if output.shape != wanted.shape:
             raise Mismatch(f"the conversion returns scores of shape {tuple(output.shape)}")
-        if not agree(output, wanted, torch.float16 if is_half else torch.float32):
-            gap = float((output.detach().cpu() - wanted.cpu()).abs().max())
+        error = output.detach().cpu() - wanted.cpu()
+        # One image's probabilities may swing widely with the rounding.
+        is_near = twin and (len(x) == 1 or error.norm() <= _ROUNDING * wanted.cpu().norm())
+        if not (is_near or agree(output, wanted, torch.float16 if is_half else torch.float32)):
+            gap = float(error.abs().max())
             raise Mismatch(f"the conversion's scores differ from the original's by {gap:.2g}")
     return network

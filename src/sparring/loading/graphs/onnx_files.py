@@ -24,6 +24,7 @@ from sparring.loading.digests import digest_of_files
 from sparring.loading.graphs.input_layout import Fed, Layout, refuse_boxes
 from sparring.loading.hubs.downloads import import_library
 from sparring.loading.options import LoadOptions
+from sparring.loading.quantised.onnx_graphs import make_float, quantisation_of
 
 PREPROCESSING_KEY = "sparring.preprocessing"  # in the metadata of the files that Sparring writes
 
@@ -84,11 +85,20 @@ def open_onnx(path: Path, options: LoadOptions) -> Opened:
     if layout.order == "flat":
         layout = replace(layout, interleaved=_is_interleaved(onnx, outline.graph, inputs[0].name))
     output, notes = _score_output(session.get_outputs(), path)
+    quantised = quantisation_of(outline.graph)
 
     def in_torch() -> nn.Module:
         model = onnx.load(path, format="protobuf")
         with tempfile.TemporaryDirectory() as folder:
             source: bytes | str | None = content
+            if quantised:
+                open_session(runtime, path, source, folded_to=Path(folder, "integers.onnx"))
+                model = onnx.load(Path(folder, "integers.onnx"))
+                _sort_nodes(model.graph)
+                make_float(onnx, model.graph)
+                floats = Path(folder, "floats.onnx")
+                open_session(runtime, path, model.SerializeToString(), folded_to=floats)
+                model, source = onnx.load(floats), str(floats)
             # Twice, as onnxruntime casts half-precision weights after it has folded constants.
             for folded in (Path(folder, "once.onnx"), Path(folder, "twice.onnx")):
                 if _computes_weights(model.graph):
@@ -108,6 +118,7 @@ def open_onnx(path: Path, options: LoadOptions) -> Opened:
         digest_of_files(files),
         Configuration(_preprocessing(metadata, layout), classes=_classes(metadata), notes=notes),
         Graph(in_torch, layout, "onnx-not-converted"),
+        quantised=quantised,
     )
 
 

@@ -6,6 +6,7 @@ archive with only the graph, checked, and the raw tensors.
 """
 
 import ast
+import importlib
 import io
 import json
 import re
@@ -44,6 +45,8 @@ def read_program(path: Path) -> torch.export.ExportedProgram:
     try:
         with zipfile.ZipFile(path) as archive:
             records = _plain_records(archive, path)
+        if b"quantized_decomposed" in records[_GRAPH]:
+            importlib.import_module("torch.ao.quantization.fx._decomposed")  # defines them
         clean = io.BytesIO()
         with zipfile.ZipFile(clean, "w") as archive:
             while records:

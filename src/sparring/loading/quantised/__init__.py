@@ -1,0 +1,1 @@
+"""The float twin of a quantised model: its own weights and limits, without its rounding."""
