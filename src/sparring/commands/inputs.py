@@ -100,7 +100,7 @@ def open_model(
     if source is not None:
         options |= {"data_shape": source.shape, "data_sizes": partial(stored_sizes, source)}
         options["data_labels"] = source.label_kind if source.labelled else None
-        if isinstance(model, str) and is_built_in(model):
+        if source.has_boxes or (isinstance(model, str) and is_built_in(model)):
             options["data_classes"] = source.own_classes()
     located = Path(model) if isinstance(model, PathLike) else model
     return loading.load_model(located, seed=seed, **options)

@@ -6,17 +6,20 @@ of those edges, and the log-odds of each class.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
 
 from sparring.core.errors import InputError
+from sparring.core.preprocessing import FitName
 
 EDGES, LOG_VARIANCE, ODDS = slice(0, 4), slice(4, 8), slice(8, None)
 # A labelled box's last column, where it is not 0. Any box within a crowd is neither right nor
 # wrong, and so is a box that fits a difficult object.
 CROWD, DIFFICULT = 1, 2
+RULED_OUT = -120.0  # log-odds whose probability is exactly 0, and which still add and subtract
+_SHARES = ("nms_iou", "min_score", "least_score")
 _CONTRACT = (
     "Return the predictions from before NMS, as a dict of 'boxes' (N x candidates x 4: left, top, "
     "right and bottom in pixels), 'logits' or 'scores' (N x candidates x classes), and perhaps "
@@ -32,6 +35,13 @@ class Dense:
     distinct: bool = False  # one candidate for each object, as in DETR, so no NMS
     exclusive: bool = False  # a candidate has only its likeliest class, as in DETR
     limit: int | None = None  # the most boxes that the detector itself reports for an image
+    nms_iou: float = 0.5
+    min_score: float | None = None  # from which it shows a box
+    least_score: float = 0.0  # below which it reports none, even for average precision
+    # Whether boxes go through NMS as they come, empty ones too, and are clipped only after it.
+    # `Model` then adds a last candidate, of no class, whose box is the image without its padding.
+    clips_last: bool = False
+    fit: FitName | None = None
 
 
 def fields_of(output: object) -> Mapping[str, Any] | None:
@@ -51,15 +61,44 @@ def reading_of(fields: Mapping[str, Any]) -> Dense:
     limit = fields.get("limit")
     if limit is not None and not (isinstance(limit, int) and limit > 0):
         raise InputError(f"The detector's 'limit' is {limit!r}. Give a whole number above 0.")
-    distinct, exclusive = (bool(fields.get(key, False)) for key in ("distinct", "exclusive"))
-    return Dense(fields.get("log_variance") is not None, distinct, exclusive, limit)
+    shares = {key: fields[key] for key in _SHARES if fields.get(key) is not None}
+    for key, share in shares.items():
+        is_within = isinstance(share, int | float) and 0 <= share <= 1
+        if not is_within or (key == "min_score" and share in (0, 1)):
+            raise InputError(f"The detector's '{key}' is {share!r}. Give a number between 0 and 1.")
+    if (fit := fields.get("fit")) not in (None, *get_args(FitName)):
+        raise InputError(f"The detector's 'fit' is {fit!r}. Give letterbox, stretch or crop.")
+    flags = {key: bool(fields.get(key, False)) for key in ("distinct", "exclusive", "clips_last")}
+    return Dense(fields.get("log_variance") is not None, limit=limit, fit=fit, **flags, **shares)
+
+
+def log_odds(scores: Tensor) -> Tensor:
+    # Not `logit(eps=...)`, whose clamp would stop the gradient at confident scores.
+    return (scores.float() + 1e-30).log() - (1 - scores.float() + 1e-7).log()
+
+
+def odds_of_softmax(logits: Tensor) -> Tensor:
+    """Each class against all the others. The winner's is exact, where 1 - p would round to 0."""
+    chances = logits.log_softmax(-1)
+    wins = torch.zeros_like(logits, dtype=torch.bool).scatter_(-1, logits.argmax(-1, True), True)
+    others = chances.masked_fill(wins, -torch.inf)
+    return chances - torch.where(wins, others.logsumexp(-1, True), (-others.exp()).log1p())
+
+
+def framed(dense: Tensor, x: Tensor, padding: Tensor | None) -> Tensor:
+    """With the last candidate that `clips_last` asks for. `padding` is N x 1 x H x W."""
+    frame = dense.new_full((len(dense), 1, dense.shape[2]), RULED_OUT)
+    frame[..., : ODDS.start] = dense.new_tensor([0, 0, x.shape[3], x.shape[2], 0, 0, 0, 0])
+    for axis, lines in enumerate(() if padding is None else (padding.all(2), padding.all(3))):
+        frame[..., axis] = lines.int().argmin(2)
+        frame[..., 2 + axis] -= lines.flip(2).int().argmin(2)
+    return torch.cat([dense, frame], 1)
 
 
 def packed(fields: Mapping[str, Any]) -> Tensor:
     boxes, odds = fields.get("boxes"), fields.get("logits")
     if odds is None and isinstance(scores := fields.get("scores"), Tensor):
-        # Not `logit(eps=...)`, whose clamp would stop the gradient at confident scores.
-        odds = (scores.float() + 1e-30).log() - (1 - scores.float() + 1e-7).log()
+        odds = log_odds(scores)
     if not (isinstance(boxes, Tensor) and isinstance(odds, Tensor)):
         raise InputError(f"The detector returns {list(fields)}. {_CONTRACT}")
     spread = fields.get("log_variance")

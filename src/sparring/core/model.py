@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_exporting
 
-from sparring.core.dense import Dense
+from sparring.core.dense import Dense, framed
 from sparring.core.errors import Note
 from sparring.core.padding import padding_of, unpadded_sizes
 from sparring.core.preprocessing import Classes, Preprocessing
@@ -104,16 +103,25 @@ class Model(nn.Module, Traits):
         return model
 
     def _scores(self, network: nn.Module, x: Tensor) -> Tensor:
-        if self.dense is None or self.preprocessing.fit != "letterbox" or is_exporting():
-            return self._read(network, x)
-        if not self.preprocessing.cuts_padding:  # it is seen, but no attack is to spend on it
-            return self._read(network, x.detach().where(padding_of(x, self.preprocessing), x))
+        if self.dense is None:
+            return self.read(network, x)
+        padding = (
+            padding_of(x, self.preprocessing) if self.preprocessing.fit == "letterbox" else None
+        )
+        if self.preprocessing.cuts_padding:
+            dense = self._unpadded(network, x)
+        else:  # it is seen, but no attack is to spend on it
+            dense = self.read(network, x if padding is None else x.detach().where(padding, x))
+        return framed(dense, x, padding) if self.dense.clips_last else dense
+
+    def _unpadded(self, network: nn.Module, x: Tensor) -> Tensor:
         sizes = unpadded_sizes(x, self.preprocessing)
         if len(set(sizes)) > 1:
-            return torch.cat([self._scores(network, row) for row in x.split(1)])
-        return self._read(network, x[..., : sizes[0][0], : sizes[0][1]] if sizes else x)
+            return torch.cat([self._unpadded(network, row) for row in x.split(1)])
+        return self.read(network, x[..., : sizes[0][0], : sizes[0][1]] if sizes else x)
 
-    def _read(self, network: nn.Module, x: Tensor) -> Tensor:
+    def read(self, network: nn.Module, x: Tensor) -> Tensor:
+        """With no regard to any padding."""
         output = network(self.normalised(x).to(dtype_of(network)))
         return self.task.read(output, x).to(x.device)
 

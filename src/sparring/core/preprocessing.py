@@ -3,8 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+# Pillow's filters, and "linear": bilinear with no smoothing as it shrinks, as OpenCV's is.
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming", "linear"]
 FitName = Literal["letterbox", "stretch", "crop"]
+AS_STORED = 0  # as a letterbox's `resize`: an image that lies within it keeps its size
+BACKGROUND = "__background__"  # as the name of class 0: labels that lack it count from 1
 
 
 @dataclass(frozen=True)

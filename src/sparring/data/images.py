@@ -15,7 +15,7 @@ from sparring.core.batch import Batch
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError, Note
 from sparring.core.model import Model
-from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.core.preprocessing import AS_STORED, Classes, Preprocessing
 from sparring.data.boxes.checks import PADDING, Boxes, cropped
 from sparring.data.labels.to_classes import Match, match_labels
 from sparring.data.pixels import PixelRange, Pixels, digest, in_range
@@ -97,6 +97,7 @@ class Images:
             count
             for (down, across), count in self._sizes.items()
             if abs(down * width - across * height) > max(down, across)
+            or (self.preprocessing.resize == AS_STORED and down < height)  # and so padded too
         )
 
     def batch(self, indices: Sequence[int]) -> Batch:

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from PIL import Image
 
-from sparring.core.preprocessing import Preprocessing
+from sparring.core.preprocessing import AS_STORED, Preprocessing
 from sparring.data.pixels import Pixels, as_uint8_if_lossless
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as in Pillow
@@ -65,10 +67,15 @@ def _grey(pixels: Pixels) -> Pixels:
 
 def _resize_and_crop(plane: Pixels, preprocessing: Preprocessing) -> Pixels:
     picture = Image.fromarray(plane)
-    method = Image.Resampling[preprocessing.interpolation.upper()]
     height, width, top, left = _plan(picture.height, picture.width, preprocessing)
     crop_height, crop_width = preprocessing.size
     bottom, right = top + crop_height, left + crop_width
+    is_linear = preprocessing.interpolation == "linear"
+    if is_linear and (height, width) == preprocessing.size:
+        exact = torch.tensor(plane, dtype=torch.float32)[None, None]
+        resized: Pixels = F.interpolate(exact, (height, width), mode="bilinear")[0, 0].numpy()
+        return resized.round().astype(np.uint8) if plane.dtype == np.uint8 else resized
+    method = Image.Resampling["BILINEAR" if is_linear else preprocessing.interpolation.upper()]
     if height * width > _MAX_WASTE * crop_height * crop_width and min(top, left) >= 0:
         # A long strip could take gigabytes once enlarged, so only the part that is kept is resized.
         box = (
@@ -113,6 +120,7 @@ def _size_within(height: int, width: int, preprocessing: Preprocessing) -> tuple
     if preprocessing.cuts_padding and shorter == most and is_alike:
         return most
     if isinstance(shorter, int):  # as transformers does, which rounds down
+        shorter = min(height, width) if shorter == AS_STORED else shorter
         sides = shorter * height // min(height, width), shorter * width // min(height, width)
         if sides[0] <= most[0] and sides[1] <= most[1]:
             return sides

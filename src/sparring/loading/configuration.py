@@ -1,6 +1,6 @@
 """What opening a model tells, before any image has been sent through it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -29,6 +29,9 @@ class Configuration:
     task: str | None = None  # the name of a built-in one
     own_task: str | None = None  # or of the user's own, if it was trained for one
     trained_on: frozenset[str] = frozenset()  # the digests of its training images
+    head: str | None = None  # a detector's layout
+    rules: Mapping[str, object] = field(default_factory=dict)  # keys of its dict of candidates
+    has_nms: bool = False
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,11 @@ def _open_file(path: Path, options: LoadOptions) -> Opened:
         raise InputError(f"'{path}' is one part of a saved model. Give its folder: {path.parent}")
     if kind is FileKind.OTHER:
         raise InputError(f"'{path}' is not a model file that Sparring can read. {_FORMS}")
+    if kind is FileKind.PICKLED_MODULE and (export := _yolo_export(path)):
+        raise InputError(
+            f"'{path}' is a pickled YOLO, and opening it could run any code. If you trust it, "
+            f"export it, and give the .onnx file as MODEL: {export}"
+        )
     if kind is FileKind.PICKLED_MODULE:
         raise InputError(
             f"'{path}' is a whole pickled model, and opening it could run any code. Save its "
@@ -87,6 +92,15 @@ def _open_file(path: Path, options: LoadOptions) -> Opened:
         f"'{path}' holds weights but no network. Name the network, as in "
         f"FILE.py:factory --weights {path} or timm:NAME --weights {path}"
     )
+
+
+def _yolo_export(path: Path) -> str | None:
+    """By the classes that the pickle names. torch stores it first, and uncompressed."""
+    with path.open("rb") as file:
+        start = file.read(1 << 20)
+    if b"ultralytics.nn" in start:
+        return f"yolo export model={path} format=onnx"
+    return f"python export.py --weights {path} --include onnx" if b"models.yolo" in start else None
 
 
 def _guess(spec: str) -> str:

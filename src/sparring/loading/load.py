@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,15 @@ from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError, Note
 from sparring.core.factories import HUBS
 from sparring.core.model import Model, device_of
-from sparring.core.preprocessing import Classes, FitName, Preprocessing
+from sparring.core.preprocessing import BACKGROUND, Classes, Preprocessing
 from sparring.loading.configuration import Configuration, Opened
+from sparring.loading.detectors.heads import Decoded
+from sparring.loading.detectors.recognising import find_head
 from sparring.loading.devices import choose_device
 from sparring.loading.formats import open_named
 from sparring.loading.graphs.conversion import convert
 from sparring.loading.graphs.fixed_batch import InGroups
-from sparring.loading.graphs.input_layout import refuse_boxes
+from sparring.loading.hubs.hf_models import BlueFirst
 from sparring.loading.logits_or_probabilities import Reading, reading_of_scores
 from sparring.loading.modules import open_object
 from sparring.loading.options import LoadOptions, Shape
@@ -31,6 +34,12 @@ from sparring.loading.trial_runs import Probe, find_shape
 from sparring.nets import Detector
 from sparring.tasks.built_in import inferred, task_named
 from sparring.tasks.task import BuiltIn, Task, Trial
+
+_FINAL_BOXES = (
+    "final-boxes",
+    "The detector returns only the boxes that its NMS keeps, so only queries can attack it. For "
+    "gradients, give it without NMS.",
+)
 
 
 def load_model(
@@ -115,18 +124,24 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
             f"{name} was trained for the task '{stated.own_task}'. Pass that as `task`."
         )
     probe, named = Probe(mean, std, own), None if own else options.task or stated.task
+    if own is None and named in (None, "detect"):
+        probe.find_head = partial(find_head, stated, options)
+    elif options.head or options.decode:
+        raise InputError(
+            "--head and --decode are for a detector. Drop them, or give --task detect."
+        )
 
     def fits(output: Tensor) -> object:
         return own or inferred(Trial(output, probe.dense), named, None)
 
     fit = find_shape(opened, options, probe, fits)
     notes = list(stated.notes)
-    if probe.dense and opened.graph:
-        refuse_boxes(["boxes"])
     converted = opened.converted
     if opened.quantised == "dynamic":  # or an image's answer would depend on its neighbours
         fit = replace(fit, module=InGroups(fit.module, 1))
-    if opened.graph is not None:
+    if probe.head is not None and probe.head.final:
+        notes.append(_FINAL_BOXES)
+    elif opened.graph is not None:
         device = options.device or device_of(opened.module)
         converted, conversion_notes = convert(opened.graph, fit, probe, device, opened.quantised)
         notes += conversion_notes
@@ -146,22 +161,30 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
 
     preprocessing = _preprocessing(stated.preprocessing, fit.shape)
     if (own or not trial.is_flat) and preprocessing.fit is None:  # a crop would cut labels off
-        whole: FitName | None = "stretch" if isinstance(network, Detector) else None
-        preprocessing = replace(preprocessing, resize=preprocessing.size, fit=whole)
+        preprocessing = replace(preprocessing, resize=preprocessing.size)
+        whole = "stretch" if isinstance(network, Detector) else probe.dense and probe.dense.fit
+        preprocessing = preprocessing.fitted_by(whole) if whole else preprocessing
     if options.fit is not None:
         preprocessing = preprocessing.fitted_by(options.fit)
     count = tasks[0].class_count(trial) if tasks else fit.output.shape[1]
     classes, class_notes = _classes(options.classes, stated.classes, count)
     has_shape_option = (options.size, options.channels, options.fit) != (None, None, None)
+    if options.bgr and fit.shape[0] != 3:
+        raise InputError("--bgr is for a model with three channels. Drop it.")
+
+    def adapted(module: nn.Module) -> nn.Module:
+        module = module if probe.head is None else Decoded(module, probe.head)
+        return BlueFirst(module) if options.bgr and not isinstance(module, BlueFirst) else module
+
     model = Model(
-        network,
+        adapted(network),
         name=name,
         preprocessing=preprocessing,
         classes=classes,
         mean=_per_channel("--mean", mean, fit.shape[0]),
         std=_per_channel("--std", std, fit.shape[0]),
         probabilities=reading.probabilities and is_scored,
-        original=None if converted is None else fit.module,
+        original=None if converted is None else adapted(fit.module),
         digest=opened.digest,
         configured=has_shape_option or not (stated.preprocessing is None or opened.sized_from_data),
         probe_passes=probe.passes,
@@ -221,7 +244,11 @@ def _per_channel(flag: str, values: Sequence[float] | None, channels: int) -> li
 def _classes(
     given: Classes | None, stated: Classes | None, count: int
 ) -> tuple[Classes, list[Note]]:
+    if stated is not None and count == 1 and stated.names[0] == f"not {stated.names[-1]}":
+        stated = Classes(stated.names[1:])  # a detector's one class, and not one logit's two
     if given is not None:
+        if stated is not None and stated.names[0] == BACKGROUND and len(given) == count - 1:
+            given = Classes((BACKGROUND, *given.names))
         if len(given) != count:
             raise InputError(
                 f"--classes names {len(given)} classes, but the model has {count}. "

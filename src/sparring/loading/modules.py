@@ -11,6 +11,13 @@ from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, device_of
 from sparring.core.modes import set_mode
 from sparring.loading.configuration import Configuration, Graph, Opened
+from sparring.loading.detectors.metadata import metadata_in_archive, with_metadata, yolo_network
+from sparring.loading.detectors.torchvision_candidates import (
+    Candidates,
+    classes_of,
+    family_of,
+    preprocessing_of,
+)
 from sparring.loading.digests import digest_of_files, digest_of_module
 from sparring.loading.graphs.pt2_programs import is_exported, open_exported
 from sparring.loading.heads import fit_head
@@ -33,9 +40,13 @@ def open_object(module: object, options: LoadOptions, *, factory: str | None = N
         return _reopen(module, options)
     if is_exported(module):
         return open_exported(module, options)
-    module, found = _prepared(_bare(module), options, owned=factory is not None)
-    configuration = Configuration()
-    if is_transformer(module):
+    module, metadata = yolo_network(_bare(module))
+    module, found = _prepared(module, options, owned=factory is not None or bool(metadata))
+    configuration = with_metadata(Configuration(), metadata, options)
+    if family_of(module):
+        shape, classes = preprocessing_of(module, options), classes_of(module)
+        module, configuration = Candidates(module), Configuration(shape, classes=classes)
+    elif is_transformer(module):
         module, configuration = configuration_of_transformer(module, options)
     elif isinstance(getattr(module, "pretrained_cfg", None), dict):
         configuration = configuration_of_timm(module)
@@ -58,7 +69,8 @@ def open_torchscript_file(path: Path, options: LoadOptions) -> Opened:
         ) from error
     if hasattr(module, "training"):
         module.eval()
-    return _open_script(module, digest_of_files([path]))
+    stated = with_metadata(Configuration(), metadata_in_archive(path), options)
+    return replace(_open_script(module, digest_of_files([path])), configuration=stated)
 
 
 def _open_script(script: nn.Module, digest: str) -> Opened:
@@ -102,6 +114,10 @@ def _prepared(module: nn.Module, options: LoadOptions, *, owned: bool) -> tuple[
 
 
 def _reopen(model: Model, options: LoadOptions) -> Opened:
+    if model.dense and (options.head or options.decode):
+        raise InputError(
+            f"{model.name} is loaded already, with its head. Drop --head and --decode."
+        )
     mean, std = model.normalisation()
     is_same_task = options.task == model.task.name
     configuration = Configuration(

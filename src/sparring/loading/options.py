@@ -32,7 +32,7 @@ class LoadOptions(ModelOptions):
     @property
     def change_the_model(self) -> bool:
         names = ModelOptions.offered().keys() - {"device"}
-        return any(getattr(self, name) is not None for name in names)
+        return any(getattr(self, name) not in (None, False) for name in names)
 
     def refuse_weights(self, kind: str) -> None:
         if self.weights is not None:

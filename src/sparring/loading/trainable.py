@@ -9,7 +9,7 @@ from sparring.core.modes import in_mode, set_mode
 from sparring.loading.digests import digest_of_module
 from sparring.loading.graphs.fixed_batch import InGroups
 from sparring.loading.graphs.input_layout import Fed
-from sparring.loading.saved.architectures import find_blueprint
+from sparring.loading.saved.architectures import find_blueprint, own_network
 
 
 def require_trainable(model: Model) -> None:
@@ -21,7 +21,7 @@ def require_trainable(model: Model) -> None:
             "it was made from, and quantise that again."
         )
     graphs = (Fed, InGroups, torch.jit.ScriptModule)
-    if model.original is not None or isinstance(model.network, graphs):
+    if model.original is not None or isinstance(own_network(model), graphs):
         raise InputError(
             f"'{model.name}' is a stored graph (ONNX, .pt2 or TorchScript), which cannot be "
             "trained. Name the network that it was made from: FILE.py:factory --weights FILE."

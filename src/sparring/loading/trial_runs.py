@@ -8,12 +8,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
-from sparring.core.dense import Dense, fields_of, packed, reading_of
+from sparring.core.dense import EDGES, ODDS, Dense, fields_of, packed, reading_of
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of, dtype_of
+from sparring.core.outputs import unwrap
 from sparring.loading.configuration import Opened
+from sparring.loading.detectors.heads import Head
 from sparring.loading.graphs.fixed_batch import InGroups
-from sparring.loading.graphs.input_layout import scores_in
 from sparring.loading.options import LoadOptions, Shape
 from sparring.tasks.task import BuiltIn, Task
 
@@ -29,6 +30,8 @@ class Probe:
     task: Task | None = None  # the user's own
     passes: int = 0
     dense: Dense | None = None  # once a module has answered as a detector
+    find_head: Callable[[object, Tensor], Head | None] | None = None
+    head: Head | None = None  # that it found
 
     @classmethod
     def of(cls, model: Model) -> "Probe":
@@ -60,10 +63,25 @@ class Probe:
             self.passes += len(x)
             if self.task is not None:
                 return self.task.outputs(output)
-            if (fields := fields_of(output)) is None:
-                return scores_in(output, len(x))
-            self.dense = reading_of(fields)
-            return packed(fields)
+            if self.head is None and self.find_head is not None:
+                self.head = self.find_head(output, x)
+            if (fields := self.head(output, x) if self.head else fields_of(output)) is None:
+                return unwrap(output, len(x), maps=True)
+            self.dense, dense = reading_of(fields), packed(fields)
+            if len(dense) != len(x):
+                raise InputError(
+                    f"For {len(x)} images the detector returns the boxes of {len(dense)}."
+                )
+            return dense
+
+    def comparable(self, output: Tensor) -> Tensor:
+        """On one scale. A detector's pixels and far-off log-odds would swamp its scores."""
+        if self.dense is None:
+            return output
+        boxes, scores = output[..., EDGES].detach(), output[..., ODDS].detach().sigmoid()
+        if self.head is not None and self.head.ranked:
+            return functional.pad(scores.amax(2), (0, 1), value=1)
+        return torch.cat([boxes / boxes.abs().max().clamp_min(1), scores], 2)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from sparring.options.values import height_and_width, numbers, text
 Location = str | PathLike[str]
 Progress = Callable[[str, float, int], None]  # what is going on, how much is done, out of how much
 BoxGoalName = Literal["any", "vanish", "relabel", "move", "appear"]
+HeadName = Literal["yolov5", "yolov8", "end2end", "rtdetr"]
 
 LARGEST_SIDE = 8192
 
@@ -81,6 +82,13 @@ class ModelOptions(Options):
         check=must(lambda task: not isinstance(task, type), "an instance of it, not the class"),
     )
     fit: FitName | None = option(MODEL, "How images reach the model's size, if not in its own way.")
+    head: HeadName | None = option(MODEL, "A detector's output layout, where that is not evident.")
+    decode: Any = option(
+        MODEL,
+        "FILE.py:function, from any other detector's raw output to the dict of candidates.",
+        check=must(lambda it: isinstance(it, str) or callable(it), "FILE.py:function"),
+    )
+    bgr: bool = option(MODEL, "The model takes blue first, as OpenCV reads images.", False)
     device: str | None = option(
         WORK, "cpu, cuda or cuda:N. A GPU by default, if there is one.", parse=text
     )
@@ -121,8 +129,18 @@ class TaskOptions(Options):
 
     min_score: float | None = option(
         MODEL,
-        "The score from which a detector's box counts. 0.3 by default.",
-        check=must(lambda score: 0.01 <= score < 1, "0.01 to 0.99"),
+        "The score from which a detector's box counts. By default its own, or else 0.3.",
+        check=must(lambda score: 0.001 <= score < 1, "0.001 to 0.999"),
+    )
+    nms_iou: float | None = option(
+        MODEL,
+        "The IoU above which NMS drops a box. By default the detector's own, or else 0.5.",
+        check=must(lambda share: 0 <= share <= 1, "0 to 1"),
+    )
+    max_boxes: int | None = option(
+        MODEL,
+        "The most boxes for an image. By default the detector's own, or else 100.",
+        check=count,
     )
     tolerance: list[float] | None = option(
         THREAT,

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from sparring.core.model import Model
     from sparring.data import Images
 
+_REFUSED_WITH = {"nms_iou": "min_score", "max_boxes": "min_score"}
+
 Columns = dict[str, Any]  # of one row in a table of the run folder
 # From outputs to N x k numbers, on which the self-checks try the model's gradients.
 Summary = Callable[[Tensor], Tensor]
@@ -199,7 +201,7 @@ class Task:
             if name == "recipe" and value in self.refused_recipes:
                 mend = "Choose another, or another model."
                 raise InputError(f"The {value} recipe is not for a {self.noun}. {mend}")
-            if name in self.refused and value not in (None, False, (), []):
+            if _REFUSED_WITH.get(name, name) in self.refused and value not in (None, False, (), []):
                 raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it.")
 
 

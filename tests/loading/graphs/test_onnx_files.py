@@ -187,7 +187,7 @@ def test_what_does_not_fit_is_refused(net, wrap, images, export):
     path.write_bytes(path.read_bytes()[:900])
     with pytest.raises(InputError, match="damaged or incomplete"):
         load(path)
-    with pytest.raises(InputError, match="is a detector"):
+    with pytest.raises(InputError, match="Return the predictions"):
         load(export(net, images, outputs=["boxes"]))
     with pytest.raises(InputError, match="segmentation"):
         load(export(net[0], images))

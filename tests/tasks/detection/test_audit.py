@@ -199,7 +199,7 @@ def test_without_labels_its_own_boxes_stand_in(tiles):
         ({"certify": True}, "--certify is not for a detector"),
         ({"goal": "hide"}, "vanish, relabel"),
         ({"goal": "move", "target": 1}, "relabel and appear"),
-        ({"min_score": 30}, "0.01 to 0.99"),
+        ({"min_score": 30}, "0.001 to 0.999"),
     ],
 )
 def test_what_cannot_apply_is_refused(tiles, given, words):

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparring.core.errors import InputError, Note
-from sparring.core.preprocessing import Classes
+from sparring.core.preprocessing import BACKGROUND, Classes
+from sparring.data.labels.coco_names import COCO_NAMES
 from sparring.data.labels.columns import listed
 from sparring.data.labels.options import AS_GIVEN, Numbering
 from sparring.data.labels.parsing import Labels, as_index, name_key, natural_key
@@ -70,6 +71,8 @@ def _as_given(labels: Labels, used: list[int], classes: Classes, source: str) ->
     if not labels.names:
         return _by_index({code: code for code in used}, classes, source)
     numbers = {code: n for code in used if (n := as_index(labels.names[code])) is not None}
+    if not (classes.named or numbers) and (match := _by_convention(labels, used, classes, source)):
+        return match
     # Where the model's own names are numbers, a number is a name.
     numeric_names = classes.named and all(as_index(name) is not None for name in classes.names)
     # A nameless model with the data's count of classes was most likely trained on its numbers.
@@ -81,6 +84,25 @@ def _as_given(labels: Labels, used: list[int], classes: Classes, source: str) ->
     if labels.numbered:
         return _in_own_order(labels, used, classes, source)
     return _in_sorted_order(labels, used, classes, source)
+
+
+def _by_convention(labels: Labels, used: list[int], classes: Classes, source: str) -> Match | None:
+    """For a model with no names: one with a class for the background, or with COCO's 80."""
+    if classes.names[0] == BACKGROUND and len(labels.names) == len(classes) - 1:
+        rest = _as_given(labels, used, Classes.numbered(len(labels.names)), source)
+        outputs = {code: output + 1 for code, output in rest.outputs.items()}
+        return Match(outputs, Classes((BACKGROUND, *rest.classes.names)), rest.notes)
+    if len(classes) != len(COCO_NAMES) or len(labels.names) == len(classes):
+        return None
+    coco = Classes(COCO_NAMES)
+    if not all(map(_NameLookup(coco).find, (labels.names[code] for code in used))):
+        return None
+    message = (
+        "The model has 80 classes and no names, and the data's are among COCO's 80, so it was "
+        f"taken to have those, in their usual order. If that is wrong, {_GIVE_NAMES}."
+    )
+    outputs = _by_name(labels, used, coco, source, indices_allowed=False).outputs
+    return Match(outputs, coco, (("assumed-class-order", message),))
 
 
 def find_class(given: int | str, classes: Classes, flag: str) -> int:

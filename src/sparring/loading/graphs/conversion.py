@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
@@ -13,7 +14,7 @@ from sparring.core.errors import Note, RunError, is_out_of_memory
 from sparring.core.model import dtype_of
 from sparring.loading.configuration import Graph, Quantisation
 from sparring.loading.graphs.fixed_batch import AllGroupsAtOnce, InGroups
-from sparring.loading.graphs.input_layout import scores_in
+from sparring.loading.graphs.input_layout import with_rows
 from sparring.loading.graphs.recording import for_any_batch, record, with_batch_first
 from sparring.loading.trial_runs import Fit, Probe, agree, last_words
 
@@ -71,11 +72,11 @@ def _ways(module: nn.Module, fit: Fit, probe: Probe) -> list[Callable[[], nn.Mod
     """Ways to make `module` into a network for any batch, the fastest first."""
     device = next((t.device for t in (*module.parameters(), *module.buffers())), "cpu")
 
-    def scores(x: Tensor) -> Tensor:
+    def scores(x: Tensor) -> Any:
         wanted = dtype_of(module)
-        return scores_in(module(x if x.dtype == wanted else x.to(wanted)), len(x))
+        return with_rows(module(x if x.dtype == wanted else x.to(wanted)), fit.rows)
 
-    def recorded(function: Callable[[Tensor], Tensor], *leading: int) -> fx.GraphModule:
+    def recorded(function: Callable[[Tensor], Any], *leading: int) -> fx.GraphModule:
         count = torch.Size(leading).numel()
         x = probe.images(count, fit.shape).view(*leading, *fit.shape).to(device)
         probe.passes += count
@@ -114,6 +115,7 @@ def _checked(
             network.zero_grad()
         if output.shape != wanted.shape:
             raise Mismatch(f"the conversion returns scores of shape {tuple(output.shape)}")
+        output, wanted = probe.comparable(output), probe.comparable(wanted)
         error = output.detach().cpu() - wanted.cpu()
         # One image's probabilities may swing widely with the rounding.
         is_near = twin and (len(x) == 1 or error.norm() <= _ROUNDING * wanted.cpu().norm())

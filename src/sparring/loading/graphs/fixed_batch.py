@@ -1,9 +1,13 @@
 """Running a graph whose batch size is fixed on a batch of any size."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
-from sparring.loading.graphs.input_layout import scores_in
+from sparring.loading.detectors.heads import final_boxes
+from sparring.loading.graphs.input_layout import with_rows
 
 
 class InGroups(nn.Module):
@@ -14,9 +18,16 @@ class InGroups(nn.Module):
         self.network = network
         self.rows = rows
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         groups = _filled(x, self.rows).split(self.rows)
-        return torch.cat([scores_in(self.network(group), self.rows) for group in groups])[: len(x)]
+        outputs = [with_rows(self.network(group), self.rows) for group in groups]
+        if final_boxes(outputs[0]):
+            return [boxes for each in outputs for boxes in final_boxes(each) or ()][: len(x)]
+
+        def joined(*parts: Any) -> Any:
+            return torch.cat(parts)[: len(x)] if isinstance(parts[0], Tensor) else parts[0]
+
+        return tree_map(joined, *outputs)
 
 
 class AllGroupsAtOnce(nn.Module):
@@ -27,9 +38,9 @@ class AllGroupsAtOnce(nn.Module):
         self.network = network
         self.rows = rows
 
-    def forward(self, x: Tensor) -> Tensor:
-        scores: Tensor = self.network(_filled(x, self.rows).unflatten(0, (-1, self.rows)))
-        return scores.flatten(0, 1)[: len(x)]
+    def forward(self, x: Tensor) -> Any:
+        output = self.network(_filled(x, self.rows).unflatten(0, (-1, self.rows)))
+        return tree_map(lambda part: part.flatten(0, 1)[: len(x)], output)
 
 
 def _filled(x: Tensor, rows: int) -> Tensor:

@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sparring.core.errors import InputError
-from sparring.core.outputs import find_tensor, unwrap
+from sparring.loading.detectors.heads import final_boxes
 from sparring.loading.options import Shape
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
@@ -121,7 +122,7 @@ def _has_channels_last(long: Axes) -> bool:
 
 
 class Fed(nn.Module):
-    """`network`, given its images in its own layout and type, and returning only its scores."""
+    """`network`, given its images in its own layout and type."""
 
     def __init__(self, network: nn.Module, layout: Layout, *, keep_gradient: bool = False) -> None:
         super().__init__()
@@ -131,7 +132,7 @@ class Fed(nn.Module):
         as_float = keep_gradient and layout.dtype == torch.uint8
         self.input_type = torch.float32 if as_float else layout.dtype
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Any:
         _, channels, height, width = x.shape
         if (placement := self.layout.place((channels, height, width))) is None:
             raise InputError(f"The model's input is fixed at {self.layout.describe()}.")
@@ -144,23 +145,20 @@ class Fed(nn.Module):
         if x.dtype != self.input_type:
             x = x.to(self.input_type)
         if placement.batched:
-            return scores_in(self.network(x), len(x))
-        scores = find_tensor(self.network(x.squeeze(0)))  # the batch is of one image
-        return scores_in(scores.unsqueeze(0), 1)
+            return self.network(x)
+        return with_rows(self.network(x.squeeze(0)), 1)
 
 
-def scores_in(output: object, rows: int) -> Tensor:
-    """The rows x columns scores, or the maps, in a model's output. A detector's is refused."""
-    first = output[0] if isinstance(output, list | tuple) and output else output
-    if isinstance(first, Mapping):
-        refuse_boxes([str(key) for key in first])
-    return unwrap(output, rows, maps=True)
+def with_rows(output: Any, rows: int | None) -> Any:
+    """With the batch's axis put back, where a graph for one image has left it out."""
 
+    def batched(part: Tensor) -> Tensor:
+        is_missing = rows == 1 and (part.ndim < 2 or len(part) != 1)
+        return part[None] if is_missing or not part.ndim else part
 
-def refuse_boxes(output_names: Sequence[str]) -> None:
-    for name in output_names:
-        if "boxes" in name.lower() or "bbox" in name.lower():
-            raise InputError(
-                f"The model returns '{name}', so it is a detector, which cannot be opened as a "
-                "stored graph. Name what it was made from: a run folder, or FILE.py:factory."
-            )
+    if rows is None or final_boxes(output):
+        return output
+    output = tree_map_only(Tensor, batched, output)
+    if len(first := tree_leaves(output)[0]) != rows:
+        raise InputError(f"For {rows} images the model returns {len(first)} rows.")
+    return output

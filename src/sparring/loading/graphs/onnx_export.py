@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, packed
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, dtype_of
 from sparring.core.outputs import as_scores, find_tensor
-from sparring.loading.graphs.onnx_files import PREPROCESSING_KEY, open_session
+from sparring.loading.graphs.onnx_files import PREPROCESSING_KEY, RULES_KEY, open_session
 from sparring.loading.hubs.downloads import import_library
 from sparring.loading.trial_runs import Probe, agree
 from sparring.nets.capsules.inspection import gives_activations
@@ -43,7 +43,7 @@ class _Deployed(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor | dict[str, Tensor]:
         if "boxes" in self.names:
-            dense = self.model(images)
+            dense = self.model.read(self.model.network, images)
             return {name: dense[..., _COLUMNS[name]] for name in self.names}
         x = self.model.normalised(images).to(dtype_of(self.model.network))
         # Not `unwrap`, whose len() would fix the batch size. The model has passed its checks.
@@ -113,8 +113,12 @@ def _exported(deployed: nn.Module, x: Tensor, names: list[str]) -> Any:
 def _annotate(graph: Any, model: Model) -> None:
     for node in graph.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths and lines of the user's code
-    geometry = json.dumps(asdict(model.preprocessing))
-    graph.metadata_props.add(key=PREPROCESSING_KEY, value=geometry)
+    geometry = model.preprocessing
+    if geometry.cuts_padding:  # the graph has one size
+        geometry = replace(geometry, resize=None, cuts_padding=False)
+    graph.metadata_props.add(key=PREPROCESSING_KEY, value=json.dumps(asdict(geometry)))
+    if model.dense is not None:
+        graph.metadata_props.add(key=RULES_KEY, value=json.dumps(asdict(model.dense)))
     if model.classes.named:
         names = json.dumps(model.classes.names, ensure_ascii=False)
         graph.metadata_props.add(key="names", value=names)

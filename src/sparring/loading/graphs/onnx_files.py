@@ -3,11 +3,13 @@
 import ast
 import copy
 import graphlib
+import json
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import fields, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,17 +18,20 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
+from sparring.core.dense import Dense
 from sparring.core.errors import InputError, Note, damaged_file, first_line
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Configuration, Graph, Opened
+from sparring.loading.detectors.metadata import with_metadata
 from sparring.loading.digests import digest_of_files
-from sparring.loading.graphs.input_layout import Fed, Layout, refuse_boxes
+from sparring.loading.graphs.input_layout import Fed, Layout
 from sparring.loading.hubs.downloads import import_library
 from sparring.loading.options import LoadOptions
 from sparring.loading.quantised.onnx_graphs import make_float, quantisation_of
 
 PREPROCESSING_KEY = "sparring.preprocessing"  # in the metadata of the files that Sparring writes
+RULES_KEY = "sparring.rules"  # a detector's, as in its dict of candidates
 
 _FLOATS = {
     "tensor(float)": torch.float32,
@@ -37,27 +42,54 @@ _INPUT_TYPES = {**_FLOATS, "tensor(uint8)": torch.uint8}
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
 _ELEMENTWISE = ("Cast", "Identity", "Add", "Sub", "Mul", "Div")
 _SCORE_WORDS = ("logit", "score", "prob", "softmax", "pred", "class")
+_FINAL_WORDS = {"boxes": ("box",), "scores": ("score",), "labels": ("label", "class")}
 _LABEL_KEYS = ("names", "class_names", "classes", "labels", "id2label", "categories")
 
 
 class OnnxRuntime(nn.Module):
-    """One output of an onnxruntime session. It has no gradient."""
+    """Some outputs of an onnxruntime session, or its only one. It has no gradient."""
 
-    def __init__(self, session: Any, output: str, reopen: Callable[[], Any] | None = None) -> None:
+    def __init__(
+        self, session: Any, outputs: list[str], reopen: Callable[[], Any] | None = None
+    ) -> None:
         super().__init__()
         # By process: a session's threads do not survive a fork, and ending it would wait for them.
         self._sessions, self._reopen = {os.getpid(): session}, reopen or (lambda: session)
         self._input = session.get_inputs()[0].name
-        self._output = output
+        self._outputs = outputs
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor | list[Tensor]:
         feed = {self._input: x.detach().cpu().contiguous().numpy()}
         if (session := self._sessions.get(os.getpid())) is None:
             session = self._sessions[os.getpid()] = self._reopen()
-        return torch.from_numpy(session.run([self._output], feed)[0]).to(x.device)
+        tensors = [torch.from_numpy(e).to(x.device) for e in session.run(self._outputs, feed)]
+        return tensors if len(tensors) > 1 else tensors[0]
 
     def __deepcopy__(self, memo: dict[int, object]) -> "OnnxRuntime":
         return copy.copy(self)  # a session never changes
+
+
+class _ByName(nn.Module):
+    """A detector's outputs, as the dict of candidates or as each image's final boxes."""
+
+    def __init__(self, network: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.network, self.names = network, names
+
+    def forward(self, x: Tensor) -> object:
+        tensors = self.network(x)
+        named = dict(zip(self.names, tensors if len(self.names) > 1 else [tensors], strict=True))
+        final = {
+            key: tensor
+            for key, words in _FINAL_WORDS.items()
+            for name, tensor in named.items()
+            if any(word in name.lower() for word in words)
+        }
+        if len(final) < len(_FINAL_WORDS) or final["scores"].ndim != final["boxes"].ndim - 1:
+            return named
+        if final["boxes"].ndim == 2:  # of one image
+            return [final]
+        return [{key: each[row] for key, each in final.items()} for row in range(len(x))]
 
 
 def open_onnx(path: Path, options: LoadOptions) -> Opened:
@@ -84,8 +116,16 @@ def open_onnx(path: Path, options: LoadOptions) -> Opened:
     layout = Layout.declared(dims or [None] * 4, _INPUT_TYPES.get(inputs[0].type))
     if layout.order == "flat":
         layout = replace(layout, interleaved=_is_interleaved(onnx, outline.graph, inputs[0].name))
-    output, notes = _score_output(session.get_outputs(), path)
     quantised = quantisation_of(outline.graph)
+    outputs, notes = [each.name for each in session.get_outputs()], tuple[Note, ...]()
+    by_name = options.decode is None and any("box" in name.lower() for name in outputs)
+    if not (by_name or options.decode):
+        outputs[0], notes = _score_output(session.get_outputs(), path)
+        del outputs[1:]
+
+    def fed(network: nn.Module, *, keep_gradient: bool = False) -> nn.Module:
+        network = _ByName(network, outputs) if by_name else network
+        return Fed(network, layout, keep_gradient=keep_gradient)
 
     def in_torch() -> nn.Module:
         model = onnx.load(path, format="protobuf")
@@ -105,18 +145,25 @@ def open_onnx(path: Path, options: LoadOptions) -> Opened:
                     open_session(runtime, path, source, folded_to=folded)
                     model, source = onnx.load(folded), str(folded)
         _sort_nodes(model.graph)
-        if len(model.graph.output) > 1:
-            model = onnx.utils.Extractor(model).extract_model([inputs[0].name], [output])
+        if len(model.graph.output) > len(outputs):
+            model = onnx.utils.Extractor(model).extract_model([inputs[0].name], outputs)
         _drop_training_mode(model.graph)
         converted = converter.ConvertModel(model).eval().requires_grad_(False)
-        return Fed(converted, layout, keep_gradient=True)
+        return fed(converted, keep_gradient=True)
 
-    runner = OnnxRuntime(session, output, lambda: open_session(runtime, path, content))
+    runner = OnnxRuntime(session, outputs, lambda: open_session(runtime, path, content))
     metadata = session.get_modelmeta().custom_metadata_map
+    stated = Configuration(
+        _preprocessing(metadata, layout),
+        classes=_classes(metadata),
+        notes=notes,
+        rules=_rules(metadata),
+        has_nms=any(node.op_type == "NonMaxSuppression" for node in outline.graph.node),
+    )
     return Opened(
-        Fed(runner, layout).eval(),
+        fed(runner).eval(),
         digest_of_files(files),
-        Configuration(_preprocessing(metadata, layout), classes=_classes(metadata), notes=notes),
+        with_metadata(stated, metadata, options, layout),
         Graph(in_torch, layout, "onnx-not-converted"),
         quantised=quantised,
     )
@@ -250,11 +297,11 @@ def open_session(
 
 def _score_output(outputs: list[Any], path: Path) -> tuple[str, tuple[Note, ...]]:
     """The output that holds the class scores: by its shape, then by its name, then the first."""
-    refuse_boxes([output.name for output in outputs])
     floats = [output for output in outputs if output.type in _FLOATS]
     if not floats:
         raise InputError(f"'{path}' returns no scores. Export it with its logits as an output.")
-    flat = [o for o in floats if sum(n != 1 for n in o.shape[1:]) <= 1] or floats
+    flat = [o for o in floats if sum(n != 1 for n in o.shape[1:]) <= 1]
+    flat = flat or [o for o in floats if len(o.shape) == 3] or floats  # YOLO's maps come after it
     names = [output.name for output in flat]
     for word in _SCORE_WORDS:
         if named := [name for name in names if word in name.lower()]:
@@ -276,6 +323,13 @@ def _preprocessing(metadata: Mapping[str, str], layout: Layout) -> Preprocessing
     return stated if stated.shape in layout.shapes() else None  # another tool may have reshaped it
 
 
+def _rules(metadata: Mapping[str, str]) -> dict[str, object]:
+    with suppress(ValueError, TypeError, RecursionError):
+        stated = dict(json.loads(metadata.get(RULES_KEY, "")))
+        return {each.name: stated[each.name] for each in fields(Dense) if each.name in stated}
+    return {}
+
+
 def _classes(metadata: Mapping[str, str]) -> Classes | None:
     """Class names stored as a list, a table from index to name, or separated text."""
     lowered = {key.lower(): value for key, value in metadata.items()}
@@ -286,6 +340,6 @@ def _classes(metadata: Mapping[str, str]) -> Classes | None:
             labels = [labels[key] for key in sorted(labels, key=int)]
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         labels = re.split(r"\s*\n\s*" if "\n" in text else r"\s*[,;]\s*", text)
-    if not isinstance(labels, list | tuple) or len(labels) < 2:
+    if not isinstance(labels, list | tuple) or len(labels) < 2 - (RULES_KEY in metadata):
         return None
     return classes_from([str(label) for label in labels])

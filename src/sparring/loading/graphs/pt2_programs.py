@@ -11,6 +11,7 @@ from torch import Tensor, fx, nn
 from sparring.core.errors import InputError, Note
 from sparring.core.model import device_of
 from sparring.loading.configuration import Configuration, Graph, Opened
+from sparring.loading.detectors.metadata import metadata_in_archive, with_metadata
 from sparring.loading.digests import digest_of_files, digest_of_module
 from sparring.loading.graphs.input_layout import Fed, Layout
 from sparring.loading.graphs.pt2_archives import read_program
@@ -23,7 +24,9 @@ _ASSERTIONS = ("_guards_fn", "aten._assert_tensor_metadata", "aten._assert_scala
 def open_exported_file(path: Path, options: LoadOptions) -> Opened:
     options.refuse_weights("a .pt2 file")
     opened = open_exported(read_program(path).module(), options)
-    return replace(opened, digest=digest_of_files([path]))
+    layout = opened.graph.layout if opened.graph else None
+    stated = with_metadata(opened.configuration, metadata_in_archive(path), options, layout)
+    return replace(opened, digest=digest_of_files([path]), configuration=stated)
 
 
 def is_exported(module: nn.Module) -> bool:

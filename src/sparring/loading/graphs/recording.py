@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 _RESHAPES = ("aten::view", "aten::reshape", "aten::_unsafe_view")
 _OFTEN_IDLE = ("aten::flatten.using_ints", "aten::dropout", "aten::to.dtype")
@@ -80,7 +81,7 @@ class _Recorder(TorchDispatchMode):
                 self._remember(part, item, from_images)
 
 
-def record(function: Callable[[Tensor], Tensor], x: Tensor) -> fx.GraphModule:
+def record(function: Callable[[Tensor], Any], x: Tensor) -> fx.GraphModule:
     """The graph of `function` for inputs of exactly the shape of `x`."""
     # Inference mode keeps operators whole (`linear`, `max_pool2d`) instead of splitting them
     # into kernels. Gradients stay enabled, or attention layers take a path that has no backward.
@@ -90,7 +91,7 @@ def record(function: Callable[[Tensor], Tensor], x: Tensor) -> fx.GraphModule:
         with recorder:
             output = function(x)
     graph = recorder.graph
-    graph.output(recorder.node_of(output))
+    graph.output(tree_map(recorder.node_of, output))
     for node in reversed(graph.nodes):  # most of what goes is arithmetic on shapes
         schema = getattr(node.target, "_schema", None)
         changes_its_input = schema is not None and schema.is_mutable

@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from sparring.core.dense import odds_of_softmax
 from sparring.core.errors import Note
 from sparring.loading.configuration import Configuration
 from sparring.loading.options import LoadOptions
@@ -33,19 +34,11 @@ class Queries(nn.Module):
         logits = output.logits
         exclusive = logits.shape[2] > self.classes  # a softmax, whose last class is "no object"
         if exclusive:
-            logits = _odds_of_softmax(logits)[..., : self.classes]
+            logits = odds_of_softmax(logits)[..., : self.classes]
         boxes = torch.cat([middle - sides / 2, middle + sides / 2], 2)
         limit = logits.shape[1] if self.model_type.startswith(_A_BOX_FOR_EACH_QUERY) else None
         rules = {"distinct": True, "exclusive": exclusive, "limit": limit}
         return {"boxes": boxes, "logits": logits, **rules}
-
-
-def _odds_of_softmax(logits: Tensor) -> Tensor:
-    """Each class against all the others. The winner's is exact, where 1 - p would round to 0."""
-    chances = logits.log_softmax(2)
-    wins = torch.zeros_like(logits, dtype=torch.bool).scatter_(2, logits.argmax(2, True), True)
-    others = chances.masked_fill(wins, -torch.inf)
-    return chances - torch.where(wins, others.logsumexp(2, True), (-others.exp()).log1p())
 
 
 def whole_image(processor: Any, stated: Configuration, options: LoadOptions) -> Configuration:

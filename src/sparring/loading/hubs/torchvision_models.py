@@ -13,12 +13,11 @@ from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs.downloads import fetching, import_library, unknown_name
+from sparring.loading.hubs.torchvision_detectors import open_detector
 from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import Checkpoint, built_for, read_checkpoint
 
 _OTHER_TASKS = {
-    "detection": "an object detector that hides its candidates behind NMS. Give a module that "
-    "returns them, or hf:facebook/detr-resnet-50",
     "segmentation": "a segmentation model. Give a classifier or a detector",
 }
 _NAME_KEPT_AS = "_sparring_architecture"
@@ -36,6 +35,8 @@ def open_torchvision(spec: str, options: LoadOptions) -> Opened:
         with fetching(f"torchvision:{spec}", mend):
             state = published.get_state_dict(progress=False, check_hash=True, weights_only=True)
         checkpoint = Checkpoint(published.url, state)
+    if is_detector(name.lower()):
+        return open_detector(name.lower(), published, checkpoint, options)
     state = {_OLD_DENSENET_KEY.sub(r"\1\2", key): t for key, t in checkpoint.tensors.items()}
 
     transform, labels = published.transforms(), published.meta["categories"]
@@ -59,11 +60,15 @@ def open_torchvision(spec: str, options: LoadOptions) -> Opened:
 def build(name: str, outputs: int, names: Collection[str], side: int) -> nn.Module:
     """The architecture for weights of these names, with random weights."""
     models = _models()
-    _published_weights(models, name, "")  # a detector would download its backbone
+    _published_weights(models, name, "")
     settings = _settings(name, names, side)
     network: nn.Module = models.get_model(name, weights=None, num_classes=outputs, **settings)
     setattr(network, _NAME_KEPT_AS, name)
     return network
+
+
+def is_detector(name: str) -> bool:
+    return name in _models().list_models(_models().detection)
 
 
 def name_of(network: nn.Module) -> str | None:
@@ -79,8 +84,8 @@ def _published_weights(models: Any, name: str, tag: str) -> Any:
     for task, kind in _OTHER_TASKS.items():
         if name in models.list_models(getattr(models, task)):
             raise InputError(f"torchvision:{name} is {kind}.")
-    if name not in (classifiers := models.list_models(models)):
-        raise unknown_name("torchvision", name, classifiers)
+    if name not in (known := models.list_models(models) + models.list_models(models.detection)):
+        raise unknown_name("torchvision", name, known)
     choices = models.get_model_weights(name).__members__
     if (published := choices.get(tag.upper() or "DEFAULT")) is None:
         raise InputError(f"torchvision:{name} has no weights '{tag}'. Use {', '.join(choices)}.")

@@ -19,8 +19,10 @@ from sparring.core.model import Model, dtype_of
 from sparring.core.modes import in_mode
 from sparring.core.preprocessing import Preprocessing
 from sparring.loading import built_in
+from sparring.loading.detectors.heads import Decoded
+from sparring.loading.detectors.torchvision_candidates import Candidates
 from sparring.loading.digests import digest_of_module
-from sparring.loading.hubs import hf_configs, timm_models, torchvision_models
+from sparring.loading.hubs import hf_configs, timm_models, torchvision_detectors, torchvision_models
 from sparring.loading.hubs.downloads import fetching
 from sparring.loading.hubs.hf_models import BlueFirst, is_transformer
 from sparring.loading.trial_runs import Probe, agree
@@ -43,7 +45,10 @@ class Blueprint(BaseModel):
 
 def own_network(model: Model) -> nn.Module:
     """The network as its author's class defines it, which is where the weights get their names."""
-    return model.network.network if isinstance(model.network, BlueFirst) else model.network
+    network = model.network
+    while isinstance(network, BlueFirst | Decoded):
+        network = network.network
+    return network
 
 
 def own_state(model: Model) -> State:
@@ -71,6 +76,8 @@ def build(
             network = built_in.build(architecture, preprocessing, outputs, blueprint.config or {})
         elif library == "timm":
             network = timm_models.build(name, preprocessing.channels, outputs, blueprint.image_size)
+        elif library == "torchvision" and torchvision_models.is_detector(name):
+            network = torchvision_detectors.build(name, checkpoint.tensors, blueprint.config or {})
         elif library == "torchvision":
             side = (blueprint.image_size or preprocessing.size)[0]
             network = torchvision_models.build(name, outputs, checkpoint.tensors, side)
@@ -99,7 +106,7 @@ def find_blueprint(model: Model) -> tuple[Blueprint, str] | None:
     x = probe.images(3, model.preprocessing.shape)
     expected, stored = probe.run(model.network, x), Checkpoint(model.name, own_state(model))
     outputs = None if expected.ndim > 2 else expected.shape[1]
-    shared = {"outputs": outputs, "blue_first": network is not model.network}
+    shared = {"outputs": outputs, "blue_first": isinstance(model.network, BlueFirst)}
     with (
         redirect_stdout(sys.stderr),
         warnings.catch_warnings(action="ignore"),
@@ -124,6 +131,10 @@ def _guesses(network: nn.Module, preprocessing: Preprocessing) -> Iterator[Bluep
     if is_transformer(network):
         model_type, config = hf_configs.describe(network)
         yield Blueprint(architecture=f"hf:{model_type}", config=config)
+    elif isinstance(network, Candidates) and network.built_as:
+        yield Blueprint(
+            architecture=f"torchvision:{network.built_as[0]}", config=network.built_as[1]
+        )
     elif known := timm_models.name_of(network):
         yield Blueprint(architecture=f"timm:{known}")
         yield Blueprint(architecture=f"timm:{known}", image_size=preprocessing.size)

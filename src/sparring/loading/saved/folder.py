@@ -112,7 +112,8 @@ def _open_graph(folder: Path, saved: Description, options: LoadOptions) -> Opene
         f"Name the network: {_with_factory(folder)}"
     )
     configuration = replace(saved.configuration(folder), normalises=True, untrainable=untrainable)
-    return replace(open_onnx(folder / ONNX, options), configuration=configuration)
+    opened = open_onnx(folder / ONNX, options)
+    return replace(opened, configuration=replace(configuration, rules=opened.configuration.rules))
 
 
 def _with_factory(folder: Path) -> str:

@@ -5,17 +5,15 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.boxes import nms
 from sparring.boxes.geometry import area, clipped
 from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense
 
-MOST_BOXES = 100  # for an image, as in COCO
+MOST_BOXES = 100  # of an image, that COCO scores; a detector's limit, unless it has its own
 _CANDIDATES = 1000  # that enter NMS at first; more follow if too few of them are left
 _LEAST_VOTER = 0.01  # below this score a candidate is background, whose variance was never trained
-_OVERLAP = 0.5
 
 
 class Detections(NamedTuple):
@@ -62,27 +60,34 @@ def _is_finite(dense: Tensor) -> bool:
 def _decoded(
     dense: Tensor, reading: Dense, size: tuple[int, int], method: str, vote: bool
 ) -> Detections:
-    boxes, odds = clipped(dense[:, EDGES], size), dense[:, ODDS]
-    chances = odds.sigmoid() * (area(boxes) > 0)[:, None]
-    if reading.exclusive:
-        chances *= F.one_hot(odds.argmax(1), odds.shape[1])
-    limit, possible = min(reading.limit or MOST_BOXES, MOST_BOXES), int((chances > 0).sum())
-    overlap = 1.0 if reading.distinct else _OVERLAP
+    boxes, odds = dense[:, EDGES], dense[:, ODDS]
+    corner, end = boxes[-1, :2].repeat(2), boxes[-1, 2:].repeat(2)
+    inside = boxes.clamp(corner, end) if reading.clips_last else clipped(boxes, size)
+    boxes = boxes if reading.clips_last else inside
+    odds, likeliest = odds.max(1, keepdim=True) if reading.exclusive else (odds, None)
+    chances = odds.sigmoid() * ((area(inside) > 0) | reading.clips_last)[:, None]
+    limit, possible = reading.limit or MOST_BOXES, int((chances > reading.least_score).sum())
+    overlap = 1.0 if reading.distinct else reading.nms_iou
     suppress = partial(nms, method=method, iou=overlap, min_score=0, limit=limit)
     count = _CANDIDATES
     while True:
         scores, pairs = chances.flatten().topk(min(count, possible))
         candidates, labels = pairs // odds.shape[1], pairs % odds.shape[1]
+        labels = labels if likeliest is None else likeliest[candidates, 0]
         kept = suppress(boxes[candidates], scores, labels=labels)
         if len(kept.indices) == limit or count >= possible:
             break
         count *= 8
-    own, edges, spread = kept.indices, kept.boxes, dense[candidates, LOG_VARIANCE]
+    own, edges, spread = (
+        kept.indices,
+        inside[candidates[kept.indices]],
+        dense[candidates, LOG_VARIANCE],
+    )
     if vote and reading.variances and not reading.distinct:
         voters = slice(int((scores >= _LEAST_VOTER).sum()))
         voted = suppress(
             boxes[candidates[voters]], scores[voters], spread[voters], labels=labels[voters]
         )
-        edges = boxes[candidates].index_copy(0, voted.indices, voted.boxes)[own]
+        edges = inside[candidates].index_copy(0, voted.indices, voted.boxes)[own]
     sigmas = (spread[own] / 2).exp() if reading.variances else torch.full_like(edges, math.nan)
     return Detections(edges, sigmas, kept.scores, labels[own], candidates[own])

@@ -14,6 +14,7 @@ from torch import Tensor
 from sparring.boxes.geometry import area, iou, shared_area
 from sparring.core.dense import CROWD
 from sparring.core.stats import Stats
+from sparring.tasks.detection.decoding import MOST_BOXES
 from sparring.tasks.detection.matching import counted, fit_to_difficult
 from sparring.tasks.detection.record import SIZES
 
@@ -32,7 +33,7 @@ def precision_stats(truth: Tensor, boxes: Tensor, pixel: float | None = None) ->
     a `pixel` in the stored image, each of `SIZES` is counted too, under its own name.
     """
     stats, truth = Stats({"sized": 1} if pixel else {}), truth.double()
-    boxes = boxes[boxes[:, 5].argsort(descending=True, stable=True)].double()
+    boxes = boxes[boxes[:, 5].argsort(descending=True, stable=True)[:MOST_BOXES]].double()
     spans = {"": (0, np.inf)} | {f"{name}/": span for name, span in SIZES.items() if pixel}
     least, most = np.array(list(spans.values())).T[..., None] ** 2 / (pixel or 1)
 

@@ -52,7 +52,7 @@ class Detection(BuiltIn):
     min_score: float = MIN_SCORE
 
     name, noun, labels = "detect", "detector", "boxes"
-    returns, implied, scored = "a dict with 'boxes'", True, False
+    returns, implied, scored = "boxes, as --head and --decode read them", True, False
     graded = True
     refused = (
         *("minimal", "rotate", "shift", "certify", "smooth", "tolerance", "threshold"),
@@ -74,7 +74,8 @@ class Detection(BuiltIn):
     @classmethod
     def of(cls, model: Model) -> Self:
         assert model.dense is not None
-        return cls(model.classes.names, model.dense, model.preprocessing.size)
+        min_score = model.dense.min_score or MIN_SCORE
+        return cls(model.classes.names, model.dense, model.preprocessing.size, min_score=min_score)
 
     def read(self, returned: object, x: Tensor) -> Tensor:
         return packed(fields_of(returned) or {})
@@ -85,7 +86,12 @@ class Detection(BuiltIn):
             raise InputError(
                 "The detector has one class, so nothing can be relabelled. Use --goal appear."
             )
-        return replace(self, kind=kind, target=aim.target, min_score=aim.min_score or MIN_SCORE)
+        own, min_score = self.reading, aim.min_score or self.min_score
+        least, limit = min(own.least_score, min_score), aim.max_boxes or own.limit
+        reading = replace(own, least_score=least, limit=limit)
+        if aim.nms_iou is not None:
+            reading = replace(reading, nms_iou=aim.nms_iou, distinct=False)
+        return replace(self, reading=reading, kind=kind, target=aim.target, min_score=min_score)
 
     def goal(self, labels: Tensor | None, outputs: Tensor | None = None) -> BoxGoal:
         """Without labels, the detector's own confident boxes stand in."""

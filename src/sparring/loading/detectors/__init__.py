@@ -1,0 +1,1 @@
+"""Other people's detectors, brought to the candidates of `core.dense`."""
