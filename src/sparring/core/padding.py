@@ -21,6 +21,14 @@ def padding_of(x: Tensor, preprocessing: Preprocessing) -> Tensor:
     return (rows[:, :, None] | columns[:, None, :])[:, None]
 
 
+def unpadded_boxes(x: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """N x 4: the left, top, right and bottom of each image within its padding."""
+    padding = padding_of(x, preprocessing)[:, 0]
+    lines = [padding.all(1).int(), padding.all(2).int()]
+    ends = [each.shape[1] - each.flip(1).argmin(1) for each in lines]
+    return torch.stack([*(each.argmin(1) for each in lines), *ends], 1).float()
+
+
 def unpadded_sizes(x: Tensor, preprocessing: Preprocessing) -> list[tuple[int, int]]:
     """Each image's height and width, where the padding is below it and to its right."""
     votes = 1 - (1 + _PADDING_WEIGHT) * _has_its_colour(x, preprocessing).int()

@@ -155,6 +155,10 @@ class Images:
                 self.batch([position])
         return frozenset(self._digests[each] for each in positions if each in self._digests)
 
+    def shows(self, position: int, label: int) -> bool:
+        """Whether an image has an object of this class that is not marked to be ignored."""
+        return bool((self._boxes(position)[:, 4:] == (label, 0)).all(1).any())
+
     def to_stored(self, position: int) -> tuple[float, float, float, float]:
         """Scale and shift, each as x and y: stored pixels = the model's pixels * scale + shift."""
         across, down, left, top = placement(self.source.size(position), self._fitting)

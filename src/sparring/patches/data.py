@@ -6,9 +6,10 @@ from sparring.commands.facts import data_facts, training_notes
 from sparring.commands.inputs import open_test_data, read_images, suited
 from sparring.commands.leaks import fingerprint_and_leak
 from sparring.commands.train.inputs import divided
-from sparring.core.errors import Note
+from sparring.core.errors import InputError, Note
 from sparring.core.model import Model
 from sparring.data import Images, Source
+from sparring.data.labels.to_classes import find_class
 from sparring.data.training_pool import Pool
 from sparring.options.shared import Progress
 from sparring.parallel.ranks import Ranks
@@ -59,6 +60,13 @@ def for_training(
             "out of training to score the patch on. To train on all, name others with --test-data."
         )
         notes.append((_HELD_OUT, message))
+    if options.on is not None and source.has_boxes:
+        label = find_class(options.on, images.classes, "--on")
+        if not (training := [each for each in training if images.shows(each, label)]):
+            raise InputError(
+                f"No training image of {source.name} has an object of the class "
+                f"'{images.classes.names[label]}'. Give --on another, or use other images."
+            )
     limit = options.test_limit or min(_TESTED, len(others.positions))
     test = read_images(model, others, options, limit)
     fingerprint, leak = fingerprint_and_leak(images, training, test)

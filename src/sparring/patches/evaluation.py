@@ -113,7 +113,8 @@ class PatchEvaluation:
         examples, victim = [], self.victims[0]
         for threat, pixels in self.patches if len(batch) else ():
             clean = self._clean_batch(victim, batch)
-            patched = threat.apply(clean.x, pixels, threat.sample(clean.keys))
+            placed = threat.over(clean.x, clean.goal.label)
+            patched = placed.apply(clean.x, pixels, placed.sample(clean.keys))
             rows = {row.index: row for row in self._counted(threat.area, 0)}
             for at, row in enumerate(map(rows.__getitem__, batch.index)):
                 own = slice(at, at + 1)
@@ -168,7 +169,8 @@ class PatchEvaluation:
         if self.victims[model].task.graded:  # its answer with no patch says whether it counts
             before = clean.counted.long()
         answers = torch.stack([before, scored.answer, scored.control], 1).tolist()
-        centres, degrees = scored.placement.centre.tolist(), scored.placement.degrees.tolist()
+        centres = scored.placement.centre.flatten(1).tolist()  # of several, the largest's is first
+        degrees = scored.placement.degrees.tolist()
         detected = None if scored.detected is None else scored.detected.tolist()
         for row, index in enumerate(batch.index):
             prediction, patched, control = (None if each < 0 else each for each in answers[row])

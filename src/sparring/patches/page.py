@@ -35,15 +35,24 @@ def headline(run: Patching) -> str:
         f"A patch over {percent_of_area(result.area)} of the image {effect}, against "
         f"{percent(result.control, result.samples)} for a random patch.{doubt}"
     )
+    if run.on_name is not None and (objects := run.detection):
+        whole = f'each "{short_name(run.on_name)}"'
+        finding = (
+            f"With a patch over {percent_of_area(result.area)} of {whole}, the detector finds "
+            f"{objects.attacked[-1].found:,} of them, against {objects.control[-1].found:,} with a "
+            f"random patch and {objects.clean.found:,} with none.{doubt}"
+        )
     if not (failed := [percent_of_area(each.area) for each in run.results if each.failure]):
         return finding
-    where = f" at {' and '.join(failed)} of the image" * (len(run.results) > 1)
+    where = f" at {' and '.join(failed)} of the {run.settings.whole}" * (len(run.results) > 1)
     subject = "search" if run.data else "patch"
     verdict = f"The {subject} failed{where}, which does not show that the model is robust."
     return f"{verdict} {finding}" if result.failure else f"{finding} {verdict}"
 
 
-def failure_notes(results: Sequence[PatchResult], names: Sequence[str]) -> list[tuple[str, str]]:
+def failure_notes(
+    results: Sequence[PatchResult], names: Sequence[str], whole: str
+) -> list[tuple[str, str]]:
     """A warning for each area and each of the named models against which the patch failed."""
     notes = []
     for result in results:
@@ -55,7 +64,7 @@ def failure_notes(results: Sequence[PatchResult], names: Sequence[str]) -> list[
                 against = f" against {short_name(name)}" * (len(names) > 1)
                 message = (
                     f"The {subject} failed{against}: over {percent_of_area(result.area)} of the "
-                    f"image, the patch {score.failure}. That does not show that the model is "
+                    f"{whole}, the patch {score.failure}. That does not show that the model is "
                     f"robust. {mend}"
                 )
                 notes.append(("search-failed", message))
@@ -72,7 +81,9 @@ def values(run: Patching) -> dict[str, object]:
     labels = [percent_of_area(each.area) for each in results]
     label = "The share of images fooled by the patch and by a random one, against its area"
     return {
-        "area_chart": bar_chart(bars, labels, "The patch's share of the image", label),
+        "area_chart": bar_chart(
+            bars, labels, f"The patch's share of the {run.settings.whole}", label
+        ),
         "area_key": {"The patch": RED, "A random patch, in the same places": GREY},
         "successes": _successes(run),
         "alarms": _alarms(run),

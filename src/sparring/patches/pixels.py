@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
 from pathlib import Path
 
@@ -19,8 +19,10 @@ from sparring.data.source import DamagedImageError
 from sparring.patches.files import TRAINED_FOR, TRAINED_ON, as_png, from_png
 from sparring.patches.settings import PatchSettings, proportions
 from sparring.threats import Patch, outlines
+from sparring.threats.boxed_patch import BoxedPatch
+from sparring.threats.patch import TOO_FINE
 
-_TOO_FINE = 1.5  # a patch's pixels to each of the image's, past which sampling would skip some
+_OBJECT = 1 / 8  # of the image: the object on which a riding patch is drawn pixel for pixel
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def new_threat(
 ) -> Patch:
     """For a patch that is yet to be trained."""
     assert settings.shape is not None
-    pixels = max(1.0, area * math.prod(shape.size))
+    pixels = _pixels(settings, area, shape)
     if mask is None and settings.shape != "disc":
         return _threat(
             outlines.rectangle(*proportions(settings.shape), pixels), settings, area, shape
@@ -85,8 +87,8 @@ def saved_threat(
 ) -> tuple[Patch, Tensor]:
     """The threat and the pixels that are scored: those of the 8-bit file, and nothing else."""
     layers = outlines.cropped(torch.from_numpy(from_png(png)).permute(2, 0, 1)) / 255
-    pixels = max(1.0, area * math.prod(shape.size))
-    if layers[3].sum() > _TOO_FINE**2 * pixels:
+    pixels = _pixels(settings, area, shape)
+    if layers[3].sum() > TOO_FINE**2 * pixels:
         layers = outlines.scaled(layers, pixels)
     colour = layers[:3] if shape.channels == 3 else layers[:3].mean(0, keepdim=True)
     return _threat(layers[3], settings, area, shape), colour.to(settings.device)
@@ -95,6 +97,10 @@ def saved_threat(
 def encoded(pixels: Tensor, mask: Tensor, notes: Mapping[str, str]) -> bytes:
     layers = torch.cat([pixels.expand(3, -1, -1), mask[None]]).detach().cpu()
     return as_png(_levels(layers).permute(1, 2, 0).contiguous().numpy(), notes)
+
+
+def _pixels(settings: PatchSettings, area: float, shape: Preprocessing) -> float:
+    return max(1.0, area * math.prod(shape.size) * (1 if settings.on is None else _OBJECT))
 
 
 def _levels(values: Tensor) -> Tensor:
@@ -107,7 +113,7 @@ def _threat(mask: Tensor, settings: PatchSettings, area: float, shape: Preproces
             f"The model takes {shape.channels} channels, but a patch is a picture with 1 or 3. "
             "Use a model of grey or RGB images."
         )
-    return Patch(
+    threat = Patch(
         mask.to(settings.device),
         shape.size,
         area,
@@ -117,3 +123,7 @@ def _threat(mask: Tensor, settings: PatchSettings, area: float, shape: Preproces
         region=settings.region or (0, 0, 1, 1),
         physical=settings.physical,
     )
+    if settings.on is None and shape.fit != "letterbox":
+        return threat
+    own = {each.name: getattr(threat, each.name) for each in fields(threat)}
+    return BoxedPatch(**own, padded=shape if settings.on is None else None)

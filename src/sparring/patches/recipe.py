@@ -101,8 +101,9 @@ def patch_recipe(
         rows = slice(len(step.keys.unique()))
         x, pixels = step.x[rows], sticker()
         copies = pixels.detach().expand(len(x), -1, -1, -1).requires_grad_()
-        patched = threat.apply(x, copies, threat.sample(step.keys[rows]))
         goal = goal_of(x, step.y[rows])
+        placed = threat.over(x, goal.label)
+        patched = placed.apply(x, copies, placed.sample(step.keys[rows]))
         value, direction = pixels.new_zeros(()), torch.zeros_like(pixels)
         for slope in slopes:
             if evasion and hiding and slope is slopes[0]:
@@ -114,6 +115,8 @@ def patch_recipe(
                         loss += mean * own.float().mean()
             else:
                 loss, gradient = slope(patched, goal, step.done)
+            if not patched.requires_grad:  # no object here for it to ride on
+                continue
             (gradient,) = torch.autograd.grad(patched, copies, gradient, retain_graph=True)
             value += loss / len(slopes)
             direction += unit_length(gradient).mean(0) / len(slopes)

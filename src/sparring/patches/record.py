@@ -91,6 +91,7 @@ class Patching(TaskRecord, RunRecord):
     kind: Literal["patch"] = "patch"
     target: int | None  # None: any wrong class will do
     target_name: str | None
+    on_name: str | None = None  # of the class whose objects it rides on
     results: list[PatchResult]  # by ascending area
     tested: int  # images, those left out included
     clean: Annotated[int, Of("tested")]  # those that the first model gets right with no patch

@@ -11,7 +11,7 @@ from sparring.commands.facts import as_findings, input_warnings, model_facts, pr
 from sparring.commands.identity import Identity
 from sparring.commands.inputs import model_for, open_beside, open_data, open_test_data, suited
 from sparring.commands.run import Plan, Run
-from sparring.core.errors import Note
+from sparring.core.errors import InputError, Note
 from sparring.data.labels.to_classes import find_class
 from sparring.patches.alarm import require_decoder
 from sparring.patches.alarm_threshold import set_alarm
@@ -63,8 +63,11 @@ class PatchRun(Run[PatchOptions, PatchReport]):
         self.saved = None if options.patch is None else read_drawing(options.patch, "--patch")
         self.outline = None if options.mask is None else read_drawing(options.mask, "--mask")
         drawing = self.saved or self.outline
+        hides = options.on is not None and options.target is None
         self.settings = PatchSettings.of(
             options,
+            on=None if options.on is None else 0,  # until the classes are known
+            goal=options.goal or ("vanish" if hides else None),
             source_sha256=drawing and drawing.sha256,
             **({} if self.saved else options.of_training()),
         )
@@ -96,6 +99,8 @@ class PatchRun(Run[PatchOptions, PatchReport]):
         settings, target = self.settings.replaced(**self.placement(first)), options.target
         if target is not None and first.classes.named:
             find_class(target, first.classes, "--target")
+        if options.on is not None:
+            first.task.confined(0)
         shape, areas = first.preprocessing, settings.area
         if self.saved:
             self.threats = [saved_threat(self.saved.png(), settings, a, shape)[0] for a in areas]
@@ -106,7 +111,10 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             self.data = for_training(first, source, options, size, self.ranks, self.progress)
         classes = self.data.test.classes
         target = None if target is None else find_class(target, classes, "--target")
-        self.settings = settings.replaced(target=target)
+        on = None if options.on is None else find_class(options.on, classes, "--on")
+        if on is not None and on == target:
+            raise InputError("--on and --target name the same class. To hide it, drop --target.")
+        self.settings = settings.replaced(target=target, on=on)
         self.target_name = None if target is None else classes.names[target]
         self.facts = [model_facts(model) for model in self.models]
         self.plan = _plan(self.facts, self.data.facts, self.data.test_facts, self.settings)
@@ -132,6 +140,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
         meter.forward = sum(model.probe_passes for model in self.models)
         named = self.models[0].replaced(classes=self.data.test.classes)
         task = task_of(named).aimed(settings)
+        task = task if settings.on is None else task.confined(settings.on)
         labelled = (self.data.facts or self.data.test_facts).labelled
         victims = [Victim(model, task, meter, labelled=labelled) for model in self.models]
         if settings.false_alarms is not None:
@@ -213,7 +222,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
 
         first = [row for row in evaluation.rows if (row.area, row.model) == (areas[0], 0)]
         clean = sum(row.prediction == row.label for row in first)
-        notes += failure_notes(results, [model.name for model in self.models])
+        notes += failure_notes(results, [model.name for model in self.models], settings.whole)
         notes += [*self._findings(results, victims), *self._slips(), *self.data.notes]
         warnings = as_findings(notes)
         warnings += input_warnings(self.models[0], images, images.skipped, len(first), clean)
@@ -222,6 +231,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
         return PatchReport(
             target=settings.target,
             target_name=self.target_name,
+            on_name=None if settings.on is None else images.classes.names[settings.on],
             results=results,
             tested=len(first),
             clean=clean,
@@ -250,6 +260,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
         notes = [(code, message) for code, message in _SURVEYED.items() if code in codes]
         if not results[0].samples:
             why = "wrong with no patch" if victims[0].task.wins_by(None) else "of the target class"
+            why = why if self.settings.on is None else "without a found object of the --on class"
             notes.append(("nothing-to-score", f"Every test image is {why}. Name others."))
         if most := max(score.inconclusive for each in results for score in (each, *each.others)):
             message = (

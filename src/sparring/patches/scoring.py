@@ -30,7 +30,7 @@ class Scored:
 
 
 def score(victim: Victim, threat: Patch, pixels: Tensor, clean: CleanBatch) -> Scored:
-    x, counted = clean.x, clean.counted
+    x, counted, threat = clean.x, clean.counted, threat.over(clean.x, clean.goal.label)
     placement = threat.sample(clean.keys)
     noise = randomness.uniform(randomness.derive(clean.keys, "control"), pixels.shape)
     patched, noisy = (threat.apply(x, each, placement) for each in (pixels, noise))
@@ -53,6 +53,7 @@ def fooled_by_place(victim: Victim, threat: Patch, pixels: Tensor, clean: CleanB
     """GRID x GRID counts. Each image meets the patch at a random place within each cell."""
     x, keys = clean.x[clean.counted], clean.keys[clean.counted]
     goal, counts = clean.goal.select(clean.counted), torch.zeros(GRID**2, dtype=torch.int64)
+    threat = threat.over(x, goal.label)
     for cell in range(GRID**2 if len(x) else 0):
         own = randomness.derive(keys, "cell", cell)
         at = (x.new_tensor([cell % GRID, cell // GRID]) + randomness.uniform(own, (2,))) / GRID

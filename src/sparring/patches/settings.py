@@ -145,9 +145,15 @@ class _Stored(PictureOptions, SampleOptions):
 class PatchSettings(Placement, Aim, _Stored):
     """As the run used them. Those of training are None where a saved patch was scored."""
 
+    on: int | None = None  # the class of the objects that it rides on
     source_sha256: str | None = None  # of the pixels of --mask or --patch
     locator: str | None = None
     locator_sha256: str | None = None
+
+    @property
+    def whole(self) -> str:
+        """What an area is a share of."""
+        return "image" if self.on is None else "object"
 
 
 class PatchOptions(CheckpointOptions, InputOptions, GoalOptions, _Stored):
@@ -159,6 +165,11 @@ class PatchOptions(CheckpointOptions, InputOptions, GoalOptions, _Stored):
     target: Any = option(
         COMMON,
         "The class that the model should answer, by name or index. By default, any wrong one.",
+    )
+    on: Any = option(
+        THREAT,
+        "Against a detector: lay it on each object of this class, to hide that object. --area and "
+        "--region are then shares of the object's box.",
     )
     patch: Any = option(COMMON, "Score this PNG, and train nothing.", is_path=True)
     mask: Any = option(

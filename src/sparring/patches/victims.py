@@ -10,7 +10,6 @@ from sparring.attacks.oracle import Oracle
 from sparring.commands.inputs import ModelLike, open_model
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
-from sparring.core.padding import padding_of
 from sparring.core.pictures import resized
 from sparring.nets import Shielded
 from sparring.patches.alarm import Alarm
@@ -43,15 +42,15 @@ class Victim:
 
     def clean_batch(self, x: Tensor, y: Tensor | None, keys: Tensor) -> CleanBatch:
         goal, outputs, _ = self.diagnosis.judge.clean(self.task, self._fitted(x), y)
-        goal = self._for_patch(goal, x)
+        goal = replace(goal, unpatched=x)
         return CleanBatch(x, keys, goal, outputs, goal.open_to_patch(outputs))
 
     def goal(self, x: Tensor, y: Tensor) -> Goal:
         """For clean training images. The model is asked only where the goal needs its outputs."""
         needs_labels = not self._labelled and self.task.target is None
         if not (self.task.graded or needs_labels):
-            return self._for_patch(self.task.goal(y), x)
-        return self._for_patch(self.task.goal(y if self._labelled else None, self.scores(x)), x)
+            return replace(self.task.goal(y), unpatched=x)
+        return replace(self.task.goal(y if self._labelled else None, self.scores(x)), unpatched=x)
 
     def outputs(self, x: Tensor, goal: Goal) -> Tensor:
         """Those of the user's own model, on patched images."""
@@ -107,15 +106,6 @@ class Victim:
             detected=lambda x: alarm.leads(x) < 0,
             fooled=lambda x, goal: goal.lead(self.scores(x)) > 0,
         )
-
-    def _for_patch(self, goal: Goal, x: Tensor) -> Goal:
-        shape = self.model.preprocessing
-        if shape.fit == "letterbox" and padding_of(x, shape).any():
-            raise InputError(
-                "These images are padded to the model's proportions, and a patch could fall on "
-                "the padding. Give --fit stretch, or a --size with the images' proportions."
-            )
-        return replace(goal, unpatched=x)
 
     def _fitted(self, x: Tensor) -> Tensor:
         return resized(x, self.model.preprocessing.shape, antialias=True)

@@ -134,6 +134,7 @@ class PatchWatcher:
         pixels = self.sticker()
         x, y = (each.to(pixels.device) for each in self.feed.pool.take(positions))
         goal = self.victims[0].goal(x, y)
-        patched = self.threat.apply(x, pixels, self.threat.sample(keys.to(x.device)))
+        threat = self.threat.over(x, goal.label)
+        patched = threat.apply(x, pixels, threat.sample(keys.to(x.device)))
         counted = goal.applies()
         return torch.cat([victim.leads(patched, goal)[counted] for victim in self.victims])

@@ -104,6 +104,10 @@ class Task:
         """With these options of a run."""
         return self
 
+    def confined(self, label: int) -> Self:
+        """Where only the objects of this class count, and a patch rides on each."""
+        raise InputError(f"--on is not for a {self.noun}. Drop it.")
+
     def goal(self, labels: Tensor | None, outputs: Tensor | None = None) -> Goal:
         """`outputs` are those with no attack. Training has none, and an audit may lack labels."""
         if labels is None:

@@ -7,7 +7,7 @@ bilinearly, and only within a window around the patch.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,8 @@ from torch import Tensor
 from sparring.core import randomness
 from sparring.core.errors import InputError
 from sparring.threats import physical
+
+TOO_FINE = 1.5  # a patch's pixels to each of the image's, past which sampling would skip some
 
 _DISTANCE = 4.0  # of the camera from a tilted patch, in the patch's half-diagonals
 
@@ -57,6 +59,10 @@ class Patch:
                 f"every pose. {mend}, or choose a shape and poses that need less room."
             )
 
+    def over(self, x: Tensor, labels: Tensor) -> Self:
+        """Ready for these images, where its place depends on what they show."""
+        return self
+
     def sample(self, keys: Tensor, at: Tensor | None = None) -> Placement:
         """A placement for each key, with all of the patch inside the region.
 
@@ -66,9 +72,7 @@ class Patch:
         degrees = (2 * draws[:, 0] - 1) * self.rotate
         stretch = 1 + (2 * draws[:, 1] - 1) * self.scale
         matrix = self._matrix(degrees, stretch, draws[:, 2] * self.tilt, draws[:, 3] * 360)
-        first, last = self._extent(matrix)
-        low, high = (each.to(keys.device) for each in self._bounds)
-        centre = torch.lerp(low - first, high - last, draws[:, 4:] if at is None else at)
+        centre = self._centre(matrix, draws[:, 4:] if at is None else at, drawn=at is None)
         return Placement(matrix, centre, degrees, keys)
 
     def apply(self, x: Tensor, pixels: Tensor, placement: Placement) -> Tensor:
@@ -96,6 +100,11 @@ class Patch:
     def zoom(self) -> float:
         """The image's pixels to each of the patch's, along a side."""
         return math.sqrt(self.area * math.prod(self.size) / float(self.mask.sum()))
+
+    def _centre(self, matrix: Tensor, at: Tensor, *, drawn: bool) -> Tensor:
+        first, last = self._extent(matrix)
+        low, high = (each.to(at.device) for each in self._bounds)
+        return torch.lerp(low - first, high - last, at)
 
     def _matrix(self, degrees: Tensor, stretch: Tensor, tilt: Tensor, towards: Tensor) -> Tensor:
         """Lean the patch away in the direction `towards`, project it, then turn and scale it."""

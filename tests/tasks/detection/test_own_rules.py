@@ -19,7 +19,6 @@ import sparring
 from benchmarks.detectors import by_pycocotools, by_sparring
 from sparring.boxes.geometry import clipped, iou
 from sparring.core.dense import CROWD, DIFFICULT, Dense, packed
-from sparring.core.errors import InputError
 from sparring.core.padding import padding_of, unpadded_sizes
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data import Images, open_source
@@ -271,8 +270,13 @@ def test_detr_is_attacked_on_the_image_alone(tmp_path):
 
 
 def test_a_patch_is_not_laid_on_padding(tiles, wide):
-    with pytest.raises(InputError, match="--fit stretch"):
-        sparring.patch(tiles(), wide, area=0.1, size=32, fit="letterbox", test_data=wide)
+    seen = []
+    model = tiles(lambda x: seen.append(x.detach().clone()) or x)
+    given = {"size": 32, "fit": "letterbox", "test_data": wide, "budget": 4, "no_images": True}
+    sparring.patch(model, wide, area=0.1, **given)
+    patched = torch.cat(seen[-25:])  # those of the map, which tries every place
+    assert len(patched.unique(dim=0)) == 25
+    assert torch.cat([patched[:, :, :8], patched[:, :, 24:]]).eq(114 / 255).all()
 
 
 @given(st.integers(1, 60), st.integers(1, 60), st.booleans(), st.sampled_from([1, 3]))

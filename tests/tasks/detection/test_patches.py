@@ -32,6 +32,32 @@ def test_a_patch_that_reaches_far_is_found(tiles, tmp_path):
     assert sparring.load_report(tmp_path).detection == report.detection
 
 
+def test_a_riding_patch_hides_its_class_where_a_random_one_does_not(tiles, tmp_path):
+    """Only a dark patch brings a tile's mean under the 0.458 at which it is shown."""
+    x, y = tiles.scenes([0.57 + 0.001 * at for at in range(10)])
+    x[:, 1, :8, 24:] = 0.6
+    other = {"boxes": torch.tensor([[8.0, 8, 16, 16], [24, 0, 32, 8]]), "labels": torch.arange(2)}
+    data = x, [other] * len(y)
+    report = sparring.patch(tiles(), data, 0.3, on=0, budget=100, test_data=data, out=tmp_path)
+    scores = report.detection
+    assert (scores.goal, scores.objects, scores.clean.false_boxes) == ("vanish", 10, 0)
+    assert (scores.clean.found, scores.control[0].found, scores.attacked[0].found) == (10, 10, 0)
+    assert (report.results[0].success, report.results[0].control) == (10, 0)
+    assert "finds 0 of them, against 10 with a random patch" in report.headline()
+    again = sparring.patch(tiles(), data, 0.3, on="0", patch=tmp_path / "patch.png")
+    assert again.detection == sparring.load_report(tmp_path).detection
+
+
+def test_a_patch_cannot_ride_on_what_is_not_there(tiles):
+    data = tiles.scenes([0.8] * 4)
+    with pytest.raises(sparring.InputError, match=r"No training image .* of the class '1'"):
+        sparring.patch(tiles(), data, 0.2, on=1, test_data=data)
+    with pytest.raises(sparring.InputError, match="name the same class"):
+        sparring.patch(tiles(), data, 0.2, on=0, target=0, test_data=data)
+    with pytest.raises(sparring.InputError, match="--on is not for a classifier"):
+        sparring.patch("cnn-small", (data[0], torch.arange(4) % 2), 0.2, on=0)
+
+
 class Fixed(nn.Module):
     def __init__(self, odds):
         super().__init__()

@@ -49,6 +49,7 @@ class BoxGoal(Goal):
     kind: BoxGoalName = "any"
     target: int | None = None  # the class to relabel as, or to make appear
     min_score: float = MIN_SCORE
+    ridden: bool = False  # by a patch on each object, which is then meant to cover a part of it
     # With no attack:
     found: Tensor  # N x objects
     false_boxes: Tensor  # N x K x 6
@@ -133,6 +134,8 @@ class BoxGoal(Goal):
 
     def under(self, patched: Tensor) -> Self:
         assert self.unpatched is not None
+        if self.ridden:
+            return self
         # By a table of summed areas.
         sums = F.pad(patched.ne(self.unpatched).any(1).cumsum(1).cumsum(2), (1, 0, 1, 0))
         rows = torch.arange(len(sums), device=sums.device)[:, None]

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sparring.boxes.geometry import area, clipped, iou
-from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, Dense, fields_of, packed
+from sparring.core.dense import DIFFICULT, EDGES, LOG_VARIANCE, ODDS, Dense, fields_of, packed
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.pictures import unfitted
@@ -50,6 +50,7 @@ class Detection(BuiltIn):
     kind: BoxGoalName = "any"
     target: int | None = None
     min_score: float = MIN_SCORE
+    only: int | None = None
 
     name, noun, labels = "detect", "detector", "boxes"
     returns, implied, scored = "boxes, as --head and --decode read them", True, False
@@ -93,12 +94,18 @@ class Detection(BuiltIn):
             reading = replace(reading, nms_iou=aim.nms_iou, distinct=False)
         return replace(self, reading=reading, kind=kind, target=aim.target, min_score=min_score)
 
+    def confined(self, label: int) -> Self:
+        return replace(self, only=label)
+
     def goal(self, labels: Tensor | None, outputs: Tensor | None = None) -> BoxGoal:
         """Without labels, the detector's own confident boxes stand in."""
         shown = [] if outputs is None else self._shown(outputs)
         if labels is None:
             assert outputs is not None
             labels = padded([boxes.as_truth() for boxes in shown]).to(outputs.device)
+        if self.only is not None:
+            others, labels = counted(labels) & (labels[..., 4] != self.only), labels.clone()
+            labels[..., 5].masked_fill_(others, DIFFICULT)
         found, candidate = counted(labels), torch.zeros_like(labels[..., 0], dtype=torch.int64)
         false_boxes = [labels[0, :0]] * len(labels)
         for row, boxes in enumerate(shown):
@@ -117,6 +124,7 @@ class Detection(BuiltIn):
             candidate=candidate,
             spread=candidate if outputs is None else _spread(outputs, candidate),
             covered=torch.zeros_like(found),
+            ridden=self.only is not None,
         )
 
     def stats(self, outputs: Tensor, goal: Goal) -> list[Stats]:
