@@ -36,11 +36,6 @@ def test_an_explicit_shape_is_never_replaced(net, options):
         load_model(net, data_shape=(3, 8, 12), **options)
 
 
-def test_segmentation_is_refused_by_name():
-    with pytest.raises(InputError, match="segmentation"):
-        load_model(nn.Conv2d(3, 4, 1), data_shape=(3, 8, 8), channels=3)
-
-
 @pytest.mark.parametrize(
     "form",
     [

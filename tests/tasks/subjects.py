@@ -70,6 +70,21 @@ def detect():
     return Subject(Tiles(), (x, [target] * len(x)), {}, "detect", "ap50", 1, 1, "detector")
 
 
+class Spread(nn.Module):
+    """Gives every pixel the image's scores, at half its size."""
+
+    def forward(self, scores):
+        return scores[..., None, None].expand(-1, -1, 4, 4)
+
+
+def segment():
+    whole = classify()
+    x, y = whole.data
+    data = x, y[:, None, None].repeat(1, 8, 8)
+    model, attacked = nn.Sequential(whole.model, Spread()), (1 / 4 + 2 / 5) / 2
+    return Subject(model, data, {}, "segment", "miou", 1, attacked, "segmenter")
+
+
 class Regression(sparring.Task):
     name = "regress"
 
@@ -99,6 +114,7 @@ def regress(graded):
 SUBJECTS = {
     "classify": classify,
     "detect": detect,
+    "segment": segment,
     "own, decided": lambda: regress(graded=False),
     "own, graded": lambda: regress(graded=True),
 }

@@ -202,7 +202,7 @@ def test_its_saved_examples_give_its_metrics_and_its_page_shows_them(subject, tm
     page = sparring.load_report(tmp_path).to_html()
     assert page == (tmp_path / "report.html").read_text("utf-8")
     assert subject.metric.upper() in page.upper()
-    assert page.count("<img") == 3 * len(report.gallery) > 0
+    assert page.count("<img") == sum(3 + len(each.panels) for each in report.gallery) > 0
 
 
 @pytest.mark.few_queries

@@ -21,6 +21,7 @@ from sparring.data.labels.to_classes import match_labels
 from sparring.tasks.built_in import task_of
 
 _MOST_IMAGES, _AT_ONCE = 256, 16
+_MOST_VALUES = 2**22  # of the images that go through at once
 _REFUTING = 4  # answers that only the present reading gets right, and more than the other does
 _SURE = 0.9  # the share of right answers at which no other order is looked for
 _NUMBERINGS = [
@@ -67,7 +68,9 @@ def check_labels(
     }
     for how, other in sorted(readings.items(), key=lambda item: -_right(item[1])):
         gained, lost = _changes(answers, other)
-        if gained > 3 * lost and _beats_chance(other):
+        # Regions of one image are no independent draws: even random weights follow the light.
+        is_enough = not source.masks or 2 * _right(other) > len(other)
+        if gained > 3 * lost and is_enough and _beats_chance(other):
             raise MisreadLabelsError(
                 f"it gets {_right(answers)} of {len(answers)} right as they are read, and "
                 f"{_right(other)} when they are {how.described()}",
@@ -131,7 +134,8 @@ def _sample(model: Model, source: Source, seed: int, limit: int = _MOST_IMAGES) 
 
 def _batches(images: Images) -> Iterator[Batch]:
     """Each is spread over the whole sample, which may be sorted by class."""
-    count = math.ceil(len(images) / _AT_ONCE)
+    at_once = min(_AT_ONCE, math.ceil(_MOST_VALUES / math.prod(images.preprocessing.shape)))
+    count = math.ceil(len(images) / at_once)
     return filter(len, (images.batch(images.indices[start::count]) for start in range(count)))
 
 

@@ -21,7 +21,7 @@ from sparring.data.images import stored_sizes
 from sparring.data.labels.options import KINDS
 from sparring.data.source import Source
 from sparring.data.splits import Split
-from sparring.loading.built_in import is_built_in
+from sparring.loading.built_in import is_built_in, task_of_built_in
 from sparring.options.declaring import like
 from sparring.options.shared import Aim, InputOptions, Location, ModelOptions, TaskOptions
 from sparring.report.names import MODEL
@@ -32,7 +32,7 @@ ModelLike = Location | nn.Module
 
 
 def label_options(options: InputOptions) -> LabelOptions:
-    task = options.task
+    task = options.task or task_of_built_in(options.model)
     task = task if task is None or isinstance(task, Task) else task_named(task)
     return LabelOptions.of(options, kind=task and task.labels)
 
@@ -71,9 +71,10 @@ def model_for(
     """A run's MODEL. With `checks`, its answers must bear out its size and the labels."""
     model = open_model(options.model, source, options.seed, **dict(ModelOptions.of(options)))
     task, meter = model.task, Meter()
+    source = _for_task(source, task)
     _refuse_unsettled(model, source)
     task.refuse_foreign(**options.for_the_task())
-    model, source = model.replaced(aim=Aim.of(TaskOptions.of(options))), _for_task(source, task)
+    model = model.replaced(aim=Aim.of(TaskOptions.of(options)))
     if not checks or source.label_kind != task.labels:
         return model
     if model.presumed_size and task.chance() and source.shape[1:] != model.preprocessing.size:

@@ -21,6 +21,7 @@ from sparring.data.labels.columns import (
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels, labels_from_array
 from sparring.data.limits import MAX_BOXES, check_rows
+from sparring.data.masks.files import MASK_KEYS, are_masks, with_mask_arrays
 from sparring.data.pixels import Pixels, as_array, channels_first
 from sparring.data.source import DamagedImageError, Source
 
@@ -43,10 +44,14 @@ class DatasetSource(Source):
         self._seen: dict[int, int | str | None] = {}  # each item's label
         self._drawn: dict[int, Boxes] = {}  # each item's boxes, as last read
         self._faults = Faults()
+        self._has_masks = False
+        self._last_mask: dict[int, object] = {}  # by its position; copies of the source share it
         _ = self.shape  # reads the first sound item
         self._names = _class_names(dataset, self._label_key)
         position, label = next(iter(self._seen.items()))
         self.labelled = labels is not None or label is not None or self.has_boxes
+        if self._has_masks:
+            with_mask_arrays(self, self._mask, options)
         if labels is None and isinstance(label, str):  # their order depends on all of them
             self._labels = self._read_text_labels(label)
         if self.stored_bytes(position) != self.stored_bytes(position):
@@ -75,6 +80,11 @@ class DatasetSource(Source):
         pixels = channels_first(as_array(image), self.name)
         if not self._seen and self._labels is None:
             self.has_boxes = is_target(label)
+            is_array = isinstance(label, Tensor | np.ndarray | Image.Image)
+            self._has_masks = is_array and are_masks(as_array(label).shape, self._options)
+        if self._has_masks:
+            self._last_mask.clear()
+            self._last_mask[position], label = label, None
         if self.has_boxes and self._boxes is None:
             self._keep_boxes(label, (pixels.shape[1], pixels.shape[2]), position)
         elif position not in self._seen:
@@ -82,8 +92,8 @@ class DatasetSource(Source):
         return pixels
 
     def labels(self, positions: Sequence[int]) -> Labels | None:
-        if self._labels is not None or not self.labelled or self.label_array:
-            return self._labels
+        if self._labels is not None or not self.labelled or self.label_array or self.masks:
+            return super().labels(positions)
         readable = [position for position in positions if self._readable(position)]
         if self.has_boxes:
             codes = [int(code) for position in readable for code in self._drawn[position][:, 4]]
@@ -122,6 +132,12 @@ class DatasetSource(Source):
         if self._names and self.labelled and self._labels is None and not self.label_array:
             return Classes(self._names)
         return super().own_classes()
+
+    def _mask(self, position: int) -> object:
+        """That of the image as last read, as a transform may move both at random."""
+        if position not in self._last_mask:
+            self.read(position)
+        return self._last_mask[position]
 
     def _keep_boxes(self, target: object, size: tuple[int, int], position: int) -> None:
         faults = Faults() if position in self._seen else self._faults  # each is counted once
@@ -173,7 +189,9 @@ class DatasetSource(Source):
         if "boxes" in item and options.label_column is None:
             return item[image], item
         if self._label_key is None and self._labels is None:
-            self._label_key = choose_labels(keys, [image], options, self.name, _LABEL_KEYS)
+            is_dense = options.kind == "masks"
+            usual = (*MASK_KEYS, *_LABEL_KEYS) if is_dense else (*_LABEL_KEYS, *MASK_KEYS)
+            self._label_key = choose_labels(keys, [image], options, self.name, usual)
         return item[image], item.get(self._label_key)
 
     def _as_label(self, label: object, position: int) -> int | str | None:

@@ -19,7 +19,7 @@ from sparring.data.arrays.npy import ARRAY_SUFFIXES
 from sparring.data.arrays.numpy_files import open_array_file, open_array_folder
 from sparring.data.arrays.smallnorb import SMALLNORB_IMAGES, open_smallnorb, refuse_other_mat
 from sparring.data.boxes.coco import open_coco
-from sparring.data.boxes.formats import open_boxes
+from sparring.data.boxes.formats import open_annotated
 from sparring.data.boxes.yolo import open_yolo
 from sparring.data.boxes.yolo_config import YAML_SUFFIXES
 from sparring.data.image_files import is_picture
@@ -28,6 +28,7 @@ from sparring.data.labels.class_names import read_class_names
 from sparring.data.labels.columns import listed
 from sparring.data.labels.options import AS_GIVEN, LabelOptions
 from sparring.data.labels.raw_arrays import with_label_arrays
+from sparring.data.masks.folders import open_mask_folder
 from sparring.data.paths import all_files, by_prefix, list_folder
 from sparring.data.python_objects import open_object
 from sparring.data.source import Source
@@ -46,7 +47,8 @@ _NO_OPTIONS = LabelOptions()
 _SAMPLE = "fashion-mnist"
 _FORMS = (
     "Give a folder of images or of class folders, a .csv, .npz or .parquet file, a folder of IDX, "
-    f"CIFAR or smallNORB files, VOC, COCO or YOLO data, FILE.py:factory, or {_SAMPLE}."
+    f"CIFAR or smallNORB files, VOC, COCO or YOLO data, images/ beside masks/, "
+    f"FILE.py:factory, or {_SAMPLE}."
 )
 _MENDS = {
     (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar"): "Unpack it first.",
@@ -186,9 +188,9 @@ def _open_path(path: Path, request: _Request) -> Source:
     if suffix in TABLE_SUFFIXES:
         return open_manifest(path, split, options, request.classes)
     if suffix == ".json":
-        return open_coco(path)
+        return open_coco(path, options)
     if suffix in YAML_SUFFIXES:
-        return open_yolo(path, split)
+        return open_yolo(path, split, options)
     if suffix == ".parquet":
         return ParquetSource([path], options)
     if is_picture(path.name):
@@ -207,7 +209,7 @@ def _open_path(path: Path, request: _Request) -> Source:
 def _open_folder(folder: Path, request: _Request) -> Source:
     split, options = request.split, request.options
     if options.labels is not None:
-        return _open_with_labels_file(folder, request)
+        return open_mask_folder(folder, split, options) or _open_with_labels_file(folder, request)
     folders, files = list_folder(folder)
     pattern = IDX_IMAGES if any(map(IDX_IMAGES.fullmatch, files)) else SMALLNORB_IMAGES
     if any(pattern.fullmatch(file) and (pattern is IDX_IMAGES or split_of(file)) for file in files):
@@ -216,7 +218,7 @@ def _open_folder(folder: Path, request: _Request) -> Source:
     if any(is_cifar(folder / file) for file in files if not is_picture(file)):
         return open_cifar_folder(folder, split, options)
     try:
-        if (source := open_boxes(folder, split)) is not None:
+        if (source := open_annotated(folder, split, options)) is not None:
             return source
     except InputError:
         if request.labelled:  # without the boxes, it is a folder of images like any other

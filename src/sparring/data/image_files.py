@@ -45,14 +45,14 @@ class PictureSource(Source):
 
     def view(self, position: int) -> tuple[tuple[int, int], int]:
         """The upright height and width, and the EXIF orientation, without decoding."""
-        with _opened(self.locate(position)) as picture:
-            orientation = _orientation(picture)
+        with opened(self.locate(position)) as picture:
+            orientation = orientation_of(picture)
             # Pillow gives a TIFF's size upright, and any other's as it is stored.
             turned = orientation >= 5 and picture.format != "TIFF"
             return picture.size if turned else picture.size[::-1], orientation
 
     def read(self, position: int) -> Pixels:
-        with _opened(self.locate(position)) as picture:
+        with opened(self.locate(position)) as picture:
             return as_viewed(picture)
 
     def stored_bytes(self, position: int) -> bytes:
@@ -81,7 +81,7 @@ def as_viewed(picture: Image.Image) -> Pixels:
     return np.asarray(picture.convert("RGB")).transpose(2, 0, 1)
 
 
-def _orientation(picture: Image.Image) -> int:
+def orientation_of(picture: Image.Image) -> int:
     exif = picture.getexif
     if picture.format == "PNG" and not _has_late_metadata(picture):
         exif = partial(Image.Image.getexif, picture)  # a PNG's own method decodes it to look
@@ -101,7 +101,7 @@ def _has_late_metadata(png: Any) -> bool:
 
 
 @contextmanager
-def _opened(file: Path | bytes) -> Iterator[Image.Image]:
+def opened(file: Path | bytes) -> Iterator[Image.Image]:
     # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles it if it is rotated.
     with (
         _damage_named(),

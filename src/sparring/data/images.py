@@ -14,12 +14,13 @@ import torch
 from sparring.core.batch import Batch
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError, Note
+from sparring.core.masks import IGNORED
 from sparring.core.model import Model
 from sparring.core.preprocessing import AS_STORED, Classes, Preprocessing
 from sparring.data.boxes.checks import PADDING, Boxes, cropped
 from sparring.data.labels.to_classes import Match, match_labels
 from sparring.data.pixels import PixelRange, Pixels, digest, in_range
-from sparring.data.resizing import can_fit_channels, fit, is_left_alone, placement
+from sparring.data.resizing import can_fit_channels, fit, is_left_alone, moved_mask, placement
 from sparring.data.source import DamagedImageError, Source
 from sparring.report.text import counted
 
@@ -70,10 +71,13 @@ class Images:
         self._outputs = match.outputs
         # A Dataset's faulty boxes show only as its items are read.
         self.notes = [*source.notes, *self.notes, *match.notes]
+        self.notes += source.masks.notes if source.masks else ()
         # The shape of one image's part of `Batch.y`.
         self.label_shape: tuple[int, ...] = ()
         if source.has_boxes:
             self.label_shape = max(source.most_boxes(self.indices), 1), len(PADDING)
+        elif source.masks:
+            self.label_shape = preprocessing.size
         elif source.label_array:
             self.label_shape = source.label_array(self.indices[0]).shape
         if limit is not None and limit > len(self.indices):
@@ -104,6 +108,7 @@ class Images:
         """The images at these positions of the source, less any that are damaged and skipped."""
         x = np.empty((len(indices), *self._shape), np.float32)
         kept: list[int] = []
+        masks: list[Pixels] = []
         digests, boxes, frames = [], [], []
         for position in map(int, indices):
             if not 0 <= position < len(self.source):
@@ -112,6 +117,8 @@ class Images:
                 continue
             try:
                 pixels = in_range(self.source.read(position), self.source.name)
+                if self.source.masks:  # now, as a Dataset may draw another on the next read
+                    masks.append(self._fitted_mask(position, (pixels.shape[1], pixels.shape[2])))
             except DamagedImageError as error:
                 self._skip(position, error)
                 continue
@@ -128,6 +135,8 @@ class Images:
         y = None
         if self.source.has_boxes:
             y = torch.cat(boxes) if boxes else torch.empty(0, *self.label_shape)
+        elif self.source.masks:
+            y = torch.from_numpy(np.array(masks, np.int64)).view(-1, *self.label_shape)
         elif read := self.source.label_array:
             y = torch.from_numpy(np.array([*map(read, kept)])).view(-1, *self.label_shape)
         elif self.source.labelled:
@@ -164,6 +173,11 @@ class Images:
         across, down, left, top = placement(self.source.size(position), self._fitting)
         return 1 / across, 1 / down, left / across, top / down
 
+    def mask_as_stored(self, mask: Pixels, position: int) -> Pixels:
+        """From the model's pixels to the stored image's."""
+        across, down, left, top = self.to_stored(position)
+        return moved_mask(mask, self.source.size(position), (across, down, -left, -top))
+
     def fingerprint(self, on_read: Callable[[int, bytes], None] | None = None) -> str:
         """SHA-256, in hex, of the position, label or boxes, and stored bytes of each of `indices`.
 
@@ -181,6 +195,8 @@ class Images:
                 boxes = self._boxes(position)
                 boxes[:, 5] = boxes[:, 5] > 0  # stored hashes do not tell the ignored kinds apart
                 label = boxes.tobytes().hex()
+            elif self.source.masks:
+                label = digest(self._mask(position, None))
             elif self.source.label_array:
                 label = self.source.label_array(position).tobytes().hex()
             elif self.source.labelled:
@@ -235,6 +251,19 @@ class Images:
         padded[: len(boxes)] = torch.from_numpy(boxes * np.array([across, down] * 2 + [1, 1]))
         return cropped(padded[None], torch.tensor([[left, top]]), self.preprocessing.size)
 
+    def _mask(self, position: int, size: tuple[int, int] | None) -> Pixels:
+        """As uint8, at the stored size."""
+        assert self.source.masks is not None
+        codes = self.source.masks.read(position, size) + 1  # so that no class is 0
+        classes = np.full(codes.max() + 1, IGNORED, np.uint8)
+        for code in np.flatnonzero(np.bincount(codes.ravel())[1:]).tolist():
+            classes[code + 1] = IGNORED if (output := self._output(code, position)) < 0 else output
+        return classes.take(codes)
+
+    def _fitted_mask(self, position: int, size: tuple[int, int]) -> Pixels:
+        place = placement(size, self._fitting)
+        return moved_mask(self._mask(position, size), self.preprocessing.size, place)
+
     def _output(self, code: int, position: int) -> int:
         if code not in self._outputs:  # a Dataset's item from outside `indices`
             self._outputs |= self._match([position], self.classes).outputs
@@ -260,6 +289,8 @@ class Images:
                         seen.add(pixels)
                     if not chosen and pixels.shape[1:] != self._shape[1:]:
                         self.notes.append(("resized", _resizing(pixels, self.preprocessing)))
+                if source.masks:
+                    source.masks.check(position)
             except DamagedImageError as error:
                 self._skip(position, error)
                 continue

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from sparring.core.masks import IGNORED
 from sparring.core.preprocessing import AS_STORED, Preprocessing
 from sparring.data.pixels import Pixels, as_uint8_if_lossless
 
@@ -40,6 +41,21 @@ def placement(size: tuple[int, int], preprocessing: Preprocessing) -> tuple[floa
         return 1, 1, 0, 0
     height, width, top, left = _plan(*size, preprocessing)
     return width / size[1], height / size[0], left, top
+
+
+def moved_mask(
+    mask: Pixels, size: tuple[int, int], place: tuple[float, float, float, float]
+) -> Pixels:
+    """Each pixel of `size` gets the nearest value, or IGNORED beyond. `place` is a `placement`."""
+    across, down, left, top = place
+    rows, columns = (
+        np.floor((np.arange(length) + start + 0.5) / scale + 1e-6).astype(int).clip(-1, end) + 1
+        for length, start, scale, end in zip(
+            size, (top, left), (down, across), mask.shape, strict=True
+        )
+    )
+    moved: Pixels = np.pad(mask, 1, constant_values=IGNORED).take(rows, 0).take(columns, 1)
+    return moved
 
 
 def is_left_alone(size: tuple[int, int], preprocessing: Preprocessing) -> bool:

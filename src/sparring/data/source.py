@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,9 @@ from sparring.data.boxes.checks import Boxes
 from sparring.data.labels.options import AS_GIVEN
 from sparring.data.labels.parsing import Labels
 from sparring.data.pixels import Pixels
+
+if TYPE_CHECKING:
+    from sparring.data.masks.coding import Masks
 
 
 class DamagedImageError(InputError):
@@ -32,6 +36,7 @@ class Source(ABC):
     no_labels = False  # whether the user has said that there are none
     numbering = AS_GIVEN
     label_array: Callable[[int], NDArray[np.float32]] | None = None  # in place of a class
+    masks: "Masks | None" = None  # in place of a class
     array_kind = "arrays"  # what those are
     reopen: "Callable[[str], Source] | None" = None  # the same data, with labels of this kind
 
@@ -60,6 +65,8 @@ class Source(ABC):
     @property
     def label_kind(self) -> str:
         """As `Task.labels` names it."""
+        if self.masks:
+            return "masks"
         return "boxes" if self.has_boxes else self.array_kind if self.label_array else "classes"
 
     def only(self, positions: Sequence[int]) -> "Source":
@@ -71,7 +78,7 @@ class Source(ABC):
     def without_labels(self, why: str | None = None) -> "Source":
         bare = copy.copy(self)
         bare.labelled, bare._labels, bare.has_boxes, bare._boxes = False, None, False, None
-        bare.as_boxes = bare.label_array = bare.reopen = None
+        bare.as_boxes = bare.label_array = bare.masks = bare.reopen = None
         bare.notes = [*self.notes, *([("labels-not-used", why)] if why else [])]
         return bare
 
@@ -104,9 +111,9 @@ class Source(ABC):
     def labels(self, positions: Sequence[int]) -> Labels | None:
         """The labels of at least `positions`, and of all images where those cost nothing more.
 
-        With boxes, there is a code for each box.
+        With boxes, there is a code for each box, and with masks one for each value.
         """
-        return self._labels
+        return self.masks.labels(positions) if self.masks else self._labels
 
     def label_code(self, position: int) -> int:
         assert self._labels is not None
@@ -124,6 +131,8 @@ class Source(ABC):
 
     def own_classes(self) -> Classes | None:
         """The classes that the data itself implies; None if it has no labels."""
+        if self.masks:
+            return self.masks.classes()
         if self.label_array:
             return Classes.numbered(len(self.label_array(0)))
         labels = self.labels(range(len(self)))

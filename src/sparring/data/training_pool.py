@@ -55,6 +55,9 @@ class Pool:
             starts = corners[:, 3 - axis].long()
             x = x.unfold(axis, length, 1).movedim(axis, 1)[torch.arange(len(x)), starts]
             x = x.movedim(-1, axis).contiguous()
+            if self.images.source.masks:
+                y = y.unfold(axis - 1, length, 1).movedim(axis - 1, 1)[torch.arange(len(y)), starts]
+                y = y.movedim(-1, axis - 1).contiguous()
         if self._window and self.images.source.has_boxes:
             y = cropped(y, corners, self._window)
         if keys is not None and self.images.source.has_boxes:  # recipes know one kind of ignored
@@ -77,7 +80,9 @@ class Pool:
             x, y, rows = self._kept
             rows = rows[positions]
             x = x.index_select(0, rows)
-            return x / 255 if x.dtype == torch.uint8 else x, y[rows]
+            return x / 255 if x.dtype == torch.uint8 else x, y[
+                rows
+            ].long() if y.dtype == torch.uint8 else y[rows]
         if self._reader is None:
             return self._read(positions.tolist())
         self.expect(positions)
@@ -114,6 +119,7 @@ class Pool:
             return None
         x = torch.empty(len(indices), shape.channels, *shape.size, dtype=torch.uint8)
         y = torch.full((len(indices), *label_shape), -1.0 if label_shape else -1)
+        y = y.byte() if self.images.source.masks else y
         rows = torch.zeros(indices[-1] + 1, dtype=torch.int64)
         size = max(1, _CHUNK_VALUES // values)
         for start in range(0, len(indices), size):

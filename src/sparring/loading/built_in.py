@@ -13,7 +13,7 @@ from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs import timm_models
 from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import built_for, read_checkpoint
-from sparring.nets import CNN, CapsuleNet, Detector, ResNet, SmallCNN
+from sparring.nets import CNN, CapsuleNet, Detector, ResNet, Segmenter, SmallCNN
 from sparring.nets.capsules.network import options_of
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
@@ -22,6 +22,7 @@ BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "resnet": ResNet,
     "capsules": CapsuleNet,
     "detector": Detector,
+    "segmenter": Segmenter,
 }
 
 _SMALLEST_SIDE = 4  # the plain networks halve the image twice
@@ -49,18 +50,31 @@ class _Capsules(_Options):
     decoder: bool | None = None
 
 
-class _Detector(_Options):
+class _OnBackbone(_Options):
     backbone: str | None = None  # a name in timm
+
+
+class _Detector(_OnBackbone):
     variance: bool | None = None
 
 
-_OPTIONS: dict[str, type[_Options]] = {"capsules": _Capsules, "detector": _Detector}
+_OPTIONS: dict[str, type[_Options]] = {
+    "capsules": _Capsules,
+    "detector": _Detector,
+    "segmenter": _OnBackbone,
+}
 
 
 def is_built_in(spec: str) -> bool:
     """Some take options, as in `capsules:iterations=3,decoder=true`."""
     name, _, options = spec.partition(":")
     return spec in BUILT_IN or (name in _OPTIONS and "=" in options)
+
+
+def task_of_built_in(spec: object) -> str | None:
+    """Where that decides which of the data's labels the network is sized from."""
+    is_named = isinstance(spec, str) and is_built_in(spec)
+    return "segment" if is_named and str(spec).startswith("segmenter") else None
 
 
 def build(
@@ -105,6 +119,8 @@ def config_of(network: nn.Module) -> dict[str, Any] | None:
             "backbone": timm_models.name_of(network.backbone),
             "variance": network.spread is not None,
         }
+    if isinstance(network, Segmenter):
+        return {"backbone": timm_models.name_of(network.backbone)}
     return options_of(network) if isinstance(network, CapsuleNet) else None
 
 
@@ -160,6 +176,7 @@ def open_built_in(spec: str, options: LoadOptions) -> Opened:
         classes,
         probabilities=isinstance(network, CapsuleNet),
         notes=notes,
+        task=task_of_built_in(spec),
     )
     if options.weights is not None:
         configuration = found.configure(configuration, network, options)

@@ -69,7 +69,7 @@ def with_new_head(model: Model, classes: Classes, seed: int) -> tuple[Model, str
         for head, weight, bias in kept:
             _install(head, weight, bias)
     raise InputError(
-        f"'{model.name}' has no last Linear or 1x1 Conv2d layer that can be replaced to score "
+        f"'{model.name}' has no last Linear or Conv2d layer that can be replaced to score "
         f"{len(classes)} classes. Build the network with {len(classes)} outputs yourself."
     )
 
@@ -86,9 +86,9 @@ def fit_head(network: nn.Module, state: State) -> None:
 
 
 def _could_be_head(part: nn.Module) -> bool:
-    is_pointwise = isinstance(part, nn.Conv2d) and part.kernel_size == (1, 1) and part.groups == 1
+    is_full = isinstance(part, nn.Conv2d) and part.groups == 1
     # A weight that is computed, as under weight_norm, cannot be swapped.
-    return (is_pointwise or isinstance(part, nn.Linear)) and isinstance(part.weight, nn.Parameter)
+    return (is_full or isinstance(part, nn.Linear)) and isinstance(part.weight, nn.Parameter)
 
 
 def _run_watching(
@@ -112,7 +112,7 @@ def _redraw(layers: Sequence[Layer], outputs: int, seed: int) -> None:
     generator = torch.Generator().manual_seed(seed % 2**63)
     for layer in layers:
         old = layer.weight
-        bound = old.shape[1] ** -0.5
+        bound = old[0].numel() ** -0.5
         weight = torch.empty(outputs, *old.shape[1:]).uniform_(-bound, bound, generator=generator)
         bias = None if layer.bias is None else nn.Parameter(old.new_zeros(outputs))
         _install(layer, nn.Parameter(weight.to(old)), bias)

@@ -22,7 +22,8 @@ class Reading(NamedTuple):
 
 
 def reading_of_scores(network: nn.Module, fit: Fit, probe: Probe) -> Reading:
-    output, columns = fit.output.movedim(1, -1).flatten(0, -2), fit.output.shape[1]
+    output = fit.output[:, None] if fit.output.ndim == 3 else fit.output  # a map of one score
+    output, columns = output.movedim(1, -1).flatten(0, -2), output.shape[1]
     if columns == 0 or (columns == 1 and not output.is_floating_point()):
         raise InputError(
             "The model returns a class index or nothing, not scores. Return N x classes scores."

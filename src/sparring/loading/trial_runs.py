@@ -10,6 +10,7 @@ from torch.nn import functional
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.dense import EDGES, ODDS, Dense, fields_of, packed, reading_of
 from sparring.core.errors import InputError
+from sparring.core.masks import classes_second
 from sparring.core.model import Model, device_of, dtype_of
 from sparring.core.outputs import unwrap
 from sparring.loading.configuration import Opened
@@ -66,7 +67,7 @@ class Probe:
             if self.head is None and self.find_head is not None:
                 self.head = self.find_head(output, x)
             if (fields := self.head(output, x) if self.head else fields_of(output)) is None:
-                return unwrap(output, len(x), maps=True)
+                return classes_second(unwrap(output, len(x), maps=True), x)
             self.dense, dense = reading_of(fields), packed(fields)
             if len(dense) != len(x):
                 raise InputError(

@@ -7,6 +7,7 @@ from sparring.nets.cnn import CNN, SmallCNN
 from sparring.nets.detection.network import Detector
 from sparring.nets.detection.shield import Shielded
 from sparring.nets.resnet import ResNet
+from sparring.nets.segmenter import Segmenter
 
 __all__ = [
     "CNN",
@@ -17,6 +18,7 @@ __all__ = [
     "Detector",
     "PrimaryCapsules",
     "ResNet",
+    "Segmenter",
     "Shielded",
     "SmallCNN",
     "spread_loss",

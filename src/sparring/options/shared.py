@@ -18,9 +18,10 @@ from sparring.options.declaring import (
     WORK,
     Options,
     argument,
+    like,
     option,
 )
-from sparring.options.values import height_and_width, numbers, text
+from sparring.options.values import height_and_width, numbers, text, whole_numbers
 
 Location = str | PathLike[str]
 Progress = Callable[[str, float, int], None]  # what is going on, how much is done, out of how much
@@ -114,6 +115,9 @@ class DataOptions(Options):
     label_shift: int = option(
         DATA, "Add this to each label, such as -1 for labels that count from 1.", 0
     )
+    ignore_index: list[int] | None = option(
+        DATA, "Values that mark a mask's pixels with no class, besides 255.", parse=whole_numbers
+    )
     class_order: Literal["sorted", "natural"] | None = option(
         DATA, "How the model numbers the data's classes (ImageFolder sorts them as text)."
     )
@@ -127,6 +131,7 @@ class DataOptions(Options):
 class TaskOptions(Options):
     """How a task reads a model's outputs. They reach it through `Task.aimed`."""
 
+    ignore_index: list[int] | None = like(DataOptions, "ignore_index")
     min_score: float | None = option(
         MODEL,
         "The score from which a detector's box counts. By default its own, or else 0.3.",

@@ -23,6 +23,12 @@ def numbers(given: Numbers, flag: str) -> list[float]:
     return values
 
 
+def whole_numbers(given: Numbers, flag: str) -> list[int]:
+    values = numbers(given, flag)
+    require(all(value == int(value) for value in values), flag, given, "whole numbers")
+    return list(map(int, values))
+
+
 def ascending(given: Numbers, flag: str) -> list[float]:
     return sorted(set(numbers(given, flag)))
 

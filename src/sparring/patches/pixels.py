@@ -14,7 +14,7 @@ from torch import Tensor
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
-from sparring.data.image_files import _opened, as_viewed
+from sparring.data.image_files import as_viewed, opened
 from sparring.data.source import DamagedImageError
 from sparring.patches.files import TRAINED_FOR, TRAINED_ON, as_png, from_png
 from sparring.patches.settings import PatchSettings, proportions
@@ -47,7 +47,7 @@ def read_drawing(file: object, flag: str) -> Drawing:
     if not isinstance(file, str | PathLike):
         raise InputError(f"{flag} is a {type(file).__name__}. Name a PNG file.")
     try:
-        with _opened(Path(file).expanduser()) as picture:
+        with opened(Path(file).expanduser()) as picture:
             notes = {key: text for key, text in picture.info.items() if isinstance(text, str)}
             upright = ImageOps.exif_transpose(picture)
             if upright.has_transparency_data:

@@ -165,3 +165,4 @@ class GalleryItem(Record):
     original: str
     change: str
     result: str
+    panels: dict[str, str] = Field(default_factory=dict)  # further pictures, by their captions

@@ -311,7 +311,8 @@ class Auditor:
         )
         original = task.picture(x, originals.judged[image], goal) or plain.original
         result = task.picture(point, found.outputs[image], goal) or plain.result
-        return plain.model_copy(update={"original": original, "result": result})
+        panels = task.panels(originals.judged[image], found.outputs[image], goal)
+        return plain.model_copy(update={"original": original, "result": result, "panels": panels})
 
     def _fooling_poses(self, originals: Originals) -> dict[int, str]:
         fooling: dict[int, str] = {}

@@ -4,6 +4,7 @@ from sparring.core.errors import InputError, require
 from sparring.core.model import Model
 from sparring.tasks.classification import Classification
 from sparring.tasks.detection.task import Detection
+from sparring.tasks.segmentation.task import Segmentation
 from sparring.tasks.task import BuiltIn, Task, Trial
 
 # Where nothing tells several apart, a model is opened for the first, until labels or --task do.
@@ -12,6 +13,7 @@ TASKS: dict[str, type[BuiltIn]] = {
     for task in (
         Classification,
         Detection,
+        Segmentation,
     )
 }
 

@@ -183,7 +183,8 @@ def divergence(scores: Tensor, goal: Goal) -> Tensor:
     assert isinstance(goal, ClassGoal)
     assert goal.reference is not None
     expected = goal.reference.log_softmax(1)
-    return (expected.exp() * (expected - scores.log_softmax(1))).sum(1)
+    drift = (expected.exp() * (expected - scores.log_softmax(1))).sum(1, keepdim=True)
+    return drift.flatten(1).mean(1)  # over the pixels, where the scores are maps
 
 
 def objective_named(name: str) -> Objective:

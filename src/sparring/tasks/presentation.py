@@ -130,6 +130,10 @@ class Presentation:
     def by_size(self, views: Sequence[View]) -> Table:
         return Table()
 
+    def colours(self) -> list[tuple[str, str]]:
+        """The key to its pictures: names, each with a CSS colour."""
+        return []
+
     def aim(self, target_name: str | None) -> str:
         """Completes "the attacker tries to ...", where more can be said than "fool the model"."""
         return ""

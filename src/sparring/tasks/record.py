@@ -17,8 +17,11 @@ from sparring.tasks.presentation import (
     View,
     distinct,
 )
+from sparring.tasks.segmentation.presentation import PixelPresentation
 
-_PRESENTATIONS: dict[str, type[DetailedPresentation]] = {}
+_PRESENTATIONS: dict[str, type[DetailedPresentation]] = {
+    "segment": PixelPresentation,
+}
 
 
 class TaskRecord(Record):

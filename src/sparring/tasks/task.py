@@ -162,6 +162,10 @@ class Task:
         """A row for each thing that is predicted within one image, as that image is stored."""
         return []
 
+    def predicted_mask(self, output: Tensor, index: int, images: "Images") -> Image.Image | None:
+        """The prediction, where that is itself a picture of the stored image's size."""
+        return None
+
     def predicted_picture(
         self, output: Tensor, index: int, images: "Images", *, whole: bool
     ) -> Image.Image | None:
@@ -175,6 +179,10 @@ class Task:
     def as_shown(self, image: Tensor, goal: Goal) -> Tensor:
         """The part of an image that its picture has, in the picture's proportions."""
         return image
+
+    def panels(self, clean: Tensor, attacked: Tensor, goal: Goal) -> dict[str, str]:
+        """Further PNGs of one image's outputs, by their captions, to show in a row below it."""
+        return {}
 
     def captions(self, output: Tensor, goal: Goal) -> tuple[str, str]:
         """For one attacked image, with a goal of one row: what it is, and what became of it."""
@@ -201,6 +209,8 @@ class Task:
 
     def refuse_foreign(self, **given: object) -> None:
         """Of these options, those that are used must mean something for this task."""
+        if given.get("ignore_index") and self.labels != "masks":
+            raise InputError(f"--ignore-index is for masks, and not for a {self.noun}. Drop it.")
         for name, value in given.items():
             if name == "recipe" and value in self.refused_recipes:
                 mend = "Choose another, or another model."

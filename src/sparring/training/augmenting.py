@@ -1,4 +1,4 @@
-"""Changes that keep an image's class, drawn from its key. Its boxes move with it.
+"""Changes that keep an image's class, drawn from its key. Its boxes or its mask move with it.
 
 Each gives the new images and, N x 2 x 3, where it took each point, in pixels.
 """
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sparring.boxes.geometry import area, clipped, transformed
 from sparring.core import randomness
+from sparring.core.masks import IGNORED
 from sparring.core.rows import choose
 
 _VISIBLE = 0.4  # the share of an object below which it is neither to be found nor background
@@ -74,6 +75,9 @@ def augmented(
 
 
 def _followed(truth: Tensor, moves: Tensor, size: tuple[int, int]) -> Tensor:
+    if not truth.is_floating_point():  # masks, which say nothing of what comes into view
+        masks, seen = nearest(truth[:, None], undone(moves), size)
+        return masks.masked_fill(~seen, IGNORED)[:, 0]
     whole = transformed(truth[..., :4], moves)
     seen = clipped(whole, size)
     classes = truth[..., 4].masked_fill(area(seen) <= 0, -1)
@@ -93,3 +97,23 @@ def _resampled(x: Tensor, looks: Tensor, beyond: str) -> tuple[Tensor, Tensor]:
     shift = half * (1 - (back * (looks[..., 2] + 1)[:, None]).sum(2))
     moves = torch.cat([back * half[:, None] / half, shift[..., None]], 2)
     return F.grid_sample(x, grid, padding_mode=beyond, align_corners=False).clamp_(0, 1), moves
+
+
+def undone(moves: Tensor) -> Tensor:
+    back = torch.linalg.inv(moves[..., :2])
+    return torch.cat([back, -back @ moves[..., 2:]], 2)
+
+
+def nearest(values: Tensor, looks: Tensor, size: tuple[int, int]) -> tuple[Tensor, Tensor]:
+    """For each pixel of `size`, the nearest value to where `looks` takes it, and if that is inside.
+
+    Interpolating would blend a mask's classes, and wash out a perturbation.
+    """
+    height, width = values.shape[2:]
+    down, across = (torch.arange(side, device=values.device) + 0.5 for side in size)
+    matrix = looks[..., None, None]
+    places = matrix[:, :, 0] * across + matrix[:, :, 1] * down[:, None] + matrix[:, :, 2]
+    left, top = places.floor_().long().split(1, 1)
+    column, row = left.clamp(0, width - 1), top.clamp(0, height - 1)
+    index = (row * width + column).flatten(2).expand(-1, values.shape[1], -1)
+    return values.flatten(2).gather(2, index).unflatten(2, size), (column == left) & (row == top)

@@ -15,6 +15,7 @@ from sparring.attacks.oracle import Reading
 from sparring.attacks.state import State
 from sparring.core import randomness
 from sparring.threats import Ball
+from sparring.training.augmenting import nearest, undone
 
 MOST_STEPS = 3
 _LEVELS = 127  # of an int8, either side of 0
@@ -59,8 +60,7 @@ class Perturbations:
         is_new = ~levels.flatten(1).any(1)
         direction = levels.to(keys.device).float()
         if moves is not None:
-            back = torch.linalg.inv(moves[..., :2])
-            direction, _ = _sampled(direction, torch.cat([back, -back @ moves[..., 2:]], 2), size)
+            direction, _ = nearest(direction, undone(moves), size)
         if is_new.any():
             noise = randomness.uniform(randomness.derive(keys[is_new], "start"), direction[0].shape)
             direction[is_new] = _LEVELS * (2 * noise - 1)
@@ -72,7 +72,7 @@ class Perturbations:
         levels = (change * scale.view(-1, 1, 1, 1)).round_().to(torch.int8)
         if moves is None:
             return levels.cpu()
-        levels, seen = _sampled(levels, moves, (self.levels.shape[2], self.levels.shape[3]))
+        levels, seen = nearest(levels, moves, (self.levels.shape[2], self.levels.shape[3]))
         return levels.cpu().where(seen.cpu(), self.levels[self._rows(positions)])
 
     def keep(self, positions: Tensor, levels: Tensor) -> None:
@@ -84,18 +84,3 @@ class Perturbations:
 
 def _largest(values: Tensor) -> Tensor:
     return values.abs().flatten(1).amax(1)
-
-
-def _sampled(values: Tensor, looks: Tensor, size: Size) -> tuple[Tensor, Tensor]:
-    """For each pixel of `size`, the nearest value to where `looks` takes it, and if that is inside.
-
-    Interpolating would wash out a perturbation, whose neighbouring values differ in sign.
-    """
-    height, width = values.shape[2:]
-    down, across = (torch.arange(side, device=values.device) + 0.5 for side in size)
-    matrix = looks[..., None, None]
-    places = matrix[:, :, 0] * across + matrix[:, :, 1] * down[:, None] + matrix[:, :, 2]
-    left, top = places.floor_().long().split(1, 1)
-    column, row = left.clamp(0, width - 1), top.clamp(0, height - 1)
-    index = (row * width + column).flatten(2).expand(-1, values.shape[1], -1)
-    return values.flatten(2).gather(2, index).unflatten(2, size), (column == left) & (row == top)

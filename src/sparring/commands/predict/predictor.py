@@ -5,9 +5,11 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
 
+from PIL import Image
 from torch import Tensor
 
 from sparring.attacks.meter import Meter
@@ -20,7 +22,7 @@ from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.parallel.ranks import Ranks
 from sparring.report.gallery import as_base64
-from sparring.report.names import EXAMPLES
+from sparring.report.names import EXAMPLES, MASKS
 from sparring.tasks.task import Columns, Task, measured
 
 _SHOWN = 12  # images in the page
@@ -45,7 +47,8 @@ class Predictor:
     meter: Meter
     images: Images
     shows: bool  # pictures in the page
-    pictures_folder: Path | None
+    draws: bool  # one for each image, in `folder`
+    folder: Path | None
     found: Predictions = field(default_factory=Predictions)
 
     def run(
@@ -98,10 +101,25 @@ class Predictor:
         if is_shown and (picture := task.predicted_picture(output, index, images, whole=False)):
             shown = as_base64(picture.quantize())
             self.found.gallery.append(Drawn(index=index, image=image, picture=shown))
-        folder = self.pictures_folder
-        if folder and (picture := task.predicted_picture(output, index, images, whole=True)):
-            file = io.BytesIO()
-            picture.save(file, "JPEG", quality=92)
-            stem = re.sub(r"[^\w-]+", "_", Path(image).stem)[:48]
-            name = f"{index}-{stem}".rstrip("-")
-            write_atomically(folder / EXAMPLES / f"{name}.jpg", file.getvalue())
+        if (folder := self.folder) is None:
+            return
+        stem = re.sub(r"[^\w-]+", "_", Path(image).stem)[:48]
+        name = f"{index}-{stem}".rstrip("-")
+        if mask := task.predicted_mask(output, index, images):
+            _save(mask, folder / MASKS / f"{Path(image).stem if self._has_stems else name}.png")
+        if self.draws and (picture := task.predicted_picture(output, index, images, whole=True)):
+            _save(picture, folder / EXAMPLES / f"{name}.jpg")
+
+    @cached_property
+    def _has_stems(self) -> bool:
+        """Whether each image's own name can be its mask's."""
+        names = map(self.images.source.image_name, self.images.indices)
+        stems = {Path(name).stem.casefold() for name in names}
+        is_plain = re.compile(r"\w[\w .,()+-]{0,100}").fullmatch
+        return len(stems) == len(self.images) and all(map(is_plain, stems))
+
+
+def _save(picture: Image.Image, path: Path) -> None:
+    file = io.BytesIO()
+    picture.save(file, "PNG" if path.suffix == ".png" else "JPEG", quality=92)
+    write_atomically(path, file.getvalue())

@@ -15,7 +15,7 @@ from sparring.commands.predict.settings import PredictOptions, PredictSettings
 from sparring.commands.run import Run
 from sparring.data.images import ForeignLabelsError
 from sparring.options.shared import Aim
-from sparring.report.names import BOXES, PICTURE_FILES, REPORT_FILES
+from sparring.report.names import BOXES, MASK_FILES, PICTURE_FILES, REPORT_FILES
 from sparring.report.schema import Finding
 from sparring.report.text import counted
 from sparring.search.diagnosis import diagnose
@@ -44,7 +44,12 @@ def predict(options: PredictOptions) -> PredictionReport:
 
 class PredictRun(Run[PredictOptions, PredictionReport]):
     def writes(self) -> Collection[str]:
-        return *REPORT_FILES, BOXES, *(PICTURE_FILES if self.options.save_pictures else ())
+        return (
+            *REPORT_FILES,
+            BOXES,
+            MASK_FILES,
+            *(PICTURE_FILES if self.options.save_pictures else ()),
+        )
 
     def prepare(self) -> None:
         options = self.options
@@ -67,10 +72,13 @@ class PredictRun(Run[PredictOptions, PredictionReport]):
         self.begin()
         self.borrow(model)
         meter = Meter(options.batch_size)
-        drawings = self.scratch_folder() if options.save_pictures else None
         own = task_of(model.replaced(classes=images.classes)).aimed(Aim.of(options))
+        has_files = options.save_pictures or own.labels == "masks"
+        drawings = self.scratch_folder() if has_files else None
         oddities = diagnose(model, meter, attacks=False).findings
-        predictor = Predictor(model, own, meter, images, not options.no_images, drawings)
+        predictor = Predictor(
+            model, own, meter, images, not options.no_images, options.save_pictures, drawings
+        )
         predictor.run(ranks.share(images.indices), options.batch_size, options.progress)
         found = predictor.gathered(ranks)
         rows, skipped, stats = found.rows, found.skipped, found.stats

@@ -14,7 +14,7 @@ from sparring.options.shared import (
 
 class _Stored(PictureOptions, BatchOptions, TaskOptions, SampleOptions):
     save_pictures: bool = option(
-        OUTPUT, "Draw a detector's boxes on every image, under examples/.", False
+        OUTPUT, "Draw the boxes or the mask on every image, under examples/.", False
     )
 
     def check(self) -> None:

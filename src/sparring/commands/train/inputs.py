@@ -54,14 +54,14 @@ def fitted_head(
     if classes is None or labels is None:
         raise InputError(
             f"{source.name} has no labels, and training needs them. Give class folders, a CSV "
-            "with a label column, or an .npz with y."
+            "with a label column, an .npz with y, or masks/ beside images/."
         )
     try:
         used = set(
             match_labels(labels, model.classes, source.name, source.numbering).outputs.values()
         )
         # Labels 0 to 9 also fit a model of 1,000 classes, but they are not its first ten.
-        differ = len(classes) < len(model.classes) and used == set(range(len(classes)))
+        differ = len(classes) < len(model.classes) and used - {-1} == set(range(len(classes)))
     except InputError:
         differ = True
     if not (differ or forced):

@@ -1,6 +1,6 @@
 """Images in an .npz or .npy file, with their labels in it or in a file beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from sparring.data.arrays.source import ArraySource
 from sparring.data.labels import columns
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels, labels_from_array, labels_from_cells
+from sparring.data.masks.files import MASK_KEYS, are_masks, with_mask_arrays
 from sparring.data.paths import list_folder
 from sparring.data.source import Source
 from sparring.data.splits import (
@@ -77,13 +78,28 @@ def open_array_file(path: Path, split: Split, options: LabelOptions) -> Source:
         beside = _labels_beside(path, count, options, part)
         return None if beside is None else _read_labels(beside, count, path, options)
 
+    def masks_of(x: str, part: str, count: int) -> Callable[[int], object] | None:
+        given, is_dense = options.label_column, options.kind == "masks"
+        usual = (*MASK_KEYS, *_LABEL_KEYS) if is_dense else (*_LABEL_KEYS, *MASK_KEYS)
+        holder, y = file, find([given.lower()] if given else usual, part)
+        if str(options.labels).lower().endswith(".npy") and not part:
+            y = (holder := NumpyFile(Path(str(options.labels)))).names[0]
+        if y is None or (holder, y) == (file, x) or not are_masks(holder.shape(y)[1:], options):
+            return None
+        if (rows := holder.shape(y)[0]) != count:
+            raise InputError(f"{path} has {count:,} images but {rows:,} masks. Pair them.")
+        return holder.array(y).__getitem__
+
     def open_part(part: str, x: str = "") -> Source:
         rows = file.array(x := x or str(find(keys, part)))
         count = len(
             ArraySource(str(path), rows.shape, rows.__getitem__, None)
         )  # if they are images
-        labels = None if options.no_labels else labels_of(x, part, count)
+        masks = masks_of(x, part, count)
+        labels = None if options.no_labels or masks else labels_of(x, part, count)
         source = ArraySource(str(path), rows.shape, rows.__getitem__, labels)
+        if masks:
+            with_mask_arrays(source, masks, options)
         source.has_columns = True
         source.columns = {  # as site, or as site_test and test_site
             name.removesuffix(f"_{part}").removeprefix(f"{part}_"): partial(read_whole, name)

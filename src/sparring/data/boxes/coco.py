@@ -24,22 +24,26 @@ from sparring.data.boxes.folders import (
     subfolder,
 )
 from sparring.data.boxes.text_files import contains, text_after
+from sparring.data.image_folders import FileSource
+from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels, as_index, tidied
 from sparring.data.limits import check_rows
+from sparring.data.masks.outlines import with_outlines
 from sparring.data.paths import as_on_disk, find_root, list_folder
 from sparring.data.source import Source
 from sparring.data.splits import Split, open_split, split_of
 
 _Category = tuple[int, str]  # its id and its name
+_SHAPES = ('"bbox"', '"segmentation"')
 
 
-def open_coco_folder(root: Path, split: Split) -> Source | None:
+def open_coco_folder(root: Path, split: Split, options: LabelOptions) -> Source | None:
     folders = {folder: name for name, folder in split_folders(root).items()}
     annotations = subfolder(root, BOX_FOLDERS)
     files: dict[str | None, list[Path]] = defaultdict(list)
     for folder in filter(None, (annotations, root, *folders)):
         for name in list_folder(folder, ".json")[1]:
-            if contains(folder / name, '"images"', '"categories"', '"bbox"'):
+            if any(contains(folder / name, '"images"', '"categories"', key) for key in _SHAPES):
                 files[folders.get(folder) or split_of(name)].append(folder / name)
     loose = all(file.parent != annotations for found in files.values() for file in found)
     if not files or (loose and has_class_folders(root)):
@@ -54,12 +58,12 @@ def open_coco_folder(root: Path, split: Split) -> Source | None:
         if len(found := chosen[name]) > 1:
             raise InputError(f"Both {found[0]} and {found[1]} hold boxes. Give one as the data.")
         others = [each[0] for other, each in chosen.items() if other not in (name, None)]
-        return open_coco(found[0], others)
+        return open_coco(found[0], options, others)
 
     return open_split(((name, name) for name in chosen), open_one, split)
 
 
-def open_coco(file: Path, others: Sequence[Path] = ()) -> Source:
+def open_coco(file: Path, options: LabelOptions, others: Sequence[Path] = ()) -> Source:
     """`others` are the files of the other splits, whose categories count too."""
     content = _parse(file)
     own = _categories(_entries(content, "categories", file), file)
@@ -69,13 +73,21 @@ def open_coco(file: Path, others: Sequence[Path] = ()) -> Source:
     rows: dict[object, list[list[float]]] = {_id(image.get("id")): [] for image in images}
     if None in rows or len(rows) < len(images):
         raise InputError(f"An image in {file} has no id, or another's. Give each its own.")
-    faults = Faults()
-    for number, entry in enumerate(_entries(content, "annotations", file), 1):
+    faults, entries = Faults(), _entries(content, "annotations", file)
+    outlines: dict[object, list[tuple[int, object]]] = {key: [] for key in rows}
+    as_masks = any(
+        (outline := entry.get("segmentation"))
+        and (options.kind == "masks" or (isinstance(outline, dict) and not entry.get("bbox")))
+        for entry in entries
+    )
+    for number, entry in enumerate(entries, 1):
         place = f"Annotation {number} of {file}"
         if (code := codes.get(_id(entry.get("category_id")))) is None:
             raise InputError(f"{place} has a category_id that 'categories' lacks. Add it there.")
         ignored = entry.get("iscrowd") in (1, "1", "true", "True")
-        if (image_id := _id(entry.get("image_id"))) in rows:
+        if (image_id := _id(entry.get("image_id"))) in rows and as_masks:
+            outlines[image_id].append((code, entry.get("segmentation")))
+        elif image_id in rows:
             rows[image_id].append([*_corners(entry, place), code, ignored])
         else:
             faults.add("boxes-without-image", f"'{file.name}'")
@@ -84,13 +96,16 @@ def open_coco(file: Path, others: Sequence[Path] = ()) -> Source:
         raise InputError(f"The boxes of {file} lie in [0, 1]. Give them in pixels, as COCO does.")
     root, pictures = _locate(file, [_file_name(image, file) for image in images])
     sizes = (stated_size(image.get("height"), image.get("width")) for image in images)
+    classes = Labels(names=tuple(names), ids=tuple(ids))
+    if as_masks:
+        drawn = list(zip(outlines.values(), sizes, strict=True))
+        source = FileSource(str(file), root, pictures, None)
+        return with_outlines(source, drawn.__getitem__, classes, options)
     drawings = [
         Drawing(picture, f"'{picture}' of {file.name}", as_rows(boxes), size)
         for picture, boxes, size in zip(pictures, rows.values(), sizes, strict=True)
     ]
-    return open_drawings(
-        str(file), root, drawings, faults, Labels(names=tuple(names), ids=tuple(ids))
-    )
+    return open_drawings(str(file), root, drawings, faults, classes)
 
 
 def _parse(file: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Telling whether a folder holds data with boxes, and in which form."""
+"""Telling whether a folder holds data with boxes or masks, and in which form."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,8 @@ from sparring.data.boxes.coco import open_coco_folder
 from sparring.data.boxes.voc import open_voc
 from sparring.data.boxes.yolo import open_yolo_folder
 from sparring.data.image_files import SUFFIXES
+from sparring.data.labels.options import LabelOptions
+from sparring.data.masks.folders import open_mask_folder
 from sparring.data.paths import list_folder
 from sparring.data.source import Source
 from sparring.data.splits import Split
@@ -15,11 +17,13 @@ from sparring.data.splits import Split
 _DEEPEST = 3  # as in an unpacked archive's VOCdevkit/VOC2007
 
 
-def open_boxes(folder: Path, split: Split) -> Source | None:
+def open_annotated(folder: Path, split: Split, options: LabelOptions) -> Source | None:
     """None for any other folder. It looks only where the forms keep their files."""
+    boxes = (lambda root, split, _: open_voc(root, split), open_coco_folder, open_yolo_folder)
+    wants_masks = options.kind == "masks"  # VOC has both
     for _ in range(_DEEPEST + 1):
-        for opener in (open_voc, open_coco_folder, open_yolo_folder):
-            if (source := opener(folder, split)) is not None:
+        for opener in (open_mask_folder, *boxes) if wants_masks else (*boxes, open_mask_folder):
+            if (source := opener(folder, split, options)) is not None:
                 return source
         folders, pictures = list_folder(folder, SUFFIXES)
         years = [name for name in folders if re.fullmatch(r"voc(devkit|[0-9]{4})", name.lower())]

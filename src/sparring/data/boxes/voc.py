@@ -37,7 +37,7 @@ def open_voc(root: Path, split: Split) -> Source | None:
     labels = labels_from_cells(spellings)
     codes = dict(zip(spellings, labels.codes.tolist(), strict=True))
     if parts[0].split is None:
-        parts = _listed_parts(root, parts[0]) or parts
+        parts = listed_parts(root, parts[0], "main") or parts
 
     def open_part(part: Part) -> Source:
         drawings = []
@@ -50,10 +50,10 @@ def open_voc(root: Path, split: Split) -> Source | None:
     return open_split(((part.split, part) for part in parts), open_part, split)
 
 
-def _listed_parts(root: Path, whole: Part) -> list[Part]:
-    """The splits that ImageSets lists."""
+def listed_parts(root: Path, whole: Part, kind: str) -> list[Part]:
+    """The splits that ImageSets lists, in its folder `kind`."""
     sets = subfolder(root, ("imagesets",))
-    folder = sets and (subfolder(sets, ("main",)) or sets)
+    folder = sets and (subfolder(sets, (kind,)) or sets)
     lists = {file.lower(): folder / file for file in list_folder(folder)[1]} if folder else {}
     start = PurePosixPath(next(iter(whole.pairs))).parts[:-1][:1]
     by_id = {_id(picture.split("/", len(start))[-1]): picture for picture in whole.pairs}

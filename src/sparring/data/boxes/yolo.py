@@ -11,9 +11,12 @@ from sparring.data.boxes.annotations import Drawing, Rows, as_number, as_rows, o
 from sparring.data.boxes.folders import Part, find_parts
 from sparring.data.boxes.text_files import read_lines
 from sparring.data.boxes.yolo_config import Config, find_config, read_config
+from sparring.data.image_folders import FileSource
 from sparring.data.labels.class_names import read_class_names
+from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels, as_index
 from sparring.data.limits import MAX_CLASSES, check_boxes
+from sparring.data.masks.outlines import Outlines, with_outlines
 from sparring.data.paths import list_folder
 from sparring.data.source import Source
 from sparring.data.splits import TRAIN_NAMES, Split, open_split
@@ -22,7 +25,7 @@ _NAME_FILES = ("classes.txt", ".names", "_darknet.labels", "labels.txt")
 _FORM = "Write a class's number, then the centre's x and y, the width and the height"
 
 
-def open_yolo_folder(root: Path, split: Split) -> Source | None:
+def open_yolo_folder(root: Path, split: Split, options: LabelOptions) -> Source | None:
     parts = find_parts(root, ".txt", _has_boxes)
     config = Config()
     if (file := find_config(root)) is not None:
@@ -35,10 +38,10 @@ def open_yolo_folder(root: Path, split: Split) -> Source | None:
         config = replace(read_config(file), parts=(), missing={})
     if not any(any(part.pairs.values()) for part in config.parts):
         config = replace(config, parts=parts, missing={})
-    return _open(str(root), root, config, split) if config.parts else None
+    return _open(str(root), root, config, split, options) if config.parts else None
 
 
-def open_yolo(file: Path, split: Split) -> Source:
+def open_yolo(file: Path, split: Split, options: LabelOptions) -> Source:
     config = read_config(file)
     if not config.parts:
         config = replace(config, parts=find_parts(file.parent, ".txt", _has_boxes), missing={})
@@ -46,10 +49,10 @@ def open_yolo(file: Path, split: Split) -> Source:
         raise InputError(
             f"{file} leads to no images. Give folders that exist as its 'train' and 'val'."
         )
-    return _open(str(file), file.parent, config, split)
+    return _open(str(file), file.parent, config, split, options)
 
 
-def _open(name: str, root: Path, config: Config, split: Split) -> Source:
+def _open(name: str, root: Path, config: Config, split: Split, options: LabelOptions) -> Source:
     names = config.names or _names_nearby(root, config.parts)
 
     @cache
@@ -62,7 +65,26 @@ def _open(name: str, root: Path, config: Config, split: Split) -> Source:
         files = (file for part in config.parts for file in part.pairs.values())
         width = 1 + max(int(rows_of(file)[:, 4].max(initial=0)) for file in files)
 
+    def open_outlined(part: Part) -> Source | None:
+        source, files = FileSource(name, root, list(part.pairs), None), list(part.pairs.values())
+
+        def outlines(position: int) -> Outlines:
+            rows_of(file := files[position])  # which checks each line
+            scale = source.size(position)[::-1]
+            return [(code, _in_pixels(own, scale)) for code, own in polygons(file)], None
+
+        def polygons(file: str | None) -> list[tuple[int, list[float]]]:
+            rows = (_as_row(cells) for _, cells in (_cells(home / file) if file else ()))
+            return [(code, own if len(own) > 5 else []) for code, own in filter(None, rows)]
+
+        home = root.absolute()
+        if config.keypoints or not any(own for file in files for _, own in polygons(file)):
+            return None
+        return with_outlines(source, outlines, Labels(names=names), options)
+
     def open_part(part: Part) -> Source:
+        if options.kind == "masks" and (outlined := open_outlined(part)):
+            return outlined
         drawings = [
             Drawing(picture, f"'{file or picture}'", rows_of(file), relative=True)
             for picture, file in part.pairs.items()
@@ -76,6 +98,10 @@ def _open(name: str, root: Path, config: Config, split: Split) -> Source:
             message = f"No images were found at '{entry}', which {name} gives as '{key}'."
             source.notes.append(("images-left-out", message))
     return source
+
+
+def _in_pixels(shares: Sequence[float], sides: tuple[int, int]) -> list[float]:
+    return [share * sides[place % 2] for place, share in enumerate(shares)]
 
 
 def _names_nearby(root: Path, parts: Sequence[Part]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from sparring.options.shared import DataOptions
 KINDS = {
     "classes": ("one class for each image", "Give the labels that it takes, or another --task."),
     "boxes": ("boxes", "Train `detector`."),
+    "masks": ("masks", "Train `segmenter`."),
     "arrays": ("arrays for labels", "Pass your own task."),
 }
 _ORDERS = {

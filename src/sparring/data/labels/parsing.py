@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +23,7 @@ class Labels:
     numbered: bool = True
     width: int = 0  # of one-hot rows
     ids: tuple[int, ...] = ()  # the data's number for each name, where those have gaps, as in COCO
+    places: Mapping[int, str] | None = None  # where the codes are pixels': a mask that has each
 
     def classes(self, fewest: int = 2) -> Classes:
         if not self.names:

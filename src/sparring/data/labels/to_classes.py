@@ -40,6 +40,8 @@ def match_labels(
     used: list[int] = np.unique(labels.codes).tolist()
     if not used:  # images with no boxes
         return Match({}, classes)
+    if labels.places is not None and (match := _of_masks(labels, used, classes, source, numbering)):
+        return match
     if numbering == AS_GIVEN:
         return _as_given(labels, used, classes, source)
     names = {code: labels.names[code] if labels.names else str(code) for code in used}
@@ -65,6 +67,36 @@ def match_labels(
         if not (classes.named or numbering.shift):
             classes = Classes(tuple(ordered))
     return _by_index({code: n + numbering.shift for code, n in numbers.items()}, classes, source)
+
+
+def _of_masks(
+    labels: Labels, used: list[int], classes: Classes, source: str, numbering: Numbering
+) -> Match | None:
+    """Refuse a value with no class. A shift leaves those that fall below 0 with none, as -1."""
+    shift, top, names = numbering.shift, max(used), labels.names
+    if numbering.order is not None:
+        raise InputError(f"--class-order does not apply: the masks of {source} are numbered.")
+    if labels.width == 2 < len(classes):
+        raise InputError(
+            f"The masks of {source} have two values, but the model has {len(classes)} classes. "
+            "Store classes in them or, if 255 marks pixels with none, give --ignore-index 255."
+        )
+    count, owner = (len(names), "data") if names and not shift else (len(classes), "model")
+    if top + shift >= count:
+        mend = f"If it marks pixels with no class, give --ignore-index {top}."
+        if top == count:
+            mend += " If 0 does, and the classes count from 1, give --label-shift -1."
+        elif count == 19 and top < 34:
+            mend += " If these are Cityscapes' ids, end the masks' names in _labelIds.png."
+        raise InputError(
+            f"{(labels.places or {}).get(top, source)} has the value {top}, but the {owner}'s "
+            f"{count} classes run from 0 to {count - 1}. {mend}"
+        )
+    if not shift:
+        return None
+    if not classes.named and len(names) in (count, count - shift):
+        classes = Classes(names[-count:]) if len(names) >= count else classes
+    return Match({code: max(code + shift, -1) for code in used}, classes)
 
 
 def _as_given(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:

@@ -7,10 +7,12 @@ import numpy as np
 from pydantic import Field
 
 from sparring.core.errors import InputError
-from sparring.data import Source
+from sparring.data import LabelOptions, Source
 from sparring.data.arrays.source import ArraySource
 from sparring.data.labels.parsing import Labels, labels_from_text
 from sparring.data.limits import MAX_CLASSES
+from sparring.data.masks.coding import Masks, Stored
+from sparring.data.masks.legends import Legend
 from sparring.options.shared import LARGEST_SIDE
 from sparring.report.record import Record
 
@@ -64,4 +66,9 @@ def stand_in(name: str, outlines: Sequence[Outline]) -> Source:
     if first.used is None and first.kind not in ("classes", "boxes"):
         source.array_kind = first.kind
         source.labelled, source.label_array = True, lambda _: np.zeros(1, np.float32)
+    if first.kind == "masks" and labels is not None:
+        legend, codes = Legend(labels.names, ids=labels.ids, is_final=True), labels.codes
+        Masks(
+            source, lambda row: Stored(np.full(first.shape[1:], codes[row])), LabelOptions(), legend
+        )
     return source

@@ -49,7 +49,7 @@ class Simulated:
             owners[order] = np.arange(len(source)) % self.count
             return list(map(str, owners))
         labels = source.labels(range(len(source)))
-        if labels is None or source.has_boxes:
+        if labels is None or source.label_kind != "classes":
             raise InputError(f"A Dirichlet split needs a class for each image of {source.name}.")
         # Each class is dealt out in its own proportions (Hsu et al., arXiv 1909.06335).
         for code, places in enumerate(_grouped(labels.codes[order])):

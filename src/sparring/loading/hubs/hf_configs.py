@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from sparring.core.errors import InputError
-from sparring.loading.hubs.hf_models import quiet_transformers
+from sparring.loading.hubs.hf_models import is_segmenter, quiet_transformers
 from sparring.loading.hubs.timm_models import require_registered
 
 # Through these, a configuration names code, kernels, files or repositories to fetch.
@@ -32,20 +32,23 @@ def describe(network: Any) -> tuple[str, dict[str, Any]]:
 
 
 def build(model_type: str, fields: Mapping[str, Any]) -> nn.Module:
-    """The classifier that `describe` described, with random weights."""
+    """The network that `describe` described, with random weights."""
     with quiet_transformers() as transformers, _offline():
         auto = importlib.import_module("transformers.models.auto.modeling_auto")
-        if model_type not in auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
+        kind = transformers.AutoModelForImageClassification
+        known = auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
+        if is_segmenter(list(map(str, fields.get("architectures") or ()))):
+            kind = transformers.AutoModelForSemanticSegmentation
+            known = auto.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES
+        if model_type not in known:
             raise InputError(
-                f"transformers has no image classifier of the type '{model_type[:80]}'. "
+                f"transformers has no such model of the type '{model_type[:80]}'. "
                 "Upgrade transformers."
             )
         fields = _inert(fields)
         _check_timm_names(fields)
         config = transformers.CONFIG_MAPPING[model_type].from_dict(fields)
-        network: nn.Module = transformers.AutoModelForImageClassification.from_config(
-            config, trust_remote_code=False, dtype=torch.float32
-        )
+        network: nn.Module = kind.from_config(config, trust_remote_code=False, dtype=torch.float32)
     return network
 
 

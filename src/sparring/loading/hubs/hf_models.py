@@ -21,8 +21,12 @@ from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import Found, read_checkpoint
 from sparring.loading.weights.state_dicts import refuse_misfit
 
+_INSTANCES = "a model that returns a mask for each object, not a map of scores"
 _OTHER_TASKS = {
-    "Segmentation": "a segmentation model",
+    "ForSegmentation": _INSTANCES,
+    "InstanceSegmentation": _INSTANCES,
+    "UniversalSegmentation": _INSTANCES,
+    "ImageSegmentation": "a segmenter that needs a prompt",
     "PPOCR": "a detector of text",
     "Owl": "a detector that needs text",
     "Grounding": "a detector that needs text",
@@ -74,11 +78,17 @@ def open_hugging_face(name: str, options: LoadOptions) -> Opened:
         auto = transformers.AutoModelForImageClassification
         if is_detector(config.architectures or []):
             auto = transformers.AutoModelForObjectDetection
+        if is_segmenter(config.architectures or []):
+            auto = transformers.AutoModelForSemanticSegmentation
         network, found = _network(auto, source, config, options, **where)
         module, configuration = _configured(transformers, network, source, options, **where)
     configuration = found.configure(configuration, module, options)
     module = module.eval().to(options.device)
     return Opened(module, digest_of_module(module), configuration, revision=commit)
+
+
+def is_segmenter(architectures: list[str]) -> bool:
+    return any(name.endswith("ForSemanticSegmentation") for name in architectures)
 
 
 def is_transformer(module: nn.Module) -> bool:
@@ -101,7 +111,7 @@ def _refuse_other_tasks(architectures: list[str]) -> None:
     for architecture in architectures:
         for word, kind in _OTHER_TASKS.items():
             if word in architecture:
-                raise InputError(f"{architecture} is {kind}. Give a classifier or a detector.")
+                raise InputError(f"{architecture} is {kind}. Give another model.")
 
 
 def _network(
@@ -139,6 +149,7 @@ def _configured(
     if classes is not None and not classes.named:
         classes = None
     task = _PROBLEMS.get(network.config.problem_type)
+    task = "segment" if is_segmenter([type(network).__name__]) else task
     detects = is_detector([type(network).__name__])
     module = Queries(network, network.config.num_labels) if detects else network
     try:

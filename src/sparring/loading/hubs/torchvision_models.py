@@ -17,9 +17,6 @@ from sparring.loading.hubs.torchvision_detectors import open_detector
 from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import Checkpoint, built_for, read_checkpoint
 
-_OTHER_TASKS = {
-    "segmentation": "a segmentation model. Give a classifier or a detector",
-}
 _NAME_KEPT_AS = "_sparring_architecture"
 # The published DenseNet files say `norm.1` where the network says `norm1`.
 _OLD_DENSENET_KEY = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12])")
@@ -40,7 +37,8 @@ def open_torchvision(spec: str, options: LoadOptions) -> Opened:
     state = {_OLD_DENSENET_KEY.sub(r"\1\2", key): t for key, t in checkpoint.tensors.items()}
 
     transform, labels = published.transforms(), published.meta["categories"]
-    side = transform.crop_size[0]
+    segments = not hasattr(transform, "crop_size")
+    side = (transform.resize_size if segments else transform.crop_size)[0]
 
     def for_classes(count: int) -> nn.Module:
         with fetching(f"torchvision:{spec}", "Check --size."):
@@ -53,6 +51,11 @@ def open_torchvision(spec: str, options: LoadOptions) -> Opened:
         transform.std,
         classes_from(labels) if count == len(labels) else None,
     )
+    if segments:  # it takes any size, and its published weights a shorter side of `side`
+        height, width = options.data_shape[1:] if options.data_shape else (side, side)
+        scale = side / min(height, width) if count == len(labels) else 1
+        whole = Preprocessing(3, (int(height * scale + 1e-6), int(width * scale + 1e-6)))
+        configuration = replace(configuration, preprocessing=whole, task="segment")
     configuration = found.configure(configuration, network, options)
     return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
 
@@ -81,10 +84,8 @@ def _models() -> Any:
 
 
 def _published_weights(models: Any, name: str, tag: str) -> Any:
-    for task, kind in _OTHER_TASKS.items():
-        if name in models.list_models(getattr(models, task)):
-            raise InputError(f"torchvision:{name} is {kind}.")
-    if name not in (known := models.list_models(models) + models.list_models(models.detection)):
+    kinds = (models, models.detection, models.segmentation)
+    if name not in (known := [each for kind in kinds for each in models.list_models(kind)]):
         raise unknown_name("torchvision", name, known)
     choices = models.get_model_weights(name).__members__
     if (published := choices.get(tag.upper() or "DEFAULT")) is None:
@@ -97,4 +98,7 @@ def _settings(name: str, names: Collection[str], side: int) -> dict[str, object]
     if name in ("googlenet", "inception_v3"):
         has_aux = any(re.search(r"(^|\.)(AuxLogits|aux[12])\.", key) for key in names)
         return {"transform_input": True, "init_weights": False, "aux_logits": has_aux}
+    if name in _models().list_models(_models().segmentation):
+        has_aux = any("aux_classifier." in key for key in names)
+        return {"weights_backbone": None, "aux_loss": has_aux}
     return {"image_size": side} if name.startswith("vit_") else {}

@@ -1,0 +1,1 @@
+"""The task of giving each pixel a class."""
