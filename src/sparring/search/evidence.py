@@ -15,7 +15,7 @@ from sparring.core.rows import choose
 from sparring.search.diagnosis import Diagnosis
 from sparring.search.originals import Originals
 from sparring.threats import Ball
-from sparring.threats.saving import through_jpeg, to_8_bits
+from sparring.threats.saving import has_room, through_jpeg, to_8_bits
 
 JPEG_QUALITY = 90
 _WIDEN = Schedule(12, reach=0.7, softness=0.1)
@@ -34,7 +34,7 @@ def try_saving(
     x, goal, judge = originals.x, originals.goal, diagnosis.judge
     rounded = to_8_bits(ball, x, examples)
     holds = judge.verdict(ball, x, rounded, goal, originals.judged).fooled_as >= 0
-    undone = (~holds & ball.contains(x, rounded)).nonzero()[:, 0]
+    undone = (~holds & ball.contains(x, rounded) & has_room(ball, x)).nonzero()[:, 0]
     if len(undone) and diagnosis.routes:
         onwards = goal.towards(fooled_as)
         state = State(torch.arange(len(x), device=x.device), x, onwards, originals.keys, examples)

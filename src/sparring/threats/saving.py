@@ -28,6 +28,13 @@ def to_8_bits(ball: Ball, x: Tensor, point: Tensor) -> Tensor:
     return rounded
 
 
+def has_room(ball: Ball, x: Tensor) -> Tensor:
+    """False for an image whose ball is known to hold only one 8-bit picture."""
+    if ball.norm != "linf":
+        return torch.ones(len(x), dtype=torch.bool, device=x.device)
+    return (to_8_bits(ball, x, x - 1) != to_8_bits(ball, x, x + 1)).flatten(1).any(1)
+
+
 def through_jpeg(images: Tensor, quality: int) -> Tensor:
     """Each image saved as JPEG and read back. Channels other than RGB are saved one by one."""
     planes = images if images.shape[1] == 3 else images.reshape(-1, 1, *images.shape[2:])
