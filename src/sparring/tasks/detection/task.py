@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 _EDGES = ("left", "top", "right", "bottom")
 _FATES = ("vanished", "relabelled", "moved")
 _PARTS = 10**6  # a sum of logarithms is kept as a whole number of these, to add up exactly
+_FAINT = -12.0  # log-odds below which a runtime's sigmoid is mostly rounding, or exactly 0
 _FEWEST_EDGES = 100  # to set the sigmas by
 
 
@@ -148,7 +149,8 @@ class Detection(BuiltIn):
     def summaries(self) -> Sequence[Summary]:
         def presence(dense: Tensor) -> Tensor:
             odds = dense[..., ODDS]
-            return torch.cat([odds.logsumexp(1), odds[..., :1].mean(1)], 1)
+            usual = odds[..., :1].logaddexp(odds.new_tensor(_FAINT)).mean(1)
+            return torch.cat([odds.logsumexp(1), usual], 1)
 
         def placement(dense: Tensor) -> Tensor:  # the boxes may lack a gradient that scores have
             return F.pad(dense[..., EDGES].mean(1) @ dense.new_tensor([[1], [2], [3], [5]]), (0, 1))
