@@ -119,7 +119,7 @@ class Masks:
         """The stated one, as far as the masks bear it out."""
         if (stated := self._stated).is_final:
             return stated
-        pairs = self._sample()
+        pairs, palettes = self._sample()
         values, keys = ({pair[side] for pair in pairs} for side in (0, 1))
         if stated.codes and not stated.by_colour:
             is_renumbered = stated is CITYSCAPES and IGNORED in values  # ids never are 255
@@ -130,7 +130,7 @@ class Masks:
         ):
             return stated
         # Tools that shrink a PNG give each file a palette of its own, even for grey levels.
-        by_colour = len(pairs) > len(values) or (values != keys and max(keys) < 64)
+        by_colour = palettes > 1 or (values != keys and max(keys) < 64)
         by_colour |= max(values, default=0) >= COLOURED
         seen = keys if by_colour else values - self._ignored
         top, names = max(seen, default=0), stated.names
@@ -153,10 +153,10 @@ class Masks:
             )
         return Legend(names, {}, by_colour, stated.ids, stated.origin)
 
-    def _sample(self) -> set[tuple[int, int]]:
-        """Each stored value, with each key that it has."""
+    def _sample(self) -> tuple[set[tuple[int, int]], int]:
+        """Each stored value with each key that it has, and how many palettes there are."""
         pairs: set[tuple[int, int]] = set()
-        count = len(self._source)
+        count, palettes = len(self._source), set[bytes]()
         for most in (_SAMPLE, _BINARY_SAMPLE):
             for position in range(0, count, max(1, count // most)) if len(pairs) < 3 else ():
                 with suppress(DamagedImageError), kept_random_state(0):
@@ -164,8 +164,9 @@ class Masks:
                     values, palette = self._read(position)
                     own = np.unique(_runs(values)[0])
                     keys = own if palette is None else palette[own]
+                    palettes.add(b"" if palette is None else palette.tobytes())
                     pairs.update(zip(own.tolist(), keys.tolist(), strict=True))
-        return pairs
+        return pairs, len(palettes)
 
 
 def _runs(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -29,7 +29,8 @@ _COLOUR = re.compile(
     rf"#([0-9a-fA-F]{{6}})\b|(?<![\w.])(\d{{1,3}}){_GAP}(\d{{1,3}}){_GAP}(\d{{1,3}})"
     rf"(?![\w.]|{_GAP}\d+(?![\w.]))"
 )
-_NUMBER = re.compile(r"(?<![^\s,;:=|\"'])\d{1,5}(?![^\s,;:=|\"'])")
+# A value that stands before a name or after it. 'class 1' is a name.
+_VALUES = (r"^(\d{1,5})[ \"']*[,;:=|\t]", r"[,;:=|\t][ \"']*(\d{1,5})$", r"^(\d{1,5})\s")
 _HEADINGS = {"name", "names", "class", "classes", "label", "id", "index", "value", "rgb", "hex"}
 _NO_CLASS = ("void", "ignore", "ignored", "unlabelled", "unlabeled")
 _PUNCTUATION = " \t,;:=|()[]{}\"'\ufeff\u200b\x1a"
@@ -121,19 +122,15 @@ def _is_flat(value: object) -> bool:
 
 def _row(line: str, is_bgr: bool) -> tuple[str, int | None, int | None]:
     """The name, the value and the colour's key."""
-    colour = None
-    if found := _COLOUR.search(line[:600]):
+    line, colour = line[:600], None
+    if found := _COLOUR.search(line):
         rgb = list(bytes.fromhex(found[1]) if found[1] else map(int, found.groups()[1:]))
         colour = int(colour_keys(rgb[::-1] if is_bgr else rgb)) if max(rgb) < 256 else None
         line = f"{line[: found.start()].rstrip(_PUNCTUATION)},{line[found.end() :]}"
-    line, value = line.strip(_PUNCTUATION), None
-    # A number at either end, but 'class 1' is a name.
-    for found in _NUMBER.finditer(line):
-        before, after = line[: found.start()], line[found.end() :]
-        if not before or (not after and before.rstrip(" \"'")[-1:] in tuple("\t,;:=|")):
-            line, value = before + after, int(found[0])
-            break
-    return tidied(line.strip(_PUNCTUATION)), value, colour
+    line = line.strip(_PUNCTUATION)
+    found = next(filter(None, (re.search(pattern, line) for pattern in _VALUES)), None)
+    name = line[: found.start()] + line[found.end() :] if found else line
+    return tidied(name.strip(_PUNCTUATION)), int(found[1]) if found else None, colour
 
 
 def _voc_colours() -> dict[int, int]:

@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import nn
+from torchmetrics.functional import classification as peer
+
+import sparring
+from sparring import InputError
+from sparring.training.augmenting import AUGMENTATIONS, augmented
+from tests.data.masks.drawing import TRUTH, save
+
+pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
+LEVELS = torch.tensor([0.2, 0.4, 0.6, 0.8])
+
+
+class Nearest(nn.Module):
+    """Each pixel is of the class whose grey level is nearest."""
+
+    def __init__(self, then=lambda scores: scores, classes=4):
+        super().__init__()
+        self.then, self.classes = then, classes
+
+    def forward(self, x):
+        return self.then(-50 * (x[:, :1] - LEVELS[: self.classes, None, None]).square())
+
+
+def scenes(count=6, classes=3, noise=0.08):
+    generator = torch.Generator().manual_seed(0)
+    y = torch.randint(classes, (count, 3, 4), generator=generator)
+    y = y.repeat_interleave(4, 1).repeat_interleave(4, 2)
+    x = (LEVELS[y] + noise * torch.randn(y.shape, generator=generator)).clamp(0, 1)[:, None]
+    y[:, :2, :5] = 255
+    return x, y
+
+
+@pytest.mark.parametrize("ignored", [255, 0])
+@pytest.mark.parametrize(("noise", "pooling"), [(0.01, 1), (0.08, 1), (0.08, 4)])
+def test_the_metrics_are_those_of_torchmetrics(ignored, noise, pooling):
+    """The fourth class is never true, and is answered only where there is much noise."""
+    x, y = scenes(noise=noise)
+    y, model = y.masked_fill(y == 255, ignored), Nearest(nn.AvgPool2d(pooling))
+    answers = F.interpolate(model(x), (12, 16), mode="bilinear").argmax(1)
+    report = sparring.predict(model, (x, y), ignore_index=ignored, batch_size=4)
+    expected = {
+        "pixel_accuracy": peer.multiclass_accuracy(answers, y, 4, "micro", ignore_index=ignored),
+        "miou": peer.multiclass_jaccard_index(answers, y, 4, ignore_index=ignored),
+    }
+    assert report.metrics == pytest.approx({name: float(own) for name, own in expected.items()})
+
+
+def one_logit(scores):
+    return scores[:, 1:] - scores[:, :1]
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        lambda scores: scores.softmax(1),
+        lambda scores: {"aux": -scores, "out": scores},
+        lambda scores: (scores, -scores),
+        lambda scores: scores.permute(0, 2, 3, 1),
+        one_logit,
+        lambda scores: one_logit(scores)[:, 0],
+        lambda scores: one_logit(scores).squeeze(),
+        lambda scores: one_logit(scores).sigmoid(),
+        lambda scores: one_logit(scores).sigmoid()[:, 0],
+    ],
+)
+def test_each_form_of_output_gives_the_same_answers(then):
+    x, y = scenes(classes=2)
+    right = ((x[:, 0] > 0.3) == y).sum() / (y != 255).sum()
+    report = sparring.predict(Nearest(then, 2), (x, y))
+    assert (report.task, report.metrics["pixel_accuracy"]) == ("segment", pytest.approx(right))
+
+
+def test_the_page_names_the_classes_that_turn_and_shows_the_masks(tmp_path):
+    x, y = scenes(noise=0)
+    x[(y == 1)[:, None]] = 0.48
+    names = ["sky", "<b>road", "car", "bus"]
+    report = sparring.audit(Nearest(), (x, y), 0.05, classes=names, effort="quick", out=tmp_path)
+    task, views = report.presentation, report.views()
+    turns, by_class = task.damage(views).lines, task.by_class(views).lines
+    assert [line.title.text for line in turns] == ["<b>road as car"]
+    assert [cell.text for cell in turns[0].cells.values()] == ["0.0%", "100.0%"]
+    ious = {line.title.text: [cell.text for cell in line.cells.values()][1:] for line in by_class}
+    assert (ious["sky"], ious["<b>road"]) == (["100.0%"] * 2, ["100.0%", "0.0%"])
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "<b>road" not in page
+    assert all(f'alt="{caption}"' in page for caption in ("Truth", "Answer", "Answer under attack"))
+
+
+def test_with_no_masks_its_own_answers_stand_in():
+    x, _ = scenes(noise=0)
+    report = sparring.audit(Nearest(), x, [0.05, 0.15], task="segment", effort="quick")
+    assert [each.robust for each in report.results] == [6, 0]
+    assert "no-labels" in [warning.code for warning in report.warnings]
+
+
+def test_predict_writes_masks_of_the_stored_size_that_read_back(tmp_path):
+    data, truth = tmp_path / "data", TRUTH[:2].repeat(2, 1).repeat(2, 2)
+    for name, mask in zip(("first one", "second"), truth, strict=True):
+        save(data / f"images/{name}.png", np.uint8([51, 102, 153])[mask])
+    given = {"task": "segment", "channels": 1}
+    sparring.predict(Nearest(), data, out=tmp_path / "run", save_pictures=True, **given)
+    (tmp_path / "run/examples/masks").rename(data / "masks")
+    assert (np.asarray(Image.open(data / "masks/first one.png")) == truth[0]).all()
+    assert sparring.predict(Nearest(), data).metrics == {"pixel_accuracy": 1, "miou": 1}
+    sparring.predict(Nearest(), data, size=(12, 16)).save(tmp_path / "small")
+    assert Image.open(tmp_path / "small/examples/masks/second.png").size == (32, 24)
+
+
+def test_labels_that_count_from_1_are_noticed():
+    x, y = scenes(count=12, noise=0.01)
+    shifted = (x, (y + 1) % 256)
+    with pytest.raises(InputError, match="Give --label-shift -1"):
+        sparring.predict(Nearest(), shifted)
+    assert sparring.predict(Nearest(), shifted, label_shift=-1).metrics["miou"] == 1
+
+
+@pytest.mark.parametrize("name", sorted(set(AUGMENTATIONS) - {"light"}))
+def test_a_mask_moves_with_its_image(name):
+    y = scenes()[1].clamp_max(2).repeat_interleave(4, 1).repeat_interleave(4, 2)
+    x, moved, _ = augmented(LEVELS[y][:, None], y, torch.arange(len(y)), [name])
+    seen = moved != 255
+    agree = Nearest()(x).argmax(1) == moved
+    assert agree[seen].float().mean() > 0.95 > (moved == y).float().mean()
+    assert seen.float().mean() > 0.7
+
+
+@pytest.mark.parametrize("recipe", ["pgd", "fast", "trades"])
+def test_each_recipe_resumes_to_the_same_weights(recipe, tmp_path):
+    def train(out, **more):
+        torch.manual_seed(0)
+        given = {"steps": 6, "test_data": scenes(2), "checkpoint_every": 1, "out": tmp_path / out}
+        return sparring.train(nn.Conv2d(1, 3, 3, 1, 1), scenes(20), 0.01, recipe=recipe, **given, **more)
+
+    def interrupt(title, done, total):
+        if title == "Training" and done >= 4:
+            raise KeyboardInterrupt
+
+    whole = train("whole")
+    with pytest.raises(KeyboardInterrupt):
+        train("cut", progress=interrupt)
+    resumed = train("cut", resume=True)
+    assert resumed.resumed_from_step >= 3
+    assert whole.before.model.sha256 != resumed.audit.model.sha256 == whole.audit.model.sha256
