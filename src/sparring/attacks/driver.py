@@ -109,7 +109,8 @@ def walk(attack: Stepper, oracle: Oracle, state: State) -> Tensor:
 def walk_on(attack: Stepper, oracle: Oracle, state: State, until: int) -> State:
     while state.step < until:
         softness = attack.softness(state.step)
-        state = attack.step(state, oracle.read(state.point, state.goal, attack.objective, softness))
+        reading = oracle.read(state.point, state.goal, attack.objective, softness, judged=False)
+        state = attack.step(state, reading)
     return state
 
 

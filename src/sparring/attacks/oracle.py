@@ -54,9 +54,18 @@ class Oracle:
         return ask(self.meter, Question(point), self._scored, Kind(self), math.inf)[0]
 
     def read(
-        self, point: Tensor, goal: Goal, objective: Objective, softness: float | None = None
+        self,
+        point: Tensor,
+        goal: Goal,
+        objective: Objective,
+        softness: float | None = None,
+        *,
+        judged: bool = True,
     ) -> Reading:
-        """Scores and objective at each point; with a `softness` (0 is exact), the gradient too."""
+        """Scores and objective at each point; with a `softness` (0 is exact), the gradient too.
+
+        Unless it is `judged`, no point is a success, which saves finding the goal's lead.
+        """
 
         def draw() -> Answer:
             deadline = self.meter.deadline
@@ -74,7 +83,7 @@ class Oracle:
             )
         scores, value, gradient = totals
         noise = scores.flatten(1).amax(1).abs_().mul_(_ROUNDING)
-        success = goal.lead(scores) > noise  # false for NaN
+        success = (goal.lead(scores) if judged else noise) > noise  # false for NaN
         return Reading(scores, value.nan_to_num(-math.inf, neginf=-math.inf), success, gradient)
 
     def _scored(self, questions: Sequence[Question]) -> list[Answer]:

@@ -5,6 +5,7 @@ from PIL import Image
 
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data import Images, LabelOptions, open_source
+from sparring.options.shared import DataOptions
 
 SIZE = (12, 16)
 TRUTH = np.zeros((3, *SIZE), np.uint8)
@@ -34,7 +35,9 @@ def with_palette(mask, colours):
 
 
 def opened(data, classes=3, *, split="test", fitting=None, skip_damaged=False, **options):
-    source = open_source(data, split=split, options=LabelOptions.checked(kind="masks", **options))
+    source = open_source(
+        data, split=split, options=LabelOptions.of(DataOptions.checked(**options), kind="masks")
+    )
     classes = Classes.numbered(classes) if isinstance(classes, int) else Classes(classes)
     fitting = fitting or Preprocessing(source.shape[0], source.shape[1:])
     return Images(source, fitting, classes, skip_damaged=skip_damaged, fit_arrays=True)

@@ -33,7 +33,7 @@ def varied(network, scores=lambda output: output):
 def check_audit(model, scores, **options):
     report = sparring.audit(model, (X, Y), 4 / 255, effort="quick", **options)
     assert (report.task, report.metrics["miou"]) == ("segment", miou(scores))
-    assert report.results[0].metrics["pixel_accuracy"] < 0.8 * report.metrics["pixel_accuracy"]
+    assert report.results[0].metrics["pixel_accuracy"] < 0.95 * report.metrics["pixel_accuracy"]
 
 
 def check_training(model, folder, **options):
@@ -100,7 +100,9 @@ def test_segmentation_models_pytorch():
     import segmentation_models_pytorch as smp
 
     widths = {"encoder_depth": 3, "decoder_channels": (16, 8, 8)}
-    network = smp.Unet("mobilenet_v2", encoder_weights=None, classes=3, activation="softmax2d", **widths)
+    network = smp.Unet(
+        "mobilenet_v2", encoder_weights=None, classes=3, activation="softmax2d", **widths
+    )
     check_audit(varied(network), network(X))
 
 

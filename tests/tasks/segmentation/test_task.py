@@ -83,9 +83,9 @@ def test_the_page_names_the_classes_that_turn_and_shows_the_masks(tmp_path):
     task, views = report.presentation, report.views()
     turns, by_class = task.damage(views).lines, task.by_class(views).lines
     assert [line.title.text for line in turns] == ["<b>road as car"]
-    assert [cell.text for cell in turns[0].cells.values()] == ["0.0%", "100.0%"]
+    assert [cell.text for cell in turns[0].cells.values()] == ["0%", "100%"]
     ious = {line.title.text: [cell.text for cell in line.cells.values()][1:] for line in by_class}
-    assert (ious["sky"], ious["<b>road"]) == (["100.0%"] * 2, ["100.0%", "0.0%"])
+    assert (ious["sky"], ious["<b>road"]) == (["100%"] * 2, ["100%", "0%"])
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "<b>road" not in page
     assert all(f'alt="{caption}"' in page for caption in ("Truth", "Answer", "Answer under attack"))
@@ -134,7 +134,9 @@ def test_each_recipe_resumes_to_the_same_weights(recipe, tmp_path):
     def train(out, **more):
         torch.manual_seed(0)
         given = {"steps": 6, "test_data": scenes(2), "checkpoint_every": 1, "out": tmp_path / out}
-        return sparring.train(nn.Conv2d(1, 3, 3, 1, 1), scenes(20), 0.01, recipe=recipe, **given, **more)
+        return sparring.train(
+            nn.Conv2d(1, 3, 3, 1, 1), scenes(20), 0.01, recipe=recipe, **given, **more
+        )
 
     def interrupt(title, done, total):
         if title == "Training" and done >= 4:
