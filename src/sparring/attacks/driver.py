@@ -106,10 +106,12 @@ def walk(attack: Stepper, oracle: Oracle, state: State) -> Tensor:
     return walk_on(attack, oracle, attack.init(state), attack.steps).point
 
 
-def walk_on(attack: Stepper, oracle: Oracle, state: State, until: int) -> State:
+def walk_on(
+    attack: Stepper, oracle: Oracle, state: State, until: int, *, judged: bool = True
+) -> State:
     while state.step < until:
         softness = attack.softness(state.step)
-        reading = oracle.read(state.point, state.goal, attack.objective, softness, judged=False)
+        reading = oracle.read(state.point, state.goal, attack.objective, softness, judged=judged)
         state = attack.step(state, reading)
     return state
 

@@ -61,7 +61,7 @@ class Attacker:
                 reference = oracle.scores(step.x) if clean is None else clean
                 state = replace(state, goal=ClassGoal(step.y, reference=reference))
             seen = Oracle(lambda point: oracle.model(as_images(point)))
-            state = walk_on(attack, seen, state, until)
+            state = walk_on(attack, seen, state, until, judged=False)
         own: dict[str, Any] = {"taken": state.step, "point": state.point, "memory": state.memory}
         return AttackedStep(**vars(step) | own)
 
