@@ -21,6 +21,7 @@ from .federation.audit import federate_audit as federate_audit
 from .federation.personalize import federate_personalize as federate_personalize
 from .federation.report import FederationReport as FederationReport
 from .federation.train import federate_train as federate_train
+from .loading.served.service import Service as Service
 from .patches.report import PatchReport as PatchReport
 from .patches.run import patch as patch
 from .reports import load_report as load_report

@@ -54,3 +54,8 @@ class Opened:
     sized_from_data: bool = False
     revision: str | None = None  # a hub model's commit
     quantised: Quantisation | None = None  # `graph` then makes its float twin
+    declared: Layout | None = None  # the input of a model that is no graph
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.graph.layout if self.graph else self.declared

@@ -18,13 +18,15 @@ from sparring.loading.hubs.torchvision_models import open_torchvision
 from sparring.loading.modules import open_object, open_torchscript_file
 from sparring.loading.options import LoadOptions
 from sparring.loading.saved.folder import open_saved
+from sparring.loading.served.endpoint import open_endpoint
 
 _LIBRARIES = {"timm": open_timm, "hf": open_hugging_face, "torchvision": open_torchvision}
 _OTHER_NAMES = {"huggingface": "hf", "transformers": "hf", "hf-hub": "hf", "tv": "torchvision"}
 _FILE_SUFFIXES = (".onnx", ".pt2", ".pt", ".pth", ".ts", ".jit", ".torchscript", ".safetensors")
 _FORMS = (
     "MODEL is timm:NAME, hf:REPO, torchvision:NAME, FILE.py:factory, package.module:factory, "
-    f"an .onnx, .pt2 or TorchScript file, a saved model's folder, or {', '.join(BUILT_IN)}."
+    "an .onnx, .pt2 or TorchScript file, a saved model's folder, an endpoint's URL, or "
+    f"{', '.join(BUILT_IN)}."
 )
 
 
@@ -37,6 +39,8 @@ def open_named(spec: str, options: LoadOptions) -> Opened:
         if prefix == "timm" and options.weights is None:
             return replace(opened, revision=commit_of_timm(opened.module))
         return opened
+    if prefix.lower() in ("http", "https") and colon:
+        return open_endpoint(spec, options)
     if is_built_in(spec):
         return open_built_in(spec, options)
     try:

@@ -30,6 +30,7 @@ from sparring.loading.modules import open_object
 from sparring.loading.options import LoadOptions, Shape
 from sparring.loading.quantised.torch_modules import with_twin
 from sparring.loading.saved.folder import resolve_saved_weights
+from sparring.loading.served.service import Remote
 from sparring.loading.trial_runs import Probe, find_shape
 from sparring.nets import Detector
 from sparring.tasks.built_in import inferred, task_named
@@ -99,6 +100,7 @@ def load_model(
         settled = _settle(opened, name, options, is_ours=is_ours and not isinstance(model, Model))
     if isinstance(model, Model):
         settled.trained_on = model.trained_on if weights is None else frozenset()
+        settled.eight_bit |= model.eight_bit
         settled.revision = model.revision if weights is None else None
     elif saved is None and not (is_named and name.startswith(HUBS) and weights is None):
         is_stated = (
@@ -114,8 +116,14 @@ def load_model(
 def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -> Model:
     stated = opened.configuration
     mean, std = _normalisation(stated, options)
-    layout = opened.graph.layout if opened.graph else None
-    if layout and layout.dtype == torch.uint8 and (mean is not None or std is not None):
+    layout = opened.layout
+    remote = next((part for part in opened.module.modules() if isinstance(part, Remote)), None)
+    if options.rate is not None:
+        if remote is None:
+            raise InputError(f"--rate is for a service, and {name} runs here. Drop it.")
+        remote.limit_rate(options.rate)
+    eight_bit = remote.eight_bit if remote else bool(layout and layout.dtype == torch.uint8)
+    if eight_bit and (mean is not None or std is not None):
         raise InputError("This model takes bytes and normalises them. Drop --mean and --std.")
 
     own = options.task if isinstance(options.task, Task) else None
@@ -195,6 +203,8 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         other_tasks=tuple(task.name for task in tasks[1:]),
         trained_on=stated.trained_on,
         revision=opened.revision,
+        eight_bit=eight_bit,
+        remote=remote is not None,
         quantised=bool(opened.quantised) and converted is not None,
     )
     model.training = False  # `eval()` would reach into the caller's module

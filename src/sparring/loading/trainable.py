@@ -15,6 +15,8 @@ from sparring.loading.saved.architectures import find_blueprint, own_network
 def require_trainable(model: Model) -> None:
     if model.untrainable is not None:
         raise InputError(model.untrainable)
+    if model.remote:
+        raise InputError(f"'{model.name}' is a service, which cannot be trained. Name a network.")
     if model.quantised:
         raise InputError(
             f"'{model.name}' is quantised, so it cannot be trained. Train the float network that "

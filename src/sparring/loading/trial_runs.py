@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.dense import EDGES, ODDS, Dense, fields_of, packed, reading_of
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, RunError
 from sparring.core.masks import classes_second
 from sparring.core.model import Model, device_of, dtype_of
 from sparring.core.outputs import unwrap
@@ -111,6 +111,8 @@ def find_shape(
                 check(output := probe.run(module, probe.images(2, shape)))
                 return Fit(shape, module, rows, output)
             except Exception as error:
+                if type(error) is RunError:  # a service that is down, whatever the shape
+                    raise
                 failures.append((shape, error))
     # A model that ran, but fits no task, is refused for that.
     shape, cause = next((f for f in failures if isinstance(f[1], InputError)), failures[0])
@@ -143,7 +145,7 @@ def last_words(error: Exception) -> str:
 
 
 def _likely_shapes(opened: Opened, options: LoadOptions) -> list[Shape]:
-    layout = opened.graph.layout if opened.graph else None
+    layout = opened.layout
     if (stated := opened.configuration.preprocessing) is not None:
         channels, sizes = [stated.channels], [stated.size]
     else:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from sparring.core.errors import InputError, require
 from sparring.core.preprocessing import FitName
-from sparring.options.checks import count, must
+from sparring.options.checks import above_zero, count, must
 from sparring.options.declaring import (
     COMMON,
     DATA,
@@ -90,6 +90,9 @@ class ModelOptions(Options):
         check=must(lambda it: isinstance(it, str) or callable(it), "FILE.py:function"),
     )
     bgr: bool = option(MODEL, "The model takes blue first, as OpenCV reads images.", False)
+    rate: float | None = option(
+        MODEL, "The most requests a second, to a service.", check=above_zero
+    )
     device: str | None = option(
         WORK, "cpu, cuda or cuda:N. A GPU by default, if there is one.", parse=text
     )

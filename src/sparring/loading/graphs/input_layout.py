@@ -102,6 +102,21 @@ class Layout:
                     return Placement(dims, last, batched)
         return None
 
+    def filled(self, x: Tensor, dtype: torch.dtype) -> tuple[Tensor, bool]:
+        """The input that holds these images, and whether it has an axis for the batch."""
+        _, channels, height, width = x.shape
+        if (placement := self.place((channels, height, width))) is None:
+            raise InputError(f"The model's input is fixed at {self.describe()}.")
+        if placement.channels_last:
+            x = x.permute(0, 2, 3, 1)
+        if x.shape[1:] != placement.dims:
+            x = x.reshape(-1, *placement.dims)
+        if self.dtype == torch.uint8:
+            x = torch.round(x * 255).clamp(0, 255)
+        if x.dtype != dtype:
+            x = x.to(dtype)
+        return x if placement.batched else x.squeeze(0), placement.batched
+
     def describe(self) -> str:
         return " x ".join(str(n or "any") for n in self._readings()[0][0])
 
@@ -133,20 +148,8 @@ class Fed(nn.Module):
         self.input_type = torch.float32 if as_float else layout.dtype
 
     def forward(self, x: Tensor) -> Any:
-        _, channels, height, width = x.shape
-        if (placement := self.layout.place((channels, height, width))) is None:
-            raise InputError(f"The model's input is fixed at {self.layout.describe()}.")
-        if placement.channels_last:
-            x = x.permute(0, 2, 3, 1)
-        if x.shape[1:] != placement.dims:
-            x = x.reshape(-1, *placement.dims)
-        if self.layout.dtype == torch.uint8:
-            x = torch.round(x * 255).clamp(0, 255)
-        if x.dtype != self.input_type:
-            x = x.to(self.input_type)
-        if placement.batched:
-            return self.network(x)
-        return with_rows(self.network(x.squeeze(0)), 1)
+        filled, is_batched = self.layout.filled(x, self.input_type)
+        return self.network(filled) if is_batched else with_rows(self.network(filled), 1)
 
 
 def with_rows(output: Any, rows: int | None) -> Any:

@@ -1,0 +1,1 @@
+"""Models that run elsewhere, and answer queries."""

@@ -1,0 +1,118 @@
+"""The Open Inference Protocol's metadata and replies. One that makes no sense is a ValueError."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BaseModel, StrictInt, ValidationError
+
+from sparring.loading.served.service import Answer, plain_answer
+
+Arrays = dict[str, NDArray[Any]]
+
+_SCORES = ("logit", "score", "prob", "conf", "softmax", "pred")
+_LABELS = re.compile(r"label|class|ind(ex|ices)|categor")
+_KINDS = {"FP": "fiu", "BF": "fiu", "INT": "iu", "UINT": "iu", "BYTES": "U", "BOOL": "b"}
+
+
+class TensorSpec(BaseModel):
+    name: str
+    datatype: str
+    shape: list[StrictInt]
+
+
+class Metadata(BaseModel):
+    name: str
+    versions: list[str] | None = None
+    inputs: list[TensorSpec] | None = None
+
+
+class _Output(TensorSpec):
+    data: list[Any]
+
+
+class _Reply(BaseModel):
+    id: str | None = None
+    outputs: list[_Output]
+
+
+def outputs_in(content: bytes, request_id: str, rows: int) -> Arrays:
+    """Each output that has a row for each image."""
+    try:
+        reply = _Reply.model_validate_json(content)
+    except ValidationError:
+        raise ValueError("the reply is not one of the Open Inference Protocol") from None
+    if reply.id and reply.id != request_id:
+        raise ValueError("the reply is to another request")
+    arrays = {}
+    for output in reply.outputs:
+        kinds, values = (
+            _KINDS.get(output.datatype.rstrip("0123456789"), ""),
+            np.asarray(output.data),
+        )
+        is_whole = min(output.shape, default=0) >= 0 and values.size == math.prod(output.shape)
+        if not is_whole or (values.size and values.dtype.kind not in kinds):
+            raise ValueError("an output's data does not fit its shape or type")
+        # Class indices come wider than 8 bits, and a quantised model's scores do not.
+        is_quantised = output.datatype.endswith(("INT8", "BOOL")) and len(output.shape) == 2
+        is_real = "f" in kinds or (is_quantised and output.shape[1] > 1)
+        has_rows = output.shape[:1] == [rows]
+        if has_rows or rows == 1:
+            values = values.astype(np.float64) if is_real else values
+            arrays[output.name.lower()] = values.reshape(rows, *output.shape[has_rows:])
+    if not arrays:
+        raise ValueError(f"the reply does not hold {rows} answers")
+    return arrays
+
+
+def answers_in(arrays: Arrays) -> list[Answer]:
+    """For each image. Outputs are told apart by their types and shapes, and then their names."""
+    labels = [name for name, each in arrays.items() if _holds_labels(name, each, len(arrays))]
+    labels.sort(key=lambda name: (not _LABELS.search(name), arrays[name].dtype.kind == "U"))
+    real = [name for name, each in arrays.items() if each.dtype.kind == "f" and name not in labels]
+    real.sort(key=lambda name: (*(word not in name for word in _SCORES), len(name)))
+    boxes = next((arrays[name] for name in real if "box" in name), None)
+    scores = next((arrays[name] for name in real if "box" not in name), boxes)
+    classes = _as_labels(arrays[labels[0]]) if labels else None
+
+    if boxes is not None and scores is not None and scores is not boxes:
+        if classes is None or classes.dtype.kind == "U":
+            raise ValueError("boxes come with no class indices")
+        counts = next((each for name, each in arrays.items() if name.startswith("num")), None)
+        return [
+            _detections(*own, None if counts is None else int(counts[row].item()))
+            for row, own in enumerate(zip(boxes, scores, classes, strict=True))
+        ]
+    if scores is not None and classes is not None and scores.size == classes.size:
+        if (width := scores[0].size) == max(scores.shape[1:], default=1):
+            pairs = zip(
+                *(each.reshape(-1, width).tolist() for each in (classes, scores)), strict=True
+            )
+            return [{"labels": own, "scores": values} for own, values in pairs]
+        scores = None  # a mask, with each pixel's confidence
+    if (found := classes if scores is None else scores) is None or not found.size:
+        raise ValueError("the reply holds neither scores nor classes")
+    return [plain_answer(np.asarray(each)) for each in found]
+
+
+def _holds_labels(name: str, array: NDArray[Any], outputs: int) -> bool:
+    """Some servers give every output as floats."""
+    if array.dtype.kind != "f":
+        return not name.startswith("num")
+    is_named = bool(_LABELS.search(name)) and not any(word in name for word in _SCORES[:-1])
+    is_named = is_named and (outputs > 1 or array[0].size == 1)
+    return bool(is_named and (np.abs(array) < 2**24).all() and (array == array.round()).all())
+
+
+def _as_labels(array: NDArray[Any]) -> NDArray[Any]:
+    return array if array.dtype.kind == "U" else array.astype(np.int64)
+
+
+def _detections(boxes: Any, scores: Any, labels: Any, count: int | None) -> Answer:
+    """Without the padding that makes every image's list equally long."""
+    table = np.column_stack([boxes.reshape(-1, 4), scores.ravel(), labels.ravel()])[:count]
+    kept = torch.tensor(table[(table[:, 4] > 0) & (table[:, 5] >= 0)], dtype=torch.float32)
+    return {"boxes": kept[:, :4], "scores": kept[:, 4], "labels": kept[:, 5].long()}
