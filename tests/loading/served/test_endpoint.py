@@ -56,7 +56,7 @@ def from_pngs(texts):
 )
 def test_images_are_sent_as_the_metadata_says(serve, known, logits, shape, datatype, undo):
     server = serve(lambda x: logits(undo(x)), shape, datatype)
-    model = load_model(server.url, size=None if len(shape) > 2 and shape[2] > 0 else 6)
+    model = load_model(server.url, channels=3, size=None if len(shape) > 2 and shape[2] > 0 else 6)
     assert (model.remote, model.eight_bit) == (True, datatype in ("UINT8", "BYTES"))
     assert model.probe_passes == 2
     assert ("input-not-declared" in dict(model.notes)) == (not shape)

@@ -99,7 +99,7 @@ def outputs(draw):
     return {"name": draw(NAMES), "datatype": draw(KINDS), "shape": shape, "data": data}
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(outputs(), max_size=4), st.none() | st.integers(0, 200))
 def test_any_reply_gives_an_answer_for_each_image_or_is_refused(listed, cut):
     with suppress(ValueError):

@@ -15,7 +15,7 @@ class AuditOptions(InputOptions, GoalOptions, SearchOptions):
 
     model: Any = argument(
         "timm:NAME, hf:REPO, torchvision:NAME, FILE.py:factory, an .onnx, .pt2 or TorchScript "
-        "file, a saved folder, or a built-in network."
+        "file, a saved folder, an endpoint's URL, or a built-in network."
     )
     data: Any = argument(
         "A folder of images or of class folders, a table (CSV), .npz, .npy or Parquet file, IDX, "

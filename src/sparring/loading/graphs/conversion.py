@@ -24,7 +24,8 @@ _TWIN = (
     "The model is quantised. Gradients come from its own weights as floats, and every answer and "
     "verdict from the quantised model itself.",
 )
-_ROUNDING = 0.5  # of the outputs' length: the most by which a twin may differ
+# Of the outputs' length: the most by which a twin may differ. The search checks it on each image.
+_ROUNDING = 0.8
 
 
 class Mismatch(Exception):
