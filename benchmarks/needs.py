@@ -9,7 +9,7 @@ _TABLES_NEEDING = {
     PUBLIC / "photos": "commands locator patches patch-art",
     PUBLIC / "writers": "scaling federated-audit",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",
-    PUBLIC / "bccd": "bccd voting detector-audits",
+    PUBLIC / "bccd": "fine-tuning bccd voting detector-audits",
     FASHION: """certified smoothing art loop recipes towers patch-networks patch-alarm pipeline
         pipeline-model pipeline-accuracy federated-training personalising pfl federated-memory""",
 }

@@ -59,7 +59,7 @@ def content():
 
 def _meanings(command):
     keywords = inspect.signature(getattr(sparring, command.replace(" ", "_"))).parameters
-    fields = ROWS[command].options.offered()
+    fields = ROWS[command].options.model_fields
     return {name: meaning_of(name, fields[name]) for name in keywords}
 
 

@@ -25,7 +25,10 @@ class FeedOptions(CheckpointOptions):
     )
     steps: int | None = option(TRAINING, "Optimiser steps, in place of --epochs.", check=count)
     batch_size: int | None = option(
-        TRAINING, "The whole batch, over all ranks. 128 by default; 8 for a detector.", check=count
+        TRAINING,
+        "The whole batch, over all ranks. 128 by default, or down to 32 for a trained model on a "
+        "small set; 8 for a detector.",
+        check=count,
     )
     augment: list[str] | None = option(
         TRAINING,
@@ -118,4 +121,5 @@ class TrainSettings(Placement, HardeningOptions):
     batch_size: int  # over all ranks
     augment: list[str]
     warm_start: bool = False  # if so, the attack's steps grew from 1 to `attack_steps`
+    fine_tuning: bool = False  # whether the defaults were those for a trained model
     validation: str | None = None  # the held-out images' SHA-256, unless they are of DATA's own

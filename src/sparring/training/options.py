@@ -8,7 +8,9 @@ from sparring.training.augmenting import AUGMENTATIONS
 from sparring.training.feeding import Feed
 
 _EPOCHS = 12
-_FEWEST_STEPS, _MOST_EPOCHS = 1000, 100  # a small set gets more epochs
+_FEWEST_STEPS = 1000  # a small set gets more epochs
+_MOST_EPOCHS, _MOST_TUNING_EPOCHS = 100, 50  # for a new model, and for a trained one
+_SMALLEST_BATCH, _TUNING_STEPS = 32, 16  # in each epoch
 
 
 def check_augment(augment: Sequence[str]) -> None:
@@ -16,8 +18,16 @@ def check_augment(augment: Sequence[str]) -> None:
         require(name in AUGMENTATIONS, "--augment", name, f"{', '.join(AUGMENTATIONS)}; or none")
 
 
-def planned_steps(feed: Feed, epochs: int | None, steps: int | None) -> int:
-    usual = min(max(_EPOCHS, math.ceil(_FEWEST_STEPS / feed.steps_per_epoch)), _MOST_EPOCHS)
+def tuning_batch(usual: int, images: int) -> int:
+    """Halved on a small set, where a trained model would get too few steps to change."""
+    while usual > _SMALLEST_BATCH and images < usual * _TUNING_STEPS:
+        usual //= 2
+    return usual
+
+
+def planned_steps(feed: Feed, epochs: int | None, steps: int | None, *, tunes: bool = False) -> int:
+    most = _MOST_TUNING_EPOCHS if tunes else _MOST_EPOCHS
+    usual = min(max(_EPOCHS, math.ceil(_FEWEST_STEPS / feed.steps_per_epoch)), most)
     return steps or (epochs or usual) * feed.steps_per_epoch
 
 

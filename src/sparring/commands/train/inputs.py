@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import psutil
 import torch
+from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from sparring.commands.inputs import open_data, read_images, suited
@@ -32,6 +33,7 @@ _AUDIT_OPERATIONS = {"cpu": 1e11}  # for one pass over them; an audit takes some
 _GPU_AUDIT_OPERATIONS = 2e13
 _MOST_PERTURBATIONS = 2**30  # bytes, which every checkpoint holds too
 _MEMORY_PARTS = 32  # they get one, as each rank has them all, and a checkpoint copies them
+_RELATIVE_RATE = 0.006  # of a typical weight
 _READ_TWICE = 32  # images, to tell whether a Dataset augments them
 
 
@@ -199,6 +201,18 @@ def rate_by_size(model: Model, *, knows: bool) -> float:
     weights = sum(weight.numel() for weight in model.parameters())
     rate = 8e-3 * min(1, math.sqrt(250_000 / weights))
     return float(f"{rate / (5 if knows else 1):.2g}")
+
+
+def rate_by_scale(model: Model) -> float:
+    """For a network with BatchNorm, which hides the scale of the weights before it.
+
+    Some are trained to ten times the usual scale, and the usual rate would hardly move them.
+    """
+    scales = [each.square().mean().sqrt() for each in model.parameters() if each.ndim == 4]
+    norms = sum(isinstance(part, nn.BatchNorm2d) for part in model.modules())
+    if not scales or 2 * norms < len(scales):
+        return 0.0
+    return float(f"{_RELATIVE_RATE * torch.stack(scales).detach().median():.2g}")
 
 
 def affordable_images(model: Model) -> int:

@@ -21,6 +21,7 @@ from sparring.commands.train.inputs import (
     knows_something,
     obstacle_to_warm_start,
     own_validation,
+    rate_by_scale,
     rate_by_size,
     refuse_frozen_head,
     with_margins,
@@ -55,7 +56,7 @@ from sparring.training.choosing import recipe_for
 from sparring.training.feeding import Feed
 from sparring.training.loop import Loop, Tally
 from sparring.training.losses import require_own_loss
-from sparring.training.options import planned_steps, usual_augmentation
+from sparring.training.options import planned_steps, tuning_batch, usual_augmentation
 from sparring.training.provable import proof_metric_for, proofs_to_audit
 from sparring.training.recipe import freeze, outline
 from sparring.training.updating import StepOptions
@@ -149,21 +150,27 @@ class TrainRun(Run[TrainOptions, TrainReport]):
     def _settle(self, pool: Pool) -> None:
         """Fill in the defaults that follow from the task, the model and the data."""
         options, model, task = self.options, self.model, task_of(self.model)
-        size = options.batch_size or task.batch_size
+        earlier = self._earlier_settings
+        is_from_hub = isinstance(options.model, str) and options.model.startswith(HUBS)
+        knows = is_from_hub or bool(options.weights) or knows_something(model, pool)
+        tunes = bool(earlier.get("fine_tuning")) if earlier else knows
+        size = tuning_batch(task.batch_size, len(self.parts.training)) if tunes else task.batch_size
+        size = options.batch_size or size
         feed = self.feed = Feed(pool, self.parts.training, size, options.seed, (), self.ranks)
-        steps = planned_steps(feed, options.epochs, options.steps)
+        steps = planned_steps(feed, options.epochs, options.steps, tunes=tunes)
         usual = usual_augmentation(feed, steps) if task.augment is None else task.augment
         feed.augment = usual if options.augment is None else options.augment
         self.settings = self.settings.replaced(
             steps=steps,
             batch_size=feed.batch_size,
             augment=list(feed.augment),
+            fine_tuning=tunes,
             new_head=self.head is not None,
             **self.placement(model),
         )
         if isinstance(options.recipe, str):
-            self._settle_optimiser(self._earlier_settings)
-            self._settle_attack(self._earlier_settings)
+            self._settle_optimiser(earlier, knows)
+            self._settle_attack(earlier)
 
     @cached_property
     def _earlier_settings(self) -> Plan:
@@ -174,17 +181,16 @@ class TrainRun(Run[TrainOptions, TrainReport]):
             return self._stored_report().settings.model_dump()
         return self.ranks.on_first(lambda: stored_plan(self.home))
 
-    def _settle_optimiser(self, earlier: Plan) -> None:
+    def _settle_optimiser(self, earlier: Plan, knows: bool) -> None:
         options, model = self.options, self.model
-        is_from_hub = isinstance(options.model, str) and options.model.startswith(HUBS)
-        knows = is_from_hub or bool(options.weights) or knows_something(model, self.feed.pool)
         suits_muon = options.recipe == "pgd" and not (knows or task_of(model).graded)
         optimiser: str | None = options.optimiser or ("muon" if suits_muon else "adamw")
         if "recipe" in earlier:
             optimiser = earlier.get("optimiser")  # None from before there was a choice
             then = optimiser or "adamw"
             refuse_changes(self.home, {"optimiser": then}, {"optimiser": options.optimiser or then})
-        rate = options.learning_rate or rate_by_size(model, knows=knows)
+        usual = rate_by_size(model, knows=knows)
+        rate = options.learning_rate or max(usual, rate_by_scale(model) * self.settings.fine_tuning)
         self.settings = self.settings.replaced(optimiser=optimiser, learning_rate=rate)
 
     def _settle_attack(self, earlier: Plan) -> None:
