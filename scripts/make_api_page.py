@@ -26,8 +26,8 @@ else in the package may change.
 Each command is one function, and each of its flags is the keyword of the same name: `--batch-size`
 is `batch_size`, and `--no-average` is `average=False`. A keyword takes the flag's text, or numbers
 and lists in its place. `model` is also a module that takes images in [0, 1], and `data` is also
-`(x, y)` or a Dataset. `--app`, `--config`, `--devices`, `--fail-drop`, `--fail-under` and `--json`
-belong to the command line alone.
+`(x, y)` or a Dataset. `--app`, `--config`, `--devices` and `--json` belong to the command line
+alone.
 """
 
 

@@ -26,7 +26,7 @@ MODULES = (
 METHODS = (
     *("__call__", "forward", "noise", "class_capsules", "reconstruct", "hidden"),
     *("close", "is_finished", "run", "stream"),
-    *("audited", "headline", "save", "to_html", "to_json", "worst_drop"),
+    *("audited", "headline", "model_card", "save", "to_html", "to_json", "worst_drop"),
 )
 
 

@@ -15,6 +15,8 @@ from .commands.predict.report import PredictionReport as PredictionReport
 from .commands.predict.run import predict as predict
 from .commands.train.report import TrainReport as TrainReport
 from .commands.train.run import train as train
+from .commands.verify.record import Verification as Verification
+from .commands.verify.run import verify as verify
 from .core.errors import InputError as InputError
 from .core.errors import RunError as RunError
 from .federation.audit import federate_audit as federate_audit

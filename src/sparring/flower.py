@@ -12,7 +12,7 @@ from flwr.app import Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import ServerApp
 
-from sparring.cli.verdicts import status_under
+from sparring.cli.terminal import decide
 from sparring.core.errors import InputError, RunError
 from sparring.federation.flower.app import carry_out
 from sparring.federation.flower.site import answer
@@ -49,12 +49,12 @@ def serve(job: Path, grid: object) -> None:
 
     status = 3
     try:
-        report, folder, least = carry_out(job, grid, say)
+        report, folder = carry_out(job, grid, say)
         say(report.headline())
         for warning in report.warnings:
             say(f"Warning ({warning.code}): {warning.message}")
         say(f"Report: {folder / 'report.html'}")
-        status = 0 if least is None else status_under(report, least)
+        status = decide(report)
     except (InputError, RunError) as error:
         status = 2 if isinstance(error, InputError) else 3
         say(" ".join([f"Error: {error}", *getattr(error, "__notes__", [])]))

@@ -7,7 +7,8 @@ from PIL import Image
 
 import sparring
 from sparring import InputError
-from sparring.cli.verdicts import status_under
+from sparring.report.judging import judged
+from sparring.report.policy import read_policy
 
 pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
 
@@ -96,12 +97,13 @@ def test_training_images_are_counted_one_by_one_in_any_container(audit, command,
     assert overlap("--weights", "first/model.safetensors", "cnn-small") == 9
     sparring.train("first", (x[5:14], y[5:14]), **plain, out="second")
     assert overlap("second") == 14
-    pooled = sparring.federate_audit("second", (x, y), 0.01, clients="iid:2", workers=1).pooled
-    assert (pooled.data.trained_on, status_under(pooled, 0)) == (14, 1)
+    both = sparring.federate_audit("second", (x, y), 0.01, clients="iid:2", workers=1, fail_under=0)
+    assert (both.pooled.data.trained_on, both.policy.passed) == (14, False)
 
 
 def test_a_stray_copy_counts_as_broken(linear):
     network = linear(count=200)
     report = sparring.audit(network, (network.x, network.y), 0)
     stray = report.model_copy(update={"data": report.data.model_copy(update={"trained_on": 2})})
-    assert [status_under(stray, least) for least in (0.99, 0.995)] == [0, 1]
+    policy = read_policy([{"metric": "robust", "min": least} for least in (0.99, 0.995)])
+    assert [rule.passed for rule in judged(policy, stray.figures()).rules] == [True, False]

@@ -40,7 +40,7 @@ def test_what_only_python_can_give_has_no_command(kind, keywords):
 def test_flags_and_keywords_have_the_same_names(command):
     keywords = inspect.signature(getattr(sparring, command.replace(" ", "_"))).parameters
     flags = {name.lower().replace("no-average", "average") for name in flags_of(command)}
-    only_flags = {"app", "config", "devices", "fail-under", "json"}
+    only_flags = {"app", "config", "devices", "json"}
     only_keywords = {"distributed", "progress", "log"}
     assert flags - only_flags == {n.replace("_", "-") for n in keywords.keys() - only_keywords}
 

@@ -18,6 +18,8 @@ from sparring.federation.flower.node import run_node
 from sparring.federation.flower.status import follow
 from sparring.federation.flower.transport import Sites
 from sparring.flower import serve
+from sparring.report.judging import judged
+from sparring.report.policy import read_policy
 
 STARTED = "Successfully started run 7\n"
 
@@ -86,7 +88,12 @@ def test_an_older_sparring_would_refuse_a_gate_and_not_skip_it(job):
 
 def test_the_gate_of_a_stored_app_of_format_2_holds(wire, monkeypatch, capsys):
     report = sparring.load_report(Path(__file__).parents[1] / "report/format-1/federate")
-    monkeypatch.setattr(sparring, "federate_audit", lambda **_: report)
+
+    def gated(fail_under, **_):
+        policy = read_policy([{"metric": "robust", "min": fail_under}])
+        return report.model_copy(update={"policy": judged(policy, report.figures())})
+
+    monkeypatch.setattr(sparring, "federate_audit", gated)
     serve(Path(__file__).with_name("format-2") / "job.json", wire)
     assert capsys.readouterr().out.endswith("status 1.\n")
 

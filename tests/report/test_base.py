@@ -45,7 +45,7 @@ def test_the_report_is_written_last(make_audit, make_gallery_item, tmp_path, mon
     written = []
     monkeypatch.setattr(base, "write_atomically", lambda path, _: written.append(path.name))
     assert make_audit(gallery=[make_gallery_item()]).save(str(tmp_path)) == tmp_path
-    assert written == ["samples.csv", "gallery.json", "report.html", "report.json"]
+    assert written == ["samples.csv", "gallery.json", "model-card.md", "report.html", "report.json"]
 
 
 def test_examples_travel_and_saving_again_loses_nothing(with_examples, tmp_path):
@@ -75,6 +75,7 @@ def test_write_keeps_progress_and_drops_a_stale_gallery(make_audit, tmp_path):
     record(tmp_path, ["gallery.json"])
     write_report(make_audit(), tmp_path)
     assert set(contents(tmp_path)) == {
+        "model-card.md",
         "progress/state",
         "report.json",
         "report.html",

@@ -118,7 +118,15 @@ def test_the_cost_counts_every_pass(hardened, clothes):
 
 
 def test_poses_and_corruptions_are_counted(hardened, clothes):
-    report = sparring.audit(hardened, clothes, rotate=20, shift=2, corruptions=True, effort="quick")
+    report = sparring.audit(
+        hardened,
+        clothes,
+        rotate=20,
+        shift=2,
+        effort="quick",
+        corruptions=True,
+        corruption_set="basic",
+    )
     assert report.pose.robust == report.clean - sum(bool(row.pose) for row in report.rows)
     assert 0 < report.pose.robust < report.clean
     brighter = (hardened((clothes[0] + 0.3).clamp(0, 1)).argmax(1) == clothes[1]).sum()

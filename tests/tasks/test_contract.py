@@ -10,6 +10,7 @@ from torch import nn
 import sparring
 from sparring import InputError
 from sparring.cli.terminal import show
+from sparring.commands.inputs import open_data
 from tests import processes
 from tests.tasks import subjects
 from tests.tasks.subjects import DISTANCES, EPS, SUBJECTS, audit
@@ -108,9 +109,18 @@ def test_a_surrogate_breaks_what_has_no_gradient(subject):
     assert report.cost.forward < 500
 
 
-def test_corruptions_have_the_tasks_metrics(subject, shows_metric):
-    few = tuple(each[:6] for each in subject.data)
-    report = audit(subject._replace(data=few), eps=None, corruptions=True)
+@pytest.mark.parametrize(
+    ("kind", "count", "images"),
+    [("basic", 5, 6), pytest.param("imagenet-c", 15, 2, marks=pytest.mark.slow)],
+)
+def test_corruptions_have_the_tasks_metrics(subject, shows_metric, kind, count, images):
+    few = tuple(each[:images] for each in subject.data)
+    rule = {"metric": subject.metric, "corruption": "mean", "min": 0}
+    given = {"corruptions": True, "corruption_set": kind, "policy": [rule]}
+    report = audit(subject._replace(data=few), eps=None, **given)
+    values = [own[subject.metric] for each in report.corruptions for own in each.metrics]
+    assert len(values) == 5 * count
+    assert report.policy.rules[0].value == pytest.approx(np.mean(values))
     brightness = next(each for each in report.corruptions if each.name == "brightness")
     assert [subject.metric in each for each in brightness.metrics] == [True] * 5
     assert len({count for each in report.corruptions for count in each.correct}) > 1
@@ -150,8 +160,10 @@ def test_two_ranks_give_the_same_figures(key, whole, on_two_ranks):
 @pytest.mark.few_queries
 def test_two_clients_give_the_same_figures(subject, whole, shows_metric):
     given = {"clients": "iid:2", "workers": 1, "effort": "quick", **subject.options}
+    given["policy"] = [{"metric": subject.metric, "min": 0}]
     report = sparring.federate_audit(subject.model, subject.data, EPS, **given)
     assert figures(report.pooled) == figures(whole)
+    assert report.policy.rules[0].value == pytest.approx(whole.metrics[subject.metric])
     assert [client.samples for client in report.clients] == [9, 9]
     assert shows_metric(report)
 
@@ -174,7 +186,9 @@ def test_it_predicts_and_takes_a_patch(subject, whole, shows_metric):
     predicted = sparring.predict(subject.model, subject.data, **subject.options)
     assert (predicted.task, predicted.metrics) == (subject.name, whole.metrics)
     given = {"budget": 40, "test_data": subject.data, **subject.options}
+    given["policy"] = [{"metric": subject.metric, "area": 0.1, "min": 0}]
     patched = sparring.patch(subject.model, subject.data, 0.1, **given)
+    assert patched.policy.passed == patched.results[0].converged
     assert (patched.task, patched.results[0].samples) == (subject.name, len(KNOWN))
     assert patched.metrics == pytest.approx(whole.metrics)
     assert shows_metric(predicted)
@@ -203,6 +217,60 @@ def test_its_saved_examples_give_its_metrics_and_its_page_shows_them(subject, tm
     assert page == (tmp_path / "report.html").read_text("utf-8")
     assert subject.metric.upper() in page.upper()
     assert page.count("<img") == sum(3 + len(each.panels) for each in report.gallery) > 0
+
+
+@pytest.fixture
+def with_sites(subject, monkeypatch):
+    """Gives any data the column `site`, by which the images that fall are 'near'."""
+
+    def opened(*given):
+        source = open_data(*given)
+        source.columns = {"site": lambda: ["near" if each < EPS else "far" for each in DISTANCES]}
+        source.reopen = source.reopen and (lambda kind, own=source.reopen: sited(own(kind), source))
+        return source
+
+    def sited(new, old):
+        new.columns = old.columns
+        return new
+
+    for command in ("audit", "verify"):
+        monkeypatch.setattr(f"sparring.commands.{command}.run.open_data", opened)
+
+
+@pytest.mark.few_queries
+@pytest.mark.blank_charts
+def test_it_has_groups_a_policy_and_evidence(subject, whole, with_sites, tmp_path):
+    own = whole.results[0].metrics[subject.metric]
+    rules = [
+        {"metric": "robust", "min": 0.5},
+        {"metric": "robust", "min": 0.5, "each": "site"},
+        {
+            "metric": subject.metric,
+            "eps": EPS,
+            "min": own - 1e-6,
+            "max": min(own + 1e-6, max(own, 1)),
+        },
+        {"metric": subject.metric, "min": 0, "confidence": 0.9},
+    ]
+    report = audit(subject, policy=rules, save_examples=True, out=tmp_path)
+    assert [rule.passed for rule in report.policy.rules[:3]] == [True, False, True]
+    assert (
+        report.policy.rules[3].bound
+        <= report.policy.rules[3].value
+        == whole.metrics[subject.metric]
+    )
+    counts = {each.value: (each.samples, each.results[0].robust) for each in report.groups}
+    assert counts == {"near": (9, 0), "far": (9, 9)}
+    assert all(subject.metric in each.results[0].metrics for each in report.groups)
+    assert [each.value for each in report.groups if each.behind] == ["near"]
+    with pytest.raises(InputError, match="no metric 'wer'"):
+        audit(subject, policy=[{"metric": "wer", "max": 1}])
+
+    task = {name: value for name, value in subject.options.items() if name == "task"}
+    assert sparring.verify(tmp_path, subject.model, subject.data, **task).mismatches == []
+    np.save(tmp_path / report.rows[0].example, subject.data[0][0].numpy())
+    found = sparring.verify(tmp_path, subject.model, subject.data, **task)
+    assert "does not give its row's verdict: 1 image, from index 0" in found.mismatches[0]
 
 
 @pytest.mark.few_queries

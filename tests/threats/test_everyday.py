@@ -1,10 +1,9 @@
-"""Poses, corruptions and saving."""
+"""Poses and saving."""
 
 import pytest
 import torch
 
 from sparring.threats import Ball
-from sparring.threats.corruptions import CORRUPTIONS
 from sparring.threats.poses import Pose, pose_grid
 from sparring.threats.saving import through_jpeg, to_8_bits
 
@@ -25,16 +24,6 @@ def test_the_grid_reaches_its_corners_and_skips_the_unmoved_pose():
     assert len(set(poses)) == 7 * 3 * 3 - 1
     assert Pose(-30, 2, -2) in poses
     assert len(pose_grid(30, 0, 7, 3)) == 6
-
-
-@pytest.mark.parametrize("name", CORRUPTIONS)
-def test_each_strength_does_more_damage(name, clothes):
-    x, corruption = clothes[0][:16], CORRUPTIONS[name]
-    damaged = [corruption.apply(x, torch.arange(16), level) for level in corruption.levels]
-    damage = torch.stack([(each - x).square().mean() for each in damaged])
-    assert len(damage) == 5
-    assert (damage.diff() > 0).all()
-    assert all(each.min() >= 0 and each.max() <= 1 for each in damaged)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,12 @@ from sparring.commands.demo.settings import DemoOptions
 from sparring.commands.export.settings import ExportOptions
 from sparring.commands.predict.settings import PredictOptions
 from sparring.commands.train.settings import TrainOptions
-from sparring.federation.settings import FederatedOptions, FederatedTrainOptions, PersonalizeOptions
+from sparring.commands.verify.settings import VerifyOptions
+from sparring.federation.settings import (
+    FederatedAuditOptions,
+    FederatedTrainOptions,
+    PersonalizeOptions,
+)
 from sparring.options.declaring import Options
 from sparring.options.shared import InputOptions
 from sparring.patches.settings import PatchOptions
@@ -32,13 +37,14 @@ class Row(NamedTuple):
 # By the words that name each.
 ROWS = {
     "demo": Row(DemoOptions, ("as_json",)),
-    "audit": Row(AuditOptions, (*_USUAL, "fail_under")),
-    "compare": Row(CompareOptions, ("as_json", "fail_drop"), running.compare),
+    "audit": Row(AuditOptions),
+    "compare": Row(CompareOptions, ("as_json",), running.compare),
+    "verify": Row(VerifyOptions, ("as_json",), running.verify),
     "patch": Row(PatchOptions),
     "train": Row(TrainOptions),
     "predict": Row(PredictOptions),
     "export": Row(ExportOptions, (), running.export),
-    "federate audit": Row(FederatedOptions, (*_USUAL, "app", "fail_under")),
+    "federate audit": Row(FederatedAuditOptions, (*_USUAL, "app")),
     "federate train": Row(FederatedTrainOptions, (*_USUAL, "app")),
     "federate personalize": Row(PersonalizeOptions, (*_USUAL, "app")),
 }

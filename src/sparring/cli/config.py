@@ -1,15 +1,13 @@
 """`--config FILE.toml`: flags kept in a file. A flag on the command line wins."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from sparring.cli.commands import COMMANDS, command_in, flags_of
-from sparring.core.errors import InputError, first_line
-from sparring.core.text import read_text
+from sparring.core.errors import InputError
+from sparring.core.text import read_toml
 from sparring.options.declaring import closest
 
-_LARGEST = 2**20  # bytes
 _IN_PLACE_OF = {"epochs": "steps", "steps": "epochs"}
 
 
@@ -46,16 +44,7 @@ def with_config(words: list[str]) -> list[str]:
 
 def _read(path: Path, command: str) -> dict[str, Any]:
     """The file's top-level keys, then those of the command's own table, as [federate.audit]."""
-    if not path.is_file() or path.stat().st_size > _LARGEST:
-        raise InputError(f"{path} is not a file of at most 1 MiB. Check the path after --config.")
-    try:
-        text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
-        table = tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))  # as a web page pastes it
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(
-            f"{path} is not valid TOML: {first_line(error)}. Text and fractions need straight "
-            'quotes, as in eps = "8/255"; a path with backslashes needs single ones.'
-        ) from error
+    table = read_toml(path, "--config")
     flags: dict[str, Any] = {}
     tables = {word for name in COMMANDS for word in name.split()}
     for word in command.split():

@@ -1,5 +1,6 @@
 """From a command's flags to one call of its function, and on to the terminal."""
 
+import json
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -7,26 +8,14 @@ from typing import Any
 import sparring
 from sparring.cli.folders import is_first_rank, output_folder, resumable
 from sparring.commands.compare.settings import PairingOptions
-from sparring.core.errors import InputError
-from sparring.options.checks import share
-from sparring.options.declaring import CLIENTS, COMMON, OUTPUT, WORK, Options, option
+from sparring.options.declaring import CLIENTS, OUTPUT, WORK, Options, option
+from sparring.options.policy import GateOptions
 from sparring.options.shared import check_output
 
 
 class ShellOptions(Options):
     """Those of the command line alone. Every other flag is the keyword of the same name."""
 
-    fail_under: float | None = option(
-        COMMON,
-        "Exit with 1 if robust accuracy at any eps is below this share, such as 0.4, or a part of "
-        "the data was not audited.",
-        check=share,
-    )
-    fail_drop: float | None = option(
-        COMMON,
-        "Exit with 1 if robust accuracy falls by more than this share, such as 0.02.",
-        check=share,
-    )
     app: str | None = option(
         CLIENTS, "Write a Flower app into this folder, for real sites, and run nothing."
     )
@@ -41,11 +30,9 @@ class ShellOptions(Options):
 
 def run(command: str, options: type[Options], given: dict[str, Any], shell: ShellOptions) -> int:
     """Any command that writes its own run folder. It returns the exit status."""
-    if shell.fail_under is not None and "eps" not in given:
-        raise InputError("--fail-under compares the robust accuracy at each eps. Give --eps.")
     if shell.app is not None:
-        return _write_app(command, given, Path(shell.app), shell.fail_under)
-    from sparring.cli import terminal, verdicts
+        return _write_app(command, given, Path(shell.app))
+    from sparring.cli import terminal
 
     offered = options.offered()
     if "distributed" not in offered and not is_first_rank():
@@ -62,26 +49,41 @@ def run(command: str, options: type[Options], given: dict[str, Any], shell: Shel
         keywords = given | {name: value for name, value in own.items() if name in offered}
         report = getattr(sparring, command.replace(" ", "_"))(**keywords)
     terminal.show(report, folder, as_json=shell.as_json)
-    return 0 if shell.fail_under is None else verdicts.status_under(report, shell.fail_under)
+    terminal.advise(report, given, as_json=shell.as_json)
+    return terminal.decide(report) if given.keys() & GateOptions.offered() else 0
 
 
 def compare(
     command: str, options: type[Options], given: dict[str, Any], shell: ShellOptions
 ) -> int:
     """Mostly it only reads reports, and so needs neither torch nor a run."""
-    from sparring.cli import terminal, verdicts
+    from sparring.cli import terminal
 
     checked = dict(options.checked(**{"runs": ()} | given))
     with terminal.working() as screen:
         own = {name: given[name] for name in PairingOptions.offered() if name in given}
         report = sparring.compare(**own | {"runs": checked["runs"], "progress": screen.progress})
-    if shell.fail_drop is not None:
-        report.worst_drop()  # which refuses unlike runs, before anything is written
     with output_folder(checked["out"], "runs/compare") as folder:
         if is_first_rank():
             report.save(folder, overwrite=checked["overwrite"])
     terminal.show(report, folder, as_json=shell.as_json)
-    return 0 if shell.fail_drop is None else verdicts.status_of_drop(report, shell.fail_drop)
+    return terminal.decide(report)
+
+
+def verify(command: str, options: type[Options], given: dict[str, Any], shell: ShellOptions) -> int:
+    from sparring.cli import terminal
+
+    with terminal.working() as screen:
+        found = sparring.verify(**given, progress=screen.progress)
+    lines = {"Matches": found.matches, "Not checked": found.unchecked, "Differs": found.mismatches}
+    if shell.as_json:
+        print(json.dumps(found.model_dump(), indent=2))
+    else:
+        for label, own in lines.items():
+            for line in own:
+                terminal.say(f"{label}: {line}")
+        terminal.say(f"The report is {'' if found.passed else 'NOT '}borne out.")
+    return int(not found.passed)
 
 
 def export(command: str, options: type[Options], given: dict[str, Any], shell: ShellOptions) -> int:
@@ -94,11 +96,11 @@ def export(command: str, options: type[Options], given: dict[str, Any], shell: S
     return 0
 
 
-def _write_app(command: str, given: dict[str, Any], app: Path, fail_under: float | None) -> int:
+def _write_app(command: str, given: dict[str, Any], app: Path) -> int:
     from sparring.cli import terminal
     from sparring.federation.flower.app import is_sent, write_app
 
-    write_app(app.expanduser(), command.split()[1], given, fail_under)
+    write_app(app.expanduser(), command.split()[1], given)
     if not is_sent(given["model"]):
         terminal.say(
             "This MODEL is not sent. Each site names its copy as `model` in --node-config."

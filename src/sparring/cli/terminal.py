@@ -1,8 +1,9 @@
 """What a command shows: progress on standard error, and a summary on standard output."""
 
+import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from rich.text import Text
 from sparring.cli.folders import is_first_rank
 from sparring.report.base import Report
 from sparring.report.names import PAGE
+from sparring.report.paths import without_paths
 from sparring.report.tables import Cell, Table
 from sparring.report.text import format_duration, printable
 
@@ -110,7 +112,23 @@ def say(text: str) -> None:
     _console().print(printable(text), soft_wrap=True)
 
 
-def gate_missed(reason: str) -> int:
-    """Say so, and return the exit status."""
-    _console(stderr=True).print(Text(f"Gate missed: {reason}.", "bold red"))
-    return 1
+def advise(report: Report, given: Mapping[str, object], *, as_json: bool) -> None:
+    """What to do next. Its commands get back the paths that the report had to shorten."""
+    typed = {without_paths(each): each for each in given.values() if isinstance(each, str)}
+    for advice in () if as_json else vars(report).get("advice", ()):
+        say(f"Next: {advice.message}")
+        if advice.command:
+            say(f"  {shlex.join(typed.get(word, word) for word in shlex.split(advice.command))}")
+
+
+def decide(report: Report) -> int:
+    """Say how each rule of its policy fared, and return the exit status."""
+    if (verdict := report.verdict()) is None:
+        return 0
+    console = _console(stderr=True)
+    for rule in verdict.rules:
+        label = Text("Gate passed: ", "green") if rule.passed else Text("Gate missed: ", "red")
+        console.print(label + printable(f"{rule.name}. {rule.message}"), soft_wrap=True)
+    style = "bold green" if verdict.passed else "bold red"
+    console.print(Text(printable(f"{verdict.word} {verdict.in_words()}."), style), soft_wrap=True)
+    return int(not verdict.passed)

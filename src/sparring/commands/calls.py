@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 _NOT_REPEATED = ("out", "overwrite", "resume", "device")
 # On the command line each is a name, and never a list.
-_NAMES = ("model", "data", "test_data", "val_data", "classes", "clients")
+_NAMES = ("model", "data", "test_data", "val_data", "classes", "clients", "policy")
 
 
 def with_keywords(

@@ -94,7 +94,7 @@ class Identity:
         model = self.models[role]
         if task_of(model).chance() is None or self.images is None:
             return True
-        answers = _possible_answers(model, self.images, _spread(sorted(saved), _RECHECKED))
+        answers = _possible_answers(model, self.images, spread(sorted(saved), _RECHECKED))
         return all(saved[index] in (None, *possible) for index, _, possible in answers)
 
     def gives_rows(self, saved: Sequence[Row], aim: Aim) -> bool:
@@ -103,8 +103,8 @@ class Identity:
         task = task_of(model).aimed(aim)
         if task.chance() is not None or self.images is None or not rows:
             return self.gives_answers("model", {at: row.prediction for at, row in rows.items()})
-        batch, device = self.images.batch(_spread(sorted(rows), _RECHECKED // 8)), device_of(model)
-        with _evaluating(model):
+        batch, device = self.images.batch(spread(sorted(rows), _RECHECKED // 8)), device_of(model)
+        with evaluating(model):
             outputs = Oracle(model.judge).scores(batch.x.to(device))
         goal = task.goal(None if batch.y is None else batch.y.to(device), outputs)
         differing = sum(
@@ -124,7 +124,7 @@ class Identity:
             pooled = [_pooled(each, model) for each in scores]
             return torch.cat(pooled).view(count, -1)
 
-        with _evaluating(model):
+        with evaluating(model):
             drawn = draws(2)
             repeats = True
             if not torch.equal(*drawn):
@@ -144,7 +144,7 @@ class Identity:
         if self.images is not None:
             sound = [index for index in self.images.indices if index not in self.images.skipped]
             with kept_random_state(0):  # a Dataset may draw
-                x = self.images.batch(_spread(sound, _IMAGES)).x
+                x = self.images.batch(spread(sound, _IMAGES)).x
             x = resized(x, model.preprocessing.shape) if len(x) else noise
         # An attack leaves the data's own pixel values, and so may a defence's effect.
         return torch.cat([x, x[::2].lerp(noise[: len(x) : 2], 0.1)]).to(device_of(model))
@@ -165,7 +165,7 @@ def _possible_answers(
     """Each image's position and label, and the classes that rounding or chance may put first."""
     tie = max(_TIE, 8 * torch.finfo(dtype_of(model.network)).eps)
     for start in range(0, len(positions), 16):
-        with kept_random_state(0), _evaluating(model):
+        with kept_random_state(0), evaluating(model):
             if not len(batch := images.batch(positions[start : start + 16])):
                 continue
             x = resized(batch.x, model.preprocessing.shape).to(device_of(model))
@@ -181,12 +181,12 @@ def _possible_answers(
 
 
 @contextmanager
-def _evaluating(model: Model) -> Iterator[None]:
+def evaluating(model: Model) -> Iterator[None]:
     with borrowed(model), full_precision(), torch.no_grad():
         yield
 
 
-def _spread(items: Sequence[int], most: int) -> Sequence[int]:
+def spread(items: Sequence[int], most: int) -> Sequence[int]:
     return items[:: max(1, math.ceil(len(items) / most))]
 
 

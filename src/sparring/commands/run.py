@@ -32,7 +32,9 @@ from sparring.report.folder import (
     refuse_losses,
     refuse_occupied,
 )
-from sparring.report.names import LOCK, PLAN, PROGRESS, REPORT, TENSORBOARD, WRITTEN
+from sparring.report.judging import judged
+from sparring.report.names import LOCK, PLAN, PROGRESS, REPORT, TENSORBOARD, VERDICT_FILES, WRITTEN
+from sparring.report.policy import policy_in
 from sparring.report.reading import read_report
 from sparring.report.written import recording
 from sparring.training.checkpoints import Checkpoints
@@ -68,6 +70,7 @@ class Run(ABC, Generic[Given, Kind]):
         self.ranks = Ranks()
         self.folder: Path | None = None  # the first rank's
         self.plan: Plan = {}
+        self.policy = policy_in(options)  # `prepare` refuses a rule on what it will not measure
         self.identity: Identity | None = None  # None where the run cannot be resumed
         self.is_whole = True  # or else its progress stays beside its report
 
@@ -94,15 +97,26 @@ class Run(ABC, Generic[Given, Kind]):
                 self._lock(options.out)
             self.stack.enter_context(kept_random_state(options.seed % 2**32))  # a Dataset may draw
             self.prepare()
-            if self._has_finished():
-                self.confirm(report := self._stored_report())
-            else:
-                report = self.work()
-                if (folder := self.folder) is not None:
-                    self.ranks.on_first(lambda: write_report(report, folder))
+            stored = self._stored_report() if self._has_finished() else None
+            if stored is not None:
+                self.confirm(stored)
+            report = self.judged(self.work()) if stored is None else self._judged_late(stored)
+            if (folder := self.folder) is not None and report is not stored:
+                self.ranks.on_first(lambda: write_report(report, folder))
             if self.is_whole and self.saved_work:
                 self.saved_work.remove()
             return report
+
+    def judged(self, report: Kind, *, is_late: bool = False) -> Kind:
+        if self.policy is None:
+            return report
+        verdict = judged(self.policy, report.figures()).model_copy(update={"is_late": is_late})
+        return report.model_copy(update={"policy": verdict})
+
+    def _judged_late(self, report: Kind) -> Kind:
+        verdict = report.verdict()
+        is_known = self.policy in (None, verdict and verdict.policy())
+        return report if is_known else self.judged(report, is_late=True)
 
     @cached_property
     def checkpoints(self) -> Checkpoints | None:
@@ -164,7 +178,8 @@ class Run(ABC, Generic[Given, Kind]):
         def take() -> str:
             self.stack.enter_context(locked(folder))
             refuse_occupied(folder, overwrite=self.options.overwrite or self.options.resume)
-            refuse_losses(folder, self.writes(), inputs_among(self.options))
+            writes = [*self.writes(), *VERDICT_FILES * bool(self.policy)]
+            refuse_losses(folder, writes, inputs_among(self.options))
             return str(folder)
 
         self.folder = Path(self.ranks.on_first(take))

@@ -1,12 +1,15 @@
 """Reading text files as editors and spreadsheets save them."""
 
+import tomllib
 from pathlib import Path
+from typing import Any
 
 from charset_normalizer import from_bytes
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, first_line
 
 MAX_TEXT_BYTES = 2**30
+_MAX_TOML_BYTES = 2**20
 
 
 class NotTextError(InputError):
@@ -31,3 +34,16 @@ def read_text(path: Path) -> str:
     if match is None or "\0" in str(match):
         raise NotTextError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
     return str(match)
+
+
+def read_toml(path: Path, flag: str) -> dict[str, Any]:
+    if not path.is_file() or path.stat().st_size > _MAX_TOML_BYTES:
+        raise InputError(f"{path} is not a file of at most 1 MiB. Check the path after {flag}.")
+    try:
+        text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
+        return tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))  # as a web page pastes it
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {first_line(error)}. Text and fractions need straight "
+            'quotes, as in eps = "8/255"; a path with backslashes needs single ones.'
+        ) from error

@@ -168,6 +168,14 @@ class Images:
         """Whether an image has an object of this class that is not marked to be ignored."""
         return bool((self._boxes(position)[:, 4:] == (label, 0)).all(1).any())
 
+    def labels_present(self) -> set[int]:
+        """The classes of the source's images, as far as they are known without reading more."""
+        labels = self.source.labels(self.indices)
+        codes = () if labels is None else labels.codes
+        if len(codes) == len(self.source):
+            codes = np.asarray(codes)[list(self.source.positions)]
+        return {self._outputs[code] for code in np.unique(codes).tolist()}
+
     def to_stored(self, position: int) -> tuple[float, float, float, float]:
         """Scale and shift, each as x and y: stored pixels = the model's pixels * scale + shift."""
         across, down, left, top = placement(self.source.size(position), self._fitting)

@@ -2,10 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from sparring.federation.record import ClientResult
-from sparring.report.intervals import interval
+from sparring.report.intervals import clearly_behind, interval
 
 
 def by_evidence(clients: Sequence[ClientResult]) -> list[ClientResult]:
@@ -14,19 +12,9 @@ def by_evidence(clients: Sequence[ClientResult]) -> list[ClientResult]:
 
 
 def clearly_worst(clients: Sequence[ClientResult]) -> list[str]:
-    """Those below the rest by Fisher's exact test, under Holm's correction for the many tests.
-
-    If all clients are alike, the chance that it names any is at most 5%.
-    """
-    from scipy.stats import hypergeom
-
+    """Those that are further below the rest than chance explains."""
     held, sizes = [each.standing for each in clients], [each.samples for each in clients]
-    chances = np.asarray(hypergeom.cdf(held, sum(sizes), sum(held), sizes))
-    named = set()
-    for rank, place in enumerate(chances.argsort()):
-        if not chances[place] <= 0.05 / (len(clients) - rank):
-            break
-        named.add(clients[place].id)
+    named = {clients[place].id for place in clearly_behind(held, sizes)}
     return [each.id for each in by_evidence(clients) if each.id in named]
 
 

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveInt
 
 from sparring.commands.audit.record import Audit
 from sparring.federation.settings import FederationSettings, RoundSettings, StrategySettings
+from sparring.report.policy import Verdict
 from sparring.report.record import Of, Per, Record, RunRecord
 from sparring.report.schema import Finding
 
@@ -99,6 +100,7 @@ class Federation(RunRecord):
     personal_rounds: dict[str, int] = Field(default_factory=dict)  # of each client's own layers
     strategies: list[StrategyResult]
     warnings: list[Finding]  # those of `pooled` included
+    policy: Verdict | None = None
     settings: FederationSettings
     training: RoundSettings | None
     personalize: StrategySettings | None

@@ -1,15 +1,19 @@
 """A federated run, with its model if it trained one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+from sparring.commands.audit.figures import audit_figures
 from sparring.federation import page
 from sparring.federation.record import ClientResult, Federation, Outcome
 from sparring.report.base import ModelReport
 from sparring.report.intervals import interval
+from sparring.report.judging import Figure
 from sparring.report.names import CLIENTS
 from sparring.report.rows import format_table
+from sparring.report.schema import ClassTally, Group, Verdicts
 
 _COLUMNS = ("id", "strategy", "eps", "samples", "clean", "robust", "inconclusive")
 
@@ -19,6 +23,45 @@ class FederationReport(Federation, ModelReport):
 
     record_type = Federation
     page: ClassVar = page
+
+    def figures(self) -> Iterator[Figure]:
+        """Of the pooled images, of each client and of each class."""
+        pooled = self.pooled
+        groups = [
+            self._group("client", own.id, own, own.robust_by_eps, own.inconclusive, own.certified)
+            for own in self.clients
+        ]
+        for tally in pooled.classes if pooled.presentation.has_classes else ():
+            doubted = [min(each.inconclusive, tally.samples) for each in pooled.results]
+            groups.append(self._group("class", tally.name, tally, tally.robust, doubted, None))
+        absent = "a client was not audited" * bool(self.failed)
+        for figure in audit_figures(pooled, groups):
+            yield replace(figure, obstacle=absent or figure.obstacle)
+
+    def _group(
+        self,
+        column: str,
+        value: str,
+        own: ClientResult | ClassTally,
+        robust: list[int],
+        doubted: list[int],
+        proved: list[int] | None,
+    ) -> Group:
+        """Any image that was not read, or was trained on, may be one of its own."""
+        results = [
+            Verdicts(
+                norm=result.norm,
+                eps=result.eps,
+                robust=robust[at],
+                inconclusive=doubted[at],
+                broken=max(0, own.clean - robust[at] - doubted[at] * (column == "client")),
+                certified=proved[at] if proved else None,
+            )
+            for at, result in enumerate(self.pooled.results)
+        ]
+        doubts = self.pooled.data.model_dump(include={"skipped", "trained_on"})
+        counts = {"samples": own.samples, "clean": own.clean, "results": results}
+        return Group(column=column, value=value, **counts, **doubts)
 
     def _products(self) -> tuple[str, ...]:
         return super()._products() if self.training else ()

@@ -16,6 +16,7 @@ from sparring.options.declaring import (
     like,
     option,
 )
+from sparring.options.policy import GateOptions
 from sparring.options.search import Norm, ThreatOptions
 from sparring.options.shared import InputOptions, TaskOptions
 from sparring.options.training import LoopOptions, TrainSettings
@@ -40,7 +41,7 @@ class _Patience(Options):
 
 
 class FederatedOptions(_Patience, InputOptions, TaskOptions, ThreatOptions):
-    """Audit a model at each client, and find the least safe one."""
+    """Those of all three."""
 
     data: Any = argument(
         "Images, in any form that audit takes; a folder with one for each client; or sites:N."
@@ -72,6 +73,10 @@ class FederatedOptions(_Patience, InputOptions, TaskOptions, ThreatOptions):
         "pass.",
         check=count,
     )
+
+
+class FederatedAuditOptions(GateOptions, FederatedOptions):
+    """Audit a model at each client, and find the least safe one."""
 
 
 class FederationSettings(_Patience):

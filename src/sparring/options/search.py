@@ -72,7 +72,7 @@ class SearchOptions(PictureOptions, BatchOptions, SampleOptions, ThreatOptions):
         check=must(lambda pixels: 0 <= pixels < 1e5, "a number of pixels, 0 or more"),
     )
     corruptions: bool = option(
-        THREAT, "Also try noise, blur, brightness, contrast and JPEG, at five strengths.", False
+        THREAT, "Also try everyday damage: noise, blur, weather and more, at five strengths.", False
     )
     smooth: float | None = option(
         THREAT,
@@ -125,5 +125,8 @@ class SearchOptions(PictureOptions, BatchOptions, SampleOptions, ThreatOptions):
 class AuditSettings(Placement, Aim, SearchOptions):
     task: str | None = None  # as `Task.described` gives it
     target_name: str | None = None
+    imagenet_c: bool = False  # or else the corruptions are the five basic ones
+    group_by: list[str] = []  # noqa: RUF012 - as the data spells them
+    groups_sha256: str | None = None  # of the images' values in those columns
     surrogate: str | None = None
     surrogate_sha256: str | None = None

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from sparring.patches.files import PATCH_FILE
 from sparring.patches.settings import PatchSettings
+from sparring.report.policy import Verdict
 from sparring.report.record import Of, Record, RunRecord
 from sparring.report.schema import Cost, DataFacts, Finding, ModelFacts
 from sparring.report.text import percent_of_area, share_of
@@ -100,6 +101,7 @@ class Patching(TaskRecord, RunRecord):
     resumed_from_step: int | None  # counted over all areas
     cost: Cost
     warnings: list[Finding]
+    policy: Verdict | None = None
     model: ModelFacts
     others: list[ModelFacts]
     data: DataFacts | None  # of the training; None where a saved patch was scored

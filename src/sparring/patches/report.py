@@ -1,17 +1,19 @@
 """A patch run with its evidence and its patches."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import ConfigDict, Field
 
 from sparring.patches import page
+from sparring.patches.figures import patch_figures
 from sparring.patches.files import as_pdf, from_png
 from sparring.patches.record import PatchExample, Patching, PatchRow
 from sparring.report.base import Report
 from sparring.report.folder import refuse_links_out
+from sparring.report.judging import Figure
 from sparring.report.names import PATCH_FILES
 from sparring.report.reading import blaming
 
@@ -26,6 +28,9 @@ class PatchReport(Patching, Report):
     rows: list[PatchRow] = Field(default_factory=list, exclude=True, repr=False)
     gallery: list[PatchExample] = Field(default_factory=list, exclude=True, repr=False)
     patches: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
+
+    def figures(self) -> Iterable[Figure]:
+        return patch_figures(self)
 
     def pointers(self, folder: Path) -> list[str]:
         return [

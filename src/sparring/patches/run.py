@@ -8,6 +8,7 @@ import torch
 from sparring.attacks.meter import Meter
 from sparring.commands.calls import command_line, with_keywords
 from sparring.commands.facts import as_findings, input_warnings, model_facts, provenance
+from sparring.commands.gating import metric_names, presentation_of
 from sparring.commands.identity import Identity
 from sparring.commands.inputs import model_for, open_beside, open_data, open_test_data, suited
 from sparring.commands.run import Plan, Run
@@ -17,6 +18,7 @@ from sparring.patches.alarm import require_decoder
 from sparring.patches.alarm_threshold import set_alarm
 from sparring.patches.data import for_scoring, for_training
 from sparring.patches.evaluation import PatchEvaluation
+from sparring.patches.figures import planned_patch_figures
 from sparring.patches.files import TRAINED_FOR, TRAINED_ON, patch_name
 from sparring.patches.page import failure_notes
 from sparring.patches.pixels import new_threat, read_drawing, saved_threat
@@ -27,6 +29,7 @@ from sparring.patches.training import Made, PatchTraining
 from sparring.patches.victims import Victim, shielded
 from sparring.patches.watching import doubt_about
 from sparring.report.gates import LEAK
+from sparring.report.judging import refuse_unmeasured
 from sparring.report.names import CHECKPOINT, PATCH_FILES, REPORT_FILES
 from sparring.report.schema import Cost, DataFacts, ModelFacts
 from sparring.report.text import counted, percent_of_area, short_name
@@ -109,6 +112,10 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             self.threats = [new_threat(settings, area, shape, self.outline) for area in areas]
             size = settings.batch_size or 1
             self.data = for_training(first, source, options, size, self.ranks, self.progress)
+        if self.policy:
+            shown = presentation_of(first.task, self.data.test_facts.labelled)
+            metrics = dict.fromkeys(metric_names(first, shown, self.data.test), 1.0)
+            refuse_unmeasured(self.policy, planned_patch_figures(areas, shown, metrics))
         classes = self.data.test.classes
         target = None if target is None else find_class(target, classes, "--target")
         on = None if options.on is None else find_class(options.on, classes, "--on")

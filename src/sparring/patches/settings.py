@@ -16,6 +16,7 @@ from sparring.options.declaring import (
     argument,
     option,
 )
+from sparring.options.policy import PolicyOptions
 from sparring.options.shared import (
     Aim,
     CheckpointOptions,
@@ -156,7 +157,7 @@ class PatchSettings(Placement, Aim, _Stored):
         return "image" if self.on is None else "object"
 
 
-class PatchOptions(CheckpointOptions, InputOptions, GoalOptions, _Stored):
+class PatchOptions(PolicyOptions, CheckpointOptions, InputOptions, GoalOptions, _Stored):
     """Make a sticker that fools a model, and measure how often it does."""
 
     data: Any = argument(

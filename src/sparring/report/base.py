@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter
 
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
+from sparring.report.documents import as_junit, as_summary
 from sparring.report.folder import (
     check_examples_stay_inside,
     claim_folder,
@@ -22,8 +23,20 @@ from sparring.report.folder import (
     refuse_links_out,
     refuse_occupied,
 )
-from sparring.report.names import EXAMPLES, GALLERY, MODEL_FILES, PAGE, REPORT, SAMPLES
+from sparring.report.judging import Figure
+from sparring.report.names import (
+    EXAMPLES,
+    GALLERY,
+    JUNIT,
+    MODEL_FILES,
+    PAGE,
+    REPORT,
+    SAMPLES,
+    STANDALONE,
+    SUMMARY,
+)
 from sparring.report.paths import scrubbed_fields
+from sparring.report.policy import Verdict
 from sparring.report.reading import blaming, read_json
 from sparring.report.record import RunRecord
 from sparring.report.rendering import render
@@ -75,8 +88,16 @@ class Report(RunRecord):
 
     def to_html(self) -> str:
         """The content of `report.html`: one page that needs no network and no scripts."""
-        values = {"report": self, "headline": self.headline(), **self.page.values(self)}
-        return render(self.page.__name__, values)
+        values = {"report": self, "headline": self.headline(), "verdict": self.verdict()}
+        return render(self.page.__name__, values | self.page.values(self))
+
+    def verdict(self) -> Verdict | None:
+        """`policy`, which not every kind has."""
+        return vars(self).get("policy")
+
+    def figures(self) -> Iterable[Figure]:
+        """What a policy's rules choose from."""
+        return ()
 
     def all_warnings(self) -> list[Finding]:
         return list(vars(self)["warnings"])
@@ -167,8 +188,13 @@ class Report(RunRecord):
                 write_atomically(folder / name, content)
 
     def _files(self) -> dict[str, bytes | str | None]:
+        files = self._evidence_files()
+        if verdict := self.verdict():
+            tables = [each for each in self.page.summary(self) if isinstance(each, Table)]
+            files[SUMMARY] = as_summary(verdict, self.headline(), tables, self.all_warnings())
+            files[JUNIT] = as_junit(verdict, self.kind)
         # The report comes last: its presence says that the folder is whole.
-        return self._evidence_files() | {PAGE: self.to_html(), REPORT: self.to_json()}
+        return files | {PAGE: self.to_html(), REPORT: self.to_json()}
 
     def _repr_html_(self) -> str:
         return (
@@ -213,6 +239,11 @@ class ModelReport(Report):
 
     model_folder: Path | None = Field(default=None, exclude=True, repr=False)
     trained_model: Any = Field(default=None, exclude=True, repr=False)
+
+    def standalone(self) -> str | None:
+        """The script that runs the saved model with no Sparring installed, if there is one."""
+        path = self.model_folder and self.model_folder / STANDALONE
+        return path.read_text("utf-8", "replace") if path and path.is_file() else None
 
     def _model_in(self, folder: Path) -> dict[str, Any]:
         with blaming(folder):

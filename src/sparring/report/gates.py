@@ -32,8 +32,3 @@ def obstacles(data: DataFacts, samples: int, warnings: Sequence[Finding]) -> Ite
         yield f"the model was trained on {seen}. Audit it on others"
     elif LEAK in codes and not data.trained_on:  # which of them is not known
         yield "the model was trained on this data. Audit it on other images"
-
-
-def worst_share(count: int, samples: int, data: DataFacts) -> float:
-    """`count / samples`, if no unread image and no copy of a training image is among `count`."""
-    return max(0, count - data.trained_on) / (samples + data.skipped)

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 R = TypeVar("R", bound="Report")
 
 
+class DamagedRunError(InputError):
+    """A run's files are missing, cannot be read, or contradict each other."""
+
+
 def read_report(
     path: str | PathLike[str], types: Iterable[type[R]], refusal: Callable[[str], str]
 ) -> R:
@@ -72,10 +76,10 @@ def blaming(file: Path) -> Iterator[None]:
     except InputError:
         raise
     except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror or error}. {mend}") from error
+        raise DamagedRunError(f"Cannot read {file}: {error.strerror or error}. {mend}") from error
     except (ValueError, OverflowError, RecursionError) as error:
         cause = first_line(error)
         if isinstance(error, ValidationError):
             detail = error.errors()[0]
             cause = f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}"
-        raise InputError(f"{file} is damaged ({printable(cause)}). {mend}") from error
+        raise DamagedRunError(f"{file} is damaged ({printable(cause)}). {mend}") from error

@@ -1,6 +1,10 @@
 """The records that several commands store, and an audit's rows, which its search fills."""
 
+import json
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -14,7 +18,7 @@ Status = Literal["misclassified", "correct", "broken", "robust", "certified", "i
 STANDING: frozenset[Status] = frozenset({"robust", "certified"})  # what `robust` counts
 
 
-class Result(Record):
+class Verdicts(Record):
     """The verdicts at one eps.
 
     clean = broken + robust + inconclusive, less the images whose output is not finite even with
@@ -27,9 +31,15 @@ class Result(Record):
     inconclusive: Annotated[int, Of("samples", besides=("robust", "broken"))] = 0
     certified: Annotated[int | None, Of("robust")] = None  # None where no proof was tried
     broken: Annotated[int, Of("clean")] = 0
+    metrics: dict[str, float] = Field(default_factory=dict)  # the task's
+    errors: dict[str, float] = Field(default_factory=dict)  # their standard errors, if asked for
+
+
+class Result(Verdicts):
+    """Those of a whole audit."""
+
     broken_8bit: Annotated[int, Of("broken")] = 0  # with an 8-bit example in the ball
     broken_jpeg: Annotated[int, Of("broken")] = 0  # whose example still fools the model as a JPEG
-    metrics: dict[str, float] = Field(default_factory=dict)  # the task's
 
 
 class Cost(Record):
@@ -43,6 +53,11 @@ class Finding(Record):
 
     code: str
     message: str
+
+
+class Advice(Record):
+    message: str
+    command: str | None = None
 
 
 class AttackTally(Record):
@@ -100,6 +115,26 @@ class Smoothed(Record):
     largest_radius: float  # that the draws could have shown
 
 
+class Group(Record):
+    """An audit's figures on the images that have one value in a column."""
+
+    column: str = ""
+    value: str = ""
+    samples: int
+    clean: Annotated[int, Of("samples")]
+    metrics: dict[str, float] = Field(default_factory=dict)
+    errors: dict[str, float] = Field(default_factory=dict)
+    results: Annotated[list[Verdicts], Per("levels")] = Field(default_factory=list)
+    smallest: SmallestPerturbations | None = None
+    pose: WorstPose | None = None
+    corruptions: list[CorruptionTally] | None = None
+    smoothed: Smoothed | None = None
+    skipped: int = 0
+    trained_on: int = 0
+    # Each eps, with 0 for no attack, at which it is further behind than chance explains.
+    behind: list[float] = Field(default_factory=list)
+
+
 class ModelFacts(Record):
     name: str
     sha256: str
@@ -130,7 +165,7 @@ class Row:
     """A line of `samples.csv`: one image at one eps. Slotted, as there may be a million."""
 
     # The file has each group of columns only where some row fills the first.
-    OPTIONAL: ClassVar = (("smoothed", "radius"), ("objects", "found", "lost"))
+    OPTIONAL: ClassVar = (("smoothed", "radius"), ("objects", "found", "lost"), ("groups",))
 
     index: int
     eps: float
@@ -152,6 +187,25 @@ class Row:
     objects: int | None = None
     found: int | None = None  # with no attack
     lost: int | None = None  # of those, on the example or the strongest attempt at one
+    groups: str | None = None  # as JSON: the image's value in each column of `group_by`
+
+    def group_keys(self) -> list[tuple[str, str]]:
+        return _pairs_in(self.groups or "{}")
+
+
+def rows_by_group(rows: Iterable[Row]) -> defaultdict[tuple[str, str], list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        for key in row.group_keys():
+            groups[key].append(row)
+    return groups
+
+
+@lru_cache(4096)
+def _pairs_in(text: str) -> list[tuple[str, str]]:
+    if not isinstance(content := json.loads(text), dict):
+        raise ValueError("a row's groups have no names")
+    return [(column, str(value)) for column, value in content.items()]
 
 
 class GalleryItem(Record):

@@ -29,7 +29,7 @@ STAGES = {
     "saving": Stage("Saved images", "Checks each example again at 8 bits, and as a JPEG."),
     "smoothing": Stage("Smoothing", "Classifies noisy copies, to certify the smoothed classifier."),
     "poses": Stage("Poses", "Tries rotations and shifts."),
-    "corruptions": Stage("Corruptions", "Tries noise, blur, brightness, contrast and JPEG."),
+    "corruptions": Stage("Corruptions", "Tries everyday damage, such as noise, blur and JPEG."),
 }
 
 

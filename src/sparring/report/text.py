@@ -23,7 +23,7 @@ def short_name(name: str, limit: int = 48) -> str:
     return f"{name[: limit // 2 - 3]}...{name[-(limit // 2) :]}"
 
 
-def share_of(count: int | None, total: int) -> float | None:
+def share_of(count: float | None, total: int) -> float | None:
     return count / total if total and count is not None else None
 
 

@@ -23,6 +23,10 @@ def attack_name(eps: float | None, norm: Norm) -> str:
     return f"{NORM_NAMES[norm]} {format_eps(eps, norm)}" if eps else "No attack"
 
 
+def everyday_name(count: int, imagenet_c: bool) -> str:
+    return f"ImageNet-C's {count} corruptions" if imagenet_c else f"{count} basic corruptions"
+
+
 def input_and_cost(model: ModelFacts, cost: Cost) -> list[str]:
     given = {"mean": model.mean, "std": model.std}
     scaling = ", ".join(f"{name} {values}" for name, values in given.items() if values)

@@ -213,4 +213,6 @@ def _shown_by_its_files(folder: Path) -> Iterator[str]:
         if model := stored(folder / names.MODEL):
             # Only the user's own network is saved as a graph too.
             unused = names.ONNX if model.get("architecture") else None
-            yield from (each for each in names.MODEL_FILES if each != unused)
+            yield from (
+                each for each in names.MODEL_FILES if each not in (unused, names.STANDALONE)
+            )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ from sparring.tasks.built_in import task_of
 from sparring.tasks.goal import Goal
 from sparring.tasks.task import Columns, measured
 from sparring.threats import Ball
-from sparring.threats.corruptions import CORRUPTIONS
+from sparring.threats.corruptions import STRENGTHS, corrupted, corruption_names
 from sparring.threats.letterbox import ball_for
 from sparring.threats.poses import pose_grid
 
@@ -90,13 +91,13 @@ class Auditor:
         self._image_bytes = 4 * values * (_COPIES + 8 * len(sizes))
         if settings.minimal and not self.diagnosis.has_gradients:
             raise InputError("--minimal needs gradients, and this model has none. Use --eps alone.")
-        self._prover, self._unprovable = None, ""
+        self._prover, self.unprovable = None, ""
         try:
             self._prover = (
                 prover_for(model, self.diagnosis, self.stage_log) if settings.certify else None
             )
         except Unsupported as reason:
-            self._unprovable = str(reason)
+            self.unprovable = str(reason)
 
     @property
     def chunk_size(self) -> int:
@@ -115,8 +116,8 @@ class Auditor:
         audited.counts = self.stage_log.take()
         if any(route.name == "transfer" for route in self.diagnosis.routes):
             audited.counts[SURROGATE] = 1
-        if self._unprovable:
-            audited.counts[NO_PROOFS + self._unprovable] = 1
+        if self.unprovable:
+            audited.counts[NO_PROOFS + self.unprovable] = 1
         return audited
 
     def _audit_checked(self, audit: Callable[[], Audited]) -> Audited:
@@ -161,8 +162,9 @@ class Auditor:
         self._measure(audited, "clean", images.judged, images.goal)
         if (losses := task.loss(images.judged, images.goal.label)) is not None:
             audited.losses = losses.tolist()
+        spent = (0.5 if self.settings.eps else 1) * self.settings.imagenet_c  # of the progress
         if self.settings.corruptions:
-            self._corrupt(audited, images)
+            self._corrupt(audited, images, lambda done: on_progress(spent * done))
         smoothed = smoothed_columns(images.x, images.keys, judge.oracle, self.settings, stage_log)
         clean = [
             Row(
@@ -183,7 +185,12 @@ class Auditor:
         right = label == prediction
         attacked = (prediction >= 0 if task.graded else right).nonzero()[:, 0]
         originals = self._as_searched(images.select(attacked))
-        results, notes = self._attack(originals, right[attacked].cpu().numpy(), effort, on_progress)
+        results, notes = self._attack(
+            originals,
+            right[attacked].cpu().numpy(),
+            effort,
+            lambda done: on_progress(spent + (1 - spent) * done),
+        )
         audited.rows = [replace(row, eps=ball.eps) for row in clean for ball in self.balls]
         for place, found in enumerate(results):
             outputs = images.judged.index_copy(0, attacked, found.outputs)
@@ -338,16 +345,21 @@ class Auditor:
         self.stage_log.add("unfinished", measure, int(late))
         return late
 
-    def _corrupt(self, audited: Audited, images: Originals) -> None:
+    def _corrupt(
+        self, audited: Audited, images: Originals, on_progress: Callable[[float], None]
+    ) -> None:
+        x, imagenet_c = images.x, self.settings.imagenet_c
+        reach = self.balls[0].within_reach(x, torch.full_like(x, math.nan)).isnan()
+        cases = list(product(corruption_names(imagenet_c), range(STRENGTHS)))
         self.stage_log.add("corruptions", "tried", len(images))
         with self.stage_log.stage("corruptions"):
-            for name, corruption in CORRUPTIONS.items():
-                for strength, level in enumerate(corruption.levels):
-                    if self._gives_up("corruptions"):
-                        return
-                    damaged = corruption.apply(images.x, images.keys, level)
-                    damaged = self.balls[0].within_reach(images.x, damaged)
-                    outputs = self.diagnosis.judge.outputs(damaged, images.goal)
-                    right = torch.eq(*images.goal.marks(outputs))
-                    self.stage_log.add(f"correct {name}", str(strength), int(right.sum()))
-                    self._measure(audited, f"{name} {strength}", outputs, images.goal)
+            for done, (name, place) in enumerate(cases, 1):
+                if self._gives_up("corruptions"):
+                    return
+                damaged = corrupted(x, images.keys, reach, name, place, imagenet_c)
+                outputs = self.diagnosis.judge.outputs(damaged, images.goal)
+                right = torch.eq(*images.goal.marks(outputs)).tolist()
+                for stats, own in zip(audited.stats, right, strict=True):
+                    stats.add({f"correct {name}/{place}": int(own)})
+                self._measure(audited, f"{name} {place}", outputs, images.goal)
+                on_progress(done / len(cases))

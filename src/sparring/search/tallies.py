@@ -40,6 +40,17 @@ def view(name: str | int) -> str:
 
 def figures_in(counts: Stats, settings: AuditSettings, task: Task) -> dict[str, Any]:
     """The fields of an audit's record that its counts alone decide."""
+    attacked = [counts.within(view(place)) for place in range(len(settings.eps))]
+    return {
+        "task": task.name,
+        **verdicts_in(counts, settings, task),
+        "attacks": _attacks(counts),
+        **task.sections(counts.within(view("clean")), attacked),
+    }
+
+
+def verdicts_in(counts: Stats, settings: AuditSettings, task: Task) -> dict[str, Any]:
+    """Those that a group of its images has too."""
     clean = counts.within(view("clean"))
     attacked = [counts.within(view(place)) for place in range(len(settings.eps))]
 
@@ -48,13 +59,10 @@ def figures_in(counts: Stats, settings: AuditSettings, task: Task) -> dict[str, 
         return metrics_of(task, stats) if stats["images"] == counts["samples"] else {}
 
     return {
-        "task": task.name,
         "samples": counts["samples"],
         "clean": counts["clean"],
         "metrics": metrics(clean),
         "results": _results(counts, settings, list(map(metrics, attacked))),
-        "attacks": _attacks(counts),
-        **task.sections(clean, attacked),
     }
 
 

@@ -70,6 +70,7 @@ class Presentation:
     """As it stands it suits a user's own task. A built-in task overrides what it can say better."""
 
     noun = "model"
+    hub_task = "other"  # as Hugging Face names it
     rate = "pass rate"  # the name of the share of images that are right
     right = "Right"  # of one such image
     rule = (
@@ -168,6 +169,7 @@ class DetailedPresentation(Presentation):
 
 class ClassPresentation(Presentation):
     rate, rule, has_classes = "accuracy", "", True
+    hub_task = "image-classification"
 
     def shown(self, *measured: Mapping[str, float]) -> list[Metric]:
         """Accuracy is shown from the counts, with its interval."""

@@ -32,7 +32,9 @@ class TaskRecord(Record):
 
     @property
     def presentation(self) -> Presentation:
-        labelled = vars(self).get("test_data", vars(self)["data"]).labelled
+        return self.presented(vars(self).get("test_data", vars(self)["data"]).labelled)
+
+    def presented(self, labelled: bool) -> Presentation:
         if self.detection:
             return BoxPresentation(labelled, self.detection)
         if self.details and self.task in _PRESENTATIONS:

@@ -23,7 +23,7 @@ each_measure = pytest.mark.parametrize(
     [
         ({"minimal": True}, "smallest"),
         ({"rotate": 10}, "pose"),
-        ({"corruptions": True}, "corruptions"),
+        ({"corruptions": True, "corruption_set": "basic"}, "corruptions"),
     ],
 )
 

@@ -28,7 +28,11 @@ def test_a_saved_folder_is_the_same_model(name, images, tmp_path):
     model.cpu().network.to(memory_format=torch.channels_last)
     save_model(model, tmp_path / "run")
     again = load_model(tmp_path / "run", device="cpu")
-    assert {p.name for p in (tmp_path / "run").iterdir()} == {"model.json", "model.safetensors"}
+    assert {p.name for p in (tmp_path / "run").iterdir()} == {
+        "model.json",
+        "model.safetensors",
+        "standalone.py",
+    }
     torch.testing.assert_close(again(images), model(images))
     assert (again.classes, again.preprocessing) == (classes, model.preprocessing)
     assert (again.digest, again.notes, again.configured) == (model.digest, (), True)

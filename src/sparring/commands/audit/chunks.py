@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from sparring.commands.audit.grouping import Grouping
 from sparring.commands.audit.journal import Journal, Part
 from sparring.core.batch import Batch
 from sparring.core.files import write_atomically
@@ -48,6 +49,7 @@ class Auditing:
     progress: Progress
     clock: float  # when the time that no part has counted yet began
     is_resumed: bool = False
+    grouping: Grouping | None = None
     parts: list[Part] = field(default_factory=list)
     finished: bool = True
 
@@ -112,6 +114,9 @@ class Auditing:
         if self.examples_folder is not None:
             self._save_examples(audited, self.examples_folder)
         gallery = self._gallery(audited)
+        if self.grouping is not None:
+            audited.rows = list(map(self.grouping.marked, audited.rows))
+            audited.counts.add(self.grouping.counts(audited, len(self.auditor.settings.eps)))
         started, self.clock = self.clock, time.monotonic()
         part = Part(
             indices=chunk,

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from sparring.commands.audit.groups import group_tables, worst_group
 from sparring.commands.audit.proof_wording import bracket_lines, brackets, smoothing_table
 from sparring.commands.audit.record import Audit
+from sparring.commands.audit.scope import tested, untested
 from sparring.commands.audit.wording import attacked_results, audit_headline, is_cut_short
 from sparring.report.charts import Series, eps_chart, share_at
 from sparring.report.intervals import interval
@@ -21,7 +23,9 @@ UPPER_BOUND = "Attacks give an upper bound: a stronger one can only find more."
 CLASSES_SHOWN = 10
 FEWEST_TO_RANK = 5  # images in a class; below this its figure is mostly chance
 
-headline = audit_headline
+
+def headline(audit: Audit) -> str:
+    return f"{audit_headline(audit)} {worst_group(audit)}".rstrip()
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,9 @@ def values(audit: Audit) -> dict[str, object]:
         "corrupted": _corruption_metrics(audit),
         "cut_short": is_cut_short(audit),
         "chart": _chart(audit),
+        "tested": list(tested(audit)),
+        "untested": list(untested(audit)),
+        "groups": list(group_tables(audit)),
         "weakest": weakest_classes(audit),
     }
 
@@ -62,8 +69,9 @@ def summary(audit: Audit) -> Iterator[Table | str]:
     if audit.pose:
         add("Worst pose", audit.pose.robust)
     for tally in audit.corruptions or ():
-        add(f"Strongest {tally.name}", tally.correct[-1])
+        add(f"Strongest {tally.name.replace('_', ' ')}", tally.correct[-1])
     yield from (table, task.rule)
+    yield from group_tables(audit)
     if audit.smallest and audit.smallest.median is not None:
         median = format_eps(audit.smallest.median, audit.settings.norm)
         yield f"Median smallest perturbation: {median}"

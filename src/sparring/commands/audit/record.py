@@ -4,16 +4,21 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
+from pydantic import Field
+
 from sparring.options.search import AuditSettings
+from sparring.report.policy import Verdict
 from sparring.report.record import Of, Per, RunRecord
 from sparring.report.schema import (
     STANDING,
+    Advice,
     AttackTally,
     ClassTally,
     CorruptionTally,
     Cost,
     DataFacts,
     Finding,
+    Group,
     ModelFacts,
     Result,
     Row,
@@ -34,6 +39,7 @@ class Audit(TaskRecord, RunRecord):
     samples: int
     clean: Annotated[int, Of("samples")]
     results: Annotated[list[Result], Per("levels")]  # by ascending eps
+    errors: dict[str, float] = Field(default_factory=dict)  # of `metrics`, as in each result
     cost: Cost
     warnings: list[Finding]
     attacks: list[AttackTally]
@@ -42,6 +48,9 @@ class Audit(TaskRecord, RunRecord):
     pose: WorstPose | None = None
     corruptions: list[CorruptionTally] | None = None
     smoothed: Smoothed | None = None
+    groups: list[Group] = Field(default_factory=list)  # by column, each from its worst up
+    policy: Verdict | None = None
+    advice: list[Advice] = Field(default_factory=list)
     model: ModelFacts
     data: DataFacts
     settings: AuditSettings
@@ -52,6 +61,11 @@ class Audit(TaskRecord, RunRecord):
     @property
     def levels(self) -> list[float]:
         return self.settings.eps
+
+    def as_group(self) -> Group:
+        """Its figures on all the images."""
+        own = {name: value for name, value in self if name in Group.model_fields}
+        return Group(**own, skipped=self.data.skipped, trained_on=self.data.trained_on)
 
     def every_view(self) -> list[View]:
         views = [View("No attack", self.metrics, right=share_of(self.clean, self.samples))]
@@ -76,10 +90,16 @@ class Audit(TaskRecord, RunRecord):
     def adds_up(self, rows: Sequence[Row]) -> bool:
         at_eps = Counter(row.eps for row in rows)
         counts = Counter((row.eps, row.status) for row in rows)
-        return len(rows) == self.samples * (len(self.results) or 1) and all(
-            at_eps[result.eps] == self.samples
-            and sum(counts[result.eps, status] for status in STANDING) == result.robust
-            and counts[result.eps, "inconclusive"] == result.inconclusive
-            and result.certified in (None, counts[result.eps, "certified"])
-            for result in self.results
+        sizes = Counter(key for row in rows for key in row.group_keys())
+        stated = {(g.column, g.value): g.samples * (len(self.results) or 1) for g in self.groups}
+        return (
+            sizes == Counter(stated)
+            and len(rows) == self.samples * (len(self.results) or 1)
+            and all(
+                at_eps[result.eps] == self.samples
+                and sum(counts[result.eps, status] for status in STANDING) == result.robust
+                and counts[result.eps, "inconclusive"] == result.inconclusive
+                and result.certified in (None, counts[result.eps, "certified"])
+                for result in self.results
+            )
         )

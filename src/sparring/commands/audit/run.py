@@ -4,24 +4,34 @@ import math
 import time
 from collections.abc import Collection
 from functools import cached_property
+from typing import Any
 
 from sparring.attacks.meter import Meter
+from sparring.commands.audit.advice import advice_on
 from sparring.commands.audit.chunks import GALLERY_SIZE, Auditing, chunks_of, evenly_measured
+from sparring.commands.audit.grouping import Grouping
 from sparring.commands.audit.journal import Journal, Part, from_text, to_text
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.audit.settings import AuditOptions
 from sparring.commands.audit.summary import summarise
 from sparring.commands.calls import command_line, with_keywords
-from sparring.commands.facts import model_facts
+from sparring.commands.facts import as_findings, model_facts
+from sparring.commands.gating import metric_names, planned_figures, presentation_of
 from sparring.commands.identity import Identity
 from sparring.commands.inputs import model_for, open_beside, open_data, read_images, suited
 from sparring.commands.leaks import own_training_data
 from sparring.commands.run import Plan, Run
+from sparring.core.errors import InputError, Note
+from sparring.data import Source
 from sparring.data.labels.to_classes import find_class
 from sparring.options.search import AuditSettings
-from sparring.report.names import EXAMPLE_FILES, JOURNAL_FILES, REPORT_FILES
+from sparring.report.judging import refuse_unmeasured
+from sparring.report.names import CARD, EXAMPLE_FILES, JOURNAL_FILES, PLAN, REPORT, REPORT_FILES
 from sparring.report.schema import ModelFacts
+from sparring.report.written import stored
 from sparring.search.auditor import Auditor
+from sparring.tasks.presentation import Presentation
+from sparring.threats.corruptions import corruption_names
 
 # Settings that change how a run goes, but not what it asks.
 _FREE_ON_RESUME = {"time_limit", "batch_size", "device", "ranks"}
@@ -47,7 +57,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
 
     def writes(self) -> Collection[str]:
         examples = EXAMPLE_FILES if self.options.save_examples else ()
-        return *REPORT_FILES, *JOURNAL_FILES, *examples
+        return *REPORT_FILES, CARD, *JOURNAL_FILES, *examples
 
     def prepare(self) -> None:
         options = self.options
@@ -63,8 +73,14 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         images = self.images = read_images(model, source, options, options.limit)
         target = options.target
         target = None if target is None else find_class(target, images.classes, "--target")
+        shown = presentation_of(model.task, source.labelled)
+        grouping = self.grouping = self._grouping(shown, target)
+        self.notes: list[Note] = []
         self.settings = AuditSettings.of(
             options,
+            imagenet_c=options.corruptions and self._has_imagenet_c(),
+            group_by=grouping.columns if grouping else [],
+            groups_sha256=grouping and grouping.sha256,
             task=model.task.described(),
             target=target,
             target_name=None if target is None else images.classes.names[target],
@@ -73,10 +89,54 @@ class AuditRun(Run[AuditOptions, AuditReport]):
             **options.smoothing(),
             **self.placement(model),
         )
+        if self.policy:
+            metrics = dict.fromkeys(
+                ["", *self.settings.group_by], metric_names(model, shown, images)
+            )
+            planned = planned_figures(self.settings, shown, metrics, has_errors=True)
+            refuse_unmeasured(self.policy, planned)
         self.fingerprint = images.fingerprint()
         self.plan = _plan(model_facts(model), self.fingerprint, self.settings)
         further = {"surrogate": helper} if helper else {}
         self.identity = Identity({"model": model} | further, images)
+
+    def _grouping(self, shown: Presentation, target: int | None) -> Grouping | None:
+        """By the columns of --group-by and of the rules; by none, if only intervals are needed."""
+        rules = self.policy.rules if self.policy else []
+        columns = [*self.options.group_by, *(rule.each for rule in rules if rule.each)]
+        if not (columns or any(rule.confidence for rule in rules)):
+            return None
+        return Grouping(self.images, columns, shown, target)
+
+    def _has_imagenet_c(self) -> bool:
+        """A resumed run keeps its own set, whatever is installed now."""
+
+        def begun() -> Any:
+            before = stored(self.home / PLAN).get("plan") or stored(self.home / REPORT).get(
+                "settings"
+            )
+            return before.get("imagenet_c", False) if isinstance(before, dict) else None
+
+        chosen = self.options.corruption_set
+        if (
+            chosen is None
+            and self.options.resume
+            and (was := self.ranks.on_first(begun)) is not None
+        ):
+            chosen = "imagenet-c" if was else "basic"
+        try:
+            return chosen != "basic" and bool(corruption_names(imagenet_c=True))
+        except InputError as error:
+            if chosen:
+                raise
+            self.notes.append(("basic-corruptions", f"Five basic corruptions were tried. {error}"))
+            return False
+
+    def judged(self, report: AuditReport, *, is_late: bool = False) -> AuditReport:
+        report = super().judged(report, is_late=is_late)
+        if isinstance(self.options.data, Source):  # of another command, which has its own advice
+            return report
+        return report.model_copy(update={"advice": advice_on(report, self.options, self.model)})
 
     def confirm(self, report: AuditReport) -> None:
         before = _plan(report.model, report.data.sha256, report.settings)
@@ -92,6 +152,10 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         self.borrow(model, self.surrogate)
         meter = Meter(settings.batch_size)
         auditor = Auditor(model.replaced(classes=images.classes), settings, meter, self.surrogate)
+        if auditor.unprovable and self.policy:
+            for rule in (each for each in self.policy.rules if each.metric == "certified"):
+                why = f"Nothing can be proved, as {auditor.unprovable}. Drop the rule."
+                raise InputError(f"'{rule.name}' cannot be checked. {why}")
         meter.deadline = self.started + (settings.time_limit or math.inf)
 
         saved = self.resume(
@@ -115,6 +179,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
             progress=self.progress,
             clock=self.started,
             is_resumed=saved is not None,
+            grouping=self.grouping,
         )
         auditing.run(self.ranks.share(chunks))
         parts, self.is_whole = self._gathered(auditing)
@@ -127,7 +192,8 @@ class AuditRun(Run[AuditOptions, AuditReport]):
             seconds=time.monotonic() - self.started + sum(part.seconds for part in earlier),
             command=command_line("audit", options),
         )
-        return report.model_copy(update={"warnings": [*leak, *report.warnings]})
+        warnings = [*leak, *report.warnings, *as_findings(self.notes)]
+        return report.model_copy(update={"warnings": warnings})
 
     def _gathered(self, auditing: Auditing) -> tuple[list[Part], bool]:
         """Every rank's parts, and whether all ranks finished."""

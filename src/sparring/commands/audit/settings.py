@@ -1,14 +1,16 @@
 """The options of `audit`. Those of the search itself are in `options/search.py`."""
 
-from typing import Any
+from typing import Any, Literal
 
 from sparring.core.errors import InputError
-from sparring.options.declaring import THREAT, argument, option
+from sparring.options.declaring import DATA, THREAT, argument, option
+from sparring.options.policy import GateOptions
 from sparring.options.search import SearchOptions
 from sparring.options.shared import GoalOptions, InputOptions
+from sparring.options.values import names
 
 
-class AuditOptions(InputOptions, GoalOptions, SearchOptions):
+class AuditOptions(GateOptions, InputOptions, GoalOptions, SearchOptions):
     """Measure a model under attack."""
 
     WITHOUT = ("log",)
@@ -22,8 +24,19 @@ class AuditOptions(InputOptions, GoalOptions, SearchOptions):
         "smallNORB or CIFAR files, Pascal VOC, COCO or YOLO, FILE.py:factory, or fashion-mnist."
     )
     surrogate: Any = option(THREAT, "A similar MODEL whose gradients are tried too.", is_path=True)
+    corruption_set: Literal["imagenet-c", "basic"] | None = option(
+        THREAT, "For --corruptions, where the default is ImageNet-C's 15 if their extra is there."
+    )
+    group_by: list[str] = option(
+        DATA,
+        "Also give every figure for each value of these columns, such as site or site,class.",
+        [],
+        parse=names,
+    )
 
     def check(self) -> None:
+        if self.corruption_set and not self.corruptions:
+            raise InputError("--corruption-set is for --corruptions. Add that.")
         if self.smooth is not None and self.target is not None:
             raise InputError(
                 "--smooth certifies against every class at once. Drop it, or --target."

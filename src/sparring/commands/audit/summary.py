@@ -1,26 +1,41 @@
 """Adding up an audit's parts into its report."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from sparring.commands.audit.chunks import GALLERY_SIZE, Auditing
+from sparring.commands.audit.grouping import WHOLE, Folds, Grouping, Key
+from sparring.commands.audit.groups import group_warnings, ranked
 from sparring.commands.audit.journal import Part
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.facts import data_facts, input_warnings, model_facts, provenance
 from sparring.core.model import Model
 from sparring.core.stats import Stats
 from sparring.report.gates import leak_warnings
-from sparring.report.schema import CorruptionTally, Finding, Row, SmallestPerturbations, WorstPose
+from sparring.report.schema import (
+    CorruptionTally,
+    Finding,
+    Group,
+    Row,
+    SmallestPerturbations,
+    Verdicts,
+    WorstPose,
+    rows_by_group,
+)
 from sparring.report.text import counted
-from sparring.search.findings import findings_in
+from sparring.search.auditor import Auditor
+from sparring.search.findings import NO_PROOFS, findings_in
 from sparring.search.smoothed import smoothed_in, smoothing_warnings
-from sparring.search.tallies import classes_in, cost_in, figures_in, tallied, view
-from sparring.tasks.task import Task, metrics_of
-from sparring.threats.corruptions import CORRUPTIONS
+from sparring.search.tallies import classes_in, cost_in, figures_in, tallied, verdicts_in, view
+from sparring.tasks.task import metrics_of
+from sparring.threats.corruptions import STRENGTHS, corruption_names
 
 _CURVE_POINTS = 200
+_OF_A_GROUP = set(Verdicts.model_fields)
 _MEASURES = {
     "smallest": "--minimal",
     "poses": "the worst pose",
@@ -40,7 +55,7 @@ def summarise(
 ) -> AuditReport:
     auditor, images, settings = auditing.auditor, auditing.images, auditing.auditor.settings
     counts = Stats({"self-checks/forward": model.probe_passes})
-    skipped, poses = dict(images.skipped), len(auditor.poses)
+    skipped = dict(images.skipped)
     for part in parts:
         counts.add(part.counts)
         skipped |= part.skipped
@@ -58,7 +73,6 @@ def summarise(
         message = f"The time limit left no figures for {names}. --resume goes on from here."
         warnings.insert(0, Finding(code="time-limit", message=message))
     minimal = settings.minimal and "smallest" not in unfinished
-    corruptions = settings.corruptions and "corruptions" not in unfinished
     if unreached := len(images) - sum(len(part.indices) for part in parts):
         message = (
             f"The time limit ended the run before it reached {counted(unreached, 'image')} of "
@@ -71,26 +85,17 @@ def summarise(
             "failure of the attack: the curve of smallest perturbations is too high by as many."
         )
         warnings.append(Finding(code="smallest-not-found", message=message))
-    smoothed = None if "smoothing" in unfinished else smoothed_in(samples, settings)
-    warnings += smoothing_warnings(smoothed, len(correct))
+    measures = _measures(auditor, counts, samples, unfinished)
+    warnings += smoothing_warnings(measures["smoothed"], len(correct))
     warnings += input_warnings(model, images, skipped, len(samples), len(correct))
 
-    worst_pose = WorstPose(
-        rotate=settings.rotate,
-        shift=settings.shift,
-        poses=poses,
-        robust=sum(not row.pose for row in correct),
-    )
     gallery = {(item.eps, item.index): item for part in parts for item in part.gallery}
-    return AuditReport(
+    report = AuditReport(
         **figures_in(counts, settings, auditor.task),
         cost=cost_in(counts, seconds),
         warnings=warnings,
         classes=classes_in(counts, {r.label: r.label_name for r in samples}, len(settings.eps)),
-        smallest=_smallest(correct) if minimal else None,
-        pose=worst_pose if poses and "poses" not in unfinished else None,
-        corruptions=_corruptions(counts, auditor.task) if corruptions else None,
-        smoothed=smoothed,
+        **measures,
         model=model_facts(model),
         data=data_facts(images, fingerprint, skipped=len(skipped), trained_on=copies),
         settings=settings,
@@ -100,6 +105,66 @@ def summarise(
         gallery=list(gallery.values())[:GALLERY_SIZE],
         examples_folder=auditing.examples_folder,
     )
+    if auditing.grouping is None:
+        return report
+    return with_groups(report, auditing.grouping, auditor, counts, skipped)
+
+
+def with_groups(
+    report: AuditReport, grouping: Grouping, auditor: Auditor, counts: Stats, skipped: Iterable[int]
+) -> AuditReport:
+    """And with the standard errors of its metrics."""
+    settings, task, folds = report.settings, auditor.task, Folds(counts)
+    unfinished = [name for name in _MEASURES if counts[f"unfinished/{name}"]]
+    notes = {name: 1 for name in counts if name.startswith(NO_PROOFS)}
+    unread = Counter(key for index in skipped for key in grouping.of(index, None).items())
+    rows, groups = rows_by_group(report.rows), []
+
+    def errors(key: Key, results: Sequence[Verdicts], images: int) -> dict[str, Any]:
+        clean, *attacked = (
+            folds.errors(key, task, name, images) for name in ("clean", *range(len(results)))
+        )
+        pairs = zip(results, attacked, strict=True)
+        own = [result.model_copy(update={"errors": each}) for result, each in pairs]
+        return {"errors": clean, "results": own}
+
+    keys = dict.fromkeys([*grouping.keys, *rows])
+    for key in sorted(keys, key=lambda key: grouping.columns.index(key[0])):
+        own = folds.total(key).add(tallied(rows[key], settings.eps)).add(notes)
+        fields, samples = verdicts_in(own, settings, task), rows[key][:: max(1, len(settings.eps))]
+        results = [Verdicts(**each.model_dump(include=_OF_A_GROUP)) for each in fields["results"]]
+        group = Group(
+            column=key[0],
+            value=key[1],
+            **fields | errors(key, results, len(samples)),
+            **_measures(auditor, own, samples, unfinished),
+            skipped=unread[key] + unread[key[0], None],  # whose class is not known
+            trained_on=sum(row.digest in auditor.model.trained_on for row in samples),
+        )
+        groups.append(group)
+    report = report.model_copy(update=errors(WHOLE, report.results, report.samples))
+    report = report.model_copy(
+        update={"groups": ranked(groups, report.as_group(), report.presentation)}
+    )
+    return report.model_copy(update={"warnings": [*report.warnings, *group_warnings(report)]})
+
+
+def _measures(
+    auditor: Auditor, counts: Stats, samples: Sequence[Row], unfinished: Sequence[str]
+) -> dict[str, Any]:
+    """The figures beside those at each eps, from one row of each image."""
+    settings, poses = auditor.settings, len(auditor.poses)
+    correct = [row for row in samples if row.prediction == row.label]
+    held = sum(not row.pose for row in correct)
+    pose = WorstPose(rotate=settings.rotate, shift=settings.shift, poses=poses, robust=held)
+    minimal = settings.minimal and "smallest" not in unfinished
+    corrupted = settings.corruptions and "corruptions" not in unfinished
+    return {
+        "smallest": _smallest(correct) if minimal else None,
+        "pose": pose if poses and "poses" not in unfinished else None,
+        "corruptions": _corruptions(counts, auditor) if corrupted else None,
+        "smoothed": None if "smoothing" in unfinished else smoothed_in(samples, settings),
+    }
 
 
 def _smallest(correct: list[Row]) -> SmallestPerturbations:
@@ -115,15 +180,15 @@ def _smallest(correct: list[Row]) -> SmallestPerturbations:
     )
 
 
-def _corruptions(counts: Stats, task: Task) -> list[CorruptionTally]:
+def _corruptions(counts: Stats, auditor: Auditor) -> list[CorruptionTally]:
     return [
         CorruptionTally(
             name=name,
-            correct=[counts[f"correct {name}/{place}"] for place in range(len(corruption.levels))],
+            correct=[counts[f"correct {name}/{place}"] for place in range(STRENGTHS)],
             metrics=[
-                metrics_of(task, counts.within(view(f"{name} {place}")))
-                for place in range(len(corruption.levels))
+                metrics_of(auditor.task, counts.within(view(f"{name} {place}")))
+                for place in range(STRENGTHS)
             ],
         )
-        for name, corruption in CORRUPTIONS.items()
+        for name in corruption_names(auditor.settings.imagenet_c)
     ]

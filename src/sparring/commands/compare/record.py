@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from sparring.options.search import AuditSettings, Norm
+from sparring.report.policy import Verdict
 from sparring.report.record import Of, Per, Record, RunRecord
 from sparring.report.schema import DataFacts, Finding, ModelFacts, Status
 from sparring.report.text import share_of
@@ -55,6 +56,7 @@ class Comparison(RunRecord):
     runs: list[ComparedRun]  # the baseline first
     differences: list[Difference]  # for each later run: clean, then each eps
     warnings: list[Finding]
+    policy: Verdict | None = None
 
     @property
     def levels(self) -> list[float]:

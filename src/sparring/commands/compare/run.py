@@ -7,6 +7,7 @@ from pathlib import Path
 from sparring.commands.audit.record import Audit
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.calls import with_keywords
+from sparring.commands.compare.judging import with_verdict
 from sparring.commands.compare.pairing import compare_reports, has_eps
 from sparring.commands.compare.report import ComparisonReport
 from sparring.commands.compare.settings import PairingOptions
@@ -15,6 +16,7 @@ from sparring.core.errors import InputError
 from sparring.report.base import Report
 from sparring.report.folder import has_model
 from sparring.report.paths import without_paths
+from sparring.report.policy import policy_in
 from sparring.report.reading import read_report
 
 Run = AuditReport | TrainReport | str | PathLike[str]
@@ -27,7 +29,7 @@ def compare(options: PairingOptions) -> ComparisonReport:
     Each is a run folder or a report; a training run stands for its final audit. A mapping gives
     them the names of its keys. A saved model that lacks the others' eps or images is audited.
     """
-    runs = options.runs
+    runs, policy = options.runs, policy_in(options)
     if isinstance(runs, str | PathLike | Report) or len(runs) < 2:
         raise InputError("A comparison needs two or more runs. Name each run's folder.")
     if isinstance(runs, Mapping):
@@ -35,7 +37,8 @@ def compare(options: PairingOptions) -> ComparisonReport:
     else:
         names = _names(runs)
     opened = dict(zip(names, map(_opened, runs), strict=True))
-    return compare_reports(_completed(opened, options), options.eps)
+    comparison = compare_reports(audits := _completed(opened, options), options.eps)
+    return with_verdict(comparison, audits, policy) if policy else comparison
 
 
 def _completed(

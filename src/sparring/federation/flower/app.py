@@ -16,17 +16,23 @@ from sparring.federation.flower.transport import Sites
 from sparring.federation.personalize import Personalizing
 from sparring.federation.report import FederationReport
 from sparring.federation.run import FederatedRun
-from sparring.federation.settings import FederatedOptions, FederatedTrainOptions, PersonalizeOptions
+from sparring.federation.settings import (
+    FederatedAuditOptions,
+    FederatedOptions,
+    FederatedTrainOptions,
+    PersonalizeOptions,
+)
 from sparring.federation.train import FederatedTraining
 from sparring.loading.built_in import is_built_in
 from sparring.options.declaring import option_in
+from sparring.options.policy import GateOptions
 from sparring.report.folder import refuse_occupied
 from sparring.report.names import MODEL
 
-_FORMAT = 2  # which adds `fail_under`
+_FORMAT = 2  # which adds gates
 _JOB = "job.json"
 _COMMANDS: dict[str, tuple[type[FederatedOptions], Callable[[Any], FederatedRun[Any]]]] = {
-    "audit": (FederatedOptions, FederatedAudit),
+    "audit": (FederatedAuditOptions, FederatedAudit),
     "train": (FederatedTrainOptions, FederatedTraining),
     "personalize": (PersonalizeOptions, Personalizing),
 }
@@ -58,9 +64,7 @@ client = client_app()
 """
 
 
-def write_app(
-    folder: Path, command: str, keywords: Mapping[str, Any], fail_under: float | None
-) -> None:
+def write_app(folder: Path, command: str, keywords: Mapping[str, Any]) -> None:
     """`keywords` are those of the command's function, as the command line gave them."""
     given = dict(keywords)
     data = given.pop("data")
@@ -84,8 +88,8 @@ def write_app(
     if not (is_free or (folder / "sparring_job.py").exists()):
         raise InputError(f"{folder} holds something else. Name a new folder with --app.")
     job = {"format": 1, "command": command, "sites": int(data[6:]), "arguments": given}
-    if fail_under is not None:  # an older Sparring must refuse the job, and not skip its gate
-        job |= {"format": _FORMAT, "fail_under": fail_under}
+    if given.keys() & GateOptions.offered():  # an older Sparring must refuse it, and not skip it
+        job["format"] = _FORMAT
     write_atomically(folder / "pyproject.toml", _PROJECT)
     write_atomically(folder / "sparring_job.py", _MODULE)
     write_atomically(folder / _JOB, json.dumps(job, indent=2) + "\n")
@@ -98,14 +102,15 @@ def is_sent(model: str) -> bool:
 
 def carry_out(
     file: Path, grid: object, log: Callable[[str], None] | None = None
-) -> tuple[FederationReport, Path, float | None]:
-    """The job's report, its run folder, and its `--fail-under`."""
+) -> tuple[FederationReport, Path]:
+    """The job's report, and its run folder."""
     job = json.loads(file.read_bytes())
     if job["format"] > _FORMAT or job["command"] not in _COMMANDS:
         raise InputError("This app is from a newer Sparring. Upgrade the SuperLink's machine.")
     function = getattr(sparring, f"federate_{job['command']}")
-    report = function(data=Sites(grid, job["sites"]), **job["arguments"], log=log)
-    return report, Path(job["arguments"]["out"]), job.get("fail_under")
+    gate = {name: job[name] for name in ("fail_under",) if name in job}  # where it once stood
+    report = function(data=Sites(grid, job["sites"]), **job["arguments"], **gate, log=log)
+    return report, Path(job["arguments"]["out"])
 
 
 def _check_model(model: str) -> None:

@@ -64,7 +64,7 @@ def build(name: str, outputs: int, names: Collection[str], side: int) -> nn.Modu
     """The architecture for weights of these names, with random weights."""
     models = _models()
     _published_weights(models, name, "")
-    settings = _settings(name, names, side)
+    settings = settings_for(name, names, side)
     network: nn.Module = models.get_model(name, weights=None, num_classes=outputs, **settings)
     setattr(network, _NAME_KEPT_AS, name)
     return network
@@ -93,7 +93,7 @@ def _published_weights(models: Any, name: str, tag: str) -> Any:
     return published
 
 
-def _settings(name: str, names: Collection[str], side: int) -> dict[str, object]:
+def settings_for(name: str, names: Collection[str], side: int) -> dict[str, object]:
     """What torchvision sets itself when it builds a network for its published weights."""
     if name in ("googlenet", "inception_v3"):
         has_aux = any(re.search(r"(^|\.)(AuxLogits|aux[12])\.", key) for key in names)

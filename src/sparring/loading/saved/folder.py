@@ -19,11 +19,12 @@ from sparring.loading.graphs.onnx_files import open_onnx
 from sparring.loading.options import LoadOptions
 from sparring.loading.saved.architectures import Blueprint, build, find_blueprint, own_state
 from sparring.loading.saved.model_json import Description, read_description
+from sparring.loading.saved.standalone import standalone_script
 from sparring.loading.saved.trained_on import save_trained_on
 from sparring.loading.trainable import require_trainable
 from sparring.loading.weights.checkpoints import read_checkpoint
 from sparring.nets.capsules.inspection import gives_activations
-from sparring.report.names import MODEL, ONNX, WEIGHTS
+from sparring.report.names import MODEL, ONNX, STANDALONE, WEIGHTS
 from sparring.tasks.task import BuiltIn
 
 
@@ -46,11 +47,14 @@ def save_model(model: Model, folder: str | Path) -> list[Note]:
 
     # The description is what makes the folder a model, so it never stands beside another's files.
     (folder / MODEL).unlink(missing_ok=True)
-    (folder / ONNX).unlink(missing_ok=True)
+    for name in (ONNX, STANDALONE):
+        (folder / name).unlink(missing_ok=True)
     write_atomically(folder / WEIGHTS, weights)
     save_trained_on(model.trained_on, folder)
     if graph is not None:
         write_atomically(folder / ONNX, graph)
+    if graph is not None or blueprint.architecture is not None:
+        write_atomically(folder / STANDALONE, standalone_script(description, model))
     write_atomically(folder / MODEL, description.to_json())
     return notes
 

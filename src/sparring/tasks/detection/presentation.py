@@ -27,6 +27,7 @@ class BoxPresentation(Presentation):
         "broken once the attacker succeeds anywhere in it."
     )
     metrics, leading = PRECISIONS, "ap50"
+    hub_task = "object-detection"
     has_scenes, answers_file, unit_row = True, BOXES, Box
     picture_note = "Any pale band along an edge is its 90% interval."
     marks_note = (

@@ -1,0 +1,70 @@
+"""Refusing, before the work starts, a rule that names something which the run will not measure."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+
+from sparring.attacks.oracle import Oracle
+from sparring.commands.audit.figures import figures_of
+from sparring.commands.identity import evaluating, spread
+from sparring.core.borrowing import kept_random_state
+from sparring.core.model import Model, device_of
+from sparring.core.stats import Stats
+from sparring.data import Images
+from sparring.options.search import AuditSettings
+from sparring.report.judging import Figure
+from sparring.report.schema import CorruptionTally, Group, Verdicts, WorstPose
+from sparring.tasks.presentation import Presentation
+from sparring.tasks.record import TaskRecord
+from sparring.tasks.task import BuiltIn, Task, measured, metrics_of
+from sparring.threats.corruptions import STRENGTHS, corruption_names
+
+_TRIED = 64  # images, on which a task of the user's own shows the names of its metrics
+
+
+def presentation_of(task: Task, labelled: bool) -> Presentation:
+    return TaskRecord(task=task.name, **task.sections(Stats(), [])).presented(labelled)
+
+
+def metric_names(model: Model, shown: Presentation, images: Images | None) -> list[str]:
+    task = model.task
+    if isinstance(task, BuiltIn) or images is None:
+        return [metric.name for metric in shown.metrics]
+    with evaluating(model), kept_random_state(0):
+        batch, device = images.batch(spread(images.indices, _TRIED)), device_of(model)
+        outputs = Oracle(model.judge).scores(batch.x.to(device))
+    goal = task.goal(None if batch.y is None else batch.y.to(device), outputs)
+    finite = (each for each in measured(task, outputs, goal) if not each["unmeasured"])
+    return list(metrics_of(task, reduce(Stats.add, finite, Stats())))
+
+
+def planned_figures(
+    settings: AuditSettings,
+    shown: Presentation,
+    metrics: Mapping[str, Sequence[str]],
+    *,
+    has_errors: bool,
+) -> Iterator[Figure]:
+    """An audit's, with stand-ins for values. `metrics` are by column, and under "" for all."""
+    for column, names in metrics.items():
+        values = dict.fromkeys(names, 1.0)
+        own = {"metrics": values, "errors": values if has_errors else {}}
+        proved, counts = 1 if settings.certify else None, [1] * STRENGTHS
+        group = Group(
+            column=column,
+            value="",
+            samples=1,
+            clean=1,
+            **own,
+            results=[
+                Verdicts(norm=settings.norm, eps=eps, robust=1, certified=proved, **own)
+                for eps in settings.eps
+            ],
+            pose=WorstPose(rotate=0, shift=0, poses=1, robust=1)
+            if settings.rotate or settings.shift
+            else None,
+            corruptions=[
+                CorruptionTally(name=name, correct=counts, metrics=[values] * STRENGTHS)
+                for name in (corruption_names(settings.imagenet_c) if settings.corruptions else ())
+            ],
+        )
+        yield from figures_of(group, shown)

@@ -1,0 +1,189 @@
+"""Holding a run's figures against a policy. What is in doubt never helps a rule to pass."""
+
+import bisect
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sparring.core.errors import InputError
+from sparring.options.checks import share
+from sparring.report.drawing import Scale
+from sparring.report.intervals import interval
+from sparring.report.policy import Outcome, Policy, Rule, Verdict
+from sparring.report.text import counted, format_eps, percent_of_area, percent_of_one, short_name
+
+# From a confidence, or None for the figure alone, and a multiple of the images that there are, to
+# the least and the most that it may be. None where it has no interval.
+Ends = Callable[[float | None, float], tuple[float, float] | None]
+
+MEAN = "mean"  # over the corruptions and their strengths
+_MOST_IMAGES = 10**9
+_MENDS = {
+    "each": "Name a column of the data, or a task's classes as class",
+    "metric": "certified needs --certify, pose --rotate or --shift, and robust an --eps",
+    "corruption": "Add --corruptions, or name another",
+    "strength": "Drop it",
+    "eps": "Add it to --eps, or change the rule",
+    "area": "Add it to the --area of a patch, or change the rule",
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One number that a rule can select."""
+
+    metrics: tuple[str | None, ...]  # its names
+    title: str
+    value: float | None
+    ends: Ends
+    images: int
+    under: dict[str, Any] = field(default_factory=dict)  # values for the other keys of a rule
+    scale: Scale = "share"
+    is_drop: bool = False
+    group: str | None = None
+    obstacle: str = ""  # why no rule can pass on it, with the mend
+    doubt: str = ""  # why its ends lie apart even with no confidence
+
+    def text(self, value: float) -> str:
+        if self.scale != "share":
+            return f"{value:.4g}"
+        return "-" * (value < 0) + percent_of_one(abs(value))
+
+
+def share_ends(least: float, most: float, total: int) -> Ends:
+    """For a count of images that lies between `least` and `most`."""
+
+    def ends(confidence: float | None, growth: float) -> tuple[float, float] | None:
+        if confidence is None:
+            return least / total, most / total
+        low, high = (interval(growth * n, growth * total, confidence) for n in (least, most))
+        return low and high and (low[0], high[1])
+
+    return ends
+
+
+def refuse_unmeasured(policy: Policy, figures: Iterable[Figure]) -> None:
+    """`figures` are those that the run will have. Their values do not matter."""
+    figures = list(figures)
+    for rule in policy.rules:
+        try:
+            chosen = _selected(rule, figures)
+            for key in ("min", "max", "max_drop"):
+                if (limit := getattr(rule, key)) is not None and chosen[0].scale != "free":
+                    share(limit, f"Its {key}")
+            for figure in (each for each in chosen if rule.confidence and each.value is not None):
+                if figure.ends(rule.confidence, 1) is None:
+                    raise InputError(f"There is no interval for {figure.title}. Drop confidence.")
+        except InputError as error:
+            raise InputError(f"'{short_name(rule.name)}' cannot be checked. {error}") from None
+
+
+def judged(policy: Policy, figures: Iterable[Figure]) -> Verdict:
+    figures = list(figures)
+    outcomes = [_outcome(rule, figures) for rule in policy.rules]
+    passed = all(each.passed for each in outcomes)
+    return Verdict(passed=passed, name=policy.name, sha256=policy.sha256, rules=outcomes)
+
+
+def _selected(rule: Rule, figures: Sequence[Figure]) -> list[Figure]:
+    left = [each for each in figures if each.is_drop == (rule.max_drop is not None)]
+    if not left:
+        raise InputError("A max_drop needs a baseline. Give the rule to `sparring compare`.")
+    for key, mend in _MENDS.items():
+        wanted = getattr(rule, key)
+        offered = [each.metrics if key == "metric" else [each.under.get(key)] for each in left]
+        left = [
+            each
+            for each, values in zip(left, offered, strict=True)
+            if any(_fits(key, wanted, value) for value in values)
+        ]
+        if not left:
+            names = dict.fromkeys(_named(v) for values in offered for v in values if v is not None)
+            has = f"It has {', '.join(list(names)[:24])}" if names else "It has none"
+            raise InputError(f"The run has no {key} '{_named(wanted)}' for it. {has}. {mend}.")
+    if rule.metric is None:
+        return left
+    # A figure that exists with no attack means that one, unless the rule names an attack.
+    return [each for each in left if {"eps", "area"}.isdisjoint(each.under)] or left
+
+
+def _fits(key: str, wanted: Any, value: Any) -> bool:
+    if wanted is None:
+        return value is None or key in ("eps", "area", "strength")
+    if value is None:
+        return False
+    if not isinstance(wanted, str):
+        return math.isclose(wanted, value, rel_tol=1e-6)
+    if key == "corruption" and wanted.casefold() == "all":
+        return bool(value != MEAN)
+    return "".join(filter(str.isalnum, wanted.casefold())) == "".join(
+        filter(str.isalnum, value.casefold())
+    )
+
+
+def _named(value: Any) -> str:
+    return format_eps(value, "linf") if isinstance(value, float) else short_name(str(value))
+
+
+class _Finding(NamedTuple):
+    """In the order from the worst up."""
+
+    passed: bool
+    gravity: int  # 0: it cannot pass; 1: the figure misses; 2: only its interval does
+    room: float
+    fields: dict[str, Any]
+
+
+def _outcome(rule: Rule, figures: Sequence[Figure]) -> Outcome:
+    try:
+        found = [_finding(rule, each) for each in _selected(rule, figures)]
+    except InputError:  # as when the time ran out
+        message = "Its figure was not measured. See the run's warnings."
+        return Outcome(**dict(rule), passed=False, value=None, message=message)
+    worst, missed = min(found, key=lambda each: each[:3]), sum(not each.passed for each in found)
+    if len(found) > 1:
+        verb = f"{missed:,} of" if missed else "The worst of"
+        worst.fields["message"] += f" {verb} {len(found):,} figures{' missed' * bool(missed)}."
+    return Outcome(**dict(rule), passed=worst.passed, **worst.fields)
+
+
+def _finding(rule: Rule, figure: Figure) -> _Finding:
+    least = -math.inf if rule.min is None else rule.min
+    most = next((each for each in (rule.max, rule.max_drop) if each is not None), math.inf)
+    title, value = figure.title[0].upper() + figure.title[1:], figure.value
+    fields: dict[str, Any] = {"value": value, "group": figure.group}
+
+    def finding(gravity: int, room: float, words: str) -> _Finding:
+        return _Finding(room >= 0, gravity, room, fields | {"message": f"{title} {words}."})
+
+    if value is None or not figure.images:
+        why = "was not measured. See the run's warnings" if figure.images else "has no images"
+        return finding(0, -math.inf, why)
+    plain, ends = figure.ends(None, 1), figure.ends(rule.confidence, 1)
+    if figure.obstacle or plain is None or ends is None:
+        why = figure.obstacle or "there are too few images for an interval. Audit more"
+        return finding(0, -math.inf, f"is {figure.text(value)}, but cannot pass, as {why}")
+
+    def room(ends: tuple[float, float]) -> float:
+        return min(ends[0] - least, most - ends[1])
+
+    def is_settled(images: int) -> bool:
+        own = figure.ends(rule.confidence, images / figure.images) or ends
+        return room(own) >= 0 or own[1] < least or own[0] > most
+
+    is_floor = ends[0] - least <= most - ends[1]
+    fields["bound"], limit = (ends[0], least) if is_floor else (ends[1], most)
+    wanted = percent_of_area(limit) if figure.scale == "share" else f"{limit:g}"
+    words, bound = f"is {figure.text(value)}", figure.text(fields["bound"])
+    if rule.confidence and room(plain) >= 0:
+        words += f", and its {100 * rule.confidence:g}% interval reaches {bound}"
+    elif room(plain) < 0 <= room((value, value)):
+        words += f", but as {figure.doubt} it may be {figure.text(plain[not is_floor])}"
+    side = (("under", "at least"), ("over", "at most"))[not is_floor][room(ends) >= 0]
+    words += f", which is {side} {wanted}"
+    if rule.confidence and not is_settled(figure.images) and is_settled(_MOST_IMAGES):
+        more = bisect.bisect(range(figure.images, _MOST_IMAGES), False, key=is_settled)
+        fields["more_images"] = more
+        words += f". At this rate, {counted(more, 'more image')} would settle it"
+    return finding(1 if room(plain) < 0 else 2, room(ends), words)
