@@ -38,7 +38,6 @@ def test_a_sigmoid_and_its_logit_have_the_same_margin(net, wrap, images):
     [
         (lambda n, x: n(x).sigmoid(), "multi-label"),
         (lambda n, x: n(x).sigmoid().detach(), "multi-label"),
-        (lambda n, x: n(x).argmax(1), "class index"),
         (lambda n, x: {"a": n(x), "b": x}, "keys"),
     ],
 )

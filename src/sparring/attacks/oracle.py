@@ -34,7 +34,7 @@ class Oracle:
         meter: Meter | None = None,
         *,
         draws: int = 1,
-        surrogate: Callable[[Tensor], Tensor] | None = None,
+        surrogate: "Oracle | None" = None,
     ) -> None:
         """`draws` above 1 averages scores and gradients over a random model's draws.
 
@@ -43,7 +43,7 @@ class Oracle:
         self.model = model
         self.meter = meter or Meter()
         self.draws = draws
-        self._surrogate = surrogate and Oracle(surrogate, self.meter)
+        self._surrogate = surrogate
         self.met_bad_gradient = False  # NaN or infinite, at a finite output
         # Looking for those takes a read. While this is a tensor, they are only noted in it.
         self.unchecked: Tensor | None = None

@@ -150,6 +150,11 @@ class Identity:
         return torch.cat([x, x[::2].lerp(noise[: len(x) : 2], 0.1)]).to(device_of(model))
 
 
+def most_passes(*, random: bool) -> int:
+    """That saving a model's identity takes, or checking it."""
+    return (_IMAGES + _IMAGES // 2) * (2 + _DRAWS * random)
+
+
 def gets_right(model: Model, images: Images, positions: Sequence[int], clean: int) -> bool:
     """Whether the model gets `clean` of these images right with no attack."""
     if task_of(model).chance() is None or not images.source.labelled:

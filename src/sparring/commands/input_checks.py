@@ -43,7 +43,13 @@ class MisreadLabelsError(InputError):
 
 
 def check_labels(
-    model: Model, source: Source, seed: int, meter: Meter, *, trained: bool = False
+    model: Model,
+    source: Source,
+    seed: int,
+    meter: Meter,
+    *,
+    trained: bool = False,
+    most: int | None = None,
 ) -> None:
     """Refuse labels that the model misses as they are read, and hits under another numbering.
 
@@ -51,7 +57,8 @@ def check_labels(
     model may part easy classes well, in no order at all.
     """
     with kept_random_state(seed % 2**32), borrowed(model):
-        if not source.labelled or (images := _sample(model, source, seed)) is None:
+        most = min(most or _MOST_IMAGES, _MOST_IMAGES)
+        if not source.labelled or (images := _sample(model, source, seed, most)) is None:
             return
         others = _other_numberings(images, model)
         is_guessed = trained and "assumed-class-order" in dict(images.notes)
@@ -125,7 +132,7 @@ def likelier_size(usual: Model, fitting: Model, source: Source, seed: int, meter
     return usual
 
 
-def _sample(model: Model, source: Source, seed: int, limit: int = _MOST_IMAGES) -> Images | None:
+def _sample(model: Model, source: Source, seed: int, limit: int) -> Images | None:
     try:
         return Images.for_model(model, source, limit=limit, seed=seed, skip_damaged=True)
     except InputError:  # the command meets it too, and knows what to make of it

@@ -66,9 +66,17 @@ def read_images(model: Model, source: Source, options: InputOptions, limit: int 
 
 
 def model_for(
-    options: InputOptions, source: Source, *, checks: bool = True, trained: bool = False
+    options: InputOptions,
+    source: Source,
+    *,
+    checks: bool = True,
+    trained: bool = False,
+    metered: bool = False,
 ) -> Model:
-    """A run's MODEL. With `checks`, its answers must bear out its size and the labels."""
+    """A run's MODEL. With `checks`, its answers must bear out its size and the labels.
+
+    Those take no more images than the run has, if the model's passes are `metered`.
+    """
     model = open_model(options.model, source, options.seed, **dict(ModelOptions.of(options)))
     task, meter = model.task, Meter()
     source = _for_task(source, task)
@@ -79,7 +87,8 @@ def model_for(
         return model
     if model.presumed_size and task.chance() and source.shape[1:] != model.preprocessing.size:
         model = _at_likelier_size(model, source, options.seed, meter)
-    check_labels(model, source, options.seed, meter, trained=trained)
+    most = options.limit if metered or model.only_answers_queries else None
+    check_labels(model, source, options.seed, meter, trained=trained, most=most)
     if not meter.forward:
         return model
     return model.replaced(probe_passes=model.probe_passes + meter.forward)
@@ -101,6 +110,7 @@ def open_model(
     if source is not None:
         options |= {"data_shape": source.shape, "data_sizes": partial(stored_sizes, source)}
         options["data_labels"] = source.label_kind if source.labelled else None
+        options["read_classes"] = source.own_classes
         if source.has_boxes or (isinstance(model, str) and is_built_in(model)):
             options["data_classes"] = source.own_classes()
     located = Path(model) if isinstance(model, PathLike) else model
@@ -172,7 +182,8 @@ def open_beside(model: Model, other: ModelLike, source: Source, flag: str) -> Mo
     opened = open_model(other, source, device=str(device_of(model)), task=task, size=size)
     if opened.task.name != model.task.name:
         raise InputError(f"{opened.name} is no {model.task.noun}, as {flag} needs. Name another.")
-    if len(opened.classes) != len(model.classes):
+    may_have_more = model.partial and not model.classes.named  # those are only the data's
+    if len(opened.classes) != len(model.classes) and not may_have_more:
         raise InputError(
             f"{opened.name} has {len(opened.classes)} classes and the model {len(model.classes)}. "
             f"Give {flag} one with the same classes, in the same order."

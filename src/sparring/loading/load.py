@@ -28,6 +28,7 @@ from sparring.loading.hubs.hf_models import BlueFirst
 from sparring.loading.logits_or_probabilities import Reading, reading_of_scores
 from sparring.loading.modules import open_object
 from sparring.loading.options import LoadOptions, Shape
+from sparring.loading.partial_outputs import FromListing, Listed
 from sparring.loading.quantised.torch_modules import with_twin
 from sparring.loading.saved.folder import resolve_saved_weights
 from sparring.loading.served.service import Remote
@@ -41,6 +42,7 @@ _FINAL_BOXES = (
     "The detector returns only the boxes that its NMS keeps, so only queries can attack it. For "
     "gradients, give it without NMS.",
 )
+_ONLY_CLASSES = "The model returns only classes, which have no gradient. Return its scores."
 
 
 def load_model(
@@ -139,6 +141,11 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
             "--head and --decode are for a detector. Drop them, or give --task detect."
         )
 
+    if own is None and named in (None, "classify"):
+        known = options.classes or stated.classes
+        probe.read_listing = lambda first: FromListing(first, known, options.read_classes)
+    listed = opened.module if isinstance(opened.module, Listed) else None  # a Model, opened again
+
     def fits(output: Tensor) -> object:
         return own or inferred(Trial(output, probe.dense), named, None)
 
@@ -149,14 +156,17 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         fit = replace(fit, module=InGroups(fit.module, 1))
     if probe.head is not None and probe.head.final:
         notes.append(_FINAL_BOXES)
-    elif opened.graph is not None:
+    elif opened.graph is not None and not probe.listing:
         device = options.device or device_of(opened.module)
         converted, conversion_notes = convert(opened.graph, fit, probe, device, opened.quantised)
         notes += conversion_notes
     network = fit.module if converted is None else converted
     reading = Reading(bool(stated.probabilities))
     is_scored = not (own or probe.dense) and (named is None or task_named(named).scored)
-    if is_scored and stated.probabilities is None:
+    listing = probe.listing or (listed and listed.reading)
+    if listing:
+        reading, named = Reading(False), "classify"
+    elif is_scored and stated.probabilities is None:
         reading = reading_of_scores(network, fit, probe)
     has_names = any(each is not None and each.named for each in (options.classes, stated.classes))
     trial = Trial(fit.output, probe.dense, reading.sigmoids, has_names or is_ours)
@@ -175,6 +185,8 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
     if options.fit is not None:
         preprocessing = preprocessing.fitted_by(options.fit)
     count = tasks[0].class_count(trial) if tasks else fit.output.shape[1]
+    if listing:
+        stated, count = replace(stated, classes=listing.classes), len(listing.classes)
     classes, class_notes = _classes(options.classes, stated.classes, count)
     has_shape_option = (options.size, options.channels, options.fit) != (None, None, None)
     if options.bgr and fit.shape[0] != 3:
@@ -182,6 +194,7 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
 
     def adapted(module: nn.Module) -> nn.Module:
         module = module if probe.head is None else Decoded(module, probe.head)
+        module = module if probe.listing is None else Listed(module, probe.listing)
         return BlueFirst(module) if options.bgr and not isinstance(module, BlueFirst) else module
 
     model = Model(
@@ -197,7 +210,8 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         configured=has_shape_option or not (stated.preprocessing is None or opened.sized_from_data),
         probe_passes=probe.passes,
         notes=tuple(dict.fromkeys((*notes, *class_notes))),
-        untrainable=stated.untrainable,
+        untrainable=stated.untrainable or (listing and _ONLY_CLASSES),
+        partial=bool(listing),
         dense=probe.dense,
         task=own or tasks[0],
         other_tasks=tuple(task.name for task in tasks[1:]),

@@ -24,6 +24,7 @@ class LoadOptions(ModelOptions):
     seed: int = 0
     data_shape: Shape | None = None
     data_classes: Classes | None = None
+    read_classes: Callable[[], Classes | None] = lambda: None  # the same, where that may be slow
     data_labels: str | None = None  # their kind
     data_sizes: Callable[[], Iterable[tuple[int, int]]] | None = None
     fits_head: bool = False  # whether `weights` come from training, which may replace the head

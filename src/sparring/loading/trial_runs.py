@@ -17,6 +17,7 @@ from sparring.loading.configuration import Opened
 from sparring.loading.detectors.heads import Head
 from sparring.loading.graphs.fixed_batch import InGroups
 from sparring.loading.options import LoadOptions, Shape
+from sparring.loading.partial_outputs import FromListing, Listing, listing_in
 from sparring.tasks.task import BuiltIn, Task
 
 _COMMON_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384)
@@ -33,6 +34,8 @@ class Probe:
     dense: Dense | None = None  # once a module has answered as a detector
     find_head: Callable[[object, Tensor], Head | None] | None = None
     head: Head | None = None  # that it found
+    read_listing: Callable[[Listing], FromListing] | None = None
+    listing: FromListing | None = None  # once a module has answered with its classes alone
 
     @classmethod
     def of(cls, model: Model) -> "Probe":
@@ -64,6 +67,9 @@ class Probe:
             self.passes += len(x)
             if self.task is not None:
                 return self.task.outputs(output)
+            if self.read_listing and (first := listing_in(output, len(x))):
+                self.listing = self.listing or self.read_listing(first)
+                return self.listing(output, len(x))
             if self.head is None and self.find_head is not None:
                 self.head = self.find_head(output, x)
             if (fields := self.head(output, x) if self.head else fields_of(output)) is None:

@@ -124,6 +124,7 @@ class SearchOptions(PictureOptions, BatchOptions, SampleOptions, ThreatOptions):
 
 class AuditSettings(Placement, Aim, SearchOptions):
     task: str | None = None  # as `Task.described` gives it
+    queries: int | None = None
     target_name: str | None = None
     imagenet_c: bool = False  # or else the corruptions are the five basic ones
     group_by: list[str] = []  # noqa: RUF012 - as the data spells them

@@ -40,12 +40,16 @@ class Result(Verdicts):
 
     broken_8bit: Annotated[int, Of("broken")] = 0  # with an 8-bit example in the ball
     broken_jpeg: Annotated[int, Of("broken")] = 0  # whose example still fools the model as a JPEG
+    # In an audit by queries alone: (queries for each image, the images broken by then), ascending.
+    broken_within: list[tuple[int, int]] | None = None
 
 
 class Cost(Record):
     forward: int = 0
     backward: int = 0
     seconds: float = 0.0
+    surrogate_forward: int = 0  # which the others leave out
+    surrogate_backward: int = 0
 
 
 class Finding(Record):
@@ -165,7 +169,12 @@ class Row:
     """A line of `samples.csv`: one image at one eps. Slotted, as there may be a million."""
 
     # The file has each group of columns only where some row fills the first.
-    OPTIONAL: ClassVar = (("smoothed", "radius"), ("objects", "found", "lost"), ("groups",))
+    OPTIONAL: ClassVar = (
+        ("smoothed", "radius"),
+        ("objects", "found", "lost"),
+        ("groups",),
+        ("queries",),
+    )
 
     index: int
     eps: float
@@ -188,6 +197,7 @@ class Row:
     found: int | None = None  # with no attack
     lost: int | None = None  # of those, on the example or the strongest attempt at one
     groups: str | None = None  # as JSON: the image's value in each column of `group_by`
+    queries: int | None = None  # in an audit by queries: the attack's, until it fell or in all
 
     def group_keys(self) -> list[tuple[str, str]]:
         return _pairs_in(self.groups or "{}")

@@ -23,7 +23,7 @@ STAGES = {
     "polish": Stage("Fine steps", "Small steps around the best point of a near miss."),
     "breeding": Stage("Partial restarts", "Redraws a part of a near miss, and attacks again."),
     "one object": Stage("Single objects", "Attacks each of an image's weakest objects alone."),
-    "queries": Stage("Queries", "Square, which needs no gradients, where those look doubtful."),
+    "queries": Stage("Queries", "Asks only for outputs, where gradients are missing or in doubt."),
     "smallest": Stage("Smallest change", "Looks for the smallest change that fools the model."),
     "verdict": Stage("Verdicts", "Checks each example on the model itself."),
     "saving": Stage("Saved images", "Checks each example again at 8 bits, and as a JPEG."),

@@ -34,7 +34,9 @@ def input_and_cost(model: ModelFacts, cost: Cost) -> list[str]:
     return [
         f"Input: {shape} in [0, 1], {scaling or 'not normalised further'}",
         f"Cost: {cost.forward:,} forward and {cost.backward:,} backward passes "
-        f"in {format_duration(cost.seconds)}",
+        f"in {format_duration(cost.seconds)}"
+        + f", and {cost.surrogate_forward:,} through the surrogate"
+        * bool(cost.surrogate_forward),
     ]
 
 

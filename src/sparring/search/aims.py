@@ -99,6 +99,7 @@ class AimSearch:
         if not len(images):
             return
         own = self.originals.select(images)
+        points = self.judge.as_sent(self.ball, own.x, points)
         with self.stage_log.stage("verdict"):
             verdicts, outputs = self.judge.verdict(self.ball, own.x, points, own.goal, own.judged)
         self.stage_log.add("verdict", "tried", len(images))

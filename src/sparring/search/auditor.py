@@ -33,6 +33,7 @@ from sparring.search.findings import NO_PROOFS, SURROGATE
 from sparring.search.found import Found
 from sparring.search.originals import Originals
 from sparring.search.proving import Proofs, prover_for
+from sparring.search.querying import attack_by_queries, most_queries
 from sparring.search.smallest import Smallest
 from sparring.search.smoothed import smoothed_columns
 from sparring.search.stage_log import StageLog
@@ -47,7 +48,8 @@ from sparring.threats.letterbox import ball_for
 from sparring.threats.poses import pose_grid
 
 _SATURATED = 40  # a lead at which cross-entropy's gradient has long rounded to 0
-_CHUNK_BATCHES = 4
+_CHUNK_BATCHES, _QUERIED_CHUNK = 4, 32
+_LOOKS = 4  # at an image besides its attack: clean, the verdict, at 8 bits and as a JPEG
 # The copies of an image and of its outputs that a search may hold, times 4 to leave room.
 _COPIES = 4 * 32
 _GRADED_SHARE = 0.8  # of a graded task's work, for showing progress
@@ -85,8 +87,10 @@ class Auditor:
         self.stage_log = StageLog(meter)
         asynchronous = meter.batch_size is not None or device_of(model).type != "cpu"
         with self.stage_log.stage("self-checks"), kept_random_state(settings.seed % 2**32):
-            self.diagnosis = diagnose(model, meter, surrogate)
-        meter.asynchronous = asynchronous
+            self.diagnosis = diagnose(model, meter, surrogate, metered=bool(settings.queries))
+        # Padding a call would waste queries.
+        meter.asynchronous = asynchronous and bool(self.diagnosis.routes)
+        self.queries = most_queries(settings, self.task)  # that the attack may send for an image
         values = math.prod(model.preprocessing.shape) + self.diagnosis.output_values
         self._image_bytes = 4 * values * (_COPIES + 8 * len(sizes))
         if settings.minimal and not self.diagnosis.has_gradients:
@@ -103,7 +107,29 @@ class Auditor:
     def chunk_size(self) -> int:
         """How many images to audit together: enough to fill batches, few enough to save often."""
         wanted = max(16, _CHUNK_BATCHES * self.diagnosis.batch_size // self.effort.slowness)
+        if self.settings.queries or self.model.only_answers_queries:  # a stop loses one chunk's
+            wanted = max(_QUERIED_CHUNK, self.settings.batch_size or 0)
         return max(1, min(wanted, free_memory(device_of(self.model)) // self._image_bytes))
+
+    def ration(self, images: int, trials: int) -> int:
+        """Keep an audit by queries within `--queries`, and return the most that it may send in all.
+
+        `trials` are the queries that belong to no image. The images share them.
+        """
+        settings, attacks = self.settings, images * max(1, sum(map(bool, self.settings.eps)))
+        spoilt = STRENGTHS * len(corruption_names(settings.imagenet_c)) * settings.corruptions
+        others = (_LOOKS + len(self.poses) + spoilt) * self.diagnosis.judge.most_draws
+        others += 2 * (settings.smooth_draws or 0)
+        if settings.queries is None:
+            return trials + attacks * (others + self.queries)
+        others += math.ceil(trials / attacks)
+        if settings.queries <= others:
+            raise InputError(
+                f"--queries {settings.queries} leaves none for the attack, as trial runs and "
+                f"checks may take {others} for each image. Raise it."
+            )
+        self.queries = settings.queries - others
+        return attacks * settings.queries
 
     def audit(self, batch: Batch, effort: Effort, on_progress: Callable[[float], None]) -> Audited:
         """`on_progress` is told the share of the batch's work that is done."""
@@ -114,8 +140,11 @@ class Auditor:
         for code in self.diagnosis.findings:  # with every batch, as any may be the only one kept
             self.stage_log.add("finding", code, 1)
         audited.counts = self.stage_log.take()
-        if any(route.name == "transfer" for route in self.diagnosis.routes):
-            audited.counts[SURROGATE] = 1
+        if surrogate := self.diagnosis.surrogate:
+            own = surrogate.meter
+            passes = {"surrogate/forward": own.forward, "surrogate/backward": own.backward}
+            audited.counts.add({SURROGATE: 1, **passes})
+            own.forward = own.backward = 0
         if self.unprovable:
             audited.counts[NO_PROOFS + self.unprovable] = 1
         return audited
@@ -209,7 +238,7 @@ class Auditor:
             stats.add(own, view(name))
 
     def _as_searched(self, originals: Originals) -> Originals:
-        if self.task.chance() is not None:
+        if self.task.chance() is not None and self.diagnosis.routes:
             lead = -originals.goal.aimed(None).lead(originals.scores)
             self.stage_log.add("finding", "saturated-outputs", int((lead > _SATURATED).sum()))
         if not (self.diagnosis.rescaled and len(originals)):
@@ -230,7 +259,9 @@ class Auditor:
         notes: list[Columns] = [{} for _ in range(len(originals))]
         if not len(originals):
             return results, notes
-        share = _GRADED_SHARE * self.task.graded
+        share, report = _GRADED_SHARE * self.task.graded, on_progress
+        if not diagnosis.has_gradients:  # nearly all the time then goes to the queries
+            on_progress = lambda done: None  # noqa: E731
         if self.task.graded:
             results = most_damaging(
                 originals,
@@ -254,6 +285,9 @@ class Auditor:
             *(originals, right, balls, results, smallest, proofs, effort, diagnosis, stage_log),
             lambda done: on_progress(share + (1 - share) * done),
         )
+        if not (diagnosis.has_gradients or effort.provisional):
+            given = originals, right, balls, results, self.queries, diagnosis, stage_log, report
+            attack_by_queries(*given, graded=self.task.graded)
         if self.settings.minimal:
             for note, distance in zip(notes, smallest.distance.tolist(), strict=True):
                 note["smallest"] = distance if distance < math.inf else None
@@ -278,6 +312,8 @@ class Auditor:
         columns = self.task.attacked_columns(found.outputs, originals.goal)
         for image, number in enumerate(numbers):
             row, own = audited.rows[number], dict(columns[image])
+            if found.queries[image] >= 0 and not self.diagnosis.routes:
+                own["queries"] = int(found.queries[image])
             if image in rounded:
                 own |= {"attack": found.broken_by[image], "distance": distances[image]}
                 own |= notes[image] | {"status": "broken"}

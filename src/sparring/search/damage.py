@@ -14,7 +14,6 @@ from torch import Tensor
 from sparring.attacks.ascent import Schedule, ascent_for
 from sparring.attacks.driver import drive
 from sparring.attacks.meter import OutOfTime
-from sparring.attacks.square import Square
 from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
 from sparring.core import randomness
@@ -68,10 +67,6 @@ def most_damaging(
     for place, ball in enumerate(balls):
         ascent: Stepper = ascent_for(ball, schedule_of(effort.graded_steps), loss)
         attacks = [(ascent, route.oracle) for route in diagnosis.routes]
-        if not diagnosis.has_gradients:
-            attacks.append(
-                (Square(ball.eps, norm=ball.norm, steps=effort.graded_steps), diagnosis.queries)
-            )
         try:
             for attack, oracle in attacks if ball.eps else ():
                 # A box that fits its label exactly is on a peak, where the gradient is 0.
@@ -81,7 +76,7 @@ def most_damaging(
                     state = State(rows, x, goal, images.keys, start)
                     best = drive(attack, oracle, state, stop_early=False)
                 stage_log.add(_STAGE, "tried", len(x))
-                keep_if_worse(ball, best.point)
+                keep_if_worse(ball, diagnosis.judge.as_sent(ball, x, best.point))
                 worst.doubts[~read(best.finite)[0]] = "non-finite-outputs"
         except OutOfTime:
             cut_short = True

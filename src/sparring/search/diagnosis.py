@@ -65,6 +65,7 @@ class Diagnosis:
     # The model as it is, for images on which the copy is unlike it.
     untuned: "Diagnosis | None" = None
     quantised: bool = False  # the copy is its float twin
+    surrogate: Oracle | None = None  # with a meter of its own
 
     @property
     def has_gradients(self) -> bool:
@@ -97,20 +98,32 @@ class Diagnosis:
 
 
 def diagnose(
-    model: Model, meter: Meter, surrogate: Model | None = None, *, attacks: bool = True
+    model: Model,
+    meter: Meter,
+    surrogate: Model | None = None,
+    *,
+    attacks: bool = True,
+    metered: bool = False,
 ) -> Diagnosis:
-    """Try the model, and set the meter's batch size if it has none. Only `attacks` need routes."""
-    x = made_up_images(model)
+    """Try the model, and set the meter's batch size if it has none. Only `attacks` need routes.
+
+    A `metered` model is asked about five images, and nobody looks inside it.
+    """
+    x, metered = made_up_images(model), metered or model.only_answers_queries
     summaries = task_of(model).summaries()
     summary = summaries[0] if summaries else lambda scores: scores
-    scores, random = _scores_and_randomness(model, Oracle(_then(model.judge, summary), meter), x)
+    summarised = Oracle(_then(model.judge, summary), meter)
+    scores, random = _scores_and_randomness(model, summarised, x, metered)
     findings = ["random-model"] if random else []
+    judge = Judge(
+        Oracle(model.judge, meter), random=random, eight_bit=model.eight_bit, metered=metered
+    )
 
-    private = tuned_copy(model, lambda candidate: Oracle(candidate, meter).scores(x[:1]))
+    private = model if metered else tuned_copy(model, lambda own: Oracle(own, meter).scores(x[:1]))
     sizes = _Activations()
     with sizes:
-        alone = Oracle(private, meter).scores(x[:1])
-    if model.quantised:  # its twin differs from it by the rounding
+        alone = Oracle(model.judge if metered else private, meter).scores(x[:1])
+    if model.quantised and not metered:  # its twin differs from it by the rounding
         alone = Oracle(model.judge, meter).scores(x[:1])
     if not random and not close(summary(alone), scores[:1], _UNLIKE):
         findings.append("batch-dependent")
@@ -121,9 +134,9 @@ def diagnose(
     precision = torch.finfo(dtype_of(model.network)).eps
     known = [name for name in repairs.REPAIRS if name != "votes" or has_routing(model)]
     plain, trial = None, _Trial([])
-    if attacks and summaries:
+    if attacks and summaries and not metered:
         trial = _tried_in_summary(private, summaries, known, x, meter)
-    elif attacks:
+    elif attacks and not metered:
         plain, trial = _plain_scores(private, known, x, meter, precision)
         if not (plain or trial.continuous) and meter.batch_size > 1:
             # A model that loops over its images holds only one's scores at a time.
@@ -135,7 +148,8 @@ def diagnose(
     scorer = plain.scorer if plain else private
     helper = None
     if surrogate is not None:
-        helper = tuned_copy(surrogate, lambda each: each(made_up_images(each)))
+        other = tuned_copy(surrogate, lambda each: each(made_up_images(each)))
+        helper = Oracle(with_quick_stem(repairs.fitting(other)), Meter(meter.batch_size))
     draws = _DRAWS if random else 1
 
     def routes(scorer: Scorer, names: list[str]) -> tuple[Route, ...]:
@@ -143,14 +157,13 @@ def diagnose(
             Route(name, Oracle(with_quick_stem(repairs.REPAIRS[name](scorer)), meter, draws=draws))
             for name in names
         ]
-        if helper is not None:
-            other = with_quick_stem(repairs.fitting(helper))
-            own.append(Route("transfer", Oracle(scorer, meter, draws=draws, surrogate=other)))
+        if helper is not None and not metered:
+            own.append(Route("transfer", Oracle(scorer, meter, draws=draws, surrogate=helper)))
         return tuple(own)
 
     own = routes(scorer, trial.names)
     tuned = Diagnosis(
-        judge=Judge(Oracle(model.judge, meter), random=random),
+        judge=judge,
         copy=private,
         # No route changes the scores, and with one oracle queries can share the gradients' calls.
         queries=own[0].oracle if trial.names else Oracle(scorer, meter, draws=draws),
@@ -164,14 +177,19 @@ def diagnose(
         continuous=trial.continuous,
         hides_rivals=trial.hides_rivals,
         summary=summary,
+        surrogate=helper,
     )
+    if metered:
+        return replace(tuned, queries=judge.oracle)
     is_sound = trial.names[:1] == ["exact"] and not (random or summaries or trial.incomplete)
     if is_sound and precision < 1e-6 and half_precision.pays(x.device, sizes.values):
         first = tuned.routes[0]._replace(coarse=half_precision.in_bfloat16(scorer, x, meter))
         tuned = replace(tuned, routes=(first, *tuned.routes[1:]))
     if model.quantised and trial.names:
         twin = with_quick_stem(repairs.REPAIRS[trial.names[0]](private))
-        rounded = Route("straight-through", Oracle(model.judge, meter, surrogate=twin))
+        rounded = Route(
+            "straight-through", Oracle(model.judge, meter, surrogate=Oracle(twin, meter))
+        )
         itself = replace(tuned, queries=rounded.oracle, routes=(rounded,), plain=None)
         return replace(tuned, untuned=itself, quantised=True)
     if plain:
@@ -304,12 +322,17 @@ def made_up_images(model: Model) -> Tensor:
     return blotches.lerp(randomness.uniform(keys + 2, (channels, *size)), 0.3)
 
 
-def _scores_and_randomness(model: Model, own: Oracle, x: Tensor) -> tuple[Tensor, bool]:
+def _scores_and_randomness(
+    model: Model, own: Oracle, x: Tensor, metered: bool
+) -> tuple[Tensor, bool]:
     """Two draws of a choice among a few often match, so a model that draws gets many more."""
     before = _generator_states()
     scores = own.scores(x)
     held = (value for part in model.modules() for value in vars(part).values())
-    may_draw = _generator_states() != before or any(isinstance(v, _GENERATORS) for v in held)
+    drew = not model.remote and _generator_states() != before  # a retry may draw its delay
+    if metered:
+        return scores, drew or not close(own.scores(x), scores)
+    may_draw = drew or any(isinstance(v, _GENERATORS) for v in held)
     return scores, any(not close(own.scores(x), scores) for _ in range(_LOOKS if may_draw else 1))
 
 

@@ -24,9 +24,9 @@ _MESSAGES = {
         "provable. --resume goes on from here."
     ),
     "no-gradients": (
-        "No gradient reaches the image, so only queries could be used. They find much less than "
-        "gradients do, so every image that they did not break is inconclusive. Audit a "
-        "differentiable version of the model{or_a_surrogate}."
+        "The audit had no gradients, so only queries could be used. They find less than gradients "
+        "do, so every image that they did not break is inconclusive. For a verdict on those, audit "
+        "a differentiable version of the model with no --queries.{or_a_surrogate}"
     ),
     "incomplete-gradients": (
         "The model's scores change in ways that its gradient does not show, as when a branch is "
@@ -101,7 +101,7 @@ _MESSAGES = {
 def findings_in(counts: Mapping[str, int], clean: int) -> list[Finding]:
     """A warning for each code counted under "finding/", the gravest first."""
     findings = []
-    advice = "" if counts.get(SURROGATE) else ", or name one with --surrogate"
+    advice = "" if counts.get(SURROGATE) else " With --surrogate, fewer queries break more."
     for code, message in _MESSAGES.items():
         count = counts.get(f"finding/{code}", 0)
         # A few very confident answers are ordinary.

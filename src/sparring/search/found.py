@@ -21,6 +21,7 @@ class Found(NamedTuple):
     broken_by: NDArray[np.object_]  # a stage
     doubts: NDArray[np.object_]  # why a standing image is inconclusive; "" if it is robust
     proved: Mask
+    queries: Rows  # that the query attack sent until it fell, or in all; -1 if there was none
 
     @classmethod
     def nothing(cls, images: Originals) -> "Found":
@@ -31,6 +32,7 @@ class Found(NamedTuple):
             broken_by=np.full(len(images), "", object),
             doubts=np.full(len(images), "", object),
             proved=np.zeros(len(images), bool),
+            queries=np.full(len(images), -1),
         )
 
     def copy(self) -> "Found":

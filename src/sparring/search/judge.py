@@ -9,6 +9,7 @@ from sparring.attacks.oracle import Oracle
 from sparring.tasks.goal import NO_ANSWER, Goal
 from sparring.tasks.task import Task
 from sparring.threats import Ball
+from sparring.threats.saving import to_8_bits
 
 # A random model is drawn a few times, and many more where those draws are not nearly unanimous.
 _FIRST_DRAWS, _DISSENT, _FURTHER_DRAWS = 16, 1, 128
@@ -22,9 +23,16 @@ class Verdict(NamedTuple):
 class Judge:
     """A random model's outputs are those of one draw that gave its commonest answer."""
 
-    def __init__(self, oracle: Oracle, *, random: bool) -> None:
-        self.oracle = oracle
-        self.random = random
+    def __init__(
+        self, oracle: Oracle, *, random: bool, eight_bit: bool = False, metered: bool = False
+    ) -> None:
+        self.oracle, self.random, self.eight_bit = oracle, random, eight_bit
+        self._further = _FURTHER_DRAWS // 4 if metered else _FURTHER_DRAWS
+        self.most_draws = _FIRST_DRAWS + self._further if random else 1  # for one answer
+
+    def as_sent(self, ball: Ball, x: Tensor, points: Tensor) -> Tensor:
+        """A model that takes bytes would round a point itself, and perhaps out of the ball."""
+        return to_8_bits(ball, x, points) if self.eight_bit else points
 
     def clean(self, task: Task, x: Tensor, labels: Tensor | None) -> tuple[Goal, Tensor, Tensor]:
         """For images with no attack: the goal, the outputs, and their mean over the draws."""
@@ -58,7 +66,7 @@ class Judge:
 
         verdict, met = poll(slice(None), _FIRST_DRAWS)
         if len(split := (met.minimum(_FIRST_DRAWS - met) > _DISSENT).nonzero()[:, 0]):
-            verdict.fooled_as[split], verdict.outputs[split] = poll(split, _FURTHER_DRAWS)[0]
+            verdict.fooled_as[split], verdict.outputs[split] = poll(split, self._further)[0]
         return verdict
 
     def verdict(self, ball: Ball, x: Tensor, points: Tensor, goal: Goal, clean: Tensor) -> Verdict:
@@ -79,7 +87,7 @@ class Judge:
 
         outputs, votes = poll(draws, goal)
         if (split := votes < _FIRST_DRAWS - _DISSENT).any():
-            outputs[split] = poll(self._draws(x[split], _FURTHER_DRAWS), goal.select(split))[0]
+            outputs[split] = poll(self._draws(x[split], self._further), goal.select(split))[0]
         return outputs
 
 

@@ -88,7 +88,7 @@ class CheckedSearch:
             together(search.meter, list(map(partial, [finish] * len(cohorts), cohorts, shares)))
             if effort.provisional:
                 self._doubt(search.standing, "time-limit")
-            else:
+            elif routes:
                 self._check_copy(effort)
         except OutOfTime:
             search.settle(~search.broken)  # any cohort may have ended with claims still waiting
@@ -134,8 +134,7 @@ class CheckedSearch:
 
     def _check(self, effort: Effort, among: Mask) -> None:
         search, margins, routes = self.search, self.search.margins, self.diagnosis.routes
-        if not self.diagnosis.has_gradients:
-            self._query("queries", among, effort.queries)
+        if not self.diagnosis.has_gradients:  # `querying` takes over
             self._doubt(among, "no-gradients")
             return
 

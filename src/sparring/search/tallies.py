@@ -1,6 +1,7 @@
 """An audit as named counts, which add up over batches, ranks and clients; and back to records."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 from sparring.core.stats import Stats
@@ -8,7 +9,10 @@ from sparring.options.search import AuditSettings
 from sparring.report.schema import STANDING, AttackTally, ClassTally, Cost, Result, Row
 from sparring.report.stages import STAGES
 from sparring.search.findings import NO_PROOFS
+from sparring.search.querying import most_queries
 from sparring.tasks.task import Task, metrics_of
+
+_STEPS = [digit * 10**power for power in range(9) for digit in (1, 3)]  # of the curve of queries
 
 
 def tallied(rows: Sequence[Row], eps: Sequence[float]) -> Stats:
@@ -23,6 +27,9 @@ def tallied(rows: Sequence[Row], eps: Sequence[float]) -> Stats:
             counts["unanswered"] += row.prediction is None
         if eps:
             counts[f"{row.status}/{place}"] += 1
+            if row.queries is not None:
+                step = next((step for step in _STEPS if step >= row.queries), "more")
+                counts.add({"queried": 1, f"broken within {step}/{place}": row.status == "broken"})
             counts[f"robust/{place}"] += row.status == "certified"  # which it includes
             counts[f"class {row.label}/robust {place}"] += row.status in STANDING
     return counts
@@ -62,13 +69,19 @@ def verdicts_in(counts: Stats, settings: AuditSettings, task: Task) -> dict[str,
         "samples": counts["samples"],
         "clean": counts["clean"],
         "metrics": metrics(clean),
-        "results": _results(counts, settings, list(map(metrics, attacked))),
+        "results": _results(counts, settings, task, list(map(metrics, attacked))),
     }
 
 
 def _results(
-    counts: Stats, settings: AuditSettings, metrics: Sequence[dict[str, float]]
+    counts: Stats, settings: AuditSettings, task: Task, metrics: Sequence[dict[str, float]]
 ) -> list[Result]:
+    def curve(place: int) -> list[tuple[int, int]]:
+        most = most_queries(settings, task)
+        steps = [step for step in _STEPS if step < most]
+        broken = accumulate(counts[f"broken within {step}/{place}"] for step in steps)
+        return [*zip(steps, broken, strict=True), (most, counts[f"broken/{place}"])]
+
     return [
         Result(
             norm=settings.norm,
@@ -80,6 +93,7 @@ def _results(
             broken_8bit=counts[f"8bit/{eps!r}"],
             broken_jpeg=counts[f"jpeg/{eps!r}"],
             metrics=metrics[place],
+            broken_within=curve(place) if counts["queried"] else None,
         )
         for place, eps in enumerate(settings.eps)
     ]
@@ -112,4 +126,5 @@ def cost_in(counts: Stats, seconds: float) -> Cost:
     forward, backward = (
         sum(counts[f"{name}/{key}"] for name in STAGES) for key in ("forward", "backward")
     )
-    return Cost(forward=forward, backward=backward, seconds=seconds)
+    lent = {f"surrogate_{key}": counts[f"surrogate/{key}"] for key in ("forward", "backward")}
+    return Cost(forward=forward, backward=backward, seconds=seconds, **lent)

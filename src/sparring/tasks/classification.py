@@ -138,7 +138,7 @@ class Classification(BuiltIn):
         return self.target in (None, answer)
 
     def answer_name(self, answer: int) -> str:
-        return self.names[answer]
+        return self.names[answer] if answer < len(self.names) else str(answer)  # not in the data
 
     def attacked_columns(self, outputs: Tensor, goal: Goal) -> list[Columns]:
         answers = predict(outputs)

@@ -69,7 +69,8 @@ class Auditing:
         settings, meter = self.auditor.settings, self.auditor.stage_log.meter
         measures = (settings.minimal, settings.corruptions, settings.smooth, self.auditor.poses)
         glances: dict[int, Part] = {}
-        if settings.time_limit is not None and not any(measures) and len(chunks) > 1:
+        may_glance = self.auditor.diagnosis.routes and not any(measures)
+        if settings.time_limit is not None and may_glance and len(chunks) > 1:
             glances = dict(enumerate(self._pass(chunks, GLANCE, "First look")))
         chunks = [chunk for at, chunk in enumerate(chunks) if not _is_final(glances.get(at))]
         self.parts += [part for part in glances.values() if _is_final(part)]

@@ -7,6 +7,7 @@ from markupsafe import Markup
 
 from sparring.commands.audit.groups import group_tables, worst_group
 from sparring.commands.audit.proof_wording import bracket_lines, brackets, smoothing_table
+from sparring.commands.audit.query_wording import query_chart, query_table
 from sparring.commands.audit.record import Audit
 from sparring.commands.audit.scope import tested, untested
 from sparring.commands.audit.wording import attacked_results, audit_headline, is_cut_short
@@ -49,12 +50,16 @@ def values(audit: Audit) -> dict[str, object]:
         "tested": list(tested(audit)),
         "untested": list(untested(audit)),
         "groups": list(group_tables(audit)),
+        "queried": query_table(audit),
+        "query_chart": query_chart(audit),
         "weakest": weakest_classes(audit),
     }
 
 
 def summary(audit: Audit) -> Iterator[Table | str]:
     task, table, smoothing = audit.presentation, Table(), smoothing_table(audit)
+    if queried := query_table(audit):
+        yield from (queried, queried.lead)
     yield from (task.table(audit.views()), task.damage(audit.views()), _corruption_metrics(audit))
 
     def add(title: str, count: int, **more: str) -> None:

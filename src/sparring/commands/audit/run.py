@@ -17,7 +17,7 @@ from sparring.commands.audit.summary import summarise
 from sparring.commands.calls import command_line, with_keywords
 from sparring.commands.facts import as_findings, model_facts
 from sparring.commands.gating import metric_names, planned_figures, presentation_of
-from sparring.commands.identity import Identity
+from sparring.commands.identity import Identity, most_passes
 from sparring.commands.inputs import model_for, open_beside, open_data, read_images, suited
 from sparring.commands.leaks import own_training_data
 from sparring.commands.run import Plan, Run
@@ -64,7 +64,11 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         source = open_data(options)
         # A training has checked its inputs, and hands its own over as a Source.
         model = self.model = model_for(
-            options, source, checks=options.data is not source, trained=True
+            options,
+            source,
+            checks=options.data is not source,
+            trained=True,
+            metered=bool(options.queries),
         )
         source, other = suited(source, model), options.surrogate
         helper = None if other is None else open_beside(model, other, source, "--surrogate")
@@ -82,6 +86,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
             group_by=grouping.columns if grouping else [],
             groups_sha256=grouping and grouping.sha256,
             task=model.task.described(),
+            queries=options.queries,
             target=target,
             target_name=None if target is None else images.classes.names[target],
             surrogate=helper and helper.name,
@@ -156,6 +161,8 @@ class AuditRun(Run[AuditOptions, AuditReport]):
             for rule in (each for each in self.policy.rules if each.metric == "certified"):
                 why = f"Nothing can be proved, as {auditor.unprovable}. Drop the rule."
                 raise InputError(f"'{rule.name}' cannot be checked. {why}")
+        if not auditor.diagnosis.routes:
+            self._announce(auditor)
         meter.deadline = self.started + (settings.time_limit or math.inf)
 
         saved = self.resume(
@@ -194,6 +201,18 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         )
         warnings = [*leak, *report.warnings, *as_findings(self.notes)]
         return report.model_copy(update={"warnings": warnings})
+
+    def _announce(self, auditor: Auditor) -> None:
+        """Ration the queries, and say how many may be sent."""
+        trials = self.model.probe_passes + auditor.stage_log.meter.forward
+        trials = sum(self.ranks.gather(trials))
+        trials += most_passes(random=auditor.diagnosis.judge.random) * bool(self.folder)
+        most = auditor.ration(len(self.images), trials)
+        if not self.ranks.rank:
+            self.log(
+                f"This audit sends the model at most {most:,} queries, of one image each. The "
+                f"attack takes up to {auditor.queries:,} for each image and eps; see --queries."
+            )
 
     def _gathered(self, auditing: Auditing) -> tuple[list[Part], bool]:
         """Every rank's parts, and whether all ranks finished."""

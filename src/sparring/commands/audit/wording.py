@@ -1,6 +1,7 @@
 """What an audit found, in words for someone outside the field."""
 
 from sparring.commands.audit.proof_wording import proof_clause
+from sparring.commands.audit.query_wording import query_clause
 from sparring.commands.audit.record import Audit
 from sparring.report.schema import Result
 from sparring.report.text import counted, format_eps, percent, short_name
@@ -31,6 +32,14 @@ def audit_headline(audit: Audit) -> str:
     if audit.samples == 0:
         return "No images were audited."
     task, images = audit.presentation, counted(audit.samples, "image")
+    if queried := query_clause(audit):
+        lead, cut = task.lead(audit.metrics), ["it was cut short"] * is_cut_short(audit)
+        if lead:
+            queried += f"; the {task.noun}'s {lead.title} is {lead.text(audit.metrics)} with no "
+            queried += f"attack, and {lead.text(attacked_results(audit)[0].metrics)} under it"
+        elif audit.data.labelled:
+            queried += f"; with no attack {_clean(audit)}"
+        return concluded(queried, "This audit", cut)
     if lead := task.lead(audit.metrics):
         against = "" if audit.data.labelled else ", against its own answers,"
         sentence = f"on {images} the {task.noun}'s {lead.title}{against} is "
