@@ -89,9 +89,9 @@ def _aspect_notes(model: Model, images: Images) -> list[Note]:
         return [("letterboxed", message)]
     if count and fit is None and often_padded:
         message = (
-            f"The {task_of(model).noun} does not say how it is fed, so stretching was chosen "
-            f"for {subject}. If it was trained on padded images, give --fit letterbox; if not, "
-            "--fit stretch."
+            f"The {task_of(model).noun} does not say how it is fed, and nothing showed that it "
+            f"needs padding, so stretching was chosen for {subject}. To say which it gets in use, "
+            "give --fit letterbox or --fit stretch."
         )
         return [("stretched", message)]
     return []

@@ -15,6 +15,7 @@ from sparring.core.batch import Batch
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
+from sparring.core.preprocessing import FitName
 from sparring.data import Images, Source
 from sparring.data.labels.options import Numbering
 from sparring.data.labels.to_classes import match_labels
@@ -22,6 +23,8 @@ from sparring.tasks.built_in import task_of
 
 _MOST_IMAGES, _AT_ONCE = 256, 16
 _MOST_VALUES = 2**22  # of the images that go through at once
+_BOTH_FITS: tuple[FitName, ...] = ("stretch", "letterbox")
+_TRIED_BOTH_WAYS = 48
 _REFUTING = 4  # answers that only the present reading gets right, and more than the other does
 _SURE = 0.9  # the share of right answers at which no other order is looked for
 _NUMBERINGS = [
@@ -130,6 +133,34 @@ def likelier_size(usual: Model, fitting: Model, source: Source, seed: int, meter
             f"both. Give the size that it was trained at: --size {own} or --size {other}."
         )
     return usual
+
+
+def likelier_fit(model: Model, source: Source, seed: int, meter: Meter) -> Model:
+    """A detector that does not say how it is fed: stretched or letterboxed, as its boxes bear out.
+
+    Without labels, the one with more confident boxes. Where both do as well, it is left unsaid.
+    """
+    ways = [model.replaced(preprocessing=model.preprocessing.fitted_by(fit)) for fit in _BOTH_FITS]
+    merits: list[list[float]] = [[], []]
+    with kept_random_state(seed % 2**32), borrowed(model):
+        for way, own in zip(ways, merits, strict=True):
+            images = _sample(way, source, seed, _TRIED_BOTH_WAYS)
+            if images is None or not images.other_proportions:
+                return model
+            for batch in _batches(images):
+                outputs = Oracle(way.judge, meter).scores(batch.x.to(device_of(way))).cpu()
+                stats = way.task.stats(outputs, way.task.goal(batch.y, outputs))
+                own += [each["found"] - each["false_boxes"] for each in stats]
+    leads = np.subtract(merits[0], merits[1])
+    differing = int(np.count_nonzero(leads))
+    for way, wins in zip(ways, (int((leads > 0).sum()), int((leads < 0).sum())), strict=True):
+        if _chance_of(wins, differing, 0.5) < 0.05:
+            message = (
+                f"The detector does not say how it is fed. It got --fit {way.preprocessing.fit}, "
+                f"which was better on {wins} of the {differing} images where the two ways differed."
+            )
+            return way.replaced(notes=(*model.notes, ("fit-from-answers", message)))
+    return model
 
 
 def _sample(model: Model, source: Source, seed: int, limit: int) -> Images | None:

@@ -11,7 +11,7 @@ from torch import nn
 from sparring import loading
 from sparring.attacks.meter import Meter
 from sparring.commands.calls import with_keywords
-from sparring.commands.input_checks import check_labels, likelier_size
+from sparring.commands.input_checks import check_labels, likelier_fit, likelier_size
 from sparring.core.errors import InputError
 from sparring.core.factories import HUBS
 from sparring.core.model import Model, device_of
@@ -83,12 +83,13 @@ def model_for(
     _refuse_unsettled(model, source)
     task.refuse_foreign(**options.for_the_task())
     model = model.replaced(aim=Aim.of(TaskOptions.of(options)))
-    if not checks or source.label_kind != task.labels:
-        return model
-    if model.presumed_size and task.chance() and source.shape[1:] != model.preprocessing.size:
-        model = _at_likelier_size(model, source, options.seed, meter)
-    most = options.limit if metered or model.only_answers_queries else None
-    check_labels(model, source, options.seed, meter, trained=trained, most=most)
+    if checks and task.often_padded and not (model.preprocessing.fit or metered or model.remote):
+        model = likelier_fit(model, suited(source, model), options.seed, meter)
+    if checks and source.label_kind == task.labels:
+        if model.presumed_size and task.chance() and source.shape[1:] != model.preprocessing.size:
+            model = _at_likelier_size(model, source, options.seed, meter)
+        most = options.limit if metered or model.only_answers_queries else None
+        check_labels(model, source, options.seed, meter, trained=trained, most=most)
     if not meter.forward:
         return model
     return model.replaced(probe_passes=model.probe_passes + meter.forward)

@@ -47,8 +47,9 @@ class Preprocessing:
 
     def fitted_by(self, fit: FitName) -> "Preprocessing":
         """With `fit` stated. Where that is its own way already, the margins or padding stay."""
-        resize = self.resize if fit == self.method else self.size if fit == "stretch" else None
-        cuts = self.cuts_padding and fit == "letterbox"
+        is_own = fit == self.method and self.resize != AS_STORED
+        resize = self.resize if is_own else self.size if fit == "stretch" else None
+        cuts = self.cuts_padding and is_own
         return replace(self, fit=fit, resize=resize, cuts_padding=cuts)
 
 

@@ -32,6 +32,7 @@ class Configuration:
     head: str | None = None  # a detector's layout
     rules: Mapping[str, object] = field(default_factory=dict)  # keys of its dict of candidates
     has_nms: bool = False
+    rows: int | None = None  # the batch that it is fixed to, whatever its input allows
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.preprocessing import Classes
+from sparring.loading.detectors.torchvision_candidates import Candidates
+from sparring.loading.detectors.torchvision_classes import renew_classes
 from sparring.loading.hubs.hf_models import is_transformer
 from sparring.loading.trial_runs import Probe
 from sparring.loading.weights.state_dicts import State
@@ -33,6 +35,10 @@ def with_new_head(model: Model, classes: Classes, seed: int) -> tuple[Model, str
             with kept_random_state(seed % 2**32):
                 part.classes = class_layer(len(classes)).to(part.edges.weight)
             return model.replaced(classes=classes, notes=notes), f"{name}.classes".lstrip(".")
+        if isinstance(part, Candidates):
+            with kept_random_state(seed % 2**32):
+                classes, layer = renew_classes(part.detector, classes)
+            return model.replaced(classes=classes, notes=notes), f"{name}.{layer}".lstrip(".")
         if isinstance(part, ClassCapsules) and len(part.weight) == len(model.classes):
             with kept_random_state(seed % 2**32):
                 redraw_classes(part, len(classes))

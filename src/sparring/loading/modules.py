@@ -12,12 +12,8 @@ from sparring.core.model import Model, device_of
 from sparring.core.modes import set_mode
 from sparring.loading.configuration import Configuration, Graph, Opened
 from sparring.loading.detectors.metadata import metadata_in_archive, with_metadata, yolo_network
-from sparring.loading.detectors.torchvision_candidates import (
-    Candidates,
-    classes_of,
-    family_of,
-    preprocessing_of,
-)
+from sparring.loading.detectors.torchvision_candidates import Candidates, configuration_of
+from sparring.loading.detectors.torchvision_classes import family_of, fit_classes
 from sparring.loading.digests import digest_of_files, digest_of_module
 from sparring.loading.graphs.pt2_programs import is_exported, open_exported
 from sparring.loading.heads import fit_head
@@ -44,8 +40,7 @@ def open_object(module: object, options: LoadOptions, *, factory: str | None = N
     module, found = _prepared(module, options, owned=factory is not None or bool(metadata))
     configuration = with_metadata(Configuration(), metadata, options)
     if family_of(module):
-        shape, classes = preprocessing_of(module, options), classes_of(module)
-        module, configuration = Candidates(module), Configuration(shape, classes=classes)
+        module, configuration = Candidates(module), configuration_of(module, options)
     elif is_transformer(module):
         module, configuration = configuration_of_transformer(module, options)
     elif isinstance(getattr(module, "pretrained_cfg", None), dict):
@@ -105,7 +100,7 @@ def _prepared(module: nn.Module, options: LoadOptions, *, owned: bool) -> tuple[
         module = private_copy(module)
     if options.weights is not None:
         if options.fits_head:
-            fit_head(module, found.state)
+            (fit_classes if family_of(module) else fit_head)(module, found.state)
             set_mode(module, True)  # Sparring saves weights as they stand in training mode
         load_weights(module, found.state, found.source)
     module = module.to(options.device) if moves else module

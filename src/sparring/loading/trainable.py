@@ -6,6 +6,7 @@ from sparring.core.copies import private_copy, widen
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.modes import in_mode, set_mode
+from sparring.loading.detectors.torchvision_candidates import Candidates
 from sparring.loading.digests import digest_of_module
 from sparring.loading.graphs.fixed_batch import InGroups
 from sparring.loading.graphs.input_layout import Fed
@@ -55,7 +56,9 @@ def trainable_copy(model: Model) -> Model:
         if not any(p.requires_grad for p in parameters):
             for parameter in parameters:
                 parameter.requires_grad_()
-        trainee = model.replaced(network=network)
+        own, shape = own_network(model), model.preprocessing
+        shape = own.in_training(shape) if isinstance(own, Candidates) else shape
+        trainee = model.replaced(network=network, preprocessing=shape)
         set_mode(trainee, True)
         return trainee
 

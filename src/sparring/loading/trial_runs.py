@@ -14,7 +14,7 @@ from sparring.core.masks import classes_second
 from sparring.core.model import Model, device_of, dtype_of
 from sparring.core.outputs import unwrap
 from sparring.loading.configuration import Opened
-from sparring.loading.detectors.heads import Head
+from sparring.loading.detectors.heads import Head, LayoutError
 from sparring.loading.graphs.fixed_batch import InGroups
 from sparring.loading.options import LoadOptions, Shape
 from sparring.loading.partial_outputs import FromListing, Listing, listing_in
@@ -85,7 +85,8 @@ class Probe:
         """On one scale. A detector's pixels and far-off log-odds would swamp its scores."""
         if self.dense is None:
             return output
-        boxes, scores = output[..., EDGES].detach(), output[..., ODDS].detach().sigmoid()
+        boxes, odds = output[..., EDGES].detach(), output[..., ODDS].detach()
+        scores = odds.sigmoid() / 10  # of so many, some lie where rounding moves them most
         if self.head is not None and self.head.ranked:
             return functional.pad(scores.amax(2), (0, 1), value=1)
         return torch.cat([boxes / boxes.abs().max().clamp_min(1), scores], 2)
@@ -108,7 +109,7 @@ def find_shape(
     layout = opened.graph.layout if opened.graph else None
     failures: list[tuple[Shape, Exception]] = []
     for shape in _likely_shapes(opened, options):
-        attempts = [layout.rows(shape) if layout else None]
+        attempts = [(layout.rows(shape) if layout else None) or opened.configuration.rows]
         if opened.graph and attempts == [None]:
             attempts.append(1)  # a batch of one may be baked into a graph that does not declare it
         for rows in attempts:
@@ -116,6 +117,8 @@ def find_shape(
             try:
                 check(output := probe.run(module, probe.images(2, shape)))
                 return Fit(shape, module, rows, output)
+            except LayoutError:
+                raise
             except Exception as error:
                 if type(error) is RunError:  # a service that is down, whatever the shape
                     raise

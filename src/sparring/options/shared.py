@@ -97,6 +97,10 @@ class ModelOptions(Options):
         WORK, "cpu, cuda or cuda:N. A GPU by default, if there is one.", parse=text
     )
 
+    def check(self) -> None:
+        if self.head is not None and self.decode is not None:
+            raise InputError("--decode takes the place of --head. Leave one of them out.")
+
 
 class DataOptions(Options):
     """Where the data's labels are, and what they mean."""

@@ -1,5 +1,7 @@
 """The loss that a model is meant to be trained with."""
 
+from typing import Any, cast
+
 from torch import Tensor
 
 from sparring.core.errors import InputError
@@ -16,6 +18,7 @@ from sparring.tasks.task import Task
 def require_own_loss(model: Model, recipe: object) -> None:
     """A built-in recipe needs the task's loss, or a built-in network that has its own."""
     has_loss = type(task_of(model)).loss is not Task.loss or isinstance(model.network, Detector)
+    has_loss |= getattr(model.network, "has_own_loss", False)
     if isinstance(recipe, str) and not has_loss:
         raise InputError(
             f"The loss of {model.name} is not known, so the {recipe} recipe cannot train it. "
@@ -25,6 +28,9 @@ def require_own_loss(model: Model, recipe: object) -> None:
 
 def own_loss(model: Model, x: Tensor, y: Tensor, done: float) -> Tensor:
     """The mean over the rows. `done` is the share of the run that is behind."""
+    network: Any = model.network
+    if getattr(network, "has_own_loss", False):  # a library's detector
+        return cast(Tensor, network.loss(model.normalised(x), y))
     return scores_and_loss(model, x, y, done)[1]
 
 

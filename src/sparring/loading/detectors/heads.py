@@ -28,6 +28,10 @@ RULES: dict[str, Fields] = {
 }
 
 
+class LayoutError(InputError):
+    """The model ran, so images of another shape would not mend it."""
+
+
 @dataclass(frozen=True)
 class Head:
     decode: Callable[[Any, Size], Mapping[str, Any]]
@@ -78,7 +82,7 @@ def from_picks(output: object, size: Size, *, classes: int, centred: bool) -> Fi
     assert rows is not None
     boxes = _in_pixels(_corners(rows[..., :4]), size) if centred else rows[..., :4]
     if not is_exporting() and (rows[..., 5] >= classes).any():
-        raise InputError(
+        raise LayoutError(
             f"The detector returns the class {int(rows[..., 5].max())}, but is known to have only "
             f"{classes}. List them all, from class 0, with --classes FILE."
         )

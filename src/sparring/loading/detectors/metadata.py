@@ -41,6 +41,7 @@ class _Metadata(BaseModel):
     imgsz: tuple[PositiveInt, PositiveInt] | None = None
     shape: tuple[int, PositiveInt, PositiveInt, PositiveInt] | None = None
     channels: PositiveInt = 3
+    batch: int = Field(1, ge=1, le=1024)
     author: str = ""
     task: str = "detect"
     head: str = ""
@@ -107,6 +108,7 @@ def with_metadata(
         task="detect",
         head=head,
         has_nms=stated.has_nms or bool(said.args.nms),
+        rows=said.batch if said.args.nms else None,  # its loop over the images is traced
         rules={"min_score": said.args.conf} if said.args.nms and said.args.conf else {},
     )
 

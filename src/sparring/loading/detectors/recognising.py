@@ -12,7 +12,7 @@ from sparring.core.errors import InputError
 from sparring.core.factories import find_function
 from sparring.loading.configuration import Configuration
 from sparring.loading.detectors import heads
-from sparring.loading.detectors.heads import RULES, Head
+from sparring.loading.detectors.heads import RULES, Head, LayoutError
 from sparring.loading.options import LoadOptions
 
 _LARGEST_SHARE = 2  # of the image, in a box's numbers; beyond it they are pixels
@@ -72,12 +72,12 @@ def _of_tensor(
         fitting.remove(unusual)
     shape = " x ".join(map(str, ("N", *rows.shape[1:])))
     if len(names := list(dict.fromkeys(each.name for each in fitting))) > 1:
-        raise InputError(
+        raise LayoutError(
             f"The model's output, {shape}, fits the layouts {' and '.join(names)}. Name the one "
             f"that it has, as in --head {names[0]}."
         )
     if not fitting and detects:
-        raise InputError(
+        raise LayoutError(
             f"The model's output, {shape}, does not fit {name or 'any known layout'}: {_LAYOUTS}, "
             "with scores from 0 to 1. Give another --head, or your own --decode FILE.py:function."
         )
@@ -129,7 +129,7 @@ def _may_lack_objectness(rows: Tensor, x: Tensor, options: LoadOptions) -> bool:
 
 def _class_count(stated: Configuration, options: LoadOptions) -> int:
     if (known := options.classes or stated.classes or options.data_classes) is None:
-        raise InputError(
+        raise LayoutError(
             "The detector gives each box's class by number, so nothing says how many it has. "
             "List them in order with --classes FILE."
         )

@@ -1,6 +1,5 @@
 """torchvision's RetinaNet, FCOS, SSD and Faster R-CNN, stopped before their NMS."""
 
-import sys
 from typing import Any
 
 import torch
@@ -8,38 +7,29 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sparring.core.dense import RULED_OUT, log_odds, odds_of_softmax
-from sparring.core.preprocessing import AS_STORED, BACKGROUND, Classes, Preprocessing
+from sparring.core.preprocessing import AS_STORED, Preprocessing
+from sparring.loading.configuration import Configuration
 from sparring.loading.detectors.heads import one_class_each
+from sparring.loading.detectors.torchvision_classes import classes_of, family_of
 from sparring.loading.options import LoadOptions
 
-_FAMILIES = {"RetinaNet": "retinanet", "FCOS": "fcos", "SSD": "ssd", "FasterRCNN": "faster_rcnn"}
 _CANDIDATES = 5000  # RetinaNet's own cut: the best 1,000 of each of five levels
 _LONGEST_SIDE = 1333  # of a stored image that is attacked as it is
-_PRIOR = -4.6  # the log-odds of 1%, at which the families with a focal loss start
 _NARROWEST = 0.01  # pixels, of a box that Faster R-CNN keeps
 _CUT = 30.0  # log-odds that a candidate loses where the detector's top-k drops it
-
-
-def family_of(module: nn.Module) -> str | None:
-    """None too for a subclass with a forward pass of its own, which may do anything."""
-    for name, file in _FAMILIES.items():
-        kind = getattr(sys.modules.get(f"torchvision.models.detection.{file}"), name, None)
-        if kind is not None and isinstance(module, kind) and type(module).forward is kind.forward:
-            return name
-    return None
 
 
 class Candidates(nn.Module):
     """It has the detector's own layers, under their own names, and runs them itself."""
 
     detector: Any
-    built_as: tuple[str, dict[str, Any]] | None = (
-        None  # its name and settings, if Sparring built it
-    )
 
     def __init__(self, detector: nn.Module) -> None:
         super().__init__()
         self.family, self.training = family_of(detector), detector.training
+        # Mask R-CNN's and Keypoint R-CNN's losses need more than boxes.
+        heads: Any = getattr(detector, "roi_heads", None)
+        self.has_own_loss = heads is None or not (heads.has_mask() or heads.has_keypoint())
         vars(self).update(detector=detector, _modules=detector._modules)
 
     def forward(self, x: Tensor) -> dict[str, Any]:
@@ -77,6 +67,12 @@ class Candidates(nn.Module):
         finally:
             self.detector.training = before
         return torch.stack([each.float() for each in losses.values()]).sum()
+
+    def in_training(self, own: Preprocessing) -> Preprocessing:
+        """Augmentation hides where an image ends, so all must come at one size."""
+        if own.resize != AS_STORED:
+            return own
+        return own.fitted_by("stretch" if self.family == "SSD" else "letterbox")
 
     def _one_stage(self, images: Any, features: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
         own, levels = self.detector, list(features.values())
@@ -122,47 +118,7 @@ class Candidates(nn.Module):
         return pairs[..., :4], one_class_each(odds[..., 0], pairs[..., 4], classes)
 
 
-def classes_of(detector: Any) -> Classes:
-    """Numbered, with class 0 as torchvision's tutorials and its COCO weights have it."""
-    if hasattr(detector, "roi_heads"):
-        count = len(next(iter(class_layers(detector).values())).weight)
-    else:
-        head = detector.head.classification_head
-        count = head.num_columns if family_of(detector) == "SSD" else head.num_classes
-    return Classes((BACKGROUND, *map(str, range(1, count))), named=False)
-
-
-def class_layers(detector: Any) -> dict[str, Any]:
-    """By name, the layers that have outputs for each class. The first one makes scores."""
-    if hasattr(detector, "roi_heads"):
-        paths = [f"roi_heads.box_predictor.{last}" for last in ("cls_score", "bbox_pred")]
-    elif family_of(detector) == "SSD":
-        head = "head.classification_head.module_list"
-        paths = [
-            f"{head}.{level}" + (f".{len(part) - 1}" if isinstance(part, nn.Sequential) else "")
-            for level, part in enumerate(detector.get_submodule(head))
-        ]
-    else:
-        paths = ["head.classification_head.cls_logits"]
-    return {path: detector.get_submodule(path) for path in paths}
-
-
-def set_classes(detector: Any, count: int) -> None:
-    """Draw those layers anew, for `count` classes with the background."""
-    before, family = len(classes_of(detector)), family_of(detector)
-    for layer in class_layers(detector).values():
-        outputs, old = len(layer.weight) // before * count, layer.weight
-        layer.weight = nn.Parameter((0.01 * torch.randn(outputs, *old.shape[1:])).to(old))
-        layer.bias = nn.Parameter(
-            old.new_full((outputs,), _PRIOR * (family in ("RetinaNet", "FCOS")))
-        )
-        setattr(layer, "out_features" if old.ndim == 2 else "out_channels", outputs)
-    if family != "FasterRCNN":
-        counter = "num_columns" if family == "SSD" else "num_classes"
-        setattr(detector.head.classification_head, counter, count)
-
-
-def preprocessing_of(detector: Any, options: LoadOptions) -> Preprocessing:
+def configuration_of(detector: Any, options: LoadOptions) -> Configuration:
     """It resizes and normalises images itself, so it gets each one as it is stored."""
     transform = detector.transform
     size: Any = options.size
@@ -172,7 +128,9 @@ def preprocessing_of(detector: Any, options: LoadOptions) -> Preprocessing:
         size = min(max(heights), longest), min(max(widths), longest)
     size = size or (transform.fixed_size or [transform.min_size[-1]] * 2)[::-1]
     channels, sides = len(transform.image_mean), (size[0], size[1])
-    return Preprocessing(channels, sides, AS_STORED, "linear", fit="letterbox", cuts_padding=True)
+    shape = Preprocessing(channels, sides, AS_STORED, "linear", fit="letterbox", cuts_padding=True)
+    classes = classes_of(detector, options.classes or options.data_classes)
+    return Configuration(shape, classes=classes, normalises=True)
 
 
 def _cut(odds: Tensor, count: int) -> Tensor:

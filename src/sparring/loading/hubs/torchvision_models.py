@@ -32,7 +32,7 @@ def open_torchvision(spec: str, options: LoadOptions) -> Opened:
         with fetching(f"torchvision:{spec}", mend):
             state = published.get_state_dict(progress=False, check_hash=True, weights_only=True)
         checkpoint = Checkpoint(published.url, state)
-    if is_detector(name.lower()):
+    if name.lower() in _models().list_models(_models().detection):
         return open_detector(name.lower(), published, checkpoint, options)
     state = {_OLD_DENSENET_KEY.sub(r"\1\2", key): t for key, t in checkpoint.tensors.items()}
 
@@ -63,15 +63,12 @@ def open_torchvision(spec: str, options: LoadOptions) -> Opened:
 def build(name: str, outputs: int, names: Collection[str], side: int) -> nn.Module:
     """The architecture for weights of these names, with random weights."""
     models = _models()
-    _published_weights(models, name, "")
+    if name not in (classifiers := models.list_models(models)):  # others would download a backbone
+        raise unknown_name("torchvision", name, classifiers)
     settings = settings_for(name, names, side)
     network: nn.Module = models.get_model(name, weights=None, num_classes=outputs, **settings)
     setattr(network, _NAME_KEPT_AS, name)
     return network
-
-
-def is_detector(name: str) -> bool:
-    return name in _models().list_models(_models().detection)
 
 
 def name_of(network: nn.Module) -> str | None:

@@ -7,7 +7,7 @@ built-in networks and the architectures of installed libraries. It never downloa
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -22,13 +22,15 @@ from sparring.loading import built_in
 from sparring.loading.detectors.heads import Decoded
 from sparring.loading.detectors.torchvision_candidates import Candidates
 from sparring.loading.digests import digest_of_module
-from sparring.loading.hubs import hf_configs, timm_models, torchvision_detectors, torchvision_models
+from sparring.loading.hubs import hf_configs, timm_models, torchvision_models
 from sparring.loading.hubs.downloads import fetching
 from sparring.loading.hubs.hf_models import BlueFirst, is_transformer
+from sparring.loading.saved import layers
 from sparring.loading.trial_runs import Probe, agree
 from sparring.loading.weights.checkpoints import Checkpoint, Found
 from sparring.loading.weights.state_dicts import State, load_weights
 
+_DETECTOR = "torchvision:detector"  # whose config lists its layers
 _LIBRARIES = ("torch", "timm", "torchvision", "transformers", "sparring")
 
 
@@ -76,8 +78,8 @@ def build(
             network = built_in.build(architecture, preprocessing, outputs, blueprint.config or {})
         elif library == "timm":
             network = timm_models.build(name, preprocessing.channels, outputs, blueprint.image_size)
-        elif library == "torchvision" and torchvision_models.is_detector(name):
-            network = torchvision_detectors.build(name, checkpoint.tensors, blueprint.config or {})
+        elif architecture == _DETECTOR:
+            network = Candidates(layers.rebuilt(blueprint.config))
         elif library == "torchvision":
             side = (blueprint.image_size or preprocessing.size)[0]
             network = torchvision_models.build(name, outputs, checkpoint.tensors, side)
@@ -131,10 +133,9 @@ def _guesses(network: nn.Module, preprocessing: Preprocessing) -> Iterator[Bluep
     if is_transformer(network):
         model_type, config = hf_configs.describe(network)
         yield Blueprint(architecture=f"hf:{model_type}", config=config)
-    elif isinstance(network, Candidates) and network.built_as:
-        yield Blueprint(
-            architecture=f"torchvision:{network.built_as[0]}", config=network.built_as[1]
-        )
+    elif isinstance(network, Candidates):
+        with suppress(TypeError):  # it has a part of the user's own
+            yield Blueprint(architecture=_DETECTOR, config=layers.described(network.detector))
     elif known := timm_models.name_of(network):
         yield Blueprint(architecture=f"timm:{known}")
         yield Blueprint(architecture=f"timm:{known}", image_size=preprocessing.size)

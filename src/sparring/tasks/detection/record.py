@@ -52,6 +52,8 @@ class ObjectClass(ObjectGroup):
 class Detection(Record):
     goal: BoxGoalName | None = None  # None where nothing was attacked
     min_score: float  # of a confident box
+    nms_iou: float | None = None  # None for a detector with no NMS, and in earlier reports
+    max_boxes: int = 100  # for an image
     objects: int  # labelled, and not marked to be ignored
     clean: BoxScores
     # For each eps, or each area; and for each area, with random pixels.

@@ -21,7 +21,7 @@ from sparring.options.shared import Aim, BoxGoalName
 from sparring.report.gallery import as_base64
 from sparring.report.text import counted as in_numbers
 from sparring.tasks.detection import record as schema
-from sparring.tasks.detection.decoding import NOTHING, Detections, decoded
+from sparring.tasks.detection.decoding import MOST_BOXES, NOTHING, Detections, decoded
 from sparring.tasks.detection.goals import MIN_SCORE, BoxGoal, Scene, padded
 from sparring.tasks.detection.matching import MATCH, NINETY, counted, edge_errors, matched
 from sparring.tasks.detection.pictures import LONGEST_SIDE, drawn, in_words, marked
@@ -240,6 +240,8 @@ class Detection(BuiltIn):
         section = schema.Detection(
             goal=None if attacked is None else self.kind,
             min_score=self.min_score,
+            nms_iou=None if self.reading.distinct else self.reading.nms_iou,
+            max_boxes=self.reading.limit or MOST_BOXES,
             objects=sum(objects.values()),
             clean=self._scores(clean, None, scored),
             attacked=[self._scores(each, clean, scored) for each in attacked or ()],
