@@ -1,10 +1,9 @@
 """Bringing an image to a model's channels and size, as torchvision does with Pillow."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from PIL import Image
 
 from sparring.core.masks import IGNORED
@@ -88,9 +87,7 @@ def _resize_and_crop(plane: Pixels, preprocessing: Preprocessing) -> Pixels:
     bottom, right = top + crop_height, left + crop_width
     is_linear = preprocessing.interpolation == "linear"
     if is_linear and (height, width) == preprocessing.size:
-        exact = torch.tensor(plane, dtype=torch.float32)[None, None]
-        resized: Pixels = F.interpolate(exact, (height, width), mode="bilinear")[0, 0].numpy()
-        return resized.round().astype(np.uint8) if plane.dtype == np.uint8 else resized
+        return _linear(plane, height, width)
     method = Image.Resampling["BILINEAR" if is_linear else preprocessing.interpolation.upper()]
     if height * width > _MAX_WASTE * crop_height * crop_width and min(top, left) >= 0:
         # A long strip could take gigabytes once enlarged, so only the part that is kept is resized.
@@ -105,6 +102,24 @@ def _resize_and_crop(plane: Pixels, preprocessing: Preprocessing) -> Pixels:
         picture = picture.resize((width, height), method).crop((left, top, right, bottom))
     result = np.asarray(picture)
     return result if result.dtype == np.uint8 else result.clip(0, 1)
+
+
+def _linear(plane: Pixels, height: int, width: int) -> Pixels:
+    """Between the two nearest pixels on each axis. Bytes are rounded as OpenCV rounds them."""
+
+    def taps(old: int, new: int) -> tuple[Any, Any]:
+        place = ((np.arange(new) + 0.5) * (old / new) - 0.5).astype(np.float32)
+        first = np.floor(place)
+        nearest = np.clip([first, first + 1], 0, old - 1).astype(int)
+        return nearest, np.stack([1 - (place - first), place - first])
+
+    (rows, down), (columns, across) = taps(len(plane), height), taps(plane.shape[1], width)
+    corners = plane[rows[:, :, None, None], columns]  # 2 x height x 2 x width
+    if plane.dtype != np.uint8:
+        return np.asarray(np.einsum("ihjw,ih,jw->hw", corners, down, across).clip(0, 1))
+    down, across = (np.rint(2048 * each).astype(np.int32) for each in (down, across))
+    lines = (corners * across).sum(2) >> 4
+    return np.asarray(((lines * down[..., None] >> 16).sum(0) + 2) >> 2, np.uint8)
 
 
 def _plan(height: int, width: int, preprocessing: Preprocessing) -> tuple[int, int, int, int]:

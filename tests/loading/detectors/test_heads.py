@@ -5,6 +5,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -207,11 +208,11 @@ def test_some_of_cocos_categories_map_to_a_model_of_eighty():
     assert match_labels(labels, Classes.numbered(91), "set").outputs == {0: 18, 1: 90}
 
 
-def test_linear_resizing_is_opencvs():
-    cv2 = pytest.importorskip("cv2")
-    pixels = np.random.default_rng(0).integers(0, 256, (90, 130, 3), np.uint8)
-    ours = fit(pixels.transpose(2, 0, 1), Preprocessing(3, (32, 48), (32, 48), "linear"))
-    assert np.abs(ours.transpose(1, 2, 0) - cv2.resize(pixels, (48, 32)).astype(int)).max() <= 1
+@given(st.integers(1, 70), st.integers(1, 70))
+def test_linear_resizing_is_opencvs(height, width):
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    ours = fit(pixels.transpose(2, 0, 1), Preprocessing(3, (16, 24), (16, 24), "linear"))
+    assert np.array_equal(ours.transpose(1, 2, 0), cv2.resize(pixels, (24, 16)))
 
 
 VALUES = st.recursive(

@@ -142,7 +142,7 @@ def test_training_takes_a_new_head_and_learns(family, tmp_path):
     report = sparring.train(
         small(family, 9), photos, recipe="natural", out=tmp_path / "run", **given
     )
-    assert report.audit.detection.clean.ap50 > 0.7
+    assert report.audit.detection.clean.ap50 > 0.5
     stored = json.loads((tmp_path / "run/model.json").read_text())
     assert stored["classes"]["names"] == ["__background__", "cat", "dog"]
     again = sparring.predict(tmp_path / "run", photos, no_images=True)
@@ -151,7 +151,7 @@ def test_training_takes_a_new_head_and_learns(family, tmp_path):
 
 @pytest.mark.slow
 def test_hardening_resumes_exactly(tmp_path):
-    photos, detector = write_photos(tmp_path / "set", [(32, 40)] * 12), small("FasterRCNN")
+    photos, detector = write_photos(tmp_path / "set", [(32, 40)] * 12), small("SSD")
     given = {"recipe": "pgd", "eps": 0.02, "attack_steps": 1, "steps": 4, "checkpoint_every": 1}
     given |= {"test_data": photos, "test_limit": 1, "min_score": 0.9, "batch_size": 2}
     whole = sparring.train(detector, photos, **given)

@@ -35,7 +35,7 @@ def awake(architecture):
 
     def spread(layer, inputs, output):
         others = [0, 2, 3] if output.ndim == 4 else [0, 1]
-        scale = output.std()
+        scale = output.std(others).mean()
         layer.weight /= scale
         layer.bias.copy_((layer.bias - output.mean(others)) / scale - 4)
 
@@ -78,7 +78,7 @@ def compare(ours, theirs):
 
 
 Path("photos").mkdir(exist_ok=True)
-for number, shape in enumerate([(SIZE, 91), (72, SIZE)]):
+for number, shape in enumerate([(150, 107), (72, 100)]):
     pixels = np.random.default_rng(number).integers(0, 256, (*shape, 3), np.uint8)
     Image.fromarray(pixels).save(f"photos/{number}.png")
 

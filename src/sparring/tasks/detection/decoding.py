@@ -71,7 +71,9 @@ def _decoded(
     suppress = partial(nms, method=method, iou=overlap, min_score=0, limit=limit)
     count = _CANDIDATES
     while True:
-        scores, pairs = chances.flatten().topk(min(count, possible))
+        pairs = chances.flatten().topk(min(count, possible), sorted=False).indices.sort().values
+        scores, order = chances.flatten()[pairs].sort(descending=True, stable=True)
+        pairs = pairs[order]  # of equals the first wins, as in the libraries
         candidates, labels = pairs // odds.shape[1], pairs % odds.shape[1]
         labels = labels if likeliest is None else likeliest[candidates, 0]
         kept = suppress(boxes[candidates], scores, labels=labels)
