@@ -7,6 +7,7 @@ _TABLES_NEEDING = {
     CLASSIFIERS: "linf l2 l1 l0 deep hard calls proofs awkward commands scaling federated-audit",
     PUBLIC / "resnet20": "quantised deep",
     PUBLIC / "photos": "commands locator patches patch-art",
+    PUBLIC / "coco50": "shipped shipped-memory",
     PUBLIC / "writers": "scaling federated-audit",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",
     PUBLIC / "bccd": "fine-tuning bccd voting detector-audits",

@@ -85,14 +85,11 @@ def odds_of_softmax(logits: Tensor) -> Tensor:
     return chances - torch.where(wins, others.logsumexp(-1, True), (-others.exp()).log1p())
 
 
-def framed(dense: Tensor, x: Tensor, padding: Tensor | None) -> Tensor:
-    """With the last candidate that `clips_last` asks for. `padding` is N x 1 x H x W."""
-    frame = dense.new_full((len(dense), 1, dense.shape[2]), RULED_OUT)
-    frame[..., : ODDS.start] = dense.new_tensor([0, 0, x.shape[3], x.shape[2], 0, 0, 0, 0])
-    for axis, lines in enumerate(() if padding is None else (padding.all(2), padding.all(3))):
-        frame[..., axis] = lines.int().argmin(2)
-        frame[..., 2 + axis] -= lines.flip(2).int().argmin(2)
-    return torch.cat([dense, frame], 1)
+def framed(dense: Tensor, frames: Tensor) -> Tensor:
+    """With the last candidate that `clips_last` asks for, from its N x 4 edges."""
+    last = dense.new_full((len(dense), 1, dense.shape[2]), RULED_OUT)
+    last[:, 0, EDGES], last[:, 0, LOG_VARIANCE] = frames, 0
+    return torch.cat([dense, last], 1)
 
 
 def packed(fields: Mapping[str, Any]) -> Tensor:

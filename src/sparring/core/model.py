@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from sparring.core.dense import Dense, framed
 from sparring.core.errors import Note
-from sparring.core.padding import padding_of, unpadded_sizes
+from sparring.core.padding import padding_of, unpadded_boxes, unpadded_sizes
 from sparring.core.preprocessing import Classes, Preprocessing
 
 if TYPE_CHECKING:
@@ -110,14 +110,16 @@ class Model(nn.Module, Traits):
     def _scores(self, network: nn.Module, x: Tensor) -> Tensor:
         if self.dense is None:
             return self.read(network, x)
-        padding = (
-            padding_of(x, self.preprocessing) if self.preprocessing.fit == "letterbox" else None
-        )
-        if self.preprocessing.cuts_padding:
+        shape, is_padded = self.preprocessing, self.preprocessing.fit == "letterbox"
+        if shape.cuts_padding:
             dense = self._unpadded(network, x)
-        else:  # it is seen, but no attack is to spend on it
-            dense = self.read(network, x if padding is None else x.detach().where(padding, x))
-        return framed(dense, x, padding) if self.dense.clips_last else dense
+        else:  # padding is seen, but no attack is to spend on it
+            seen = x.detach().where(padding_of(x, shape), x) if is_padded else x
+            dense = self.read(network, seen)
+        if not self.dense.clips_last:
+            return dense
+        whole = x.new_tensor([0, 0, x.shape[3], x.shape[2]])
+        return framed(dense, unpadded_boxes(x, shape) if is_padded else whole)
 
     def _unpadded(self, network: nn.Module, x: Tensor) -> Tensor:
         sizes = unpadded_sizes(x, self.preprocessing)

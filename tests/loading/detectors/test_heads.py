@@ -17,6 +17,7 @@ from PIL import Image
 from torch import nn
 
 import sparring
+from benchmarks.shipped import fastest_det
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data.labels.parsing import Labels
@@ -240,15 +241,6 @@ def test_what_metadata_rules_out_is_refused(tmp_path):
         with_metadata(Configuration(), metadata_in_archive(tmp_path / "a.zip"), options)
     with pytest.raises(InputError, match="stride, 32"):
         with_metadata(Configuration(), {"stride": 32}, options.replaced(size=(100, 100)))
-
-
-def fastest_det(raw):
-    cells = raw.flatten(2).mT
-    grid = torch.cartesian_prod(*[torch.arange(22.0)] * 2).flip(1).to(raw.device)
-    middle, half = (grid + cells[..., 1:3].tanh()) * 16, 176 * cells[..., 3:5].sigmoid()
-    scores = cells[..., :1].clamp_min(1e-9) ** 0.6 * cells[..., 5:].clamp_min(1e-9) ** 0.4
-    rules = {"exclusive": True, "nms_iou": 0.45, "fit": "stretch"}
-    return {"boxes": torch.cat([middle - half, middle + half], 2), "scores": scores, **rules}
 
 
 @pytest.mark.slow

@@ -44,7 +44,9 @@ def check(tmp_path, photos, monkeypatch):
         saved = sparring.load_model(tmp_path / "run")
         x = Images.for_model(saved, open_source(photos[0].parent)).batch([0, 1, 2]).x
         with torch.no_grad(), monkeypatch.context() as patch:
-            expected = first(model.network.eval()(model.normalised(x)))
+            expected = first(
+                getattr(model.network, "detector", model.network).eval()(model.normalised(x))
+            )
             for name in [name for name in sys.modules if name.partition(".")[0] == "sparring"]:
                 patch.setitem(sys.modules, name, None)
             script = runpy.run_path(str(tmp_path / "run/standalone.py"))
@@ -83,10 +85,9 @@ def test_other_architectures(check, library):
 
         network = build("squeezenet1_1", 3, (), 32)
     elif library == "ssd":
-        pytest.importorskip("torchvision")
-        from sparring.loading.hubs import torchvision_detectors
-
-        network, given = torchvision_detectors.build("ssdlite320_mobilenet_v3_large", {}, {}), {}
+        ssdlite = pytest.importorskip("torchvision").models.detection.ssdlite320_mobilenet_v3_large
+        network = ssdlite(weights_backbone=None, num_classes=3)
+        given = {"size": (32, 32), "fit": "stretch"}
     elif library == "hf":
         transformers = pytest.importorskip("transformers")
         config = transformers.ResNetConfig(

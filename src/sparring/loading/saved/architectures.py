@@ -30,7 +30,7 @@ from sparring.loading.trial_runs import Probe, agree
 from sparring.loading.weights.checkpoints import Checkpoint, Found
 from sparring.loading.weights.state_dicts import State, load_weights
 
-_DETECTOR = "torchvision:detector"  # whose config lists its layers
+DETECTOR = "torchvision:detector"  # whose config lists its layers
 _LIBRARIES = ("torch", "timm", "torchvision", "transformers", "sparring")
 
 
@@ -78,7 +78,7 @@ def build(
             network = built_in.build(architecture, preprocessing, outputs, blueprint.config or {})
         elif library == "timm":
             network = timm_models.build(name, preprocessing.channels, outputs, blueprint.image_size)
-        elif architecture == _DETECTOR:
+        elif architecture == DETECTOR:
             network = Candidates(layers.rebuilt(blueprint.config))
         elif library == "torchvision":
             side = (blueprint.image_size or preprocessing.size)[0]
@@ -135,7 +135,7 @@ def _guesses(network: nn.Module, preprocessing: Preprocessing) -> Iterator[Bluep
         yield Blueprint(architecture=f"hf:{model_type}", config=config)
     elif isinstance(network, Candidates):
         with suppress(TypeError):  # it has a part of the user's own
-            yield Blueprint(architecture=_DETECTOR, config=layers.described(network.detector))
+            yield Blueprint(architecture=DETECTOR, config=layers.described(network.detector))
     elif known := timm_models.name_of(network):
         yield Blueprint(architecture=f"timm:{known}")
         yield Blueprint(architecture=f"timm:{known}", image_size=preprocessing.size)

@@ -16,7 +16,7 @@ from string import Template
 from sparring.core.model import Model
 from sparring.loading.built_in import BUILT_IN
 from sparring.loading.hubs import torchvision_models
-from sparring.loading.saved.architectures import own_network
+from sparring.loading.saved.architectures import DETECTOR, own_network
 from sparring.loading.saved.model_json import Description
 
 _SCRIPT = Template('''\
@@ -138,16 +138,16 @@ def _building(
         size = {"img_size": saved.image_size} if saved.image_size else {}
         sizes = {"num_classes": outputs, "in_chans": shape.channels}
         return call("timm.create_model", name, **sizes, **size), ["timm"]
-    if library == "torchvision" and torchvision_models.is_detector(name):
-        take("sparring.loading.hubs.torchvision_detectors", "build")
-        return f"build({name!r}, weights, {saved.config or {}!r})", [library, "pydantic"]
+    fields = 'json.loads(Path(folder, "model.json").read_bytes())["config"]'
+    if saved.architecture == DETECTOR:
+        take("sparring.loading.saved.layers", "rebuilt")
+        return f"rebuilt({fields})", [library]
     if library == "torchvision":
         side = (saved.image_size or shape.size)[0]
         own = torchvision_models.settings_for(name, network.state_dict(), side)
         return call("torchvision.models.get_model", name, num_classes=outputs, **own), [library]
     if library == "hf":
         kind = f"transformers.{type(network).__name__}"
-        fields = 'json.loads(Path(folder, "model.json").read_bytes())["config"]'
         return f"{kind}({kind}.config_class.from_dict({fields})).float()", ["transformers"]
     take(BUILT_IN[library].__module__, BUILT_IN[library].__name__)
     config = {key: value for key, value in (saved.config or {}).items() if value is not None}
