@@ -1,12 +1,13 @@
 """The pages in a real browser."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from sparring import load_report
+from sparring import audit, load_report
 from sparring.commands.compare.pairing import compare_reports
 from sparring.report.schema import CorruptionTally, SmallestPerturbations, WorstPose
 
@@ -113,3 +114,32 @@ def test_the_page_shows_in_a_notebook_without_restyling_it(browser, make_audit):
         page.set_content(f"<h1>Notebook</h1>{report._repr_html_()}")
         assert page.frame_locator("iframe").locator("h1").inner_text() == report.headline()
         assert page.evaluate("getComputedStyle(document.querySelector('h1')).fontSize") == "32px"
+
+
+@pytest.mark.few_queries
+@pytest.mark.parametrize(("least", "word", "channel"), [(0.9, "Failed", 0), (0, "Passed", 1)])
+def test_the_first_screen_is_the_decision(
+    browser, linear, hostile_names, tmp_path, least, word, channel
+):
+    net = linear()
+    data = {"x": net.x, "y": net.y, "site": [*hostile_names[:4]] * 10}
+    rule = {"name": hostile_names[0], "metric": "robust", "min": least, "each": "site"}
+    audit(net, data, [0.01, 0.02, 0.03, 0.04, 0.05], effort="quick", policy=[rule], out=tmp_path)
+    for width, last in ((1280, ".decision"), (390, ".rules")):
+        with browser.new_page(viewport={"width": width, "height": 800}, bypass_csp=True) as page:
+            page.goto((tmp_path / "report.html").as_uri())
+            assert page.inner_text(".verdict b") == word
+            style = page.evaluate(
+                "getComputedStyle(document.querySelector('header')).backgroundColor"
+            )
+            colour = list(map(int, re.findall(r"\d+", style)))
+            assert colour.index(max(colour)) == channel
+            box = page.locator(last).bounding_box()
+            assert box["y"] + box["height"] < 800
+            assert (page.evaluate(OVERFLOWING), page.locator("script, [onerror]").count()) == (
+                [],
+                0,
+            )
+            page.emulate_media(media="print")
+            page.set_viewport_size({"width": 690, "height": 1000})  # A4, within its margins
+            assert page.evaluate(OVERFLOWING) == []

@@ -263,6 +263,14 @@ def test_it_has_groups_a_policy_and_evidence(subject, whole, with_sites, tmp_pat
     assert counts == {"near": (9, 0), "far": (9, 9)}
     assert all(subject.metric in each.results[0].metrics for each in report.groups)
     assert [each.value for each in report.groups if each.behind] == ["near"]
+    if whole.presentation.has_classes or whole.presentation.has_class_metrics:
+        rule = {"metric": subject.metric, "eps": EPS, "each": "class", "min": 0}
+        (by_class,) = audit(subject, policy=[rule]).policy.rules
+        assert (by_class.passed, by_class.value <= own, by_class.group is None) == (
+            True,
+            True,
+            False,
+        )
     with pytest.raises(InputError, match="no metric 'wer'"):
         audit(subject, policy=[{"metric": "wer", "max": 1}])
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 
 from sparring.attacks.oracle import Oracle
-from sparring.commands.audit.figures import figures_of
+from sparring.commands.audit.figures import CLASS, figures_of, metric_figure
 from sparring.commands.identity import evaluating, spread
 from sparring.core.borrowing import kept_random_state
 from sparring.core.model import Model, device_of
@@ -45,6 +45,10 @@ def planned_figures(
     has_errors: bool,
 ) -> Iterator[Figure]:
     """An audit's, with stand-ins for values. `metrics` are by column, and under "" for all."""
+    for eps in (None, *settings.eps) if shown.has_class_metrics else ():
+        lead = next(each for each in shown.metrics if each.name == shown.leading)
+        under = {"each": CLASS} | ({} if eps is None else {"eps": eps})
+        yield metric_figure(lead, "by class", {lead.name: 1.0}, {}, 1, **under)
     for column, names in metrics.items():
         values = dict.fromkeys(names, 1.0)
         own = {"metrics": values, "errors": values if has_errors else {}}

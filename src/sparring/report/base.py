@@ -34,6 +34,7 @@ from sparring.report.names import (
     SAMPLES,
     STANDALONE,
     SUMMARY,
+    VERDICT_FILES,
 )
 from sparring.report.paths import scrubbed_fields
 from sparring.report.policy import Verdict
@@ -266,7 +267,7 @@ class ModelReport(Report):
 
 def write_report(report: Report, folder: Path) -> None:
     """Write the files into a folder that `claim_folder` has already made ready."""
-    report._write(folder, report._files())
+    report._write(folder, dict.fromkeys(VERDICT_FILES) | report._files())  # none may be stale
 
 
 def _finite(value: object) -> object:

@@ -20,7 +20,7 @@ Ends = Callable[[float | None, float], tuple[float, float] | None]
 MEAN = "mean"  # over the corruptions and their strengths
 _MOST_IMAGES = 10**9
 _MENDS = {
-    "each": "Name a column of the data, or a task's classes as class",
+    "each": "Name a column that the audit is grouped by, or class",
     "metric": "certified needs --certify, pose --rotate or --shift, and robust an --eps",
     "corruption": "Add --corruptions, or name another",
     "strength": "Drop it",

@@ -81,6 +81,7 @@ class Presentation:
     leading: str | None = None  # the metric of headlines, charts and --fail-drop, beside `rate`
 
     has_classes = False  # whether an image's label and answer are classes
+    has_class_metrics = False  # whether `class_metrics` gives any
     has_scenes = False  # whether its pictures have detail, and need room
     picture_note = ""
     marks_note = ""  # of what only the picture of an attack shows
@@ -134,6 +135,10 @@ class Presentation:
     def colours(self) -> list[tuple[str, str]]:
         """The key to its pictures: names, each with a CSS colour."""
         return []
+
+    def class_metrics(self, view: View) -> dict[str, float | None]:
+        """The leading metric, for each class that the images have."""
+        return {}
 
     def aim(self, target_name: str | None) -> str:
         """Completes "the attacker tries to ...", where more can be said than "fool the model"."""

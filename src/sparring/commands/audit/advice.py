@@ -67,7 +67,7 @@ def _advice(audit: Audit, options: AuditOptions, model: Model) -> Iterator[Advic
     for group in [each for each in audit.groups if each.behind][:1]:
         name = f"{short_name(group.column)} '{short_name(group.value)}'"
         yield Advice(
-            message=f"Look at the images of {name} in samples.csv, and train on more such."
+            message=f"Find out how the images of {name} differ, and train on more like them."
         )
     for rule in (each for each in missed if each.corruption and each.value is not None):
         yield Advice(message=f"For '{short_name(rule.name)}', train on images with such damage.")

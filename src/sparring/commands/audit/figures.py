@@ -14,6 +14,7 @@ from sparring.report.text import counted, share_of, short_name
 from sparring.report.wording import CUT_SHORT, attack_name
 from sparring.tasks.presentation import Metric, Presentation
 
+CLASS = "class"
 # Under these, an image may be unbroken only because it was never properly attacked.
 _UNSEARCHED = CUT_SHORT | {"non-finite-outputs"}
 
@@ -23,9 +24,27 @@ def audit_figures(audit: Audit, more: Sequence[Group] = ()) -> Iterator[Figure]:
     task, codes = audit.presentation, {each.code for each in audit.warnings}
     obstacle = next(obstacles(audit.data, audit.samples, audit.warnings), "")
     unsearched = "the attacks did not run to their end" * bool(codes & _UNSEARCHED)
-    for group in (audit.as_group(), *audit.groups, *more):
-        for figure in figures_of(group, task, unsearched):
-            yield replace(figure, obstacle=obstacle or figure.obstacle)
+    whole = list(figures_of(audit.as_group(), task, unsearched))
+    parts = (each for own in (*audit.groups, *more) for each in figures_of(own, task, unsearched))
+    for figure in (*whole, *parts, *_by_class(audit, whole)):
+        yield replace(figure, obstacle=obstacle or figure.obstacle)
+
+
+def _by_class(audit: Audit, whole: Sequence[Figure]) -> Iterator[Figure]:
+    """Where classes are of objects or pixels, the leading metric has a value for each."""
+    task = audit.presentation
+    if not (lead := task.lead(audit.metrics)):
+        return
+    leading = (each for each in whole if each.metrics == (lead.name,))
+    for view, overall in zip(audit.every_view(), leading, strict=False):
+        values, why = task.class_metrics(view), overall.obstacle
+        if audit.samples < audit.data.available and len(values) < audit.model.classes:
+            why = why or "the sample may have missed a class. Audit all the images"
+        for name, value in values.items():
+            when = f"{overall.title.removeprefix(lead.title)[1:]} for class '{short_name(name)}'"
+            own = {} if value is None else {lead.name: value}
+            figure = metric_figure(lead, when, own, {}, audit.samples, each=CLASS, **overall.under)
+            yield replace(figure, group=name, obstacle=why)
 
 
 def figures_of(group: Group, task: Presentation, unsearched: str = "") -> Iterator[Figure]:

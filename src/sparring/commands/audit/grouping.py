@@ -14,6 +14,7 @@ from functools import reduce
 
 import numpy as np
 
+from sparring.commands.audit.figures import CLASS
 from sparring.core.errors import InputError
 from sparring.core.stats import Stats
 from sparring.data import Images
@@ -26,7 +27,6 @@ from sparring.search.tallies import view
 from sparring.tasks.presentation import Presentation
 from sparring.tasks.task import Task, metrics_of
 
-CLASS = "class"
 WHOLE = ("", "")
 _BLANK = "(blank)"
 _MOST_GROUPS = 1000  # of one column

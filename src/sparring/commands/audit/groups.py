@@ -132,6 +132,7 @@ def group_tables(audit: Audit) -> Iterator[Table]:
         for number, metric in enumerate([*first, None, *(m for m in metrics if m not in first)]):
             corner = f"{metric.title if metric else task.measure.capitalize()} by {column}"
             table = Table(corner, *(() if number else (f"By {short_name(column)}", lead)))
+            table.wraps = True
             for group in groups[:_GROUPS_SHOWN]:
                 cells = {
                     attack_name(level.eps, norm): _cell(group, level, metric)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
+from sparring.commands.audit.figures import figures_of
 from sparring.commands.audit.groups import group_tables, worst_group
 from sparring.commands.audit.proof_wording import bracket_lines, brackets, smoothing_table
 from sparring.commands.audit.query_wording import query_chart, query_table
@@ -13,6 +14,7 @@ from sparring.commands.audit.scope import tested, untested
 from sparring.commands.audit.wording import attacked_results, audit_headline, is_cut_short
 from sparring.report.charts import Series, eps_chart, share_at
 from sparring.report.intervals import interval
+from sparring.report.judging import MEAN
 from sparring.report.schema import ClassTally
 from sparring.report.stages import stage_title
 from sparring.report.tables import Table, share_cells
@@ -44,6 +46,7 @@ def values(audit: Audit) -> dict[str, object]:
         "results": results,
         "proofs": brackets(audit),
         "smoothing": smoothing_table(audit),
+        "mean": _mean_under_corruptions(audit),
         "corrupted": _corruption_metrics(audit),
         "cut_short": is_cut_short(audit),
         "chart": _chart(audit),
@@ -76,6 +79,7 @@ def summary(audit: Audit) -> Iterator[Table | str]:
     for tally in audit.corruptions or ():
         add(f"Strongest {tally.name.replace('_', ' ')}", tally.correct[-1])
     yield from (table, task.rule)
+    yield _mean_under_corruptions(audit)
     yield from group_tables(audit)
     if audit.smallest and audit.smallest.median is not None:
         median = format_eps(audit.smallest.median, audit.settings.norm)
@@ -86,6 +90,16 @@ def summary(audit: Audit) -> Iterator[Table | str]:
     yield from input_and_cost(audit.model, audit.cost)
     if audit.results or audit.smallest or audit.pose:
         yield from bracket_lines(audit) or [UPPER_BOUND]
+
+
+def _mean_under_corruptions(audit: Audit) -> str:
+    figures = figures_of(audit.as_group(), audit.presentation)
+    means = [each for each in figures if each.under.get("corruption") == MEAN]
+    return " ".join(
+        f"{each.title[0].upper()}{each.title[1:]}: {each.text(each.value)}."
+        for each in means
+        if each.value is not None
+    )
 
 
 def _corruption_metrics(audit: Audit) -> Table:

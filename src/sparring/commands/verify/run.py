@@ -76,9 +76,7 @@ def verify(options: VerifyOptions) -> Verification:
             with borrowed(model), full_precision():
                 _check_answers(report, model, images, options, found)
         except InputError as error:
-            if found.passed:
-                raise
-            found.unchecked.append(f"The rest could not be checked. {error}")
+            found.note(False, "", f"The images cannot be replayed as the run had them. {error}")
     return found
 
 

@@ -27,7 +27,7 @@ class BoxPresentation(Presentation):
         "broken once the attacker succeeds anywhere in it."
     )
     metrics, leading = PRECISIONS, "ap50"
-    hub_task = "object-detection"
+    hub_task, has_class_metrics = "object-detection", True
     has_scenes, answers_file, unit_row = True, BOXES, Box
     picture_note = "Any pale band along an edge is its 90% interval."
     marks_note = (
@@ -86,6 +86,10 @@ class BoxPresentation(Presentation):
         for each in shown if len(shown) > 1 or not is_scored else ():
             table.add(short_name(each.name, 80), _precisions(each, views if is_scored else ()))
         return table
+
+    def class_metrics(self, view: View) -> dict[str, float | None]:
+        place = 0 if view.level is None else view.level + 1
+        return {each.name: each.ap50[place] for each in self._detection.classes}
 
     def by_size(self, views: Sequence[View]) -> Table:
         lead = "Sizes are COCO's, by the area of each box in the stored image."

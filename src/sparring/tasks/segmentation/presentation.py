@@ -23,6 +23,7 @@ def colour_of(label: int) -> bytes:
 class PixelPresentation(DetailedPresentation):
     noun, right = "segmenter", "Some pixels right"
     metrics, leading = (Metric("miou", "mIoU", "share"), _ACCURACY), "miou"
+    hub_task, has_class_metrics = "image-segmentation", True
     has_scenes, answers_file = True, f"{MASKS}/"
     picture_note = "Black pixels have no class."
 
@@ -71,6 +72,10 @@ class PixelPresentation(DetailedPresentation):
                 cells[view.title] = Cell("n/a" if iou is None else percent_of_one(iou), "strong")
             table.add(self._name(label), cells)
         return table
+
+    def class_metrics(self, view: View) -> dict[str, float | None]:
+        labels, figures = true_pixels(confusion_in(self.details.clean)), self.details.at(view)
+        return {self.facts["classes"][label]: figures.get(f"iou/{label}") for label in labels}
 
     def colours(self) -> list[tuple[str, str]]:
         return [(self._name(label), f"#{colour_of(label).hex()}") for label in self._shown()]
