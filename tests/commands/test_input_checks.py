@@ -142,7 +142,7 @@ def test_outputs_are_class_scores_only_where_something_shows_it(run):
 
 
 def test_a_task_that_the_output_contradicts_is_refused():
-    with pytest.raises(InputError, match="must return a dict"):
+    with pytest.raises(InputError, match="for --task detect it must return"):
         sparring.predict(Rows(), rows([0]), task="detect")
 
 

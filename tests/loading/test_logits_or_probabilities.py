@@ -43,4 +43,4 @@ def test_a_sigmoid_and_its_logit_have_the_same_margin(net, wrap, images):
 )
 def test_outputs_that_name_no_single_class_are_refused(wrap, form, message):
     with pytest.raises(InputError, match=message):
-        load_model(wrap(form), size=(8, 12))
+        load_model(wrap(form), size=(8, 12), task="classify")

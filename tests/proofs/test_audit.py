@@ -13,6 +13,7 @@ import sparring
 from sparring.core.errors import InputError, RunError
 from sparring.proofs.prover import Attempt, Prover
 from sparring.search import proving
+from sparring.tasks.classification import ClassGoal
 from sparring.threats import Ball
 
 pytestmark = pytest.mark.blank_charts
@@ -86,9 +87,9 @@ def test_proved_images_and_rivals_leave_the_rounds(linear, monkeypatch):
     # With the nearest rival of each image left unproved, no other is raced.
     by_intervals = Prover.by_intervals
 
-    def but_for_the_nearest(prover, x, label, ball):
-        leads = by_intervals(prover, x, label, ball)
-        nearest = leads.scatter(1, label[:, None], torch.inf).argmin(1, keepdim=True)
+    def but_for_the_nearest(prover, x, goal, ball):
+        leads = by_intervals(prover, x, goal, ball)
+        nearest = leads.scatter(1, goal.label[:, None], torch.inf).argmin(1, keepdim=True)
         return leads.scatter(1, nearest, -1.0)
 
     monkeypatch.setattr(Prover, "by_intervals", but_for_the_nearest)
@@ -204,7 +205,7 @@ def test_no_method_proves_an_image_of_wk17a_that_is_attackable(public_data):
     attackable = [index for index, line in enumerate(exact) if line["answer"] != "robust"]
     assert len(attackable) == 24
     for index in attackable:
-        attempt = prover.attempt(x[index], y[index], Ball("linf", 0.1), 0.0)
+        attempt = prover.attempt(x[index], ClassGoal(y[index, None]), Ball("linf", 0.1), 0.0)
         leads = torch.full((10,), -torch.inf).double()
         rivals = torch.tensor([each for each in range(10) if each != y[index]])
         for method in ("linear bounds", "tuned bounds", "branching"):

@@ -15,9 +15,14 @@ from sparring.proofs.layers import Box
 from sparring.proofs.prover import Prover
 from sparring.proofs.relaxations import Tanh
 from sparring.proofs.rows import Rows
+from sparring.tasks.classification import ClassGoal
 from sparring.threats import Ball
 
 METHODS = ("linear bounds", "tuned bounds", "branching")
+
+
+def leading(label):
+    return ClassGoal(torch.tensor([int(label)]))
 
 
 def leads_at(model, points, label):
@@ -58,10 +63,10 @@ def test_no_point_lies_outside_the_bounds(random_model, body, norm, seed, eps):
     points = worst_points(model, x, label, ball)
     least = leads_at(model, points, label).amin(0)
 
-    leads = prover.by_intervals(x[None], torch.tensor([label]), ball)[0]
+    leads = prover.by_intervals(x[None], leading(label), ball)[0]
     assert (leads <= least).all()
     rivals = (torch.arange(4) != label).nonzero()[:, 0]
-    attempt = prover.attempt(x, label, ball, math.inf)  # so that no method stops early
+    attempt = prover.attempt(x, leading(label), ball, math.inf)  # so that no method stops early
     for method in METHODS[:2]:
         leads = attempt.improved(method, leads, rivals, 1e9)
         assert (leads <= least).all(), method
@@ -80,7 +85,7 @@ def test_a_linear_model_is_proved_up_to_its_true_distance(linear, as_model, norm
     prover = Prover(as_model(net, (3, 6, 6), 10))
     for x, label, distance in zip(net.x, net.y, net.distance(norm).tolist(), strict=True):
         inside, outside = (
-            prover.by_intervals(x[None], label[None], Ball(norm, eps))[0]
+            prover.by_intervals(x[None], leading(label), Ball(norm, eps))[0]
             for eps in (max(0.0, 0.999 * distance - 1e-4), 1.0001 * distance)
         )
         assert (inside > 0).sum() == 9
@@ -134,7 +139,7 @@ def test_windows_give_what_dense_matrices_give(random_model):
     rows = torch.eye(4).double()[:1] - torch.eye(4).double()[1:]
     lower, upper = ((x.double().flatten() + sign * ball.eps).clamp(0, 1) for sign in (-1, 1))
 
-    bounds = prover.attempt(x, 0, ball, math.inf).crown
+    bounds = prover.attempt(x, leading(0), ball, math.inf).crown
     bounds.work = 10**9
     bounds.tighten(0)
     found = bounds.bound(len(bounds.layers) - 1, Rows(rows, (4,)), 0)
@@ -152,8 +157,8 @@ def test_each_method_is_tighter_and_branching_reaches_the_true_least(as_model):
     x, prover, rivals = torch.full((1, 1, 2), 0.5), Prover(model), torch.tensor([1])
     least = float(leads_at(model, grid, 0)[:, 1].min())
 
-    found = [prover.by_intervals(x[None], torch.tensor([0]), ball)[0]]
-    attempt = prover.attempt(x, 0, ball, least - 0.05)
+    found = [prover.by_intervals(x[None], leading(0), ball)[0]]
+    attempt = prover.attempt(x, leading(0), ball, least - 0.05)
     for method in METHODS:
         found.append(attempt.improved(method, found[-1], rivals, 1e7))
     assert all(before[1] < after[1] for before, after in itertools.pairwise(found))
@@ -182,7 +187,7 @@ def test_work_and_memory_stay_bounded_on_a_large_map(as_model, monkeypatch):
         "lowest",
         lambda own, rows: sizes.append(rows.weights.shape) or lowest(own, rows),
     )
-    attempt = Prover(model).attempt(torch.rand(3, 64, 64), 0, Ball("linf", 0.1), math.inf)
+    attempt = Prover(model).attempt(torch.rand(3, 64, 64), leading(0), Ball("linf", 0.1), math.inf)
     attempt.improved("linear bounds", torch.full((4,), -math.inf).double(), torch.arange(1, 4), 1e8)
     assert 2e7 < attempt.crown.spent <= 1e8
     assert {size[1:] for size in sizes if size[0] > 3} == {(3, 5, 5)}  # windows, and not maps

@@ -29,6 +29,7 @@ class Subject(NamedTuple):
     clean: float  # that metric, with no attack
     attacked: float
     trainee: object  # a model to train on the same data
+    recipe: str = "pgd"
 
 
 def linear(weight, bias):
@@ -85,6 +86,26 @@ def segment():
     return Subject(model, data, {}, "segment", "miou", 1, attacked, "segmenter")
 
 
+def multilabel():
+    x, y = classify().data
+    data = x, torch.stack([y, torch.ones_like(y), -torch.ones_like(y)], 1)
+    model = linear([10.0, 1, 50], [-5.0, 0, -25])
+    return Subject(model, data, {}, "multilabel", "exact", 1, 0.5, "cnn-small")
+
+
+def values():
+    model, data, *_ = regress(graded=True)
+    return Subject(model, data, {"tolerance": 0.125}, "regress", "within", 1, 0.5, "cnn-small")
+
+
+def drift():
+    """The embedding turns round as the mean passes 0.5."""
+    data = grey(0.5 + DISTANCES), torch.arange(len(DISTANCES))
+    model, options = linear([1.0, 0], [-0.5, 1e-4]), {"task": "embed", "no_labels": True}
+    options["threshold"] = 0.0
+    return Subject(model, data, options, "embed", "cosine", 1, 0, model, "fare")
+
+
 class Regression(sparring.Task):
     name = "regress"
 
@@ -115,6 +136,9 @@ SUBJECTS = {
     "classify": classify,
     "detect": detect,
     "segment": segment,
+    "multilabel": multilabel,
+    "regress": values,
+    "embed": drift,
     "own, decided": lambda: regress(graded=False),
     "own, graded": lambda: regress(graded=True),
 }

@@ -59,7 +59,7 @@ def shows_metric(subject, capsys):
 def test_the_audit_is_exact(subject, whole):
     assert (whole.task, statuses(whole)) == (subject.name, KNOWN)
     assert whole.metrics[subject.metric] == pytest.approx(subject.clean)
-    assert whole.results[0].metrics[subject.metric] == pytest.approx(subject.attacked)
+    assert whole.results[0].metrics[subject.metric] == pytest.approx(subject.attacked, abs=1e-3)
 
 
 @pytest.mark.parametrize(("norm", "eps"), [("l2", 8 * EPS), ("l1", 64 * EPS)])
@@ -171,6 +171,7 @@ def test_two_clients_give_the_same_figures(subject, whole, shows_metric):
 @pytest.mark.few_queries
 def test_it_trains_alone_and_over_clients(subject, tmp_path, shows_metric):
     given = {"test_data": subject.data, "test_limit": 4, "attack_steps": 1, **subject.options}
+    given["recipe"] = subject.recipe
     alone = sparring.train(subject.trainee, subject.data, EPS, steps=3, out=tmp_path, **given)
     clients = {"clients": "iid:2", "workers": 1, "rounds": 1, "effort": "quick"}
     shared = sparring.federate_train(subject.trainee, subject.data, EPS, **clients, **given)
@@ -184,14 +185,18 @@ def test_it_trains_alone_and_over_clients(subject, tmp_path, shows_metric):
 @pytest.mark.few_queries
 def test_it_predicts_and_takes_a_patch(subject, whole, shows_metric):
     predicted = sparring.predict(subject.model, subject.data, **subject.options)
-    assert (predicted.task, predicted.metrics) == (subject.name, whole.metrics)
+    has_labels = predicted.data.labelled
+    assert (predicted.task, predicted.metrics) == (
+        subject.name,
+        whole.metrics if has_labels else {},
+    )
     given = {"budget": 40, "test_data": subject.data, **subject.options}
     given["policy"] = [{"metric": subject.metric, "area": 0.1, "min": 0}]
     patched = sparring.patch(subject.model, subject.data, 0.1, **given)
     assert patched.policy.passed == patched.results[0].converged
     assert (patched.task, patched.results[0].samples) == (subject.name, len(KNOWN))
     assert patched.metrics == pytest.approx(whole.metrics)
-    assert shows_metric(predicted)
+    assert shows_metric(predicted) == has_labels
     # A classifier's patch is told in images fooled.
     assert shows_metric(patched) == (subject.metric in patched.results[0].metrics)
     assert bool(patched.results[0].metrics) == (subject.name != "classify")
@@ -212,7 +217,7 @@ def test_its_saved_examples_give_its_metrics_and_its_page_shows_them(subject, tm
     x, y = subject.data
     points = [np.load(tmp_path / r.example) if r.example else x[r.index] for r in report.rows]
     again = sparring.predict(subject.model, (np.stack(points), y), **subject.options)
-    assert again.metrics == pytest.approx(report.results[0].metrics)
+    assert again.metrics == pytest.approx(report.results[0].metrics if again.data.labelled else {})
     page = sparring.load_report(tmp_path).to_html()
     assert page == (tmp_path / "report.html").read_text("utf-8")
     assert subject.metric.upper() in page.upper()

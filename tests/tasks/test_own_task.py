@@ -41,7 +41,7 @@ def test_a_class_or_missing_labels_are_named():
     subject = regress(graded=False)
     with pytest.raises(InputError, match="an instance of it"):
         audit(subject, task=Regression)
-    with pytest.raises(InputError, match="it has only images"):
+    with pytest.raises(InputError, match="task needs labels"):
         audit(subject._replace(data=subject.data[0]))
 
 

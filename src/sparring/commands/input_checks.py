@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from scipy.optimize import linear_sum_assignment
 from scipy.special import bdtrc
 
@@ -45,6 +47,13 @@ class MisreadLabelsError(InputError):
         self.mend = mend  # which tells nothing of the images
 
 
+def other_tasks(model: Model) -> str:
+    return (
+        f"These tasks fit its outputs: {', '.join((model.task.name, *model.other_tasks))}. Name "
+        f"one, as in --task {model.task.name}, or pass a `sparring.Task` from Python."
+    )
+
+
 def check_labels(
     model: Model,
     source: Source,
@@ -61,7 +70,8 @@ def check_labels(
     """
     with kept_random_state(seed % 2**32), borrowed(model):
         most = min(most or _MOST_IMAGES, _MOST_IMAGES)
-        if not source.labelled or (images := _sample(model, source, seed, most)) is None:
+        has_classes = source.labelled and not source.label_array
+        if not has_classes or (images := _sample(model, source, seed, most)) is None:
             return
         others = _other_numberings(images, model)
         is_guessed = trained and "assumed-class-order" in dict(images.notes)
@@ -94,6 +104,33 @@ def check_labels(
                 f"and {_right(other)} in another",
                 "Name its classes in their order, with --classes FILE.",
             )
+
+
+def refuse_encoder(model: Model, source: Source, seed: int, meter: Meter, most: int | None) -> None:
+    """A few classes may be identities, if neighbours share them and no output does."""
+    with kept_random_state(seed % 2**32), borrowed(model):
+        if (
+            images := _sample(model, source, seed, min(most or _MOST_IMAGES, _MOST_IMAGES))
+        ) is None:
+            return
+        labels, count = source.labels(images.indices), len(model.classes)
+        if labels is None or len(labels.classes()) >= count:
+            return
+        outputs, y = torch.empty(0, count), torch.empty(0, dtype=torch.int64)
+        for batch in _batches(images):
+            assert batch.y is not None
+            own = Oracle(model.judge, meter).scores(batch.x.to(device_of(model))).cpu()
+            outputs, y = torch.cat([outputs, own.nan_to_num()]), torch.cat([y, batch.y])
+            answers = list(map(Answer, y.tolist(), outputs.argmax(1).tolist()))
+            if 2 * _right(answers) >= len(answers) or _beats_chance(answers):
+                return
+    cosines = F.normalize(outputs) @ F.normalize(outputs).T
+    nearest = y[cosines.fill_diagonal_(-2).argmax(1)] if len(y) else y
+    if len(y) and _beats_chance(list(map(Answer, y.tolist(), nearest.tolist()))):
+        raise InputError(
+            f"As a classifier {model.name} gets {_right(answers)} of {len(y)} right, though its "
+            f"{count:,} outputs do group the images by their labels. {other_tasks(model)}"
+        )
 
 
 def _reordered(answers: list[Answer]) -> list[Answer]:

@@ -11,13 +11,19 @@ from torch import nn
 from sparring import loading
 from sparring.attacks.meter import Meter
 from sparring.commands.calls import with_keywords
-from sparring.commands.input_checks import check_labels, likelier_fit, likelier_size
+from sparring.commands.input_checks import (
+    check_labels,
+    likelier_fit,
+    likelier_size,
+    other_tasks,
+    refuse_encoder,
+)
 from sparring.core.errors import InputError
 from sparring.core.factories import HUBS
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Classes
 from sparring.data import Images, LabelOptions, open_source, read_class_names
-from sparring.data.images import stored_sizes
+from sparring.data.images import ForeignLabelsError, stored_sizes
 from sparring.data.labels.options import KINDS
 from sparring.data.source import Source
 from sparring.data.splits import Split
@@ -34,7 +40,7 @@ ModelLike = Location | nn.Module
 def label_options(options: InputOptions) -> LabelOptions:
     task = options.task or task_of_built_in(options.model)
     task = task if task is None or isinstance(task, Task) else task_named(task)
-    return LabelOptions.of(options, kind=task and task.labels)
+    return LabelOptions.of(options, kind=task.labels if task else "any")
 
 
 def open_data(options: InputOptions, split: Split = "test") -> Source:
@@ -62,7 +68,12 @@ def open_test_data(options: InputOptions, test_data: object) -> Source:
 def read_images(model: Model, source: Source, options: InputOptions, limit: int | None) -> Images:
     """A seeded sample of the source, as the model takes it."""
     seed, skips = options.seed, options.skip_damaged
-    return Images.for_model(model, source, limit=limit, seed=seed, skip_damaged=skips)
+    try:
+        return Images.for_model(model, source, limit=limit, seed=seed, skip_damaged=skips)
+    except ForeignLabelsError as error:
+        if not model.other_tasks or "--label-shift" in str(error):
+            raise
+        raise ForeignLabelsError(f"{error} {other_tasks(model)}") from None
 
 
 def model_for(
@@ -79,8 +90,10 @@ def model_for(
     """
     model = open_model(options.model, source, options.seed, **dict(ModelOptions.of(options)))
     task, meter = model.task, Meter()
-    source = _for_task(source, task)
-    _refuse_unsettled(model, source)
+    as_opened, source = source, _for_task(source, task)
+    # Classes can be read as flags or identities, and so speak for neither.
+    has_classes = as_opened.labelled and as_opened.label_kind == "classes"
+    _refuse_unsettled(model, as_opened if has_classes else source)
     task.refuse_foreign(**options.for_the_task())
     model = model.replaced(aim=Aim.of(TaskOptions.of(options)))
     if checks and task.often_padded and not (model.preprocessing.fit or metered or model.remote):
@@ -90,6 +103,8 @@ def model_for(
             model = _at_likelier_size(model, source, options.seed, meter)
         most = options.limit if metered or model.only_answers_queries else None
         check_labels(model, source, options.seed, meter, trained=trained, most=most)
+        if trained and model.other_tasks and source.label_kind == "classes":
+            refuse_encoder(model, source, options.seed, meter, most)
     if not meter.forward:
         return model
     return model.replaced(probe_passes=model.probe_passes + meter.forward)
@@ -143,9 +158,7 @@ def _refuse_unsettled(model: Model, source: Source) -> None:
     if model.other_tasks and not (source.labelled and source.label_kind == model.task.labels):
         raise InputError(
             f"Nothing shows what the outputs of {model.name} mean: it has no class names and no "
-            f"softmax, and {source.name} has no labels for it. These tasks fit: "
-            f"{', '.join((model.task.name, *model.other_tasks))}. Name one, as in --task "
-            f"{model.task.name}, or pass a `sparring.Task` from Python."
+            f"softmax, and {source.name} has no labels for it. {other_tasks(model)}"
         )
 
 

@@ -8,7 +8,22 @@ from torch import Tensor
 
 from sparring.core.errors import InputError
 
-_SCORE_KEYS = ("logits", "scores", "out", "output", "probs", "probabilities", "pred", "predictions")
+_SCORE_KEYS = (
+    "logits",
+    "scores",
+    "out",
+    "output",
+    "probs",
+    "probabilities",
+    "pred",
+    "predictions",
+    "image_embeds",
+    "pooler_output",
+    "embeddings",
+    "embedding",
+    "predicted_depth",
+)
+SQUEEZE = 1e-6  # how far a probability is kept from 0 and 1, where runtimes round differently
 # The starts of autograd's names for steps that only move or cast values.
 _MOVES = (
     *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Cat"),
@@ -48,6 +63,8 @@ def find_tensor(output: object) -> Tensor:
         for key in _SCORE_KEYS:
             if key in output:
                 return find_tensor(output[key])
+        if isinstance(states := output.get("last_hidden_state"), Tensor):  # and so no pooler
+            return states[:, 0] if states.ndim == 3 else states.mean((2, 3))
         if len(output) == 1:
             return find_tensor(next(iter(output.values())))
         raise InputError(
@@ -73,6 +90,11 @@ def last_step(output: Tensor) -> str:
     while step is not None and step.name().startswith(_MOVES):
         step = step.next_functions[0][0]
     return "" if step is None else step.name()
+
+
+def as_odds(probabilities: Tensor) -> Tensor:
+    """Finite log-odds. Unlike a clamp, the squeeze leaves a gradient everywhere."""
+    return (probabilities * (1 - 2 * SQUEEZE) + SQUEEZE).logit()
 
 
 def as_scores(output: Tensor, *, probabilities: bool) -> Tensor:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import Subset
@@ -45,13 +46,16 @@ class DatasetSource(Source):
         self._drawn: dict[int, Boxes] = {}  # each item's boxes, as last read
         self._faults = Faults()
         self._has_masks = False
-        self._last_mask: dict[int, object] = {}  # by its position; copies of the source share it
+        self._last_array: dict[int, NDArray[Any]] = {}  # by position; copies of the source share it
         _ = self.shape  # reads the first sound item
         self._names = _class_names(dataset, self._label_key)
         position, label = next(iter(self._seen.items()))
         self.labelled = labels is not None or label is not None or self.has_boxes
         if self._has_masks:
-            with_mask_arrays(self, self._mask, options)
+            with_mask_arrays(self, self._array_of, options)
+        elif self._last_array:
+            self.labelled = True
+            self.label_array = lambda at: np.atleast_1d(self._array_of(at)).astype(np.float32)
         if labels is None and isinstance(label, str):  # their order depends on all of them
             self._labels = self._read_text_labels(label)
         if self.stored_bytes(position) != self.stored_bytes(position):
@@ -82,9 +86,10 @@ class DatasetSource(Source):
             self.has_boxes = is_target(label)
             is_array = isinstance(label, Tensor | np.ndarray | Image.Image)
             self._has_masks = is_array and are_masks(as_array(label).shape, self._options)
-        if self._has_masks:
-            self._last_mask.clear()
-            self._last_mask[position], label = label, None
+        is_numbers = not (label is None or self.has_boxes or isinstance(label, str | Mapping))
+        if is_numbers and (self._has_masks or self._options.arrays):
+            self._last_array.clear()
+            self._last_array[position], label = as_array(label), None
         if self.has_boxes and self._boxes is None:
             self._keep_boxes(label, (pixels.shape[1], pixels.shape[2]), position)
         elif position not in self._seen:
@@ -133,11 +138,13 @@ class DatasetSource(Source):
             return Classes(self._names)
         return super().own_classes()
 
-    def _mask(self, position: int) -> object:
+    def _array_of(self, position: int) -> NDArray[Any]:
         """That of the image as last read, as a transform may move both at random."""
-        if position not in self._last_mask:
+        if position not in self._last_array:
             self.read(position)
-        return self._last_mask[position]
+        if position not in self._last_array:
+            raise self._unlike_the_first(position)
+        return self._last_array[position]
 
     def _keep_boxes(self, target: object, size: tuple[int, int], position: int) -> None:
         faults = Faults() if position in self._seen else self._faults  # each is counted once

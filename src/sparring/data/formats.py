@@ -2,12 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from sparring.core.errors import InputError
 from sparring.core.factories import call_factory, is_factory
@@ -24,10 +23,10 @@ from sparring.data.boxes.yolo import open_yolo
 from sparring.data.boxes.yolo_config import YAML_SUFFIXES
 from sparring.data.image_files import is_picture
 from sparring.data.image_folders import FileSource, class_folders, holds_images, open_pictures
+from sparring.data.labels.arrays import ARRAY_KINDS, guessed_kind
 from sparring.data.labels.class_names import read_class_names
 from sparring.data.labels.columns import listed
 from sparring.data.labels.options import AS_GIVEN, LabelOptions
-from sparring.data.labels.raw_arrays import with_label_arrays
 from sparring.data.masks.folders import open_mask_folder
 from sparring.data.paths import all_files, by_prefix, list_folder
 from sparring.data.python_objects import open_object
@@ -38,11 +37,6 @@ from sparring.data.tables.manifest import open_manifest
 from sparring.data.tables.parquet import ParquetSource, open_parquet_folder
 from sparring.data.tables.rows import TABLE_SUFFIXES
 
-# Each puts labels of its kind on the data's bare images. Where the options name no kind, it is
-# tried once the labels have failed as classes, and must refuse all that are not plainly its own.
-_READERS: dict[str, Callable[[Source, Any, LabelOptions], Source]] = {
-    "arrays": with_label_arrays,
-}
 _NO_OPTIONS = LabelOptions()
 _SAMPLE = "fashion-mnist"
 _FORMS = (
@@ -98,20 +92,18 @@ def _exists(data: str) -> bool:
 
 
 def _with_labels(data: object, name: str | None, split: Split, options: LabelOptions) -> Source:
-    def bare() -> Source:
-        unlabelled = options.replaced(no_labels=True, label_column=None, labels=None)
-        return _with_classes(data, name, split, unlabelled)
-
-    if options.kind in _READERS and not options.no_labels:
-        return _READERS[options.kind](bare(), data, options)
     try:
-        return _with_classes(data, name, split, options)
-    except InputError:
-        guessed = () if options.kind or options.no_labels else _READERS
-        for kind in (kind for kind in guessed if kind != "arrays"):
-            with suppress(InputError):
-                return _READERS[kind](bare(), data, options)
-        raise
+        source = _with_classes(data, name, split, options)
+    except InputError as error:
+        if options.kind != "any" or options.no_labels:
+            raise
+        # They are no classes. Should the task want those after all, `reopen` meets the error again.
+        with suppress(InputError):
+            source = _with_classes(data, name, split, options.replaced(kind="arrays"))
+            if source.label_array:
+                return ARRAY_KINDS[guessed_kind(source)](source)
+        raise error
+    return ARRAY_KINDS[options.kind](source) if options.kind in ARRAY_KINDS else source
 
 
 def _with_classes(data: object, name: str | None, split: Split, options: LabelOptions) -> Source:

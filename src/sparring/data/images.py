@@ -1,6 +1,8 @@
 """A source as one model takes it: chosen, checked, fitted and labelled."""
 
+import copy
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from sparring.core.batch import Batch
 from sparring.core.borrowing import kept_random_state
@@ -24,6 +27,7 @@ from sparring.data.resizing import can_fit_channels, fit, is_left_alone, moved_m
 from sparring.data.source import DamagedImageError, Source
 from sparring.report.text import counted
 
+_CHUNK_VALUES = 2**22
 _RANGE_SAMPLE = 256  # images read before a wrong range is refused, so that the range seen is fair
 _SIZE_SAMPLE = 256  # of arrays or a Dataset's items, which show their size only as they are read
 
@@ -67,7 +71,7 @@ class Images:
         self.indices = self._choose(limit, seed)
         self._fitting = self._settle_fitting()
         match = self._match(self.indices, classes)
-        self.classes = match.classes
+        self.classes = source.identities or match.classes
         self._outputs = match.outputs
         # A Dataset's faulty boxes show only as its items are read.
         self.notes = [*source.notes, *self.notes, *match.notes]
@@ -79,7 +83,13 @@ class Images:
         elif source.masks:
             self.label_shape = preprocessing.size
         elif source.label_array:
-            self.label_shape = source.label_array(self.indices[0]).shape
+            self.label_shape = self._array(self.indices[0]).shape
+            if (
+                len(self.label_shape) > 1
+                and self.other_proportions
+                and self._fitting.method != "stretch"
+            ):
+                raise InputError(f"The labels of {source.name} are maps. Give --fit stretch.")
         if limit is not None and limit > len(self.indices):
             message = f"{limit:,} images were asked for, but the data has {len(self.indices):,}."
             self.notes.append(("limit-exceeds-data", message))
@@ -109,7 +119,7 @@ class Images:
         x = np.empty((len(indices), *self._shape), np.float32)
         kept: list[int] = []
         masks: list[Pixels] = []
-        digests, boxes, frames = [], [], []
+        digests, boxes, arrays, frames = [], [], [], []
         for position in map(int, indices):
             if not 0 <= position < len(self.source):
                 raise IndexError(f"{self.source.name} has no image {position}")
@@ -132,13 +142,15 @@ class Images:
             frames.append([-left, -top, width * across - left, height * down - top, *size])
             if self.source.has_boxes:  # now, as a Dataset may draw others on the next read
                 boxes.append(self._fitted_boxes(position, size))
+            elif self.source.label_array:
+                arrays.append(self._array(position))
         y = None
         if self.source.has_boxes:
             y = torch.cat(boxes) if boxes else torch.empty(0, *self.label_shape)
         elif self.source.masks:
             y = torch.from_numpy(np.array(masks, np.int64)).view(-1, *self.label_shape)
-        elif read := self.source.label_array:
-            y = torch.from_numpy(np.array([*map(read, kept)])).view(-1, *self.label_shape)
+        elif self.source.label_array:
+            y = torch.from_numpy(np.array(arrays, np.float32)).view(-1, *self.label_shape)
         elif self.source.labelled:
             y = torch.tensor([self._label(position) for position in kept], dtype=torch.int64)
         self._digests.update(zip(kept, digests, strict=True))
@@ -156,6 +168,15 @@ class Images:
             for this, _ in pairwise(chain(started, [None])):
                 assert this is not None
                 yield this.result()
+
+    def every(self, *, of_source: bool = False) -> Iterator[Batch]:
+        """All of them; or with `of_source`, those too that a limit or a split has left out."""
+        positions = range(len(self.source)) if of_source else self.indices
+        size, own = max(1, _CHUNK_VALUES // math.prod(self._shape)), copy.copy(self)
+        own.skipped = dict(self.skipped)  # a report counts only those among its own images
+        for start in range(0, len(positions), size):
+            if len(batch := own.batch(positions[start : start + size])):
+                yield batch
 
     def digests(self, positions: Sequence[int]) -> frozenset[str]:
         """Of the pixels, as in a `Batch`: the same for an image in any container."""
@@ -206,7 +227,7 @@ class Images:
             elif self.source.masks:
                 label = digest(self._mask(position, None))
             elif self.source.label_array:
-                label = self.source.label_array(position).tobytes().hex()
+                label = hashlib.sha256(self._array(position).tobytes()).hexdigest()
             elif self.source.labelled:
                 label = self._label(position)
             hasher.update(f"{position},{label},{len(content)},".encode())
@@ -241,6 +262,22 @@ class Images:
 
     def _label(self, position: int) -> int:
         return self._output(self.source.label_code(position), position)
+
+    def _array(self, position: int) -> NDArray[np.float32]:
+        """In the order of the model's outputs, where the data says what its columns are."""
+        assert self.source.label_array is not None
+        row, columns = self.source.label_array(position), self.source.labels(())
+        first = self.label_shape if columns is None else columns.codes.shape
+        if first and row.shape != first:
+            raise InputError(
+                f"The label of {self.source.describe(position)} has the shape {row.shape}, and the "
+                f"first {first}. Pad them to one shape."
+            )
+        if columns is None:
+            return row
+        placed = np.full(len(self.classes), columns.absent, np.float32)
+        placed[list(self._outputs.values())] = row[list(self._outputs)]
+        return placed
 
     def _boxes(self, position: int) -> Boxes:
         boxes = self.source.boxes(position)

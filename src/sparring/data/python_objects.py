@@ -15,7 +15,7 @@ from sparring.data.boxes.tensors import are_targets, with_targets
 from sparring.data.datasets import DatasetSource
 from sparring.data.labels.columns import given_name
 from sparring.data.labels.options import LabelOptions
-from sparring.data.labels.parsing import labels_from_array
+from sparring.data.labels.parsing import labels_from
 from sparring.data.masks.files import are_masks, with_mask_arrays
 from sparring.data.pixels import as_array
 from sparring.data.source import Source
@@ -43,7 +43,7 @@ def open_object(data: object, split: Split, options: LabelOptions, name: str | N
         return with_mask_arrays(source, y.__getitem__, options)
     is_array = isinstance(x, Tensor | np.ndarray) and x.dtype != object
     own_name = name or f"the given {'array' if is_array else type(x).__name__}"
-    labels = labels_from_array(y, own_name) if labelled and y is not None else None
+    labels = labels_from(y, own_name, arrays=options.arrays) if labelled and y is not None else None
     if is_array:
         rows = as_array(x) if isinstance(x, Tensor) else x  # off its device in one read
         return ArraySource(own_name, tuple(x.shape), rows.__getitem__, labels)

@@ -21,6 +21,8 @@ from sparring.data.pixels import Pixels
 if TYPE_CHECKING:
     from sparring.data.masks.coding import Masks
 
+_WIDTH = 128  # of an embedding, where a network is built for identities
+
 
 class DamagedImageError(InputError):
     """One image cannot be read. The message says why; the caller knows which."""
@@ -38,12 +40,13 @@ class Source(ABC):
     label_array: Callable[[int], NDArray[np.float32]] | None = None  # in place of a class
     masks: "Masks | None" = None  # in place of a class
     array_kind = "arrays"  # what those are
+    identities: Classes | None = None  # their names, where the labels are of that kind
     reopen: "Callable[[str], Source] | None" = None  # the same data, with labels of this kind
 
     def __init__(self, name: str, count: int, labels: Labels | None) -> None:
-        if labels is not None and len(labels.codes) != count:
+        if labels is not None and labels.count != count:
             raise InputError(
-                f"{name} has {count:,} images but {len(labels.codes):,} labels. "
+                f"{name} has {count:,} images but {labels.count:,} labels. "
                 "Give one label for each image."
             )
         self.name = name
@@ -58,6 +61,9 @@ class Source(ABC):
         self._count = count
         self._labels = labels
         self._boxes: Sequence[Boxes] | None = None
+        if labels is not None and (rows := labels.rows) is not None:
+            self.label_array = lambda position: np.atleast_1d(rows[position]).astype(np.float32)
+            self._labels = labels if len(labels.codes) else None
 
     def __len__(self) -> int:
         return self._count
@@ -78,9 +84,17 @@ class Source(ABC):
     def without_labels(self, why: str | None = None) -> "Source":
         bare = copy.copy(self)
         bare.labelled, bare._labels, bare.has_boxes, bare._boxes = False, None, False, None
-        bare.as_boxes = bare.label_array = bare.masks = bare.reopen = None
+        bare.as_boxes = bare.label_array = bare.masks = bare.reopen = bare.identities = None
         bare.notes = [*self.notes, *([("labels-not-used", why)] if why else [])]
         return bare
+
+    def with_arrays(
+        self, kind: str, read: Callable[[int], NDArray[np.float32]], columns: Labels | None = None
+    ) -> "Source":
+        """`columns` say what each entry of an array is, by which it meets the model's classes."""
+        own = self.without_labels()
+        own.labelled, own.array_kind, own.label_array, own._labels = True, kind, read, columns
+        return own
 
     def set_boxes(
         self, boxes: Sequence[Boxes], classes: Labels, notes: Sequence[Note] = ()
@@ -133,12 +147,13 @@ class Source(ABC):
         """The classes that the data itself implies; None if it has no labels."""
         if self.masks:
             return self.masks.classes()
-        if self.label_array:
-            return Classes.numbered(len(self.label_array(0)))
         labels = self.labels(range(len(self)))
+        if self.label_array and labels is None:  # a map's are its channels
+            row = self.label_array(0)
+            return Classes.numbered(_WIDTH if self.identities else 1 if row.ndim == 2 else len(row))
         if labels is None:
             return None
-        classes = labels.classes(fewest=1 if self.has_boxes else 2)
+        classes = labels.classes(fewest=2 if self.label_kind == "classes" else 1)
         if self.numbering == AS_GIVEN:
             return classes
         return Classes.numbered(max(len(classes) + self.numbering.shift, 1))

@@ -109,7 +109,22 @@ class FederatedRun(Run[Given, FederationReport]):
         opened = model_for(options, outline, checks=len(sources) == 1)
         if not isinstance(opened.task, BuiltIn) and isinstance(clients, Sites):
             raise InputError("A task of your own is code, which is never sent to real sites.")
-        needs_labels = outline.labelled or self.kind != "federate-audit"
+        if (
+            outline.labelled
+            and outline.label_kind != opened.task.labels
+            and opened.task.described()
+        ):
+            if options.task is not None or isinstance(clients, Sites):
+                raise InputError(
+                    f"The labels of {outline.name} were not read as a {opened.task.noun} takes "
+                    f"them. Check them, and give --task {opened.task.name}."
+                )
+            self.options, clients_then = options.replaced(task=opened.task.name), self.clients
+            vars(clients_then).update(vars(self.open_clients()))  # which the command may hold
+            return self.open_model()
+        needs_labels = outline.labelled or (
+            self.kind != "federate-audit" and dict(options).get("recipe") != "fare"
+        )
         if suited(outline, opened, needs_labels=needs_labels) is not outline:
             raise InputError(f"{outline.name} reads as classes. Give its boxes as VOC or COCO.")
         meter = Meter()

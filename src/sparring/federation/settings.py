@@ -128,7 +128,7 @@ class FederatedTrainOptions(_HeldOut, _Rounds, LoopOptions):
     recipe: Any = like(
         TrainOptions,
         "recipe",
-        help="natural, pgd, trades, fast, generator, patch or FILE.py:function.",
+        help="natural, pgd, trades, fast, generator, patch, fare or FILE.py:function.",
         is_path=True,
     )
     rounds: int | None = option(

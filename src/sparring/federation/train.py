@@ -73,7 +73,11 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
         require_own_loss(model, options.recipe if self.training.local.recipe in RECIPES else None)
         is_new = any(code == "untrained-model" for code, _ in model.notes)
         model, self.head, notes = fitted_head(
-            model, clients.outline, forced=options.new_head, seed=options.seed
+            model,
+            clients.outline,
+            forced=options.new_head,
+            seed=options.seed,
+            recipe=options.recipe,
         )
         self.notes += notes
         is_real = isinstance(options.data, Sites)

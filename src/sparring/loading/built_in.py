@@ -153,7 +153,7 @@ def open_built_in(spec: str, options: LoadOptions) -> Opened:
         )
         if classes is not None and len(classes) != count:
             classes = None  # the data has only some of the classes
-    elif classes is None or len(classes) < 2 - detects:
+    elif classes is None or len(classes) < 2 - (options.data_labels not in (None, "classes")):
         raise InputError(
             f"'{name}' needs {'boxes' if detects else 'two or more classes'}. "
             "Give labelled data, or name the classes with --classes."

@@ -47,8 +47,8 @@ def with_new_head(model: Model, classes: Classes, seed: int) -> tuple[Model, str
     layers = {name: part for name, part in network.named_modules() if _could_be_head(part)}
     before, ran = _run_watching(network, layers, probe, x)
     old = before.shape[1]
-    new = 1 if old == 1 and len(classes) == 2 else len(classes)
-    if old == 1 and new > 1 and model.probabilities:
+    new = 1 if old == 1 and len(model.classes) == len(classes) == 2 else len(classes)
+    if old < len(model.classes) and new > 1 and model.probabilities:
         raise InputError(
             f"'{model.name}' ends in one sigmoid, which cannot stand for {new} classes. "
             "Return its logits instead."

@@ -24,6 +24,7 @@ from sparring.loading.devices import choose_device
 from sparring.loading.formats import open_named
 from sparring.loading.graphs.conversion import convert
 from sparring.loading.graphs.fixed_batch import InGroups
+from sparring.loading.hubs.hf_encoders import ImageTower
 from sparring.loading.hubs.hf_models import BlueFirst
 from sparring.loading.logits_or_probabilities import Reading, reading_of_scores
 from sparring.loading.modules import open_object
@@ -95,6 +96,7 @@ def load_model(
             opened = open_object(model, options)
         if saved is not None and options.weights:  # as trained; the network may differ
             stated = replace(saved.configuration(options.weights.parent), probabilities=None)
+            stated = replace(stated, task=opened.configuration.task or stated.task)
             opened = replace(opened, configuration=stated)
         # A Model's configuration is Sparring's own reading of it, and so shows nothing.
         is_ours = saved is not None or opened.configuration.probabilities is not None
@@ -128,6 +130,18 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
     if eight_bit and (mean is not None or std is not None):
         raise InputError("This model takes bytes and normalises them. Drop --mean and --std.")
 
+    is_zero_shot = isinstance(opened.module, ImageTower) and opened.module.classes is not None
+    if options.prompt is not None and not is_zero_shot:
+        raise InputError("--prompt is for a CLIP-like model with --classes. Drop it.")
+    if (
+        stated.task == "embed"
+        and options.task not in (None, "embed")
+        and isinstance(options.task, str)
+    ):
+        raise InputError(
+            f"{name} is an encoder, with no head for --task {options.task}. Drop that; or for a "
+            "CLIP-like model, name its classes with --classes."
+        )
     own = options.task if isinstance(options.task, Task) else None
     if stated.own_task is not None and options.task is None:
         raise InputError(
@@ -187,7 +201,8 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
     count = tasks[0].class_count(trial) if tasks else fit.output.shape[1]
     if listing:
         stated, count = replace(stated, classes=listing.classes), len(listing.classes)
-    classes, class_notes = _classes(options.classes, stated.classes, count)
+    names = None if named == "embed" else stated.classes
+    classes, class_notes = _classes(options.classes, names, count)
     has_shape_option = (options.size, options.channels, options.fit) != (None, None, None)
     if options.bgr and fit.shape[0] != 3:
         raise InputError("--bgr is for a model with three channels. Drop it.")

@@ -76,6 +76,13 @@ class ModelOptions(Options):
         check=must(lambda n: n > 0, "1 (grey), 3 (colour) or more"),
     )
     classes: Any = option(MODEL, "A file with the model's class names, in order.", is_path=True)
+    prompt: str | None = option(
+        MODEL,
+        "For a CLIP-like model with --classes: each class's text. 'This is a photo of {}.' by "
+        "default.",
+        parse=text,
+        check=must(lambda prompt: "{}" in prompt, "a text with {} for the class's name"),
+    )
     task: Any = option(
         MODEL,
         "classify, detect, segment, multilabel, regress or embed, where neither the model nor the "

@@ -56,8 +56,8 @@ class LoopOptions(TaskOptions):
     )
     attack_steps: int | None = option(
         TRAINING,
-        "For pgd, trades and patch: steps from a random start. 5 by default, but where it can, "
-        "train's pgd takes 1 to 3 from the image's perturbation of the last epoch.",
+        "For pgd, trades, patch and fare: steps from a random start. 5 by default, but where it "
+        "can, train's pgd takes 1 to 3 from the image's perturbation of the last epoch.",
         check=count,
     )
     clean_share: float | None = option(

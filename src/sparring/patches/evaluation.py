@@ -44,6 +44,8 @@ class PatchEvaluation:
     def score(self) -> None:
         """Fill `rows`, on every rank."""
         rows, stats = list[PatchRow](), Stats()
+        for victim in self.victims:
+            victim.meet(self.images)
         for batch in self._batches("Scoring", self.images.indices):
             for model, victim in enumerate(self.victims):
                 clean = self._clean_batch(victim, batch)

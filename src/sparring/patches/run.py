@@ -154,6 +154,8 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             self.alarm = set_alarm(victims[0], meter, self.data.test, settings.false_alarms, ranks)
         training = None
         if self.data.feed and self.data.facts:
+            for victim in victims:
+                victim.meet(self.data.feed.pool.images)
             training = PatchTraining(
                 victims=victims,
                 settings=settings,

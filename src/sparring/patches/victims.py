@@ -11,6 +11,7 @@ from sparring.commands.inputs import ModelLike, open_model
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.pictures import resized
+from sparring.data import Images
 from sparring.nets import Shielded
 from sparring.patches.alarm import Alarm
 from sparring.patches.recipe import Evasion, Loss, margin_loss, models_own_loss, usual_loss
@@ -39,6 +40,12 @@ class Victim:
         self.model, self.task, self._labelled = model, task, labelled
         self.diagnosis = diagnose(model, meter)
         self.alarm: Alarm | None = None  # which a patch must then get past as well
+
+    def meet(self, images: Images) -> None:
+        """Before any of these is patched, as a task may judge each against their whole source."""
+        oracle, device = self.diagnosis.judge.oracle, device_of(self.model)
+        batches = images.every(of_source=True)
+        self.task = self.task.among(batches, lambda x: oracle.scores(self._fitted(x.to(device))))
 
     def clean_batch(self, x: Tensor, y: Tensor | None, keys: Tensor) -> CleanBatch:
         goal, outputs, _ = self.diagnosis.judge.clean(self.task, self._fitted(x), y)

@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from sparring.core.outputs import SQUEEZE
 from sparring.proofs.building import MIXES, Builder, Value
 from sparring.proofs.network import Ending, Network
 from sparring.proofs.operators import IDLE, MOVES, OPERATORS
 from sparring.proofs.tracing import ROWS, Call, Ref, Trace, Unsupported
+
+_SQUEEZING = (("mul", 1 - 2 * SQUEEZE), ("add", SQUEEZE))
 
 
 def lowered(trace: Trace, dtype: torch.dtype, batch: Tensor | None = None) -> Network:
@@ -63,7 +66,7 @@ def _without_ending(calls: list[Call], output: int) -> tuple[int, Ending]:
     """The call that gives the scores before a final softmax or logarithm, and which it is."""
     chain: list[int] = []  # from the output backwards, without idle calls
     place = output
-    while len(chain) < 4:
+    while len(chain) < 5:
         call = calls[place]
         source = call.arguments.get("self", call.arguments.get("input"))
         follows = isinstance(source, Ref) and calls[source.place].shape == call.shape
@@ -77,6 +80,9 @@ def _without_ending(calls: list[Call], output: int) -> tuple[int, Ending]:
     def role(call: Call) -> str:
         if call.name.endswith("softmax") and call.arguments["dim"] not in (1, -1):
             return ""
+        other = call.arguments.get("other")
+        if isinstance(other, float) and (call.name, other) in _SQUEEZING:
+            return "squeeze"
         floor = call.arguments.get("min")
         is_tiny = isinstance(floor, float) and 0 < floor < 1e-6
         return "floor" if call.name == "clamp_min" and is_tiny else call.name
@@ -85,4 +91,6 @@ def _without_ending(calls: list[Call], output: int) -> tuple[int, Ending]:
     for ending in (["log", "floor", "softmax"], ["log", "softmax"], ["log_softmax"]):
         if roles[: len(ending)] == ending:
             return chain[len(ending)], "softmax"
+    if roles == ["logit", "squeeze", "squeeze", "sigmoid"]:  # see `as_odds`
+        return chain[4], "sigmoid"
     return (chain[1], "log") if roles[:2] == ["log", "floor"] else (output, None)

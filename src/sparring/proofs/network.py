@@ -9,14 +9,14 @@ from torch import Tensor
 
 from sparring.proofs.layers import Layer
 
-Ending = Literal["softmax", "log"] | None
+Ending = Literal["softmax", "log", "sigmoid"] | None
 
 
 @dataclass(frozen=True)
 class Network:
     layers: list[Layer]  # the images first and the scores last
     # What the model does after that, which keeps the order of the scores: the logarithm of a
-    # softmax, or a logarithm alone.
+    # softmax, a logarithm alone, or the log-odds of a sigmoid.
     ending: Ending = None
 
     def __call__(self, x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Proofs that a label keeps its lead over each rival, from the cheapest method to the dearest."""
+"""Proofs that an image keeps its lead over each aim, from the cheapest method to the dearest."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,6 +15,8 @@ from sparring.proofs.layers import Conv, Dense
 from sparring.proofs.lowering import lowered
 from sparring.proofs.rows import Rows
 from sparring.proofs.tracing import Unsupported, trace
+from sparring.tasks.classification import ClassGoal
+from sparring.tasks.goal import Goal
 from sparring.threats import Ball
 
 Method = Literal["linear bounds", "tuned bounds", "branching"]
@@ -55,25 +57,28 @@ class Prover:
 
     def agrees(self, scores: Tensor, judged: Tensor) -> Tensor:
         """For each image, whether the model's scores are the traced network's."""
-        allowed, judged = AGREEMENT * scores.abs().amax(1), judged.double()
+        allowed, judged = AGREEMENT * scores.abs().amax(1), judged.double().flatten(1)
         if self.network.ending == "softmax":  # float32 ends at about exp(-87)
             scores, judged = (each.log_softmax(1).clamp_min(-80) for each in (scores, judged))
             allowed = 2 * allowed + _SOFTMAX_TIE
         elif self.network.ending == "log":
             scores, judged = scores.clamp_min(0), judged.exp()
+        elif self.network.ending == "sigmoid":
+            scores, judged, allowed = scores.sigmoid(), judged.sigmoid(), allowed + _SOFTMAX_TIE
         return (scores - judged).abs().amax(1) <= allowed
 
     def needed(self, scores: Tensor) -> Tensor:
         """The lead that counts as a proof, for images with these scores."""
         return 2 * AGREEMENT * scores.abs().amax(1) + _SOFTMAX_TIE * bool(self.network.ending)
 
-    def by_intervals(self, x: Tensor, label: Tensor, ball: Ball) -> Tensor:
-        """N x classes: a lead that the label has over each class everywhere in the ball."""
-        leads = [self._around(x[rows], ball).leads(label[rows]) for rows in self._groups(len(x))]
-        return torch.cat(leads).nan_to_num(-math.inf, -math.inf)
+    def by_intervals(self, x: Tensor, goal: Goal, ball: Ball) -> Tensor:
+        """N x aims: how far each margin of a `linear` goal stays below 0, all over the ball."""
+        groups = self._groups(len(x))
+        leads = [_leads(self._around(x[rows], ball), goal.select(rows)) for rows in groups]
+        return torch.cat(leads).nan_to_num(-math.inf, math.inf, -math.inf)
 
-    def attempt(self, x: Tensor, label: int, ball: Ball, needed: float) -> "Attempt":
-        return Attempt(Crown(self._around(x[None], ball), self.workshop), label, needed)
+    def attempt(self, x: Tensor, goal: Goal, ball: Ball, needed: float) -> "Attempt":
+        return Attempt(Crown(self._around(x[None], ball), self.workshop), goal, needed)
 
     def passes_of(self, attempt: "Attempt") -> int:
         """What it has cost, in forward passes of as many multiplications."""
@@ -87,11 +92,17 @@ class Prover:
         return (slice(start, start + size) for start in range(0, count, size))
 
 
+def _leads(intervals: Intervals, goal: Goal) -> Tensor:
+    if isinstance(goal, ClassGoal):
+        return intervals.leads(goal.label).nan_to_num(-math.inf, -math.inf)
+    return -torch.maximum(*map(goal.margins, intervals.boxes[-1]))  # each rests on one output
+
+
 class Attempt:
     """One image's. Each method builds on the boxes that those before it have tightened."""
 
-    def __init__(self, crown: Crown, label: int, needed: float) -> None:
-        self.crown, self.label, self.needed = crown, label, needed
+    def __init__(self, crown: Crown, goal: Goal, needed: float) -> None:
+        self.crown, self.goal, self.needed = crown, goal, needed
         self._last = len(crown.layers) - 1
 
     def improved(self, method: Method, leads: Tensor, rivals: Tensor, work: float) -> Tensor:
@@ -100,7 +111,8 @@ class Attempt:
         crown.work = int(work)
         if method == "branching":
             for rival in self._open(leads, rivals):
-                if not Branching(crown, self._rows(rival[None]).weights[0], self.needed).proves():
+                rows, constant = self._rows(rival[None])
+                if not Branching(crown, rows.weights[0], self.needed - float(constant)).proves():
                     break
                 leads[rival] = math.nextafter(self.needed, math.inf)
             return leads
@@ -108,8 +120,7 @@ class Attempt:
             self._raise(leads, rivals, _RIVAL_STEPS)
         if len(self._open(leads, rivals)):
             crown.tighten(_UNIT_STEPS if method == "tuned bounds" else 0)
-            label = rivals.new_tensor([self.label])
-            leads = leads.fmax(crown.intervals.leads(label)[0])
+            leads = leads.fmax(_leads(crown.intervals, self.goal)[0])
             self._raise(leads, rivals, _RIVAL_STEPS if method == "tuned bounds" else 0)
         return leads
 
@@ -122,12 +133,15 @@ class Attempt:
         crown = self.crown
         rivals = self._open(leads, rivals)[: crown.affordable(self._last, steps)]
         for some in rivals.split(crown.cost(self._last).slice) if len(rivals) else ():
-            bounds = crown.bound(self._last, self._rows(some), steps, 1.5 * self.needed)
-            leads[some] = leads[some].maximum(bounds)
+            rows, constants = self._rows(some)
+            bounds = crown.bound(self._last, rows, steps, 1.5 * self.needed - constants)
+            leads[some] = leads[some].maximum(bounds + constants)
 
-    def _rows(self, rivals: Tensor) -> Rows:
-        """The label's score less each rival's."""
-        signs = -self.crown.intervals.boxes[0].lower.new_ones(len(rivals))
-        rows = Rows.picking(rivals, signs, self.crown.layers[-1].shape)
-        rows.weights[:, self.label] = 1
-        return rows
+    def _rows(self, rivals: Tensor) -> tuple[Rows, Tensor]:
+        """The lead over each of these aims, as weights on the scores and a constant."""
+        shape, like = self.crown.layers[-1].shape, self.crown.intervals.boxes[0].lower
+        with torch.enable_grad():
+            scores = like.new_zeros(len(rivals), *shape).requires_grad_()
+            leads = -self.goal.select(torch.zeros_like(rivals)).aimed(rivals).margin(scores)
+            (weights,) = torch.autograd.grad(leads.sum(), scores)
+        return Rows(weights, shape), leads.detach()

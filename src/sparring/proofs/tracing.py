@@ -73,7 +73,8 @@ def trace(model: Model) -> Trace:
         tracer = _Tracer(x)
         try:
             with _Exits(tracer), tracer:
-                output = tracer.argument(model(x))
+                scores = model(x)
+                output = tracer.argument(scores.flatten(1) if scores.ndim > 2 else scores)
         except Exception as error:
             tracer.refusal = tracer.refusal or f"tracing it failed ({first_line(error, 100)})"
     if tracer.refusal:

@@ -170,10 +170,8 @@ class Row:
 
     # The file has each group of columns only where some row fills the first.
     OPTIONAL: ClassVar = (
-        ("smoothed", "radius"),
-        ("objects", "found", "lost"),
-        ("groups",),
-        ("queries",),
+        *(("smoothed", "radius"), ("objects", "found", "lost")),
+        *(("flipped",), ("error",), ("cosine",), ("groups",), ("queries",)),
     )
 
     index: int
@@ -196,6 +194,9 @@ class Row:
     objects: int | None = None
     found: int | None = None  # with no attack
     lost: int | None = None  # of those, on the example or the strongest attempt at one
+    flipped: str | None = None  # of a multi-label model's labels, such as "cat off|dog on"
+    error: float | None = None  # a regression's largest, at the image's worst point
+    cosine: float | None = None  # between an encoder's embedding there and its clean one
     groups: str | None = None  # as JSON: the image's value in each column of `group_by`
     queries: int | None = None  # in an audit by queries: the attack's, until it fell or in all
 

@@ -38,7 +38,8 @@ class AimSearch:
     ) -> None:
         self.originals, self.ball, self.judge, self.stage_log = originals, ball, judge, stage_log
         self.meter, count = stage_log.meter, len(originals)
-        self.margins = Margins(self.meter.read(originals.goal.margins(originals.scores))[0])
+        (first,) = self.meter.read(originals.goal.margins(originals.scores))
+        self.margins = Margins(first, scouts_all=originals.goal.scouts_all)
         self.best_point = start.clone()  # each image's; once it is broken, its example
         self.best_scores = torch.full_like(originals.scores, math.nan)  # once it has moved
         self._pairs = _PairPoints(self.margins.first.shape, start)

@@ -21,6 +21,7 @@ from sparring.core.memory import free_memory
 from sparring.core.model import Model, device_of
 from sparring.core.rows import Mask, on_device
 from sparring.core.stats import Stats
+from sparring.data import Images
 from sparring.options.search import AuditSettings
 from sparring.proofs.tracing import Unsupported
 from sparring.report.gallery import gallery_item
@@ -130,6 +131,13 @@ class Auditor:
             )
         self.queries = settings.queries - others
         return attacks * settings.queries
+
+    def meet(self, images: Images) -> None:
+        """Before auditing any of these, as a task may judge each against their whole source."""
+        judge, device = self.diagnosis.judge, device_of(self.model)
+        with self.stage_log.stage("clean"), kept_random_state(self.settings.seed % 2**32):
+            batches = images.every(of_source=True)
+            self.task = self.task.among(batches, lambda x: judge.oracle.scores(x.to(device)))
 
     def audit(self, batch: Batch, effort: Effort, on_progress: Callable[[float], None]) -> Audited:
         """`on_progress` is told the share of the batch's work that is done."""

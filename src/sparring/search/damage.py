@@ -15,7 +15,6 @@ from sparring.attacks.ascent import Schedule, ascent_for
 from sparring.attacks.driver import drive
 from sparring.attacks.meter import OutOfTime
 from sparring.attacks.state import State
-from sparring.attacks.stepper import Stepper
 from sparring.core import randomness
 from sparring.core.rows import Mask
 from sparring.search.diagnosis import Diagnosis
@@ -65,13 +64,17 @@ def most_damaging(
         stage_log.add(_STAGE, "broken", int((fell & stood & right).sum()))
 
     for place, ball in enumerate(balls):
-        ascent: Stepper = ascent_for(ball, schedule_of(effort.graded_steps), loss)
-        attacks = [(ascent, route.oracle) for route in diagnosis.routes]
+        attacks = [
+            (ascent_for(ball, schedule_of(steps), loss), route.oracle, climb > 0)
+            for route in diagnosis.routes
+            for climb, steps in enumerate(math.ceil(s * effort.graded_steps) for s in goal.climbs)
+        ]
         try:
-            for attack, oracle in attacks if ball.eps else ():
+            for attack, oracle, is_across in attacks if ball.eps else ():
                 # A box that fits its label exactly is on a peak, where the gradient is 0.
                 elsewhere = ball.sample(x, randomness.derive(images.keys, "jolt"))
-                start = ball.project(x, worst.examples.lerp(elsewhere, _JOLT))
+                start = 2 * x - worst.examples if is_across else worst.examples
+                start = ball.project(x, start.lerp(elsewhere, _JOLT))
                 with stage_log.stage(_STAGE):
                     state = State(rows, x, goal, images.keys, start)
                     best = drive(attack, oracle, state, stop_early=False)

@@ -14,6 +14,7 @@ from sparring.search.efforts import Round
 
 Values = NDArray[np.float32]
 
+_MOST_SCOUTED = 256  # aims
 _ROUGHNESS = 2.0  # how far a rough image widens every `within`
 
 
@@ -26,7 +27,8 @@ class Improved(NamedTuple):
 
 
 class Margins:
-    def __init__(self, margins: Values) -> None:
+    def __init__(self, margins: Values, *, scouts_all: bool = False) -> None:
+        self._scouted = margins.shape[1] if scouts_all and margins.shape[1] <= _MOST_SCOUTED else 0
         self.first = margins  # images x aims, with no attack
         self.best = margins.copy()  # the highest margin seen for each pair
         self.proved = np.zeros_like(margins, bool)
@@ -69,7 +71,7 @@ class Margins:
         out = (_ratio(-best, gain, math.inf) > bar[:, None]) | self.proved[images]
         # Until a pair has had a go, its bound is all that tells how fast it may rise.
         order = np.where(out, math.inf, -best / self._room[images] if round.scouting else -best)
-        aims = order.argsort(1, stable=True)[:, : round.rivals]
+        aims = order.argsort(1, stable=True)[:, : max(round.rivals, self._scouted * round.scouting)]
         wanted = np.take_along_axis(order, aims, 1) < math.inf
         rows, ranks = (wanted & (roughness >= round.rough)[:, None]).nonzero()
         return images[rows], aims[rows, ranks]

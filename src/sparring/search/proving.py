@@ -47,17 +47,17 @@ class Proofs:
         with stage_log.stage("proofs"):
             scores = prover.scores(originals.x)
             stage_log.meter.count_forward(len(scores))
-        goal = originals.goal
-        self._rivals = goal.margins(torch.zeros_like(scores)).isfinite()  # N x classes
-        self._clean = scores.gather(1, goal.label[:, None]) - scores
+        self._goal = originals.goal.linear()
+        self._rivals = originals.goal.margins(torch.zeros_like(scores)).isfinite()  # N x aims
+        self._clean = -self._goal.margins(scores)
         self._needed = prover.needed(scores)
         self.faithful = prover.agrees(scores, originals.judged)  # the only images that get bounds
         self.cut_short = torch.zeros_like(self.faithful)
         self._spot_checked = (
             randomness.uniform(randomness.derive(originals.keys, "spot")) < SPOT_CHECKS
         )
-        # The least lead over each class. What holds in one ball holds in the smaller ones.
-        self._leads = torch.full_like(scores, -math.inf).masked_fill(~self._rivals, math.inf)
+        # The least lead over each aim. What holds in one ball holds in the smaller ones.
+        self._leads = torch.full_like(self._clean, -math.inf).masked_fill(~self._rivals, math.inf)
         self._bounded = torch.zeros_like(self.faithful)  # by linear bounds, in the present ball
         stage_log.add("proofs", "tried", int(self.faithful.sum()))
         stage_log.add("finding", "trace-differs", int((~self.faithful).sum()))
@@ -78,9 +78,10 @@ class Proofs:
         if self._stage_log.meter.is_late:
             self.cut_short[images] = True
             return
-        chosen = self._originals.select(images)
         with self._stage_log.stage("proofs"):
-            leads = self._prover.by_intervals(chosen.x, chosen.goal.label, ball)
+            leads = self._prover.by_intervals(
+                self._originals.x[images], self._goal.select(images), ball
+            )
             self._stage_log.meter.count_forward(INTERVAL_PASSES * len(images))
         self._leads[images] = self._leads[images].maximum(leads)
 
@@ -101,15 +102,13 @@ class Proofs:
             if not self._bounded[image] or self._is_promising(int(image), "tuned bounds"):
                 self._attempt(image, ball, tuple(_WITHIN))
 
-    def check(self, ball: Ball, taken_for: Rows) -> None:
-        """`taken_for` is the class that each image was taken for within the ball, or -1."""
-        fooled_as = on_device(taken_for, self._leads)
-        refuted = self._beaten.gather(1, fooled_as.clamp_min(0)[:, None])[:, 0] & (fooled_as >= 0)
-        if refuted.any():
-            image = int(refuted.nonzero()[0])
+    def check(self, ball: Ball, broken: Mask, outputs: Tensor) -> None:
+        """`outputs` are the judge's, at the examples of the images that are `broken`."""
+        reached = self._originals.goal.margins(outputs) > 0
+        fell = on_device(broken, self._leads)
+        if (fell & ((self._beaten & reached).any(1) | self.proved)).any():
             raise RunError(
-                f"An attack at eps {ball.eps:g} made class {int(fooled_as[image])} win on an image "
-                f"of class {int(self._originals.goal.label[image])}, which a proof had ruled out. "
+                f"An attack at eps {ball.eps:g} did to an image what a proof had ruled out. "
                 "That is a bug in Sparring, and no proof of this run can be trusted. Please report "
                 "it with the model, and meanwhile audit without --certify."
             )
@@ -130,8 +129,8 @@ class Proofs:
             if self._stage_log.meter.is_late:
                 self.cut_short[image] = True
                 continue
-            label, needed = int(originals.goal.label[image]), float(self._needed[image])
-            attempt = prover.attempt(originals.x[image], label, ball, needed)
+            goal, needed = self._goal.select(slice(image, image + 1)), float(self._needed[image])
+            attempt = prover.attempt(originals.x[image], goal, ball, needed)
             rivals = self._rivals[image].nonzero()[:, 0]
             try:
                 for method in methods:

@@ -92,7 +92,7 @@ def sweep(
             left = attack(place, open_images[~known], partial(report, done))
             open_images = np.union1d(open_images[known], left)
         if proofs is not None:
-            proofs.check(ball, found.fooled_as)
+            proofs.check(ball, found.fooled_as >= 0, found.outputs)
             proofs.finish(ball, found.fooled_as < 0, partial(report, done + 1))
             found.proved[:], cut_short = stage_log.meter.read(proofs.proved, proofs.cut_short)
             open_images = open_images[~found.proved[open_images]]

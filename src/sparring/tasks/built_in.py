@@ -4,6 +4,9 @@ from sparring.core.errors import InputError, require
 from sparring.core.model import Model
 from sparring.tasks.classification import Classification
 from sparring.tasks.detection.task import Detection
+from sparring.tasks.embedding import Embedding
+from sparring.tasks.multilabel import MultiLabel
+from sparring.tasks.regression import Regression
 from sparring.tasks.segmentation.task import Segmentation
 from sparring.tasks.task import BuiltIn, Task, Trial
 
@@ -14,6 +17,9 @@ TASKS: dict[str, type[BuiltIn]] = {
         Classification,
         Detection,
         Segmentation,
+        MultiLabel,
+        Regression,
+        Embedding,
     )
 }
 

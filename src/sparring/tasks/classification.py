@@ -69,6 +69,9 @@ class ClassGoal(Goal):
     def open_to_patch(self, outputs: Tensor) -> Tensor:
         return self.applies() if self.targeted else super().open_to_patch(outputs)
 
+    def linear(self) -> Self:
+        return replace(self, aim=None, targeted=False)
+
     def towards(self, answers: Tensor) -> Self:
         return self.aimed(answers)
 

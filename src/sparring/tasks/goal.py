@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import torch
 import torch.nn.functional as F
@@ -28,6 +28,11 @@ class Goal(ABC):
     aim: Tensor | None = None  # N: the aim to climb towards; None for whichever is nearest
     unpatched: Tensor | None = None  # the images, where a patch is the threat
     frames: Tensor | None = None  # of the stored images, as in a `Batch`
+
+    # Whether every aim gets a trial step, as a margin says little of how fast it can rise.
+    scouts_all: ClassVar[bool] = False
+    # A graded task's joint climbs, as shares of its steps. Each later one starts across the ball.
+    climbs: ClassVar[tuple[float, ...]] = (1.0,)
 
     @abstractmethod
     def margins(self, outputs: Tensor) -> Tensor:
@@ -78,6 +83,10 @@ class Goal(ABC):
 
     def under(self, patched: Tensor) -> Self:
         """Less any aims that the patch on these images reaches merely by covering something."""
+        return self
+
+    def linear(self) -> Self:
+        """For proofs: with each margin a sum of the outputs, in their own units, and a constant."""
         return self
 
     def aimed(self, aim: Tensor | None) -> Self:

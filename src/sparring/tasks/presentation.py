@@ -7,6 +7,7 @@ from sparring.report.charts import Point, value_at
 from sparring.report.drawing import Scale
 from sparring.report.names import SAMPLES
 from sparring.report.record import Per, Record
+from sparring.report.schema import Row
 from sparring.report.tables import Cell, Cells, Table
 from sparring.report.text import percent_of_one
 
@@ -139,6 +140,9 @@ class Presentation:
     def class_metrics(self, view: View) -> dict[str, float | None]:
         """The leading metric, for each class that the images have."""
         return {}
+
+    def worst_cases(self, rows: Sequence[Row]) -> Table:
+        return Table()
 
     def aim(self, target_name: str | None) -> str:
         """Completes "the attacker tries to ...", where more can be said than "fool the model"."""

@@ -17,10 +17,14 @@ from sparring.tasks.presentation import (
     View,
     distinct,
 )
+from sparring.tasks.presentations import EmbeddingPresentation, FlagPresentation, ValuePresentation
 from sparring.tasks.segmentation.presentation import PixelPresentation
 
 _PRESENTATIONS: dict[str, type[DetailedPresentation]] = {
     "segment": PixelPresentation,
+    "multilabel": FlagPresentation,
+    "regress": ValuePresentation,
+    "embed": EmbeddingPresentation,
 }
 
 

@@ -8,10 +8,13 @@ from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
+from sparring.core import randomness
+from sparring.core.batch import Batch
 from sparring.core.dense import Dense
 from sparring.core.errors import InputError, flag_of
 from sparring.core.outputs import find_tensor, sums_to_one
@@ -29,6 +32,7 @@ _REFUSED_WITH = {"nms_iou": "min_score", "max_boxes": "min_score"}
 Columns = dict[str, Any]  # of one row in a table of the run folder
 # From outputs to N x k numbers, on which the self-checks try the model's gradients.
 Summary = Callable[[Tensor], Tensor]
+_MIXTURES = 4
 _LONGEST_SETTING = 8  # numbers of an array that a report spells out
 
 
@@ -81,6 +85,14 @@ class Task:
 
     # The rest is what the built-in tasks differ in.
 
+    @staticmethod
+    def refused_but(*taken: str) -> tuple[str, ...]:
+        return tuple(name for name in Task.refused if name not in taken)
+
+    def among(self, batches: Iterable[Batch], outputs_of: Callable[[Tensor], Tensor]) -> Self:
+        """For a task that judges an image against the rest of the data, which it may then read."""
+        return self
+
     def of(self, model: "Model") -> "Task":
         """As this model holds it."""
         return self
@@ -116,7 +128,7 @@ class Task:
 
     def summaries(self) -> Sequence[Summary]:
         """None where the outputs are class scores, which the self-checks can take as they are."""
-        return [lambda outputs: F.pad(outputs.flatten(1), (0, 1))]
+        return [_mixtures]
 
     def chance(self) -> float | None:
         """The share of images that guessing gets right, where that means anything."""
@@ -212,7 +224,8 @@ class Task:
         if given.get("ignore_index") and self.labels != "masks":
             raise InputError(f"--ignore-index is for masks, and not for a {self.noun}. Drop it.")
         for name, value in given.items():
-            if name == "recipe" and value in self.refused_recipes:
+            is_for_encoders = name == "recipe" and value == "fare" and self.labels != "identities"
+            if is_for_encoders or (name == "recipe" and value in self.refused_recipes):
                 mend = "Choose another, or another model."
                 raise InputError(f"The {value} recipe is not for a {self.noun}. {mend}")
             if _REFUSED_WITH.get(name, name) in self.refused and value not in (None, False, (), []):
@@ -292,6 +305,22 @@ class BuiltIn(Task):
             control=[dict(self.details(each)) for each in control],
         )
         return {"details": details}
+
+
+def _mixtures(outputs: Tensor) -> Tensor:
+    """A few sums of all the outputs, as any one of them may be constant."""
+    flat = outputs.flatten(1)
+    weights = randomness.normal(torch.arange(_MIXTURES, device=flat.device), flat.shape[1:])
+    return F.pad(flat @ weights.T.to(flat) / flat.shape[1] ** 0.5, (0, 1))
+
+
+def one_each(flag: str, values: Sequence[float], count: int) -> Tensor:
+    if len(values) not in (1, count):
+        raise InputError(
+            f"{flag} has {len(values)} values, and the model {count:,} outputs. Give one for all, "
+            "or one for each."
+        )
+    return torch.tensor(values, dtype=torch.float64).expand(count)
 
 
 def _as_setting(value: object) -> object:

@@ -69,7 +69,7 @@ def augmented(
     whole = _still(x)
     for name in names:
         x, moves = AUGMENTATIONS[name](x, randomness.derive(keys, name))
-        y = y if y.ndim == 1 else _followed(y, moves, (x.shape[2], x.shape[3]))
+        y = y if y.ndim <= 2 else _followed(y, moves, (x.shape[2], x.shape[3]))
         whole = moves[..., :2] @ whole + F.pad(moves[..., 2:], (2, 0))
     return x, y, whole
 

@@ -7,13 +7,18 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
 
 from sparring.attacks import PGD
+from sparring.attacks.driver import walk
+from sparring.attacks.state import State
+from sparring.core.copies import private_copy
 from sparring.core.model import Model, device_of
+from sparring.core.modes import set_mode
 from sparring.nets.perturber import Perturber
 from sparring.tasks.built_in import task_of
 from sparring.tasks.classification import ClassGoal, divergence, objective_named
-from sparring.tasks.goal import Objective
+from sparring.tasks.goal import Goal, Objective
 from sparring.threats import Ball, Patch
 from sparring.training.attacking import Attacker, AttackingRecipe, Plan, evaluating
 from sparring.training.losses import own_loss, scores_and_loss
@@ -148,9 +153,35 @@ def noise(model: Model, choices: Choices) -> Recipe:
     return _alone("noise", model, choices, noise_loss(model, choices.sigma, choices.clean_share))
 
 
+def fare(model: Model, choices: Choices) -> Recipe:
+    """Keep an encoder's output under attack at its first clean one (Schlarmann et al., 2402.12336).
+
+    It needs no labels, and whatever was built on the embeddings goes on working.
+    """
+    original = private_copy(model).requires_grad_(False)
+    set_mode(original, False)
+    norms = [part for part in model.modules() if isinstance(part, _NormBase)]
+
+    def loss(step: Step) -> Tensor:
+        with torch.no_grad():
+            goal = _Anchor(original(step.x))
+        attack = _pgd(PGD, model, choices.ball_at(step), choices.attack_steps)
+        rows = torch.arange(len(step.x), device=step.x.device)
+        with evaluating(model) as oracle:
+            examples = walk(attack, oracle, State(rows, step.x, goal, step.keys, step.x))
+        for part in norms:  # the statistics of a batch would move every embedding
+            set_mode(part, False)
+        value = goal.loss(model(examples))
+        if choices.clean_share:
+            value = value.lerp(goal.loss(model(step.x)), choices.clean_share)
+        return (value / goal.label.square().sum(1).clamp_min(1e-12)).mean()
+
+    return _alone("fare", model, choices, loss)
+
+
 RECIPES = {
     recipe.__name__: recipe
-    for recipe in (natural, pgd, trades, fast, generator, patch, locator, certified, noise)
+    for recipe in (natural, pgd, trades, fast, generator, patch, locator, certified, noise, fare)
 }
 
 
@@ -197,6 +228,16 @@ class _Divergence(PGD):
     @property
     def objective(self) -> Objective:
         return divergence
+
+
+class _Anchor(Goal):
+    """To move the outputs away from `label`."""
+
+    def margins(self, outputs: Tensor) -> Tensor:
+        return (outputs - self.label).square().sum(1, keepdim=True)
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        return self.lead(outputs)
 
 
 def _pgd(kind: type[PGD], model: Model, ball: Ball, steps: int) -> PGD:

@@ -208,13 +208,16 @@ class ModelWatcher:
     def _batches(self, oracle: Oracle) -> Iterator[tuple[Tensor, Tensor, Tensor, Goal]]:
         """This rank's held-out images, with their keys, outputs and goal."""
         ranks, device = self.feed.ranks, device_of(self.model)
+        task = self.model.task.among(
+            self.pool.images.every(), lambda x: oracle.scores(x.to(device))
+        )
         mine = torch.tensor(ranks.share(self.held_out), dtype=torch.int64)
         for positions in (
             mine.split(max(1, self.feed.batch_size // ranks.size)) if len(mine) else ()
         ):
             x, y = (each.to(device) for each in self.pool.take(positions))
             keys, outputs = randomness.derive(positions.to(device), "validation"), oracle.scores(x)
-            yield x, keys, outputs, task_of(self.model).goal(y, outputs)
+            yield x, keys, outputs, task.goal(y, outputs)
 
 
 def _fit_to_average(model: Model) -> list[str]:

@@ -68,7 +68,6 @@ def test_labels_in_any_form(load, x, y):
         ([0, 1, 2, 3, 4, 0.5], "the label 0.5"),
         ([0, 1, 2, 3, 4, np.nan], "the label nan"),
         (np.ones((6, 3)), "Multi-label"),
-        (np.zeros((6, 8, 10)), r"shape \(6, 8, 10\)"),
         ([[0], [0, 1]], "do not form an array"),
     ],
 )

@@ -127,10 +127,7 @@ def test_weights_replace_the_repositorys(folder, images):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"problem_type": "multi_label_classification"}, "multi-label"),
-        ({"problem_type": "regression"}, "regression"),
         ({"architectures": ["OwlViTForObjectDetection"]}, "needs text"),
-        ({"architectures": ["SegformerForSemanticSegmentation"]}, "segmentation"),
         ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}, "never runs"),
         ({"hidden_sizes": [8]}, "do not fit|no trained"),
     ],
@@ -144,8 +141,18 @@ def test_other_kinds_of_model_are_refused(folder, changes, message):
 
 def test_a_backbone_does_not_get_a_random_head(folder):
     transformers.ResNetModel.from_pretrained(folder).save_pretrained(folder)
-    with pytest.raises(InputError, match="no trained classification head"):
-        load_model(f"hf:{folder}")
+    assert load_model(f"hf:{folder}").task.name == "embed"
+    with pytest.raises(InputError, match="no head for --task classify"):
+        load_model(f"hf:{folder}", task="classify")
+
+
+@pytest.mark.parametrize(
+    ("problem", "task"), [("multi_label_classification", "multilabel"), ("regression", "regress")]
+)
+def test_the_configuration_names_the_task(folder, problem, task):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"problem_type": problem}))
+    assert load_model(f"hf:{folder}").task.name == task
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from sparring.attacks.meter import Meter
+from sparring.attacks.oracle import Oracle
 from sparring.commands.calls import command_line, with_keywords
 from sparring.commands.facts import data_facts, input_warnings, model_facts, provenance
 from sparring.commands.inputs import model_for, open_data, read_images, suited
@@ -13,6 +14,7 @@ from sparring.commands.predict.record import Answer, AnswerTally
 from sparring.commands.predict.report import PredictionReport
 from sparring.commands.predict.settings import PredictOptions, PredictSettings
 from sparring.commands.run import Run
+from sparring.core.model import device_of
 from sparring.data.images import ForeignLabelsError
 from sparring.options.shared import Aim
 from sparring.report.names import BOXES, MASK_FILES, PICTURE_FILES, REPORT_FILES
@@ -76,6 +78,8 @@ class PredictRun(Run[PredictOptions, PredictionReport]):
         has_files = options.save_pictures or own.labels == "masks"
         drawings = self.scratch_folder() if has_files else None
         oddities = diagnose(model, meter, attacks=False).findings
+        oracle, device = Oracle(model.judge, meter), device_of(model)
+        own = own.among(images.every(of_source=True), lambda x: oracle.scores(x.to(device)))
         predictor = Predictor(
             model, own, meter, images, not options.no_images, options.save_pictures, drawings
         )

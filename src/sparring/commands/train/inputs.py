@@ -47,16 +47,18 @@ class Parts:
 
 
 def fitted_head(
-    model: Model, source: Source, *, forced: bool, seed: int
+    model: Model, source: Source, *, forced: bool, seed: int, recipe: object
 ) -> tuple[Model, str | None, list[Note]]:
     """The model with a new head, and that head's name, if the data's classes are not its own."""
-    if source.label_array:  # what the outputs mean is the task's affair
-        return model, None, []
     classes, labels = source.own_classes(), source.labels(range(len(source)))
+    if labels is None and (source.label_array or recipe == "fare"):  # they name no outputs
+        return model, None, []
     if classes is None or labels is None:
         raise InputError(
             f"{source.name} has no labels, and training needs them. Give class folders, a CSV "
             "with a label column, an .npz with y, or masks/ beside images/."
+            + " An encoder needs none with --recipe fare."
+            * (model.task.labels == "identities")
         )
     try:
         used = set(

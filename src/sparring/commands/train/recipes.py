@@ -11,8 +11,8 @@ _ATTACK_STEPS = 5
 _APPLIES_TO = {
     "area": ("patch", "locator"),
     "smooth": ("noise",),
-    "attack_steps": ("pgd", "trades", "patch"),
-    "clean_share": ("pgd", "fast", "generator", "patch", "certified", "noise"),
+    "attack_steps": ("pgd", "trades", "patch", "fare"),
+    "clean_share": ("pgd", "fast", "generator", "patch", "certified", "noise", "fare"),
     "learning_rate": tuple(RECIPES),
     "optimiser": tuple(RECIPES),
 }

@@ -103,7 +103,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         require_own_loss(model, options.recipe)
         source = suited(source, model, needs_labels=True)
         model, self.head, self.notes = fitted_head(
-            model, source, forced=options.new_head, seed=options.seed
+            model, source, forced=options.new_head, seed=options.seed, recipe=options.recipe
         )
         freeze({"": model.network}, options.freeze)
         refuse_frozen_head(model, self.head)
@@ -119,7 +119,8 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         model, uncropped = with_margins(model, source, options.resize)
         reader = model.replaced(preprocessing=uncropped)
         images = read_images(reader, source, options, options.limit)
-        model = self.model = model.replaced(classes=images.classes)
+        classes = model.classes if source.identities else images.classes  # which name no outputs
+        model = self.model = model.replaced(classes=classes)
         pool = Pool(images, self.progress, model.preprocessing.size if options.resize else None)
         test = open_test_data(options, test_data)
         held_out = self._held_out(source, test)

@@ -62,7 +62,7 @@ class TrainOptions(PictureOptions, FeedOptions, PipelineOptions, InputOptions, H
     )
     recipe: Any = option(
         COMMON,
-        "natural, pgd, trades, fast, generator, patch, locator, certified or noise.",
+        "natural, pgd, trades, fast, generator, patch, locator, certified, noise or fare.",
         "pgd",
         parse=_recipe,
     )

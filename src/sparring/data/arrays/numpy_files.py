@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from sparring.core.errors import InputError
 from sparring.core.text import read_text
 from sparring.data.arrays.label_names import (
@@ -14,9 +16,10 @@ from sparring.data.arrays.label_names import (
 )
 from sparring.data.arrays.npy import ARRAY_SUFFIXES, NumpyFile, stored_shape
 from sparring.data.arrays.source import ArraySource
+from sparring.data.boxes.annotations import as_number
 from sparring.data.labels import columns
 from sparring.data.labels.options import LabelOptions
-from sparring.data.labels.parsing import Labels, labels_from_array, labels_from_cells
+from sparring.data.labels.parsing import Labels, labels_from, labels_from_cells
 from sparring.data.masks.files import MASK_KEYS, are_masks, with_mask_arrays
 from sparring.data.paths import list_folder
 from sparring.data.source import Source
@@ -74,7 +77,7 @@ def open_array_file(path: Path, split: Split, options: LabelOptions) -> Source:
             if part and split_of(y) and not is_of_split(y, part):
                 raise InputError(f"'{y}' in {path} is not of '{x}'. Give --image-column too.")
         if y:
-            return labels_from_array(file.array(y).whole, str(path))
+            return labels_from(file.array(y).whole, str(path), arrays=options.arrays)
         beside = _labels_beside(path, count, options, part)
         return None if beside is None else _read_labels(beside, count, path, options)
 
@@ -159,12 +162,14 @@ def _read_labels(file: Path, count: int, images: Path, options: LabelOptions) ->
     if file.suffix.lower() in ARRAY_SUFFIXES:
         arrays = NumpyFile(file)
         name = arrays.names[_label_place(arrays.names, file, options)]
-        labels = labels_from_array(arrays.array(name).whole, str(file))
+        labels = labels_from(arrays.array(name).whole, str(file), arrays=options.arrays)
     else:
-        labels = labels_from_cells(_label_cells(file, count, options))
-    if len(labels.codes) != count:
+        cells = _label_cells(file, count, options)
+        numbers = list(map(as_number, cells)) if options.arrays else [None]
+        labels = labels_from_cells(cells) if None in numbers else Labels(rows=np.array(numbers))
+    if labels.count != count:
         raise InputError(
-            f"{images} has {count:,} images but {file} has {len(labels.codes):,} labels. Name the "
+            f"{images} has {count:,} images but {file} has {labels.count:,} labels. Name the "
             "right file with --labels, or give --no-labels."
         )
     return labels

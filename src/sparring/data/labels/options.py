@@ -9,6 +9,9 @@ KINDS = {
     "classes": ("one class for each image", "Give the labels that it takes, or another --task."),
     "boxes": ("boxes", "Train `detector`."),
     "masks": ("masks", "Train `segmenter`."),
+    "flags": ("several labels for each image", "Give --task multilabel."),
+    "values": ("values for labels", "Give --task regress."),
+    "identities": ("identities", "Give --task embed."),
     "arrays": ("arrays for labels", "Pass your own task."),
 }
 _ORDERS = {
@@ -43,7 +46,12 @@ AS_GIVEN = Numbering()
 class LabelOptions(DataOptions):
     """As the readers take them. An .npz's arrays and a dict's keys are columns too."""
 
-    kind: str | None = None  # one of `KINDS`; None for whichever the data has
+    kind: str | None = None  # one of `KINDS`, or "any"; None for classes or boxes
+
+    @property
+    def arrays(self) -> bool:
+        """Whether readers take numbers as they are, and not as classes."""
+        return self.kind in ("flags", "values", "arrays")
 
     @property
     def numbering(self) -> Numbering:

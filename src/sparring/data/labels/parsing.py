@@ -2,21 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparring.core.errors import InputError, first_line
 from sparring.core.preprocessing import Classes
-from sparring.data.limits import MAX_CLASSES
+from sparring.data.limits import MAX_ARRAY_BYTES, MAX_CLASSES, check_bytes
 from sparring.data.pixels import as_array
 
 
 @dataclass(frozen=True)
 class Labels:
-    # For each image or box, a position in `names`, or else a class index.
+    # For each image, box or column, a position in `names`, or else a class index.
     codes: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     names: tuple[str, ...] = ()  # may hold classes that no image has
     # Whether the data itself numbers its classes, as opposed to only naming them.
@@ -24,6 +25,13 @@ class Labels:
     width: int = 0  # of one-hot rows
     ids: tuple[int, ...] = ()  # the data's number for each name, where those have gaps, as in COCO
     places: Mapping[int, str] | None = None  # where the codes are pixels': a mask that has each
+    rows: NDArray[np.generic] | None = None  # each image's array, in place of a class
+    # Where the codes are those of columns: the label for a class of the model's that has none.
+    absent: float | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.codes if self.rows is None else self.rows)
 
     def classes(self, fewest: int = 2) -> Classes:
         if not self.names:
@@ -88,6 +96,30 @@ def labels_from_array(values: object, name: str, names: Sequence[str] = ()) -> L
     return Labels(array.astype(np.int64), tuple(names), width=width)
 
 
+def labels_from_lists(lists: Sequence[Collection[str]], name: str) -> Labels:
+    """A column of 0 and 1 for each name."""
+    labels = labels_from_cells([each for own in lists for each in own])
+    check_bytes(8 * len(lists) * len(labels.names), MAX_ARRAY_BYTES, name)
+    if not labels.names:
+        raise InputError(f"No image of {name} has any label. Give some, or give --no-labels.")
+    rows = np.zeros((len(lists), len(labels.names)), np.uint8)
+    rows[np.repeat(np.arange(len(lists)), list(map(len, lists))), labels.codes] = 1
+    return replace(labels, codes=np.arange(len(labels.names)), rows=rows, absent=0.0)
+
+
+def labels_from(values: object, name: str, *, arrays: bool, names: Sequence[str] = ()) -> Labels:
+    """With `arrays`, numbers are taken as they are, and lists that differ in length as sets."""
+    if arrays and isinstance(values, list) and all(isinstance(each, list) for each in values):
+        is_text = any(isinstance(item, str) for each in values for item in each)
+        if names or is_text or len(set(map(len, values))) > 1:
+            named = [[names[i] if i in range(len(names)) else str(i) for i in v] for v in values]
+            return labels_from_lists(named, name)
+    with suppress(ValueError, TypeError, RuntimeError):
+        if arrays and not names and (rows := as_array(values)).dtype.kind in "buif" and rows.ndim:
+            return Labels(rows=rows)
+    return labels_from_array(values, name, names)
+
+
 def _from_one_hot(rows: NDArray[np.generic], name: str) -> NDArray[np.intp]:
     values = rows.astype(np.float32)
     # Smoothed labels pass: one class has most of a total of 1.
@@ -95,7 +127,7 @@ def _from_one_hot(rows: NDArray[np.generic], name: str) -> NDArray[np.intp]:
     if not single.all():
         raise InputError(
             f"The labels of {name} have the shape {rows.shape}, but row {single.argmin()} is not "
-            "one-hot. Multi-label data cannot be audited: give one class for each image."
+            "one-hot. Multi-label data needs --task multilabel, and a classifier one class each."
         )
     indices: NDArray[np.intp] = values.argmax(1)
     return indices

@@ -15,6 +15,7 @@ from sparring.data.labels.options import AS_GIVEN, Numbering
 from sparring.data.labels.parsing import Labels, as_index, name_key, natural_key
 
 _GIVE_NAMES = "list the model's classes in order, one a line, with --classes FILE"
+_NO_LABEL = ("no finding", "none")
 # Where Pascal VOC and COCO name the same thing differently.
 _VOC_TO_COCO = {
     "aeroplane": "airplane",
@@ -52,6 +53,8 @@ def _matched(labels: Labels, classes: Classes, source: str, numbering: Numbering
         return Match({}, classes)
     if labels.places is not None and (match := _of_masks(labels, used, classes, source, numbering)):
         return match
+    if labels.absent is not None:
+        used = _columns_in_use(labels, classes, source)
     if numbering == AS_GIVEN:
         return _as_given(labels, used, classes, source)
     names = {code: labels.names[code] if labels.names else str(code) for code in used}
@@ -107,6 +110,22 @@ def _of_masks(
     if not classes.named and len(names) in (count, count - shift):
         classes = Classes(names[-count:]) if len(names) >= count else classes
     return Match({code: max(code + shift, -1) for code in used}, classes)
+
+
+def _columns_in_use(labels: Labels, classes: Classes, source: str) -> list[int]:
+    count = len(labels.codes)
+    if labels.width and count != len(classes) and not (labels.names and classes.named):
+        named = f" ({listed(labels.names, 5)}; choose with --label-column)" * bool(labels.names)
+        raise InputError(
+            f"{source} has {count:,} labels for each image{named}, but the model returns "
+            f"{len(classes):,}. Check that they belong together."
+        )
+    # A word for having no label is a label only where the model has an output for it.
+    blank = [code for code, name in enumerate(labels.names) if name_key(name) in _NO_LABEL]
+    lookup = _NameLookup(classes)
+    is_spare = count != len(classes) or classes.named
+    spare = [code for code in blank if is_spare and not lookup.find(labels.names[code])]
+    return [code for code in range(count) if code not in spare or count == 1]
 
 
 def _as_given(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:

@@ -77,7 +77,7 @@ def _black_or_white(values: NDArray[Any]) -> NDArray[Any]:
 
 def are_masks(shape: Sequence[int], options: LabelOptions) -> bool:
     """Whether labels of this shape, for one image, are to be read as masks."""
-    is_wanted = options.kind in (None, "masks") and not options.no_labels
+    is_wanted = options.kind in (None, "any", "masks") and not options.no_labels
     return is_wanted and len(shape) in (2, 3) and sum(length > 1 for length in shape) > 1
 
 

@@ -230,6 +230,8 @@ def _the_labelled_one(
 def _content(table: PictureTable, source: Source) -> object:
     labels, root = source.labels(source.positions), table.root.resolve()
     assert labels is not None
+    if labels.rows is not None:
+        return labels.names, table.files, labels.rows.tobytes()
     return labels.names, {
         root / source.image_name(position): (
             source.boxes(position).tobytes() if source.has_boxes else source.label_code(position)

@@ -28,6 +28,7 @@ from sparring.data.source import Source
 from sparring.data.splits import TEST_NAMES, TRAIN_NAMES, Split, open_split, split_of
 from sparring.data.tables.header import PictureTable, read_picture_table
 from sparring.data.tables.image_paths import PictureFinder
+from sparring.data.tables.label_rows import are_no_classes, label_rows, row_columns
 from sparring.data.tables.rows import column_key, find_column
 
 # Kaggle's form for ImageNet: a class and four corners, for each object of that class.
@@ -46,7 +47,15 @@ def open_table(
         for place in range(len(table.header))
         if place != table.image and place not in (boxes.places if boxes else ())
     ]
+    is_boxed = boxes is not None and not given and find_label_column(table.header) is not None
+    if options.arrays and not (options.no_labels or is_boxed):
+        numbers = [p for p in range(len(table.header)) if p != table.image]  # a box's too
+        if places := given or row_columns(table, numbers, options.kind):
+            return _open_arrays(table, label_rows(table, places, options.kind), split)
     places = [] if options.no_labels else given or _label_columns(table, others)
+    is_one = len(places) == 1 and column_key(table.header[places[0]]) != "predictionstring"
+    if options.kind == "any" and is_one and are_no_classes(table.columns[places[0]]):
+        raise InputError(f"The labels of {table.path} are no classes. Name the --task.")
     open_rows = partial(_open_rows, boxes=boxes, places=places, options=options)
     if not (parts := _rows_by_split(table)):
         return open_rows(table, classes)
@@ -63,6 +72,17 @@ def open_table(
         message = f"Rows of {table.path} in no known split were left out: {len(rest):,}."
         source.notes.append(("images-left-out", message))
     return source
+
+
+def _open_arrays(table: PictureTable, labels: Labels, split: Split) -> Source:
+    def open_rows(rows: Sequence[int]) -> Source:
+        assert labels.rows is not None
+        if labels.absent == 0:  # lists, which hold the labels of all of an image's lines
+            rows = sorted({table.files[row]: row for row in reversed(rows)}.values())
+        return _with_classes(table.rows(rows), replace(labels, rows=labels.rows[list(rows)]))
+
+    parts = _rows_by_split(table) or {None: list(range(len(table.files)))}
+    return open_split(parts.items(), open_rows, split)
 
 
 def _rows_by_split(table: PictureTable) -> dict[str | None, list[int]]:

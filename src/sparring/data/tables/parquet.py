@@ -21,7 +21,7 @@ from sparring.data.labels.columns import (
     given_name,
 )
 from sparring.data.labels.options import LabelOptions
-from sparring.data.labels.parsing import Labels, labels_from_array
+from sparring.data.labels.parsing import Labels, labels_from
 from sparring.data.limits import MAX_ARRAY_BYTES, check_bytes, check_rows
 from sparring.data.source import DamagedImageError, Source
 from sparring.data.splits import Split, by_split, open_split
@@ -73,7 +73,7 @@ class ParquetSource(PictureSource):
                     table = file.read([label_column], use_threads=False)
                     values += table.column(0).to_pylist()
         check_rows(self._starts[-1], name)
-        super().__init__(name, self._starts[-1], _labels(values, names, name))
+        super().__init__(name, self._starts[-1], _labels(values, names, name, options.arrays))
         self.columns = {
             column: partial(_read_column, paths, column, named.get(column, ()))
             for column in columns
@@ -176,17 +176,19 @@ def _class_names(schema: Any) -> dict[str, tuple[str, ...]]:
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         return {
             column: tuple(map(str, feature["names"]))
-            for column, feature in features.items()
+            for column, outer in features.items()
+            for feature in [outer.get("feature", outer) if isinstance(outer, dict) else outer[0]]
             if isinstance(feature, dict) and "names" in feature and column in schema.names
         }
     except (KeyError, TypeError, AttributeError):
         return {}
 
 
-def _labels(values: list[Any], names: tuple[str, ...], name: str) -> Labels | None:
+def _labels(values: list[Any], names: tuple[str, ...], name: str, arrays: bool) -> Labels | None:
     withheld = [row for row, value in enumerate(values) if value is None or value == -1]
     if len(withheld) == len(values):  # as in a benchmark's hidden test split
         return None
-    if withheld:
+    if withheld and not arrays:
         raise InputError(f"Row {withheld[0]} of {name} has no label. Fill it in or drop the row.")
-    return labels_from_array(values, name, names)
+    values = [np.nan if value is None else value for value in values]
+    return labels_from(values, name, arrays=arrays, names=names)

@@ -63,7 +63,7 @@ def stand_in(name: str, outlines: Sequence[Outline]) -> Source:
     rows = 1 if labels is None else len(labels.codes)
     source = ArraySource(name, (rows, 1, 8, 8), lambda _: blank, labels)
     source.shape, source.has_boxes = first.shape, first.kind == "boxes"
-    if first.used is None and first.kind not in ("classes", "boxes"):
+    if first.kind not in ("classes", "boxes"):
         source.array_kind = first.kind
         source.labelled, source.label_array = True, lambda _: np.zeros(1, np.float32)
     if first.kind == "masks" and labels is not None:

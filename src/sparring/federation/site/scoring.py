@@ -38,6 +38,7 @@ class Score:
 class Scorer:
     def __init__(self, model: Model, settings: AuditSettings, metrics: Metrics | None) -> None:
         self._model, self._metrics, self._eps = model, metrics, settings.eps
+        self._met: Images | None = None
         with borrowed(model), full_precision():
             self._auditor = Auditor(model, settings, Meter(settings.batch_size))
 
@@ -57,10 +58,13 @@ class Scorer:
                 if len(batch := clients[owner][0].batch(positions)):
                     batches[owner] = batch
                 scores[owner].counts["skipped"] += len(positions) - len(batch)
-            # Clients' boxes may be padded to different lengths.
-            for _, alike in itertools.groupby(batches, lambda owner: clients[owner][0].label_shape):
+            # Each source pads its boxes to its own length, and is its own gallery.
+            for images, alike in itertools.groupby(batches, lambda owner: clients[owner][0]):
                 owners = list(alike)
                 with borrowed(self._model), full_precision():
+                    if images is not self._met:
+                        self._auditor.meet(images)
+                        self._met = images
                     self._add([scores[each] for each in owners], [batches[each] for each in owners])
         return scores
 

@@ -10,9 +10,16 @@ import torch
 from torch import nn
 
 from sparring.core.errors import InputError
-from sparring.loading.hubs.hf_models import is_segmenter, quiet_transformers
+from sparring.loading.hubs.hf_encoders import is_encoder
+from sparring.loading.hubs.hf_models import (
+    blank_network,
+    encoder_class,
+    is_segmenter,
+    quiet_transformers,
+)
 from sparring.loading.hubs.timm_models import require_registered
 
+_NO_POOLER = "without_pooler"
 # Through these, a configuration names code, kernels, files or repositories to fetch.
 _IGNORED_KEYS = ("auto_map", "custom_pipelines", "backbone", "model_args", "name_or_path")
 _IGNORED_WORDS = (
@@ -27,6 +34,8 @@ _IGNORED_WORDS = (
 def describe(network: Any) -> tuple[str, dict[str, Any]]:
     """The network's model type and configuration."""
     fields = _inert(json.loads(json.dumps(network.config.to_dict(), default=str)))
+    if getattr(network, "pooler", True) is None:
+        fields[_NO_POOLER] = True
     # Some model types have two classifiers, and this key chooses between them.
     return network.config.model_type, fields | {"architectures": [type(network).__name__]}
 
@@ -37,7 +46,9 @@ def build(model_type: str, fields: Mapping[str, Any]) -> nn.Module:
         auto = importlib.import_module("transformers.models.auto.modeling_auto")
         kind = transformers.AutoModelForImageClassification
         known = auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
-        if is_segmenter(list(map(str, fields.get("architectures") or ()))):
+        if is_encoder(names := list(map(str, fields.get("architectures") or ()))):
+            kind, known = encoder_class(transformers, names), auto.MODEL_MAPPING_NAMES
+        if is_segmenter(names):
             kind = transformers.AutoModelForSemanticSegmentation
             known = auto.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES
         if model_type not in known:
@@ -48,7 +59,9 @@ def build(model_type: str, fields: Mapping[str, Any]) -> nn.Module:
         fields = _inert(fields)
         _check_timm_names(fields)
         config = transformers.CONFIG_MAPPING[model_type].from_dict(fields)
-        network: nn.Module = kind.from_config(config, trust_remote_code=False, dtype=torch.float32)
+        network: nn.Module = blank_network(kind, config, dtype=torch.float32)
+        if fields.get(_NO_POOLER):
+            network.pooler = None  # type: ignore[assignment]
     return network
 
 

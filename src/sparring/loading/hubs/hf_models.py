@@ -1,7 +1,7 @@
 """`hf:REPO[@REVISION]` or `hf:FOLDER`: a transformers model. No remote code runs."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,10 +16,11 @@ from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs.downloads import commit_of, fetching, import_library
 from sparring.loading.hubs.hf_detectors import Queries, is_detector, whole_image
+from sparring.loading.hubs.hf_encoders import PROMPT, ImageTower, is_encoder, reads_text, zero_shot
 from sparring.loading.hubs.hf_processors import read_processor
 from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import Found, read_checkpoint
-from sparring.loading.weights.state_dicts import refuse_misfit
+from sparring.loading.weights.state_dicts import load_weights, refuse_misfit
 
 _INSTANCES = "a model that returns a mask for each object, not a map of scores"
 _OTHER_TASKS = {
@@ -48,7 +49,7 @@ class BlueFirst(nn.Module):
 def open_hugging_face(name: str, options: LoadOptions) -> Opened:
     source = str(Path(name).expanduser()) if name.startswith("~") else name
     mend = "Check the name, any @REVISION and the connection; a private model needs HF_TOKEN."
-    revision = None
+    revision = later = None
     if is_folder := Path(source).is_dir():
         mend = "The folder must hold what save_pretrained() writes."
     elif "@" in source:
@@ -80,11 +81,27 @@ def open_hugging_face(name: str, options: LoadOptions) -> Opened:
             auto = transformers.AutoModelForObjectDetection
         if is_segmenter(config.architectures or []):
             auto = transformers.AutoModelForSemanticSegmentation
-        network, found = _network(auto, source, config, options, **where)
+        names = config.architectures or []
+        is_classifier = options.weights is not None and options.task not in (None, "embed")
+        if hasattr(config, "text_config") and is_encoder(names):
+            auto, later = transformers.AutoModel, options.weights  # which are its image tower's
+        elif options.task == "embed" or (is_encoder(names) and not is_classifier):
+            auto = encoder_class(transformers, names)
+        own = options.replaced(weights=None) if later else options
+        network, found = _network(auto, source, config, own, **where)
         module, configuration = _configured(transformers, network, source, options, **where)
+    if later:
+        found = read_checkpoint(later).find(module)
+        load_weights(module, found.state, found.source)
     configuration = found.configure(configuration, module, options)
     module = module.eval().to(options.device)
     return Opened(module, digest_of_module(module), configuration, revision=commit)
+
+
+def encoder_class(transformers: ModuleType, architectures: Sequence[str]) -> Any:
+    """With a projection where it was saved with one, which `AutoModel` would leave off."""
+    named = (name for name in architectures if name.endswith("VisionModelWithProjection"))
+    return getattr(transformers, next(named, "AutoModel"))
 
 
 def is_segmenter(architectures: list[str]) -> bool:
@@ -114,6 +131,12 @@ def _refuse_other_tasks(architectures: list[str]) -> None:
                 raise InputError(f"{architecture} is {kind}. Give another model.")
 
 
+def blank_network(kind: Any, config: Any, **more: object) -> Any:
+    if hasattr(kind, "from_config"):
+        return kind.from_config(config, trust_remote_code=False, **more)
+    return kind(config)
+
+
 def _network(
     auto: Any, source: str, config: Any, options: LoadOptions, **where: object
 ) -> tuple[Any, Found]:
@@ -129,12 +152,16 @@ def _network(
             )
     else:
         # Through transformers, which renames the keys of older checkpoints.
-        blank = auto.from_config(config, trust_remote_code=False)
+        blank = blank_network(auto, config)
         found = read_checkpoint(options.weights).find(blank, renamed=True)
         network, info = type(blank).from_pretrained(None, state_dict=found.state, **checked)
+    missing = [key for key in info["missing_keys"] if "num_batches_tracked" not in key]
+    if is_encoder([type(network).__name__]) and any(key.startswith("pooler.") for key in missing):
+        network.pooler = None  # it was never trained, and the class token stands in
+        missing = [key for key in missing if not key.startswith("pooler.")]
     refuse_misfit(
         options.weights or f"hf:{source}",
-        missing=[key for key in info["missing_keys"] if "num_batches_tracked" not in key],
+        missing=missing,
         unexpected=info["unexpected_keys"] if options.weights else (),
         misshapen=[key for key, *_ in info["mismatched_keys"]],
     )
@@ -152,6 +179,14 @@ def _configured(
     task = "segment" if is_segmenter([type(network).__name__]) else task
     detects = is_detector([type(network).__name__])
     module = Queries(network, network.config.num_labels) if detects else network
+    if is_encoder([type(network).__name__]):
+        task, classes = "embed", None
+    if is_tower := reads_text(network):
+        module = ImageTower(network)
+    if is_tower and options.classes is not None and options.task != "embed":
+        prompt = options.prompt or PROMPT
+        texts = [prompt.replace("{}", name) for name in options.classes.names]
+        module, task = zero_shot(transformers, network, texts, source, **where), "classify"
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(
             source, trust_remote_code=False, **where

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from statistics import fmean
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from torch import nn
 
@@ -26,9 +26,10 @@ def open_timm(name: str, options: LoadOptions) -> Opened:
         if not timm.is_model(name) or ("." in name and name not in tagged):
             raise unknown_name("timm", name, tagged if "." in name else timm.list_models())
 
+    head = {"num_classes": 0} if options.task == "embed" else {}  # which leaves its own pooling
     if options.weights is None:
         with fetching(f"timm:{name}", "Check the connection, or give a file with --weights."):
-            network = timm.create_model(name, pretrained=True)
+            network = timm.create_model(name, pretrained=True, **head)
         configuration = configuration_of_timm(network)
     else:
         checkpoint = read_checkpoint(options.weights)
@@ -39,7 +40,14 @@ def open_timm(name: str, options: LoadOptions) -> Opened:
                 built: nn.Module = timm.create_model(name, num_classes=count, **inputs)
             return built
 
-        network, _, found = built_for(checkpoint, for_classes, 1000)
+        try:
+            network, _, found = built_for(checkpoint, for_classes, 1000)
+            if head:
+                cast(Any, network).reset_classifier(0)
+        except InputError:
+            if not (head or options.fits_head):
+                raise
+            network, _, found = built_for(checkpoint, for_classes, 0)  # the file has no head
         configuration = found.configure(configuration_of_timm(network), network, options)
     return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
 
@@ -93,15 +101,13 @@ def normalisation_of(
 
 
 def configuration_of_timm(network: Any) -> Configuration:
-    if getattr(network, "num_classes", None) == 0:
-        raise InputError(
-            "This timm model has no classification head; it returns features. "
-            "Choose a fine-tuned one, or give your own with --weights."
-        )
     settings = _timm().data.resolve_data_config({}, pretrained_cfg=network.pretrained_cfg)
     preprocessing, notes = timm_preprocessing(settings)
     classes = _classes(network.pretrained_cfg, getattr(network, "num_classes", None))
-    return Configuration(preprocessing, settings["mean"], settings["std"], classes, notes=notes)
+    task = "embed" if getattr(network, "num_classes", None) == 0 else None
+    return Configuration(
+        preprocessing, settings["mean"], settings["std"], classes, notes=notes, task=task
+    )
 
 
 def timm_preprocessing(settings: Mapping[str, Any]) -> tuple[Preprocessing, tuple[Note, ...]]:

@@ -45,6 +45,8 @@ def open_torchvision(spec: str, options: LoadOptions) -> Opened:
             return build(name.lower(), count, state, (options.size or (side, side))[0])
 
     network, count, found = built_for(replace(checkpoint, tensors=state), for_classes, len(labels))
+    if options.task == "embed":
+        _cut_head(network, spec)
     configuration = Configuration(
         Preprocessing(3, (side, side), transform.resize_size[0], transform.interpolation.value),
         transform.mean,
@@ -69,6 +71,13 @@ def build(name: str, outputs: int, names: Collection[str], side: int) -> nn.Modu
     network: nn.Module = models.get_model(name, weights=None, num_classes=outputs, **settings)
     setattr(network, _NAME_KEPT_AS, name)
     return network
+
+
+def _cut_head(network: nn.Module, spec: str) -> None:
+    """What is left gives the pooled features."""
+    if not (names := [name for name, part in network.named_modules() if type(part) is nn.Linear]):
+        raise InputError(f"torchvision:{spec} ends in no linear layer to take off. Choose another.")
+    network.set_submodule(names[-1], nn.Identity())
 
 
 def name_of(network: nn.Module) -> str | None:

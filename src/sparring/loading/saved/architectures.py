@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
+from typing import Any
 
 import torch
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
@@ -77,6 +78,7 @@ def build(
         if architecture in built_in.BUILT_IN:
             network = built_in.build(architecture, preprocessing, outputs, blueprint.config or {})
         elif library == "timm":
+            outputs *= (blueprint.config or {}).get("head") is not False
             network = timm_models.build(name, preprocessing.channels, outputs, blueprint.image_size)
         elif architecture == DETECTOR:
             network = Candidates(layers.rebuilt(blueprint.config))
@@ -137,7 +139,8 @@ def _guesses(network: nn.Module, preprocessing: Preprocessing) -> Iterator[Bluep
         with suppress(TypeError):  # it has a part of the user's own
             yield Blueprint(architecture=DETECTOR, config=layers.described(network.detector))
     elif known := timm_models.name_of(network):
-        yield Blueprint(architecture=f"timm:{known}")
-        yield Blueprint(architecture=f"timm:{known}", image_size=preprocessing.size)
+        bare: Any = {"head": False} if getattr(network, "num_classes", None) == 0 else None
+        yield Blueprint(architecture=f"timm:{known}", config=bare)
+        yield Blueprint(architecture=f"timm:{known}", config=bare, image_size=preprocessing.size)
     elif known := torchvision_models.name_of(network):
         yield Blueprint(architecture=f"torchvision:{known}")
