@@ -84,3 +84,19 @@ def test_a_model_may_answer_with_classes_that_the_data_lacks(linear):
     report = sparring.audit(Index(), (model.x[few], model.y[few]), 0.2)
     assert report.clean == few.sum() > 0
     assert max(row.fooled_as or 0 for row in report.rows) > 1
+
+
+def test_masks_are_read_as_one_class_for_each_pixel(wrap):
+    def masks(values):
+        return wrap(lambda net, x: torch.tensor(values).expand(len(x), 1, 2, 2))
+
+    x, names = torch.rand(3, 3, 2, 2), ["a", "b", "c"]
+    model = sparring.load_model(masks([[0, 2], [1, 255]]), size=2, classes=names)
+    assert (model.task.name, model.partial) == ("segment", True)
+    assert model(x)[0].flatten(1)[:, :3].argmax(0).tolist() == [0, 2, 1]
+    assert model(x)[0, :, 1, 1].isnan().all()
+    white = sparring.load_model(masks([[0, 255], [255, 0]]), size=2, classes=names[:2])
+    assert white(x)[0].argmax(0).tolist() == [[0, 1], [1, 0]]
+    for classes, message in ((names[:2], "the class 2"), (None, "the data has none")):
+        with pytest.raises(sparring.InputError, match=message):
+            sparring.load_model(masks([[0, 2], [1, 1]]), size=2, classes=classes)

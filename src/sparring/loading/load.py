@@ -29,7 +29,7 @@ from sparring.loading.hubs.hf_models import BlueFirst
 from sparring.loading.logits_or_probabilities import Reading, reading_of_scores
 from sparring.loading.modules import open_object
 from sparring.loading.options import LoadOptions, Shape
-from sparring.loading.partial_outputs import FromListing, Listed
+from sparring.loading.partial_outputs import FromListing, FromMasks, Listed
 from sparring.loading.quantised.torch_modules import with_twin
 from sparring.loading.saved.folder import resolve_saved_weights
 from sparring.loading.served.service import Remote
@@ -155,8 +155,10 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
             "--head and --decode are for a detector. Drop them, or give --task detect."
         )
 
+    known = options.classes or stated.classes
+    if own is None and named in (None, "segment"):
+        probe.read_masks = lambda: FromMasks(known or options.read_classes())
     if own is None and named in (None, "classify"):
-        known = options.classes or stated.classes
         probe.read_listing = lambda first: FromListing(first, known, options.read_classes)
     listed = opened.module if isinstance(opened.module, Listed) else None  # a Model, opened again
 
@@ -179,7 +181,7 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
     is_scored = not (own or probe.dense) and (named is None or task_named(named).scored)
     listing = probe.listing or (listed and listed.reading)
     if listing:
-        reading, named = Reading(False), "classify"
+        reading, named = Reading(False), listing.task
     elif is_scored and stated.probabilities is None:
         reading = reading_of_scores(network, fit, probe)
     has_names = any(each is not None and each.named for each in (options.classes, stated.classes))

@@ -1,4 +1,4 @@
-"""Reading a classifier that gives only its class, or its top few, as scores for every class."""
+"""Reading a model that gives only its class, its top few or a mask, as scores for every class."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.core.errors import InputError
+from sparring.core.masks import IGNORED
 from sparring.core.preprocessing import Classes
 from sparring.data.labels.parsing import as_index, name_key
 
@@ -57,6 +58,8 @@ def _array(values: Any, rows: int) -> np.ndarray | None:
 
 class FromListing:
     """From a listing to the logarithms of probabilities. Unlisted classes share what is left."""
+
+    task = "classify"
 
     def __init__(
         self, first: Listing, known: Classes | None, of_data: Callable[[], Classes | None]
@@ -116,10 +119,42 @@ class FromListing:
         return index
 
 
+def masks_in(output: object) -> Tensor | None:
+    """N x H x W classes. None for any other kind of output."""
+    if not isinstance(output, Tensor) or output.is_floating_point():
+        return None
+    masks = output.squeeze(1 if output.shape[1] == 1 else 3) if output.ndim == 4 else output
+    return masks if masks.ndim == 3 else None
+
+
+class FromMasks:
+    """From masks to scores of 0 and 1."""
+
+    task = "segment"
+
+    def __init__(self, classes: Classes | None) -> None:
+        if classes is None:
+            raise InputError(f"The model returns masks, and the data has none. {_MEND}")
+        self.classes = classes
+
+    def __call__(self, output: object, rows: int) -> Tensor:
+        if (masks := masks_in(output)) is None:
+            raise InputError("The model returned masks at first, and now something else.")
+        masks, count = masks.long(), len(self.classes)
+        masks = masks.masked_fill(masks == IGNORED, 1 if count == 2 else -1)  # white, or no answer
+        if (masks >= count).any():
+            raise InputError(
+                f"The model's masks have the class {int(masks.max())}, but only {count} classes "
+                f"are known. {_MEND}"
+            )
+        scores = masks[:, None] == torch.arange(count, device=masks.device).view(-1, 1, 1)
+        return scores.float().masked_fill(masks[:, None] < 0, torch.nan)
+
+
 class Listed(nn.Module):
     """`network`, returning a score for every class."""
 
-    def __init__(self, network: nn.Module, reading: FromListing) -> None:
+    def __init__(self, network: nn.Module, reading: FromListing | FromMasks) -> None:
         super().__init__()
         self.network, self.reading = network, reading
 

@@ -17,7 +17,7 @@ from sparring.loading.configuration import Opened
 from sparring.loading.detectors.heads import Head, LayoutError
 from sparring.loading.graphs.fixed_batch import InGroups
 from sparring.loading.options import LoadOptions, Shape
-from sparring.loading.partial_outputs import FromListing, Listing, listing_in
+from sparring.loading.partial_outputs import FromListing, FromMasks, Listing, listing_in, masks_in
 from sparring.tasks.task import BuiltIn, Task
 
 _COMMON_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384)
@@ -35,7 +35,8 @@ class Probe:
     find_head: Callable[[object, Tensor], Head | None] | None = None
     head: Head | None = None  # that it found
     read_listing: Callable[[Listing], FromListing] | None = None
-    listing: FromListing | None = None  # once a module has answered with its classes alone
+    read_masks: Callable[[], FromMasks] | None = None
+    listing: FromListing | FromMasks | None = None  # once a module has given only its classes
 
     @classmethod
     def of(cls, model: Model) -> "Probe":
@@ -69,6 +70,9 @@ class Probe:
                 return self.task.outputs(output)
             if self.read_listing and (first := listing_in(output, len(x))):
                 self.listing = self.listing or self.read_listing(first)
+                return self.listing(output, len(x))
+            if self.read_masks and masks_in(output) is not None:
+                self.listing = self.listing or self.read_masks()
                 return self.listing(output, len(x))
             if self.head is None and self.find_head is not None:
                 self.head = self.find_head(output, x)

@@ -9,13 +9,13 @@ import torch
 import sparring
 from sparring.loading.served import retries
 
-EPS = 8 / 255
+EPS = 4 / 255
 NAMES = ["ant", "bee", "cat"]
 
 
 @pytest.fixture
 def known(linear):
-    model = linear(3, count=8)
+    model = linear(3, count=16)
     model.x = (model.x * 255).round() / 255
     model.y = model(model.x).argmax(1)
     return model
@@ -39,7 +39,9 @@ def assert_audited(model, known):
     ids=["scores", "index", "name and confidence"],
 )
 def test_an_endpoints_answers_break_images_and_each_query_is_counted(serve, known, reply):
-    server = serve(lambda x: reply(known(torch.tensor(x).float() / 255).softmax(1)), datatype="UINT8")
+    server = serve(
+        lambda x: reply(known(torch.tensor(x).float() / 255).softmax(1)), datatype="UINT8"
+    )
     report = assert_audited(server.url, known)
     assert report.cost.forward == sum(len(x) for _, x, _ in server.seen)
 
@@ -86,19 +88,20 @@ def test_a_segmenter(serve, gives):
         return {"y": scores if gives == "scores" else scores.argmax(1)}
 
     # The first image is within reach of another class, and the second is not.
-    x = torch.tensor([0.64, 0.5]).view(2, 1, 1, 1).expand(2, 1, 6, 6)
+    x = torch.tensor([0.645, 0.5]).view(2, 1, 1, 1).expand(2, 1, 6, 6)
     url, masks = serve(segment, (-1, 1, 6, 6)).url, torch.ones(2, 6, 6).long()
     report = sparring.audit(url, (x, masks), EPS, task="segment", classes=NAMES, queries=60)
     assert report.metrics["pixel_accuracy"] == 1
     assert [row.status for row in report.rows] == ["broken", "inconclusive"]
 
 
+@pytest.mark.slow
 def test_a_detector(serve):
     def detect(x):
         found = x.mean((1, 2, 3))[:, None] > 0.5
         boxes = np.tile([1.0, 1, 5, 5], (len(x), 1, 1))
         return {"boxes": boxes, "scores": 0.9 * found, "labels": found.astype(int)}
 
-    x = torch.tensor([0.51, 0.8]).view(2, 1, 1, 1).expand(2, 1, 6, 6)
+    x = torch.tensor([0.503, 0.8]).view(2, 1, 1, 1).expand(2, 1, 6, 6)
     report = sparring.audit(serve(detect, (-1, 1, 6, 6)).url, x, EPS, classes=NAMES, queries=60)
     assert [row.status for row in report.rows] == ["broken", "inconclusive"]

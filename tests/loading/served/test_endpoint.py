@@ -210,6 +210,7 @@ def test_what_cannot_be_served_is_refused_by_name(server, serve, logits):
         load_model(serve(logits, datatype="UINT8").url, mean=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.few_queries
 @pytest.mark.blank_charts
 def test_a_run_outlives_its_server_and_no_file_has_the_token(

@@ -10,7 +10,7 @@ import torch
 import sparring
 
 pytestmark = pytest.mark.slow
-EPS = 8 / 255
+EPS = 4 / 255
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def served(linear, tmp_path):
         subprocess.run(install, check=True, timeout=600)
     except subprocess.SubprocessError as error:
         pytest.skip(f"KServe cannot be installed here: {error}")
-    known, port = linear(3, count=8), tmp_path / "port"
+    known, port = linear(3, count=16), tmp_path / "port"
     np.savez(tmp_path / "weights.npz", **known[1].state_dict())
     script = Path(__file__).with_name("kserve_server.py")
     with (
@@ -56,7 +56,7 @@ def test_a_real_server_is_audited(served):
     distance, names = known.distance("linf"), [f"class {i}" for i in range(3)]
     for name in ("scores", "names"):
         report = sparring.audit(
-            f"{url}/{name}", (known.x, known.y), EPS, classes=names, effort="quick"
+            f"{url}/{name}", (known.x, known.y), EPS, classes=names, queries=150
         )
         status = np.array([row.status for row in report.rows])
         assert set(status[distance > EPS]) == {"inconclusive"}
