@@ -57,6 +57,8 @@ def to_onnx(model: Model) -> bytes:
     """Raises `InputError` where the model cannot be exported, or the export scores differently."""
     if not isinstance(model.task, BuiltIn):
         raise InputError("A model with a task of your own is not exported. Use torch.onnx.export.")
+    if model.quantised or model.remote:
+        raise InputError("A quantised or served model is not exported. Name the float network.")
     runtime, *_ = (
         import_library(name, extra="onnx", needed_for="Exporting to ONNX")
         for name in ("onnxruntime", "onnx", "onnxscript")

@@ -269,6 +269,7 @@ def open_session(
     content: bytes | str | None = None,
     *,
     folded_to: Path | None = None,
+    exact_sums: bool = False,
 ) -> Any:
     """A session for `path`, or `content` in its place. It can write the graph, constants folded."""
     runtime.disable_telemetry_events()
@@ -278,6 +279,8 @@ def open_session(
     settings.log_severity_level = 4  # its errors reach us as exceptions
     # Threads that spin between calls take the cores from torch.
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if exact_sums:
+        settings.add_session_config_entry("session.x64quantprecision", "1")
     if folded_to is not None:
         # The basic level keeps to standard operators. It folds quantised weights only if asked.
         settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
