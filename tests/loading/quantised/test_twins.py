@@ -118,7 +118,9 @@ def test_a_tie_goes_to_the_first_class_as_it_does_in_use(tmp_path):
     assert [row.status for row in report.rows] == ["robust", "broken", "misclassified"]
 
 
-def test_nothing_is_proved_or_trained_on_the_twin_and_each_image_has_a_smallest_change(linear):
+def test_nothing_is_proved_or_trained_on_the_twin_and_each_image_has_a_smallest_change(
+    linear, tmp_path
+):
     known = linear(3)
     int8, data = (
         quantisers.eager(nn.Sequential(*known), torch.rand(99, 3, 6, 6), None),
@@ -131,8 +133,12 @@ def test_nothing_is_proved_or_trained_on_the_twin_and_each_image_has_a_smallest_
         assert row.smallest == pytest.approx(float(known.distance("linf")[row.index]), abs=0.01)
     with pytest.raises(InputError, match="is quantised"):
         sparring.train(int8, data, recipe="natural", steps=1)
+    with pytest.raises(InputError, match="not exported"):
+        sparring.export(int8, tmp_path / "int8.onnx", size=6)
 
 
+@pytest.mark.slow
+@pytest.mark.blank_charts
 def test_compare_pairs_the_float_model_with_its_int8_file(command, linear, tmp_path):
     known = linear(10)
     np.savez(tmp_path / "data.npz", x=known.x.numpy(), y=known.y.numpy())

@@ -19,13 +19,9 @@ from sparring.loading.graphs.recording import for_any_batch, record, with_batch_
 from sparring.loading.trial_runs import Fit, Probe, agree, last_words
 
 _CHECKED_ROWS = (1, 5)  # not the sizes that a recording is made from
-_TWIN = (
-    "quantised-model",
-    "The model is quantised. Gradients come from its own weights as floats, and every answer and "
-    "verdict from the quantised model itself.",
-)
 # Of the outputs' length: the most by which a twin may differ. The search checks it on each image.
 _ROUNDING = 0.8
+_NOTABLE = 0.1
 
 
 class Mismatch(Exception):
@@ -47,16 +43,15 @@ def convert(
         check = partial(
             _checked, batches=batches, expected=expected, probe=probe, twin=bool(quantised)
         )
-        notes = [_TWIN] if quantised else []
         *faster, plainest = _ways(in_torch, fit, probe)
         for make in faster:
             try:
-                return check(make().to(device)), notes
+                return check(make().to(device))
             except Exception:
                 continue
         if graph.code_if_unconverted is None:
             return None, []
-        return check(copy.deepcopy(plainest()).to(device)), notes
+        return check(copy.deepcopy(plainest()).to(device))
     except Exception as error:
         if is_out_of_memory(error):
             raise RunError(f"Memory ran out converting the model: {last_words(error)}") from error
@@ -106,7 +101,7 @@ def _ways(module: nn.Module, fit: Fit, probe: Probe) -> list[Callable[[], nn.Mod
 
 def _checked(
     network: nn.Module, batches: list[Tensor], expected: list[Tensor], probe: Probe, twin: bool
-) -> nn.Module:
+) -> tuple[nn.Module, list[Note]]:
     tensors = (*network.parameters(), *network.buffers())
     is_half = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
     for x, wanted in zip(batches, expected, strict=True):
@@ -119,8 +114,22 @@ def _checked(
         output, wanted = probe.comparable(output), probe.comparable(wanted)
         error = output.detach().cpu() - wanted.cpu()
         # One image's probabilities may swing widely with the rounding.
-        is_near = twin and (len(x) == 1 or error.norm() <= _ROUNDING * wanted.cpu().norm())
+        share = float(error.norm() / wanted.cpu().norm())
+        is_near = twin and (len(x) == 1 or share <= _ROUNDING)
         if not (is_near or agree(output, wanted, torch.float16 if is_half else torch.float32)):
             gap = float(error.abs().max())
             raise Mismatch(f"the conversion's scores differ from the original's by {gap:.2g}")
-    return network
+    return network, [_twin_note(share)] if twin else []
+
+
+def _twin_note(share: float) -> Note:
+    message = (
+        "The model is quantised. Gradients come from its own weights as floats, and every answer "
+        "and verdict from the quantised model itself."
+    )
+    if share > _NOTABLE:
+        message += (
+            f" On trial images the two differ by {share:.0%}. One cause is that int8 sums overflow "
+            "on x86 CPUs without VNNI, so audit on the kind of CPU that will run it."
+        )
+    return "quantised-model", message
