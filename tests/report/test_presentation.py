@@ -8,13 +8,13 @@ from sparring import InputError, compare, load_report
 from sparring.cli.terminal import show
 from sparring.report.schema import AttackTally, CorruptionTally
 from sparring.tasks import record
-from sparring.tasks.presentation import Metric, Presentation
+from sparring.tasks.presentation import DetailedPresentation, Details, Metric
 from sparring.training.record import Check
 
 pytestmark = pytest.mark.blank_charts
 
 
-class Depth(Presentation):
+class Depth(DetailedPresentation):
     noun, leading = "regressor", "mae"
     metrics = (Metric("mae", "MAE", higher_is_better=False), Metric("near", "Near", "share"))
 
@@ -26,6 +26,7 @@ def measured(make_audit, monkeypatch):
     def make(clean, attacked, task="depth", **fields):
         (result,) = make_audit({0.1: "rrbb"}).results
         results = [result.model_copy(update={"metrics": attacked})]
+        fields["details"] = Details(facts={}, clean={}, attacked=[{}], control=[])
         return make_audit({0.1: "rrbb"}, task=task, metrics=clean, results=results, **fields)
 
     return make

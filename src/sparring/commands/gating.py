@@ -25,10 +25,12 @@ def presentation_of(task: Task, labelled: bool) -> Presentation:
     return TaskRecord(task=task.name, **task.sections(Stats(), [])).presented(labelled)
 
 
-def metric_names(model: Model, shown: Presentation, images: Images | None) -> list[str]:
+def metric_names(
+    model: Model, shown: Presentation, images: Images | None, target: object = None
+) -> list[str]:
     task = model.task
     if isinstance(task, BuiltIn) or images is None:
-        return [metric.name for metric in shown.metrics]
+        return [metric.name for metric in shown.expected(target is not None)]
     with evaluating(model), kept_random_state(0):
         batch, device = images.batch(spread(images.indices, _TRIED)), device_of(model)
         outputs = Oracle(model.judge).scores(batch.x.to(device))

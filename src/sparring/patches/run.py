@@ -114,7 +114,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             self.data = for_training(first, source, options, size, self.ranks, self.progress)
         if self.policy:
             shown = presentation_of(first.task, self.data.test_facts.labelled)
-            metrics = dict.fromkeys(metric_names(first, shown, self.data.test), 1.0)
+            metrics = dict.fromkeys(metric_names(first, shown, self.data.test, target), 1.0)
             refuse_unmeasured(self.policy, planned_patch_figures(areas, shown, metrics))
         classes = self.data.test.classes
         target = None if target is None else find_class(target, classes, "--target")

@@ -154,19 +154,20 @@ def _finding(rule: Rule, figure: Figure) -> _Finding:
     title, value = figure.title[0].upper() + figure.title[1:], figure.value
     fields: dict[str, Any] = {"value": value, "group": figure.group}
 
-    def finding(gravity: int, room: float, words: str) -> _Finding:
-        return _Finding(room >= 0, gravity, room, fields | {"message": f"{title} {words}."})
-
-    if value is None or not figure.images:
-        why = "was not measured. See the run's warnings" if figure.images else "has no images"
-        return finding(0, -math.inf, why)
-    plain, ends = figure.ends(None, 1), figure.ends(rule.confidence, 1)
-    if figure.obstacle or plain is None or ends is None:
-        why = figure.obstacle or "there are too few images for an interval. Audit more"
-        return finding(0, -math.inf, f"is {figure.text(value)}, but cannot pass, as {why}")
-
     def room(ends: tuple[float, float]) -> float:
         return min(ends[0] - least, most - ends[1])
+
+    def finding(gravity: int, room: float, words: str) -> _Finding:
+        message = {"message": f"{title} {words}."}
+        return _Finding(bool(gravity) and room >= 0, gravity, room, fields | message)
+
+    if value is None or not figure.images or (plain := figure.ends(None, 1)) is None:
+        why = "was not measured. See the run's warnings" if figure.images else "has no images"
+        return finding(0, -math.inf, why)
+    ends = figure.ends(rule.confidence, 1) or (plain if room(plain) < 0 else None)
+    if figure.obstacle or ends is None:
+        why = figure.obstacle or "there are too few images for an interval. Audit more"
+        return finding(0, room(plain), f"is {figure.text(value)}, but cannot pass, as {why}")
 
     def is_settled(images: int) -> bool:
         own = figure.ends(rule.confidence, images / figure.images) or ends

@@ -96,6 +96,10 @@ class Presentation:
         """The leading metric, if it was measured."""
         return next((each for each in self.shown(metrics) if each.name == self.leading), None)
 
+    def expected(self, is_targeted: bool) -> Sequence[Metric]:
+        """Those that a run will have, by which a policy is checked beforehand."""
+        return self.metrics
+
     def shown(self, *measured: Mapping[str, float]) -> list[Metric]:
         names = dict.fromkeys(name for each in measured for name in each)
         known = {metric.name: metric for metric in self.metrics if metric.name in names}

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Sequence
+from itertools import compress
 
 from sparring.report.schema import Row
 from sparring.report.tables import Cell, Cells, Table
@@ -25,7 +26,7 @@ class FlagPresentation(DetailedPresentation):
         Metric("f1", "F1", "unit"),
         Metric("macro_f1", "macro F1", "unit"),
     )
-    leading = "exact"
+    leading, hub_task = "exact", "image-classification"
 
     def columns(self, view: View) -> Cells:
         counts = self.details.at(view)
@@ -116,6 +117,7 @@ class ValuePresentation(DetailedPresentation):
 
 
 class EmbeddingPresentation(DetailedPresentation):
+    hub_task = "image-feature-extraction"
     noun = "encoder"
     metrics = (
         Metric("recall_at_1", "recall at 1", "share"),
@@ -132,6 +134,10 @@ class EmbeddingPresentation(DetailedPresentation):
             if labelled
             else f"An image passes while {self.question()}."
         )
+
+    def expected(self, is_targeted: bool) -> Sequence[Metric]:
+        has = (self.labelled, self.labelled and is_targeted, True)
+        return list(compress(self.metrics, has))
 
     def notes(self) -> Sequence[str]:
         alone = int(self.details.clean["alone"])

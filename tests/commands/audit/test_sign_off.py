@@ -80,6 +80,15 @@ def test_a_rule_is_refused_before_any_work(audit, command, monkeypatch):
     assert command("federate", "audit", *USUAL, "--clients", "iid:2", *words).status == 2
 
 
+def test_an_audit_by_queries_passes_only_on_what_it_left_unbroken(audit, command):
+    Path("left.toml").write_text('[[rule]]\nmetric = "unbroken"\nmin = 0.5\n')
+    words = ("--queries", 60, "--limit", 12, "--save-examples", "--group-by", "site")
+    assert audit(*words, "--policy", "left.toml", "--fail-under", 0.01, "--out", "run").status == 1
+    assert [rule["passed"] for rule in stored()["policy"]["rules"]] == [True, False]
+    assert "can only query the model, 60 times" in Path("run/model-card.md").read_text()
+    assert command("verify", "run", *USUAL[:2]).status == 0
+
+
 def test_a_group_that_the_sample_missed_cannot_pass(audit):
     Path("policy.toml").write_text(EACH_SITE.replace("0.4", "0"))
     assert audit("--policy", "policy.toml", "--limit", 5, "--out", "run").status == 1

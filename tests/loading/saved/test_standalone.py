@@ -34,6 +34,8 @@ def photos(tmp_path):
 
 
 def first(outputs):
+    if hasattr(outputs, "last_hidden_state"):
+        return outputs.last_hidden_state[:, 0]
     return next(iter(outputs.values())) if isinstance(outputs, dict) else outputs
 
 
@@ -71,11 +73,16 @@ def test_capsules_route_by_their_plain_reference(check, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("library", ["timm", "backbone", "torchvision", "ssd", "hf", "own"])
+@pytest.mark.parametrize(
+    "library", ["timm", "encoder", "backbone", "torchvision", "ssd", "hf", "hf encoder", "own"]
+)
 def test_other_architectures(check, library):
     given = {"size": (32, 32), "channels": 3, "mean": [0.4, 0.5, 0.6], "std": [0.2]}
     if library == "timm":
         network = pytest.importorskip("timm").create_model("test_vit", num_classes=3, img_size=32)
+    elif library == "encoder":
+        network = pytest.importorskip("timm").create_model("test_resnet", num_classes=0)
+        given["task"] = "embed"
     elif library == "backbone":
         backbone = pytest.importorskip("timm").create_model("test_resnet", features_only=True)
         network = sparring.nets.Detector(channels=3, classes=3, size=(32, 32), backbone=backbone)
@@ -94,6 +101,11 @@ def test_other_architectures(check, library):
             embedding_size=4, hidden_sizes=[8], depths=[1], num_labels=3
         )
         network = transformers.ResNetForImageClassification(config)
+    elif library == "hf encoder":
+        transformers = pytest.importorskip("transformers")
+        sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+        config = transformers.ViTConfig(**sizes, intermediate_size=8, image_size=32)
+        network, given["task"] = transformers.ViTModel(config, add_pooling_layer=False), "embed"
     else:
         pytest.importorskip("onnxruntime")
         network = nn.Sequential(nn.Flatten(), nn.Linear(3 * 32 * 32, 3))

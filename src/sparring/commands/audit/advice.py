@@ -49,7 +49,7 @@ def _advice(audit: Audit, options: AuditOptions, model: Model) -> Iterator[Advic
     if unsettled := max((each.inconclusive for each in results), default=0):
         yield Advice(
             message=f"Settle the {counted(unsettled, 'inconclusive image')}, as the warnings say. "
-            "Until then, none of them counts as robust."
+            "Until then, none of them counts as robust, and a rule can only count them as unbroken."
         )
     for rule in missed:
         if rule.more_images and (rule.min or 0) <= (rule.value or 0) <= (rule.max or 1e999):
@@ -121,4 +121,4 @@ def _hardening(audit: Audit, options: AuditOptions, model: Model, eps: float) ->
                 "part out. If you have other images to train on, name those.",
                 command=command_line("train", TrainOptions.checked(**given, eps=eps)),
             )
-    return Advice(message=f"{message}, with `sparring train` on labelled training images.")
+    return Advice(message=f"{message}, with `sparring train` on labelled images, in Linf or L2.")

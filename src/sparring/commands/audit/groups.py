@@ -25,6 +25,11 @@ class _Level(NamedTuple):
     metrics: Mapping[str, float]
     errors: Mapping[str, float]
 
+    @property
+    def unbroken(self) -> int:
+        """By which groups are told apart, as an inconclusive image is no sign of weakness."""
+        return self.held + self.doubted
+
 
 def _levels(group: Group) -> list[_Level]:
     attacked = [
@@ -44,7 +49,7 @@ def ranked(groups: Sequence[Group], whole: Group, task: Presentation) -> list[Gr
     def weakness(group: Group) -> tuple[bool, bool, float]:
         level = _levels(group)[place]
         fall = lead.fall(overall[place].metrics, level.metrics) if lead else None
-        share = level.held / (group.samples or 1)
+        share = level.unbroken / (group.samples or 1)
         return not group.samples, not group.behind, share if fall is None else -fall
 
     marked: list[Group] = []
@@ -52,9 +57,7 @@ def ranked(groups: Sequence[Group], whole: Group, task: Presentation) -> list[Gr
         behind: list[list[float]] = [[] for _ in column]
         sizes = [group.samples for group in column]
         for usual, *levels in zip(overall, *map(_levels, column), strict=True):
-            # An inconclusive image is no sign of weakness.
-            standing = [level.held + level.doubted for level in levels]
-            found = clearly_behind(standing, sizes, risk)
+            found = clearly_behind([level.unbroken for level in levels], sizes, risk)
             for at, level in enumerate(levels):
                 ends = lead and _interval(lead, level, sizes[at], 1 - risk / len(column))
                 falls = (
@@ -73,7 +76,7 @@ def ranked(groups: Sequence[Group], whole: Group, task: Presentation) -> list[Gr
 def _telling(whole: Group, task: Presentation) -> int:
     """The place of the level to rank by: the smallest eps, unless nothing is left there."""
     levels = _levels(whole)
-    return int(len(levels) > 1 and bool(levels[1].held or task.lead(levels[1].metrics)))
+    return int(len(levels) > 1 and bool(levels[1].unbroken or task.lead(levels[1].metrics)))
 
 
 def _interval(
@@ -91,7 +94,8 @@ def _in_words(audit: Audit, group: Group) -> str:
     if group.behind and sizes[place] not in group.behind:
         place = sizes.index(group.behind[0])
     own, usual = _levels(group)[place], _levels(whole)[place]
-    figures = f"{percent(own.held, group.samples)} against {percent(usual.held, whole.samples)}"
+    figures = percent(own.unbroken, group.samples) + " unbroken" * bool(usual.doubted)
+    figures += f" against {percent(usual.unbroken, whole.samples)}"
     if (lead := task.lead(own.metrics)) and lead.fall(usual.metrics, own.metrics) >= 0:
         figures = f"{lead.title} {lead.text(own.metrics)} against {lead.text(usual.metrics)}"
     at = f"at {attack_name(own.eps, audit.settings.norm)}" if own.eps else "with no attack"

@@ -97,7 +97,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         )
         if self.policy:
             metrics = dict.fromkeys(
-                ["", *self.settings.group_by], metric_names(model, shown, images)
+                ["", *self.settings.group_by], metric_names(model, shown, images, target)
             )
             planned = planned_figures(self.settings, shown, metrics, has_errors=True)
             refuse_unmeasured(self.policy, planned)

@@ -24,7 +24,8 @@ def tested(audit: Audit) -> Iterator[str]:
         access = (
             "can only query the model" if "no-gradients" in codes else "has the model's weights"
         )
-        access += ", and has a similar one" * bool(settings.surrogate)
+        access += f", {settings.queries:,} times an image," if settings.queries else ""
+        access += " and has a similar one" * bool(settings.surrogate)
         more = "".join(f", or {format_eps(eps, settings.norm)}" for eps in sizes[1:])
         aim = audit.presentation.restriction(settings.target_name)
         if settings.target is not None and not aim:

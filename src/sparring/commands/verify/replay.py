@@ -85,6 +85,8 @@ class Replay:
                 if row.status != "misclassified" and not is_tie:
                     self.misjudged += [row.index] * (fools != (row.status == "broken"))
             self.examples += len(saved)
+        if not self._auditor.task.graded:  # as in the audit
+            outputs[[own[place].status == "inconclusive" for own in rows]] = torch.nan
         self._measure(place, rows, outputs, goal)
 
     def _measure(self, name: str | int, rows: list[list[Row]], outputs: Tensor, goal: Goal) -> None:

@@ -68,10 +68,10 @@ def verify(options: VerifyOptions) -> Verification:
         else:
             _check_model(report, model, found)
         try:
-            source, limit = suited(source, model), report.settings.limit
-            if isinstance(run, TrainReport) and report.rows[-1].index < len(source):  # held out
-                source, limit = source.only([*{row.index for row in report.rows}]), None
-            images = read_images(model, source, given, limit)
+            source, listed = suited(source, model), sorted({row.index for row in report.rows})
+            images = read_images(model, source, given, report.settings.limit)
+            if run is not report and images.indices != listed and listed[-1] < len(source):
+                images = read_images(model, source.only(listed), given, None)  # a held-out part
             _check_data(report, images, found)
             with borrowed(model), full_precision():
                 _check_answers(report, model, images, options, found)
@@ -174,6 +174,7 @@ def _check_answers(
 ) -> None:
     settings = report.settings.replaced(certify=False, minimal=False)
     auditor = Auditor(model.replaced(classes=images.classes), settings, Meter(options.batch_size))
+    auditor.meet(images)
     replay, size, is_random = (
         Replay(report, auditor),
         auditor.chunk_size,

@@ -56,11 +56,11 @@ if __name__ == "__main__" and sys.argv[1:]:
 ''')
 _FROM_WEIGHTS = Template("""\
     weights = load_file(Path(folder, "model.safetensors"))
-    network = $network
+    network = $network$pooler
     network.load_state_dict(weights)
     network.eval()
     mean, std = (torch.tensor(each).view(-1, 1, 1) for each in ($mean, $std))
-    return lambda x: network(((x - mean) / std)$flip)$field""")
+    return lambda x: $read(network(((x - mean) / std)$flip))""")
 _FROM_GRAPH = """\
     session = onnxruntime.InferenceSession(str(Path(folder, "model.onnx")))
     name, keys = session.get_inputs()[0].name, [each.name for each in session.get_outputs()]
@@ -75,10 +75,6 @@ _STAND_INS = {
     ("sparring.nets.capsules.routing", "route"): (  # kernels give way to their plain reference
         [("sparring.nets.capsules.reference", "route")],
         "def route(learned, wiring, fused, plain=route):\n    return plain(learned, wiring)",
-    ),
-    ("sparring.loading.hubs.downloads", "import_library"): (
-        [],
-        "def import_library(name, **_):\n    return sys.modules[name]",
     ),
 }
 
@@ -98,12 +94,16 @@ def standalone_script(saved: Description, model: Model) -> str:
         network, libraries = _building(saved, model, source.take)
         source.imports |= {f"import {each}" for each in libraries}
         packages = ["safetensors", *libraries]
+        if is_transformer := "transformers" in libraries:
+            source.take("sparring.core.outputs", "find_tensor")
         load = _FROM_WEIGHTS.substitute(
             network=network,
             mean=saved.mean or [0.0],
             std=saved.std or [1.0],
             flip=".flip(1)" * saved.blue_first,
-            field=".logits" * ("transformers" in libraries),
+            read="find_tensor" * is_transformer,
+            pooler="\n    network.pooler = None"
+            * (getattr(own_network(model), "pooler", 1) is None),
         )
     answer = "outputs"
     if model.task.chance() is not None:
@@ -136,6 +136,7 @@ def _building(
 
     if library == "timm":
         size = {"img_size": saved.image_size} if saved.image_size else {}
+        outputs *= (saved.config or {}).get("head") is not False
         sizes = {"num_classes": outputs, "in_chans": shape.channels}
         return call("timm.create_model", name, **sizes, **size), ["timm"]
     fields = 'json.loads(Path(folder, "model.json").read_bytes())["config"]'
