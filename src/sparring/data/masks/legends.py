@@ -31,6 +31,7 @@ _COLOUR = re.compile(
 )
 # A value that stands before a name or after it. 'class 1' is a name.
 _VALUES = (r"^(\d{1,5})[ \"']*[,;:=|\t]", r"[,;:=|\t][ \"']*(\d{1,5})$", r"^(\d{1,5})\s")
+_FLOAT = re.compile(r"\b\d+\.\d+(?:[eE]\+\d+)?\b")  # as spreadsheets write whole numbers
 _HEADINGS = {"name", "names", "class", "classes", "label", "id", "index", "value", "rgb", "hex"}
 _NO_CLASS = ("void", "ignore", "ignored", "unlabelled", "unlabeled")
 _PUNCTUATION = " \t,;:=|()[]{}\"'\ufeff\u200b\x1a"
@@ -101,28 +102,33 @@ def read_legend(file: Path) -> Legend:
 
 
 def _lines(text: str) -> list[str]:
-    with suppress(ValueError, RecursionError, AttributeError, TypeError):
-        entries = json.loads(text)
-        if isinstance(entries, dict):
-            return [f"{key}: {value}" for key, value in entries.items() if _is_flat(value)]
-        fields = ("id", "name", "color", "colour")
-        return [
-            ": ".join(str(own[key]) for key in fields if key in own) for own in map(dict, entries)
-        ]
+    """Empty for JSON that is not a flat table, which may yet be a list of names."""
+    if re.match(r"(?s)(.*\n)?\s*(\{|\[\s*[\"'{])", text[:1000]):
+        with suppress(ValueError, RecursionError, TypeError):
+            if isinstance(entries := json.loads(text), dict):
+                is_flat = all(map(_is_flat, entries.values()))
+                return [f"{key}: {value}" for key, value in entries.items() if is_flat]
+            fields = ("id", "name", "color", "colour")
+            return [
+                ": ".join(str(own[k]) for k in fields if k in own) for own in map(dict, entries)
+            ]
+        return []
     lines = (line.strip(_PUNCTUATION) for line in text.replace("\xa0", " ").splitlines())
     is_comment = re.compile(r"```|//|#(?![0-9a-fA-F]{6}\b)").match
     return [line for line in lines if line and not is_comment(line)]
 
 
 def _is_flat(value: object) -> bool:
-    return not isinstance(value, dict) and (
-        not isinstance(value, list) or _COLOUR.search(str(value)) is not None
+    return isinstance(value, str | int) or (
+        isinstance(value, list)
+        and len(value) == 3
+        and all(isinstance(each, int | float) for each in value)
     )
 
 
 def _row(line: str, is_bgr: bool) -> tuple[str, int | None, int | None]:
     """The name, the value and the colour's key."""
-    line, colour = line[:600], None
+    line, colour = _FLOAT.sub(lambda own: f"{float(own[0]):g}", line[:600]), None
     if found := _COLOUR.search(line):
         rgb = list(bytes.fromhex(found[1]) if found[1] else map(int, found.groups()[1:]))
         colour = int(colour_keys(rgb[::-1] if is_bgr else rgb)) if max(rgb) < 256 else None
@@ -130,6 +136,7 @@ def _row(line: str, is_bgr: bool) -> tuple[str, int | None, int | None]:
     line = line.strip(_PUNCTUATION)
     found = next(filter(None, (re.search(pattern, line) for pattern in _VALUES)), None)
     name = line[: found.start()] + line[found.end() :] if found else line
+    name = re.split(r"[,;|\t]", name.strip(_PUNCTUATION))[0]  # less any further columns
     return tidied(name.strip(_PUNCTUATION)), int(found[1]) if found else None, colour
 
 
