@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-_WIDTHS = (32, 64, 96, 128)
+_STEM, _WIDTHS = 16, (32, 48, 64, 96)
 
 
 class Segmenter(nn.Module):
@@ -25,12 +25,11 @@ class Segmenter(nn.Module):
         backbone: nn.Module | None = None,
     ) -> None:
         super().__init__()
-        stride = 4 if max(size) >= 96 else 2 if max(size) >= 48 else 1  # of the finest level
-        self.backbone = _Backbone(channels, stride) if backbone is None else backbone
-        self.adapters = nn.ModuleList(nn.Identity() for _ in _WIDTHS)
+        own = _Backbone(channels, max(size)) if backbone is None else None
+        self.backbone: Any = backbone if own is None else own
+        self.adapters = nn.ModuleList(nn.Identity() for _ in (own.stages if own else ()))
         if backbone is not None:
-            features: Any = backbone
-            levels = zip(features.feature_info.channels()[-4:], _WIDTHS, strict=False)
+            levels = zip(self.backbone.feature_info.channels()[-4:], _WIDTHS, strict=False)
             self.adapters = nn.ModuleList(_unit(given, made, 1) for given, made in levels)
         widths = _WIDTHS[: len(self.adapters)]
         self.narrowing = nn.ModuleList(nn.Conv2d(wide, made, 1) for made, wide in pairwise(widths))
@@ -47,24 +46,31 @@ class Segmenter(nn.Module):
 
 
 class _Backbone(nn.Module):
-    def __init__(self, channels: int, stride: int) -> None:
+    """Its finest level is at a quarter of the size, unless the images are small."""
+
+    def __init__(self, channels: int, side: int) -> None:
         super().__init__()
-        # One wide step, as layers at the full size would cost more than all the others.
-        self.stem = _unit(channels, _WIDTHS[0], max(3, 2 * stride), stride)
-        self.place = nn.Conv2d(2, _WIDTHS[0], 1)  # where a pixel lies, which no attack can change
-        self.halving = nn.ModuleList(_unit(*widths, stride=2) for widths in pairwise(_WIDTHS))
-        self.residuals = nn.ModuleList(_unit(width, width) for width in _WIDTHS[1:])
+        stride, widths = 1 + (side >= 96), _WIDTHS[: 3 + (side >= 256)]
+        self.stem = _unit(channels, _STEM, 2 + stride, stride)
+        self.place = nn.Conv2d(2, widths[0], 1)  # where a pixel lies, which no attack can change
+        self.stages = nn.ModuleList(
+            nn.Sequential(
+                nn.MaxPool2d(1 + (side >= 48 or given != _STEM), ceil_mode=True),
+                _unit(given, made),
+                _unit(made, made),
+            )
+            for given, made in pairwise((_STEM, *widths))
+        )
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        h = self.stem(4 * x - 2)
+        h = self.stages[0](self.stem(4 * x - 2))
         sides = (torch.linspace(-1, 1, n, device=h.device, dtype=x.dtype) for n in h.shape[2:])
         levels = [h + self.place(torch.stack(torch.meshgrid(*sides, indexing="ij"))[None])]
-        for halve, residual in zip(self.halving, self.residuals, strict=True):
-            h = halve(levels[-1])
-            levels.append(h + residual(h))
+        for stage in self.stages[1:]:
+            levels.append(stage(levels[-1]))
         return levels
 
 
 def _unit(given: int, made: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv2d(given, made, kernel, stride, (kernel - stride + 1) // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(made), nn.SiLU())
+    return nn.Sequential(convolution, nn.BatchNorm2d(made), nn.ReLU(inplace=True))

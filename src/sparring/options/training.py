@@ -27,7 +27,7 @@ class FeedOptions(CheckpointOptions):
     batch_size: int | None = option(
         TRAINING,
         "The whole batch, over all ranks. 128 by default, or down to 32 for a trained model on a "
-        "small set; 8 for a detector.",
+        "small set; 8 for a detector or a segmenter.",
         check=count,
     )
     augment: list[str] | None = option(

@@ -59,6 +59,7 @@ class Task:
     refused_recipes: tuple[str, ...] = ("trades", "certified", "noise", "locator")
     batch_size = 128  # in training
     augment: tuple[str, ...] | None = ()  # None to let the length of the training decide
+    length = 1  # of a training from scratch on a small set, over the usual
     fewest_classes = 1
     often_padded = False  # whether its models are as often trained on padded images as not
 
@@ -93,6 +94,11 @@ class Task:
         """For a task that judges an image against the rest of the data, which it may then read."""
         return self
 
+    @property
+    def starts_warm(self) -> bool:
+        """Whether the pgd recipe keeps perturbations and takes Muon, unless told otherwise."""
+        return not self.graded
+
     def of(self, model: "Model") -> "Task":
         """As this model holds it."""
         return self
@@ -125,6 +131,10 @@ class Task:
         if labels is None:
             raise InputError(f"The {self.name} task needs labels. Give (x, y), or an .npz with y.")
         return MarginGoal(labels, function=self.margins)
+
+    def training_goal(self, labels: Tensor) -> Goal:
+        """For the few steps of a training's attack, which climb its `loss`."""
+        return self.goal(labels)
 
     def summaries(self) -> Sequence[Summary]:
         """None where the outputs are class scores, which the self-checks can take as they are."""

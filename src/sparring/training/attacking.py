@@ -50,7 +50,7 @@ class Attacker:
         attack, centre, as_images, relative, start = self.plan(step)
         until = min(until, attack.steps)
         rows = torch.arange(len(centre), device=centre.device)
-        goal = task_of(self.model).goal(step.y)
+        goal = task_of(self.model).training_goal(step.y)
         state = State(rows, centre, goal, randomness.derive(step.keys, "attack"), centre)
         if isinstance(step, AttackedStep):
             state = replace(state, point=step.point, memory=step.memory, step=step.taken)

@@ -62,6 +62,7 @@ class Loop:
     step_options: StepOptions = field(default_factory=StepOptions)
     span: tuple[float, float] = (0.0, 1.0)  # the part of a longer run that these steps are
     watcher: Watcher | None = None
+    check_every: int = 1  # epochs
     head: Head | None = None  # of a pipeline, through which the batches then come
     checkpoints: Checkpoints | None = None
     checkpoint_every: int | None = None
@@ -141,7 +142,10 @@ class Loop:
                 tally.timed_seconds += time.monotonic() - began
 
             self.progress(tally.step, self.steps)
-            if tally.step % self.feed.steps_per_epoch == 0 or tally.step == self.steps:
+            if (
+                tally.step % (self.check_every * self.feed.steps_per_epoch) == 0
+                or tally.step == self.steps
+            ):
                 self._check()
             due = self.checkpoint_every is not None and tally.step % self.checkpoint_every == 0
             if self.head and self.head.pending and not tally.stopped:

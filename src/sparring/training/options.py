@@ -25,9 +25,13 @@ def tuning_batch(usual: int, images: int) -> int:
     return usual
 
 
-def planned_steps(feed: Feed, epochs: int | None, steps: int | None, *, tunes: bool = False) -> int:
-    most = _MOST_TUNING_EPOCHS if tunes else _MOST_EPOCHS
-    usual = min(max(_EPOCHS, math.ceil(_FEWEST_STEPS / feed.steps_per_epoch)), most)
+def planned_steps(
+    feed: Feed, epochs: int | None, steps: int | None, *, tunes: bool = False, length: int = 1
+) -> int:
+    """A task's `length` gives a new model so many times the usual steps on a small set."""
+    most = _MOST_TUNING_EPOCHS if tunes else _MOST_EPOCHS * length
+    fewest = _FEWEST_STEPS * (1 if tunes else length)
+    usual = min(max(_EPOCHS, math.ceil(fewest / feed.steps_per_epoch)), most)
     return steps or (epochs or usual) * feed.steps_per_epoch
 
 

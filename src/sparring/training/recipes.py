@@ -253,7 +253,9 @@ def _pgd(kind: type[PGD], model: Model, ball: Ball, steps: int) -> PGD:
 
 def _gradient(model: Model, point: Tensor, step: Step) -> Tensor:
     with evaluating(model) as oracle:
-        return oracle.read(point, task_of(model).goal(step.y), objective_named("ce"), 0).gradient
+        return oracle.read(
+            point, task_of(model).training_goal(step.y), objective_named("ce"), 0
+        ).gradient
 
 
 def _at_length_1(change: Tensor) -> Tensor:

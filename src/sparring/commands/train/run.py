@@ -65,6 +65,7 @@ from sparring.training.watching import ModelWatcher
 
 # Settings that change how a run goes, but not what it asks.
 _FREE_ON_RESUME = {"accumulate", "compile", "device", "ranks"}
+_FEWEST_CHECKS = 20
 
 
 @with_keywords(TrainOptions, "eps")
@@ -158,7 +159,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         size = tuning_batch(task.batch_size, len(self.parts.training)) if tunes else task.batch_size
         size = options.batch_size or size
         feed = self.feed = Feed(pool, self.parts.training, size, options.seed, (), self.ranks)
-        steps = planned_steps(feed, options.epochs, options.steps, tunes=tunes)
+        steps = planned_steps(feed, options.epochs, options.steps, tunes=tunes, length=task.length)
         usual = usual_augmentation(feed, steps) if task.augment is None else task.augment
         feed.augment = usual if options.augment is None else options.augment
         self.settings = self.settings.replaced(
@@ -184,7 +185,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
 
     def _settle_optimiser(self, earlier: Plan, knows: bool) -> None:
         options, model = self.options, self.model
-        suits_muon = options.recipe == "pgd" and not (knows or task_of(model).graded)
+        suits_muon = options.recipe == "pgd" and model.task.starts_warm and not knows
         optimiser: str | None = options.optimiser or ("muon" if suits_muon else "adamw")
         if "recipe" in earlier:
             optimiser = earlier.get("optimiser")  # None from before there was a choice
@@ -197,7 +198,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
     def _settle_attack(self, earlier: Plan) -> None:
         """Give pgd a warm start, unless its steps were asked for or it would gain nothing."""
         options, feed = self.options, self.feed
-        if options.recipe != "pgd" or options.attack_steps or task_of(self.model).graded:
+        if options.recipe != "pgd" or options.attack_steps or not self.model.task.starts_warm:
             return
         if earlier:
             if not earlier.get("warm_start"):
@@ -274,6 +275,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
                     settings.accumulate, settings.clip, settings.precision, settings.compile
                 ),
                 watcher=watcher,
+                check_every=self._epochs_between_checks(),
                 checkpoints=self.checkpoints,
                 checkpoint_every=options.checkpoint_every,
                 progress=lambda done, total: self.progress("Training", done, total),
@@ -320,6 +322,11 @@ class TrainRun(Run[TrainOptions, TrainReport]):
             model_folder=home,
             trained_model=trained,
         )
+
+    def _epochs_between_checks(self) -> int:
+        """A graded task's check attacks every image to the end, at a third of an epoch's cost."""
+        is_dear = self.model.task.graded and not self.settings.patience
+        return max(1, is_dear * self.settings.steps // self.feed.steps_per_epoch // _FEWEST_CHECKS)
 
     def _gets_right(self, clean: int) -> bool:
         """Whether the starting model gets so many of the held-out images right."""

@@ -1,5 +1,6 @@
 """The task of giving each pixel a class. It is graded: how many are lost matters."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -28,7 +29,15 @@ if TYPE_CHECKING:
     from sparring.data import Images
 
 _TOLERANCE = 0.1
+_BALANCE = 0.25  # 0 would weigh pixels alike, and 1 classes
 _LEAST_REGION = 0.05  # of an image, for a class's pixels to say how the classes are numbered
+
+
+class _Doubt(Goal):
+    """Lower the probability of each pixel's class. A pixel that is lost already gains little."""
+
+    def margins(self, outputs: Tensor) -> Tensor:
+        return 0.5 - _cross_entropies(outputs, self.label).neg().exp().mean(1, keepdim=True)
 
 
 @dataclass(frozen=True)
@@ -47,9 +56,16 @@ class Segmentation(BuiltIn):
         *("smooth", "others", "loss", "confidence", "false_alarms", "locator"),
     )
     refused_recipes = ("certified", "noise", "locator")
-    batch_size = 8
-    augment = ("flip", "light", "zoom")
+    batch_size, length, starts_warm = 8, 4, True
     fewest_classes = 2
+
+    @property
+    def augment(self) -> tuple[str, ...]:  # type: ignore[override]
+        """A flip would turn a left lung into a right one."""
+        has_sides = any(
+            re.search(r"\b(left|right)\b", name.lower().replace("_", " ")) for name in self.names
+        )
+        return ("flip", "light", "zoom")[has_sides:]
 
     @classmethod
     def fits(cls, trial: Trial) -> bool:
@@ -106,9 +122,15 @@ class Segmentation(BuiltIn):
         return fmean(self.metrics(stats).values() or [0])
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
-        scores = enlarged(outputs, labels.shape[1:])
-        losses = F.cross_entropy(scores, labels, ignore_index=IGNORED, reduction="none")
-        return losses.sum((1, 2)) / (labels != IGNORED).sum((1, 2)).clamp_min(1)
+        """Cross-entropy, with more weight on the classes that cover little of the image."""
+        known, places = (labels != IGNORED).flatten(1).float(), labels.flatten(1)
+        counts = known.new_zeros(len(labels), IGNORED + 1).scatter_add_(1, places, known)
+        shares = counts / counts.sum(1, keepdim=True).clamp_min(1)
+        weights = known * ((shares + 0.01) ** -_BALANCE).gather(1, places)
+        return (weights * _cross_entropies(outputs, labels)).sum(1) / weights.sum(1).clamp_min(1)
+
+    def training_goal(self, labels: Tensor) -> Goal:
+        return _Doubt(labels)
 
     def summaries(self) -> Sequence[Summary]:
         return [lambda outputs: outputs.mean((2, 3))]
@@ -167,6 +189,12 @@ class Segmentation(BuiltIn):
     def _as_stored(self, output: Tensor, index: int, images: "Images") -> Tensor:
         mask = answered(output[None], self.size)[0].cpu().numpy()
         return torch.from_numpy(images.mask_as_stored(mask, index))
+
+
+def _cross_entropies(outputs: Tensor, labels: Tensor) -> Tensor:
+    """N x pixels; 0 for one that is ignored."""
+    scores = enlarged(outputs, labels.shape[1:])
+    return F.cross_entropy(scores, labels, ignore_index=IGNORED, reduction="none").flatten(1)
 
 
 def _confusions(outputs: Tensor, goal: Goal) -> list[list[tuple[int, int, int]]]:
