@@ -56,7 +56,7 @@ class Segmentation(BuiltIn):
         *("smooth", "others", "loss", "confidence", "false_alarms", "locator"),
     )
     refused_recipes = ("certified", "noise", "locator")
-    batch_size, length, starts_warm = 8, 4, True
+    batch_size, length, starts_warm = 8, 3, True
     fewest_classes = 2
 
     @property
