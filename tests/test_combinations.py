@@ -29,6 +29,7 @@ MODELS = {
     "ViT": f"{__file__}:vit",
     "Capsules": "capsules:features=4,primary=2,first=2,second=2",
     "Detector": "detector",
+    "Segmenter": "segmenter",
 }
 _QUICK = {"eps": 1e-4, "effort": "quick", "limit": 4}
 _BRIEF = {"eps": 0.3, "attack_steps": 2, "test_limit": 1}
@@ -67,6 +68,8 @@ def vit():
 
 def data_for(kind):
     x = torch.rand(20, 1, SIDE, SIDE, generator=torch.Generator().manual_seed(0))
+    if kind == "Segmenter":
+        return x, x[:, 0] > 0.5
     box = {"boxes": torch.tensor([[4.0, 4, 16, 16]]), "labels": torch.tensor([0])}
     return x, [box] * len(x) if kind == "Detector" else torch.arange(len(x)) % 2
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -130,13 +132,14 @@ def test_a_mask_moves_with_its_image(name):
 
 
 @pytest.mark.parametrize("recipe", ["pgd", "fast", "trades"])
-def test_each_recipe_resumes_to_the_same_weights(recipe, tmp_path):
+def test_each_recipe_resumes_to_the_same_weights(recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        "sparring.commands.train.run.audit", partial(sparring.audit, effort="quick")
+    )
+
     def train(out, **more):
-        torch.manual_seed(0)
-        given = {"steps": 6, "test_data": scenes(2), "checkpoint_every": 1, "out": tmp_path / out}
-        return sparring.train(
-            nn.Conv2d(1, 3, 3, 1, 1), scenes(20), 0.01, recipe=recipe, **given, **more
-        )
+        given = {"steps": 6, "test_data": scenes(1), "checkpoint_every": 1, "out": tmp_path / out}
+        return sparring.train("segmenter", scenes(20), 0.01, recipe=recipe, **given, **more)
 
     def interrupt(title, done, total):
         if title == "Training" and done >= 4:
