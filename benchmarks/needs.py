@@ -11,7 +11,7 @@ _TABLES_NEEDING = {
     PUBLIC / "writers": "scaling federated-audit",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",
     PUBLIC / "bccd": "fine-tuning bccd voting detector-audits",
-    PUBLIC / "camvid": "camvid",
+    PUBLIC / "camvid": "camvid sea",
     FASHION: """certified smoothing art loop recipes towers patch-networks patch-alarm pipeline
         pipeline-model pipeline-accuracy federated-training personalising pfl federated-memory""",
 }

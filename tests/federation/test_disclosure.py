@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from sparring.cli.verdicts import status_under
 
 import sparring
 from sparring import InputError
-from sparring.cli.verdicts import status_under
 from sparring.core.errors import RunError
 from sparring.federation.disclosure import FLOOR, sharing_a_row
 from sparring.federation.flower.transport import Sites

@@ -78,7 +78,7 @@ def find_tensor(output: object) -> Tensor:
 
 def sums_to_one(output: Tensor) -> bool:
     """Whether every finite row is a distribution over two or more classes."""
-    rows = output[output.isfinite().all(1)].float()
+    rows = output.movedim(1, -1)[output.isfinite().all(1)].float()
     tolerance = 1e-4 if output.dtype in (torch.float32, torch.float64) else 2e-2
     in_range = bool((rows >= 0).all() and ((rows.sum(1) - 1).abs() < tolerance).all())
     return len(rows) > 0 and output.shape[1] > 1 and in_range

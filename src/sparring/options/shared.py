@@ -188,13 +188,16 @@ class GoalOptions(TaskOptions):
 
     target: Any = option(THREAT, "Count only this class, by name or index, as success.")
     goal: BoxGoalName | None = option(
-        THREAT, "Against a detector, where the default is any, or relabel with --target."
+        THREAT,
+        "Against a detector or a segmenter. The default is any; with --target, relabel for a "
+        "detector and appear for a segmenter.",
     )
 
     def check(self) -> None:
-        if self.target is not None and self.goal not in (None, "relabel", "appear"):
+        if self.target is not None and self.goal in ("any", "move"):
             raise InputError(
-                "--target is for the goals relabel and appear. Choose one, or drop it."
+                "--target is for the goals relabel and appear, and a segmenter's vanish. "
+                "Choose one, or drop it."
             )
 
 

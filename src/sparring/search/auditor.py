@@ -53,6 +53,7 @@ _CHUNK_BATCHES, _QUERIED_CHUNK = 4, 32
 _LOOKS = 4  # at an image besides its attack: clean, the verdict, at 8 bits and as a JPEG
 # The copies of an image and of its outputs that a search may hold, times 4 to leave room.
 _COPIES = 4 * 32
+_CPU_ROOM = 2**32  # bytes of those: on a CPU, large images gain nothing from going together
 _GRADED_SHARE = 0.8  # of a graded task's work, for showing progress
 
 
@@ -110,7 +111,9 @@ class Auditor:
         wanted = max(16, _CHUNK_BATCHES * self.diagnosis.batch_size // self.effort.slowness)
         if self.settings.queries or self.model.only_answers_queries:  # a stop loses one chunk's
             wanted = max(_QUERIED_CHUNK, self.settings.batch_size or 0)
-        return max(1, min(wanted, free_memory(device_of(self.model)) // self._image_bytes))
+        device = device_of(self.model)
+        room = min(free_memory(device), _CPU_ROOM) if device.type == "cpu" else free_memory(device)
+        return max(1, min(wanted, room // self._image_bytes))
 
     def ration(self, images: int, trials: int) -> int:
         """Keep an audit by queries within `--queries`, and return the most that it may send in all.
@@ -263,10 +266,9 @@ class Auditor:
     ) -> tuple[list[Found], list[Columns]]:
         """What was found at each eps, and each image's columns that are the same at every eps."""
         balls, diagnosis, stage_log = self.balls, self.diagnosis, self.stage_log
-        results = [Found.nothing(originals) for _ in balls]
         notes: list[Columns] = [{} for _ in range(len(originals))]
         if not len(originals):
-            return results, notes
+            return [Found.nothing(originals) for _ in balls], notes
         share, report = _GRADED_SHARE * self.task.graded, on_progress
         if not diagnosis.has_gradients:  # nearly all the time then goes to the queries
             on_progress = lambda done: None  # noqa: E731
@@ -280,6 +282,8 @@ class Auditor:
                 stage_log,
                 lambda p: on_progress(share * p),
             )
+        else:
+            results = [Found.nothing(originals) for _ in balls]
         proofs = Proofs(self._prover, originals, effort, stage_log) if self._prover else None
         smallest = Smallest(originals, self.settings.norm)
         if self.settings.minimal:

@@ -12,8 +12,10 @@ import torch
 from torch import Tensor
 
 from sparring.attacks.ascent import Schedule, ascent_for
-from sparring.attacks.driver import drive
+from sparring.attacks.counting import climb_count
+from sparring.attacks.driver import Best, drive
 from sparring.attacks.meter import OutOfTime
+from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.core import randomness
 from sparring.core.rows import Mask
@@ -32,6 +34,10 @@ _JOLT = 0.1  # of the way to a random point of the ball
 def schedule_of(steps: int) -> Schedule:
     """Many aims pull in different ways, so steps are shorter than towards one."""
     return Schedule(steps, reach=min(1.5, 3.8 / steps**0.5), hold=1.0, softness=0.5, momentum=0.5)
+
+
+def _climb_aims(ball: Ball, steps: int, oracle: Oracle, state: State) -> Best:
+    return drive(ascent_for(ball, schedule_of(steps), loss), oracle, state, stop_early=False)
 
 
 def most_damaging(
@@ -63,21 +69,21 @@ def most_damaging(
         worst.broken_by[fell & stood & right] = _STAGE
         stage_log.add(_STAGE, "broken", int((fell & stood & right).sum()))
 
+    climb = climb_count if goal.is_count else _climb_aims
+    climbs = [
+        (math.ceil(share * effort.graded_steps), route.oracle, number > 0)
+        for route in diagnosis.routes
+        for number, share in enumerate(goal.climbs)
+    ]
     for place, ball in enumerate(balls):
-        attacks = [
-            (ascent_for(ball, schedule_of(steps), loss), route.oracle, climb > 0)
-            for route in diagnosis.routes
-            for climb, steps in enumerate(math.ceil(s * effort.graded_steps) for s in goal.climbs)
-        ]
         try:
-            for attack, oracle, is_across in attacks if ball.eps else ():
+            for steps, oracle, is_across in climbs if ball.eps else ():
                 # A box that fits its label exactly is on a peak, where the gradient is 0.
                 elsewhere = ball.sample(x, randomness.derive(images.keys, "jolt"))
                 start = 2 * x - worst.examples if is_across else worst.examples
                 start = ball.project(x, start.lerp(elsewhere, _JOLT))
                 with stage_log.stage(_STAGE):
-                    state = State(rows, x, goal, images.keys, start)
-                    best = drive(attack, oracle, state, stop_early=False)
+                    best = climb(ball, steps, oracle, State(rows, x, goal, images.keys, start))
                 stage_log.add(_STAGE, "tried", len(x))
                 keep_if_worse(ball, diagnosis.judge.as_sent(ball, x, best.point))
                 worst.doubts[~read(best.finite)[0]] = "non-finite-outputs"

@@ -24,7 +24,7 @@ from sparring.core.rows import unit_length
 from sparring.nets.capsules.inspection import has_routing
 from sparring.search import boundaries, half_precision, repairs
 from sparring.search.judge import Judge
-from sparring.search.plain import Candidates, Plain, close, decides
+from sparring.search.plain import Candidates, Plain, before_squash, close, decides
 from sparring.search.repairs import Scorer
 from sparring.search.slopes import Slopes
 from sparring.search.tuning import tuned_copy
@@ -86,12 +86,13 @@ class Diagnosis:
 
         `clean` holds the copy's scores with no attack, which keep their spread at a near tie.
         """
-        copied, judged, clean = map(self.summary, (copied, judged, clean))
         if self.plain:
             if self.plain.ending is None:
                 return ~decides(copied, judged)
             copied, clean = map(self.plain.ending, (copied, clean))
-        copied, judged, clean = (each.nan_to_num(0, 0, 0) for each in (copied, judged, clean))
+        copied, judged, clean = (
+            self.summary(t).nan_to_num(0, 0, 0) for t in (copied, judged, clean)
+        )
         spread = torch.maximum(*(each.amax(1) - each.amin(1) for each in (judged, clean)))
         rounding = max(4 * self.precision, 1e-5) * judged.abs().amax(1)
         return (copied - judged).abs().amax(1) > _UNLIKE * spread + rounding
@@ -135,7 +136,9 @@ def diagnose(
     known = [name for name in repairs.REPAIRS if name != "votes" or has_routing(model)]
     plain, trial = None, _Trial([])
     if attacks and summaries and not metered:
-        trial = _tried_in_summary(private, summaries, known, x, meter)
+        if model.probabilities and alone.ndim == 4:
+            plain = before_squash(private, x, meter, precision)
+        trial = _tried_in_summary(plain.scorer if plain else private, summaries, known, x, meter)
     elif attacks and not metered:
         plain, trial = _plain_scores(private, known, x, meter, precision)
         if not (plain or trial.continuous) and meter.batch_size > 1:
@@ -192,7 +195,7 @@ def diagnose(
         )
         itself = replace(tuned, queries=rounded.oracle, routes=(rounded,), plain=None)
         return replace(tuned, untuned=itself, quantised=True)
-    if plain:
+    if plain and not summaries:
         trial = _Trial(*_ranked_routes(known, private, x, scores, meter))
     names = trial.names
     if tuned.bent:

@@ -94,6 +94,11 @@ OPENING = (
     Round("opening", Schedule(1, softness=0.05), "best"),
     Round("opening", Schedule(5, softness=0.6), "best"),
 )
+# All that follows a climb on a count: a look at its point, and a push if that nearly sufficed.
+AFTER_COUNTING = (
+    Round("opening", Schedule(0), "best"),
+    Round("polish", Schedule(6, reach=0.4, softness=0.05), "best", within=0.03, rivals=1),
+)
 _QUICK = (
     *OPENING,
     Round("scouting", Schedule(1, softness=0.2), "image", within=2, rivals=4, scouting=True),

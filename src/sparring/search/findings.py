@@ -94,7 +94,7 @@ _MESSAGES = {
         "than rounding, so no proof was tried there. If the model is an exported file, audit the "
         "PyTorch module that it came from."
     ),
-    "already-the-target": "Left out: {images} of the target class.",
+    "already-the-target": "Left out: {images} of the target class, or with none of it to erase.",
 }
 
 

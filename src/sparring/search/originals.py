@@ -21,5 +21,6 @@ class Originals:
 
     def select(self, rows: Tensor | Rows) -> "Originals":
         rows = on_device(rows, self.x)
-        own = (each[rows] for each in (self.keys, self.scores, self.judged))
-        return Originals(self.x[rows], self.goal.select(rows), *own)
+        judged = self.judged[rows]  # a segmenter's are large, so one copy serves for both
+        scores = judged if self.scores is self.judged else self.scores[rows]
+        return Originals(self.x[rows], self.goal.select(rows), self.keys[rows], scores, judged)

@@ -63,8 +63,11 @@ def decides(plain: Tensor, scores: Tensor) -> Tensor:
 class Candidates:
     """The tensors in a model that have made its decision at every point so far, earliest first."""
 
-    def __init__(self, model: Model, x: Tensor, meter: Meter, precision: float) -> None:
+    def __init__(
+        self, model: Model, x: Tensor, meter: Meter, precision: float, *, maps: bool = False
+    ) -> None:
         self._model, self._meter, self._rounding = model, meter, max(4 * precision, 1e-5)
+        self._maps = maps
         self._passes: list[tuple[dict[Place, Tensor], Tensor]] = []
         self.places: list[Place] = []
         self.show(x)
@@ -87,7 +90,7 @@ class Candidates:
                 place
                 for place in (self.places if self._passes else seen)
                 if place in seen
-                and max(place.columns, 2) == scores.shape[1]
+                and (max(place.columns, 2), *seen[place].shape[2:]) == scores.shape[1:]
                 and decides(as_scores(seen[place], probabilities=False), scores).all()
             ]
             self._passes.append((seen, scores))
@@ -112,8 +115,7 @@ class Candidates:
         return None if ends else self.plain(place)
 
     def _watched(self, on_sight: Callable[[Place, Tensor], None]) -> Model:
-        columns = {1, len(self._model.classes)}
-        return self._model.replaced(network=_Watched(self._model.network, columns, on_sight))
+        return self._model.replaced(network=_Watched(self._model, self._maps, on_sight))
 
     def _given(self, place: Place) -> Tensor:
         return torch.cat([seen[place] for seen, _ in self._passes])
@@ -153,6 +155,12 @@ class Candidates:
         return bool(straight and (slope > 0).all()) and not close(before, after)
 
 
+def before_squash(model: Model, x: Tensor, meter: Meter, precision: float) -> Plain | None:
+    """For maps of probabilities, whose many pixels leave no doubt which tensor decides."""
+    suspects = Candidates(model, x, meter, precision, maps=True)
+    return next((each for each in map(suspects.plain, suspects.places) if each.ending), None)
+
+
 def close(scores: Tensor, expected: Tensor, share: float = 1e-4) -> bool:
     """To within a share of the spread of the scores."""
     finite = expected.nan_to_num(0, 0, 0)
@@ -165,13 +173,12 @@ class _Reached(BaseException):
 
 
 class _Watched(nn.Module):
-    """Shows each tensor of rows x `columns` to `on_sight`, as the network is about to use it."""
+    """Shows `on_sight` each tensor of rows x `columns`, or of such `maps`, before it is used."""
 
-    def __init__(
-        self, network: nn.Module, columns: set[int], on_sight: Callable[[Place, Tensor], None]
-    ) -> None:
+    def __init__(self, model: Model, maps: bool, on_sight: Callable[[Place, Tensor], None]) -> None:
         super().__init__()
-        self.network, self.columns, self.on_sight = network, columns, on_sight
+        self.network, self.on_sight = model.network, on_sight
+        self.columns, self.maps = {1, len(model.classes)}, maps
 
     def forward(self, x: Tensor) -> Any:
         try:
@@ -195,13 +202,17 @@ class _Watcher(Interceptor):
                 key = (name, number, columns)
                 self._turns[key] += 1
                 place = Place(*key, self._turns[key])
-                self._watched.on_sight(place, given.reshape(self._rows, columns))
+                pixels = given.shape[2:] if self._watched.maps else ()
+                self._watched.on_sight(place, given.reshape(self._rows, columns, *pixels))
         return function(*args, **kwargs)
 
     def _columns(self, given: object) -> int:
         """0 unless it may hold scores. A batch of one may have been squeezed."""
         if not isinstance(given, Tensor) or isinstance(given, nn.Parameter) or given.is_nested:
             return 0
-        columns = (shape := given.shape).numel() // max(self._rows, 1)
+        if self._watched.maps and given.ndim != 4:
+            return 0
+        shape = given.shape[:2] if self._watched.maps else given.shape
+        columns = shape.numel() // max(self._rows, 1)
         fits = columns in self._watched.columns and (self._rows == 1 or shape[:1] == (self._rows,))
         return columns if fits and given.is_floating_point() else 0

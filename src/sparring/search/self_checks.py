@@ -1,6 +1,6 @@
 """The search at one eps, with the checks that its failures mean something."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -61,10 +61,14 @@ class CheckedSearch:
         after_opening: Callable[[], None] = lambda: None,
         *,
         trusted: bool = False,
+        instead: Sequence[Round] = (),
     ) -> None:
-        """A `trusted` search has had its failures checked already, on the plain scores."""
+        """A `trusted` search has had its failures checked already, on the plain scores.
+
+        Rounds to run `instead` of the effort's begin with two that open the search, as those do.
+        """
         search, routes = self.search, self.diagnosis.routes
-        rounds = [round for round in effort.rounds if self.ball.norm in round.norms]
+        rounds = [each for each in instead or effort.rounds if self.ball.norm in each.norms]
         work, done = sum(round.work for round in rounds) * len(routes), [0.0]
 
         def advance(share: float, round: Round) -> None:
@@ -79,8 +83,8 @@ class CheckedSearch:
 
         try:
             if routes:
-                opened = partial(advance, 1.0)
-                search.run(OPENING, routes[0], search.standing, salt=0, on_round=opened)
+                opening, opened = rounds[: len(OPENING)], partial(advance, 1.0)
+                search.run(opening, routes[0], search.standing, salt=0, on_round=opened)
                 if len(rounds) > len(OPENING):
                     after_opening()
             cohorts = list(self._cohorts())
@@ -122,7 +126,7 @@ class CheckedSearch:
         search, before = self.search, self.search.margins.gain()
         among = hopeful = among & search.standing
         if number:
-            search.run(OPENING, route, among, salt=1000 * number, on_round=on_round)
+            search.run(rounds[: len(OPENING)], route, among, salt=1000 * number, on_round=on_round)
             hopeful = among & (search.margins.gain() > 1.02 * before)
         later, salt = rounds[len(OPENING) :], 1000 * number + len(OPENING)
         search.run(later, route, hopeful, salt=salt, on_round=on_round)

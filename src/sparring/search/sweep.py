@@ -12,7 +12,7 @@ import numpy as np
 
 from sparring.core.rows import Mask, Rows
 from sparring.search.diagnosis import Diagnosis
-from sparring.search.efforts import Effort
+from sparring.search.efforts import AFTER_COUNTING, Effort
 from sparring.search.found import Found
 from sparring.search.originals import Originals
 from sparring.search.proving import Proofs
@@ -58,7 +58,7 @@ def sweep(
         search = checked.search
         search.offer(None, inside, known[inside])
         if proofs is None:
-            checked.run(effort, on_round)
+            checked.run(effort, on_round, instead=AFTER_COUNTING * originals.goal.is_count)
         else:
             proofs.relieve(search, images, tighten=False)
             checked.run(effort, on_round, partial(proofs.relieve, search, images, tighten=True))

@@ -28,7 +28,10 @@ class Goal(ABC):
     aim: Tensor | None = None  # N: the aim to climb towards; None for whichever is nearest
     unpatched: Tensor | None = None  # the images, where a patch is the threat
     frames: Tensor | None = None  # of the stored images, as in a `Batch`
+    progress: float = 0.0  # the share of a climb on a count that is done, by which `loss` sharpens
 
+    # Whether its one aim is a count of many small units, which the joint climb settles.
+    is_count: ClassVar[bool] = False
     # Whether every aim gets a trial step, as a margin says little of how fast it can rise.
     scouts_all: ClassVar[bool] = False
     # A graded task's joint climbs, as shares of its steps. Each later one starts across the ball.

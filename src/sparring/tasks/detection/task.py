@@ -84,6 +84,10 @@ class Detection(BuiltIn):
 
     def aimed(self, aim: Aim) -> Self:
         kind = aim.goal or ("any" if aim.target is None else "relabel")
+        if kind == "vanish" and aim.target is not None:
+            raise InputError(
+                "--target is for the goals relabel and appear. Choose one, or drop it."
+            )
         if kind == "relabel" and len(self.names) < 2:
             raise InputError(
                 "The detector has one class, so nothing can be relabelled. Use --goal appear."

@@ -30,6 +30,13 @@ class PixelPresentation(DetailedPresentation):
     @property
     def rule(self) -> str:  # type: ignore[override]
         share = percent_of_one(self.facts["tolerance"])
+        if (target := self.facts.get("target")) is not None:
+            name, appears = f'"{self._name(target)}"', self.facts["goal"] == "appear"
+            whose, lost = ("outside", "become it") if appears else ("of", "are lost")
+            return (
+                f"An image passes if any of its pixels {whose} {name} is right. It is broken once "
+                f"more than {share} of those {lost}."
+            )
         return (
             "An image passes if any of its pixels is right. It is broken once it loses more than "
             f"{share} of those."
@@ -80,13 +87,29 @@ class PixelPresentation(DetailedPresentation):
     def colours(self) -> list[tuple[str, str]]:
         return [(self._name(label), f"#{colour_of(label).hex()}") for label in self._shown()]
 
+    def aim(self, target_name: str | None) -> str:
+        target = self.facts.get("target")
+        return "" if target is None else f'make "{self._name(target)}" {self.facts["goal"]}'
+
+    def restriction(self, target_name: str | None) -> str:
+        return f" and only tries to {aim}" if (aim := self.aim(target_name)) else ""
+
     def question(self) -> str:
-        return f"segment, with a tolerance of {self.facts['tolerance']:g}"
+        return f"{self.aim(None) or 'segment'}, with a tolerance of {self.facts['tolerance']:g}"
 
     def remark(self, view: View | None, broken: int) -> str:
         clean = confusion_in(self.details.clean)
         if view is None or not clean:
             return ""
+        if (target := self.facts.get("target")) is not None:
+            inside = self.facts["goal"] == "vanish"
+            shares = []
+            for confusion in (clean, confusion_in(self.details.at(view))):
+                own = [(b, n) for (a, b), n in confusion.items() if (a == target) == inside]
+                taken = sum(count for answer, count in own if answer == target)
+                shares.append(percent(int(taken), int(sum(count for _, count in own))))
+            whose = "its pixels that are found" if inside else "other pixels that are taken for it"
+            return f"; the share of {whose} goes from {shares[0]} to {shares[1]}"
         right = sum(count for (truth, answer), count in clean.items() if truth == answer)
         before = percent(int(right), int(sum(clean.values())))
         return f"; its pixel accuracy goes from {before} to {_ACCURACY.text(view.metrics)}"

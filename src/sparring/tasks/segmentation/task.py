@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from sparring.core.errors import require
+from sparring.core.errors import InputError, require
 from sparring.core.masks import IGNORED, answered, classes_second, enlarged
 from sparring.core.model import Model
 from sparring.core.outputs import as_scores, find_tensor
@@ -47,12 +47,14 @@ class Segmentation(BuiltIn):
     probabilities: bool = False
     tolerance: float = _TOLERANCE
     ignored: Sequence[int] = ()  # classes that the masks mark pixels with no class by
+    target: int | None = None
+    appears: bool = False  # the target; or else it is to vanish
 
     name, noun, labels = "segment", "segmenter", "masks"
     returns = f"N x classes x H x W scores, for at most {IGNORED} classes"
     graded = True
     refused = (
-        *("target", "goal", "min_score", "threshold", "minimal", "rotate", "shift", "certify"),
+        *("min_score", "threshold", "minimal", "rotate", "shift", "certify"),
         *("smooth", "others", "loss", "confidence", "false_alarms", "locator"),
     )
     refused_recipes = ("certified", "noise", "locator")
@@ -91,7 +93,13 @@ class Segmentation(BuiltIn):
     def aimed(self, aim: Aim) -> Self:
         tolerance = aim.single("tolerance", _TOLERANCE)
         require(tolerance < 1, "--tolerance", tolerance, "a share below 1, such as 0.1")
-        return replace(self, tolerance=tolerance, ignored=aim.ignore_index or ())
+        goal, target, ignored = aim.goal or "any", aim.target, aim.ignore_index or ()
+        require(goal not in ("relabel", "move"), "--goal", goal, "any, vanish or appear here")
+        if goal != "any" and target is None:
+            raise InputError(f"Which class is to {goal}? Name it with --target.")
+        require(target not in ignored, "--target", target, "a class that is not ignored")
+        appears = target is not None and goal != "vanish"
+        return replace(self, tolerance=tolerance, ignored=ignored, target=target, appears=appears)
 
     def goal(self, labels: Tensor | None, outputs: Tensor | None = None) -> PixelGoal:
         """Without labels, the segmenter's own answers stand in."""
@@ -101,7 +109,9 @@ class Segmentation(BuiltIn):
         right = labels != IGNORED
         if outputs is not None:
             right &= answered(outputs, labels.shape[1:]) == labels
-        return PixelGoal(labels, right=right, tolerance=self.tolerance)
+        return PixelGoal(
+            labels, right=right, tolerance=self.tolerance, target=self.target, appears=self.appears
+        )
 
     def stats(self, outputs: Tensor, goal: Goal) -> list[dict[str, float]]:
         return [
@@ -184,7 +194,9 @@ class Segmentation(BuiltIn):
         }
 
     def facts(self) -> dict[str, Any]:
-        return {"classes": list(self.names), "tolerance": self.tolerance}
+        aim = {"target": self.target, "goal": "appear" if self.appears else "vanish"}
+        facts = {"classes": list(self.names), "tolerance": self.tolerance}
+        return facts if self.target is None else facts | aim
 
     def _as_stored(self, output: Tensor, index: int, images: "Images") -> Tensor:
         mask = answered(output[None], self.size)[0].cpu().numpy()
