@@ -30,7 +30,7 @@ FILES = {
         {"decode": fastest_det, "bgr": True},
     ),
 }
-IMAGES = {"4 images": 4, "20 images": 20}
+IMAGES = {"6 images": 6}
 
 
 def precision_row(name):
@@ -58,6 +58,6 @@ def memory_row(name):
         CACHE.mkdir(parents=True, exist_ok=True)
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(_Quarters().eval(), (torch.rand(1, 3, 640, 640),), file, dynamo=False)
-    given = ("--eps", "1/255", "--effort", "quick", "--device", "cpu", "--limit", IMAGES[name])
+    given = ("--eps", "0.5/255", "--effort", "quick", "--device", "cpu", "--limit", IMAGES[name])
     audit = run("audit", file, COCO, *given, threads=1)
     return {"Audit": name, "Peak memory": f"{audit.megabytes:,.0f} MB"}

@@ -90,9 +90,10 @@ class Probe:
         if self.dense is None:
             return output
         boxes, odds = output[..., EDGES].detach(), output[..., ODDS].detach()
-        scores = odds.sigmoid() / 10  # of so many, some lie where rounding moves them most
+        # A tenth, as of so many scores some lie where rounding moves them most.
+        scores = torch.stack([odds.amax(2), odds[..., 0], odds[..., -1]], 2).sigmoid() / 10
         if self.head is not None and self.head.ranked:
-            return functional.pad(scores.amax(2), (0, 1), value=1)
+            return functional.pad(scores[..., 0], (0, 1), value=1)
         return torch.cat([boxes / boxes.abs().max().clamp_min(1), scores], 2)
 
 

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map
 _RESHAPES = ("aten::view", "aten::reshape", "aten::_unsafe_view")
 _OFTEN_IDLE = ("aten::flatten.using_ints", "aten::dropout", "aten::to.dtype")
 _TRUTH = ("aten::is_nonzero",)  # `bool(tensor)`, which lacks the tag that `item` has
+_NODE = "recorded_as"
 _SIZED_LIKE_THE_BATCH = "sized_like_the_batch"
 
 
@@ -32,7 +33,9 @@ class _Recorder(TorchDispatchMode):
         images = self.graph.placeholder("x")
         self._device = self.graph.call_function(getattr, (images, "device"))
         self._from_images = {images}
-        self._nodes = {id(x): (images, x)}  # holding each tensor keeps its id unique
+        # The input and the constants. Holding each keeps its id unique. A result carries its own
+        # node instead, or every activation would stay in memory.
+        self._nodes = {id(x): (images, x)}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -64,6 +67,8 @@ class _Recorder(TorchDispatchMode):
             return self._device
         if not isinstance(value, Tensor):
             return value
+        if (node := vars(value).get(_NODE)) is not None and node.graph is self.graph:
+            return node
         if id(value) not in self._nodes:
             name = f"constant{len(self.constants)}"
             self.constants[name] = value
@@ -73,8 +78,10 @@ class _Recorder(TorchDispatchMode):
     def _remember(self, result: Any, node: fx.Node, from_images: bool) -> None:
         if from_images:
             self._from_images.add(node)
-        if isinstance(result, Tensor):
+        if isinstance(result, Tensor) and id(result) in self._nodes:
             self._nodes[id(result)] = (node, result)
+        elif isinstance(result, Tensor):
+            vars(result)[_NODE] = node
         elif isinstance(result, list | tuple):
             for index, part in enumerate(result):
                 item = self.graph.call_function(operator.getitem, (node, index))
