@@ -101,6 +101,17 @@ def test_a_detector_of_library_parts_is_saved_whole(family, tmp_path):
     again, x = load_model(tmp_path, device="cpu"), torch.rand(2, 3, 40, 40)
     assert (again.dense, again.digest) == (model.dense, model.digest)
     torch.testing.assert_close(again(x), model(x))
+    other = load_model(small(family, classes=5), weights=tmp_path, device="cpu")
+    torch.testing.assert_close(other(x), model(x))
+
+
+@pytest.mark.slow
+def test_a_detector_with_a_layer_of_its_own_is_saved_as_onnx(tmp_path):
+    detector = awake(small("RetinaNet"))
+    detector.backbone = type("Own", (nn.Sequential,), {})(*detector.backbone).eval()
+    model, x = load_model(detector, size=(40, 40)), torch.rand(2, 3, 40, 40)
+    assert save_model(trainable_copy(model), tmp_path) == []
+    torch.testing.assert_close(load_model(tmp_path, device="cpu")(x), model(x), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,11 @@ pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
 
 
 def tiny(family):
+    if family == "Yolos":
+        sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+        sizes |= {"intermediate_size": 8, "image_size": (32, 32), "num_detection_tokens": 9}
+        config = transformers.YolosConfig(num_labels=3, initializer_range=0.3, **sizes)
+        return transformers.YolosForObjectDetection(config).eval()
     backbone = transformers.ResNetConfig(
         embedding_size=8,
         hidden_sizes=[8] * 3,
@@ -67,7 +72,7 @@ def assert_same_boxes(ours, theirs, size):
 
 @pytest.mark.parametrize(
     ("family", "count"),
-    [("Detr", 40), ("ConditionalDetr", 100), ("DeformableDetr", 100), ("RTDetr", 7)],
+    [("Detr", 40), ("ConditionalDetr", 100), ("DeformableDetr", 100), ("RTDetr", 7), ("Yolos", 9)],
 )
 @torch.no_grad()
 def test_each_family_is_decoded_as_by_its_processor(family, count):

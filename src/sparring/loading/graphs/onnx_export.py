@@ -20,6 +20,7 @@ from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, packed
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, dtype_of
 from sparring.core.outputs import as_scores, find_tensor
+from sparring.loading.detectors.torchvision_candidates import Candidates
 from sparring.loading.graphs.onnx_files import PREPROCESSING_KEY, RULES_KEY, open_session
 from sparring.loading.hubs.downloads import import_library
 from sparring.loading.trial_runs import Probe, agree
@@ -69,11 +70,13 @@ def to_onnx(model: Model) -> bytes:
         deployed = _Deployed(model.replaced(network=network, original=None))
     probe, shape = Probe(None, None), model.preprocessing.shape
     names = deployed.names
+    # torchvision's detectors take their images one by one, which fixes the batch.
+    singly = any(isinstance(part, Candidates) for part in network.modules())
     try:
         with _quiet(), kept_random_state(0):
-            batches = [probe.images(rows, shape) for rows in _CHECKED_ROWS]
+            batches = [probe.images(rows, shape) for rows in _CHECKED_ROWS[: 2 - singly]]
             expected = [probe.run(deployed, x) for x in batches]
-            graph = _exported(deployed, probe.images(2, shape), names)
+            graph = _exported(deployed, probe.images(2 - singly, shape), names)
             _annotate(graph, model)
             content: bytes = graph.SerializeToString()
             with tempfile.TemporaryDirectory() as folder:
@@ -89,7 +92,8 @@ def to_onnx(model: Model) -> bytes:
             f"'{model.name}' cannot be exported to ONNX ({_root_cause(error)}). Its forward pass "
             "must use tensor operations only, at any batch size, and not branch on their values."
         ) from error
-    if not all(agree(*pair, dtype_of(network)) for pair in zip(scores, expected, strict=True)):
+    pairs = zip(map(probe.comparable, scores), map(probe.comparable, expected), strict=True)
+    if not all(agree(ours, theirs, dtype_of(network)) for ours, theirs in pairs):
         raise InputError(
             f"'{model.name}' scores differently once exported to ONNX. "
             "If it is random in evaluation mode, export it without the randomness."
@@ -104,7 +108,7 @@ def _exported(deployed: nn.Module, x: Tensor, names: list[str]) -> Any:
             (x,),
             input_names=["images"],
             output_names=names,
-            dynamic_shapes=({0: "batch"},),
+            dynamic_shapes=({0: "batch"},) if len(x) > 1 else None,
             dynamo=True,
             verbose=False,
         )
