@@ -161,9 +161,7 @@ def test_the_command_writes_counts_and_keeps_names_as_text(world, command, judge
         == report["pooled"]["results"][0]["robust"]
     )
     assert sorted(path.name for path in Path("run").glob("[!.]*")) == [
-        "clients.csv",
-        "report.html",
-        "report.json",
+        *("clients.csv", "junit.xml", "report.html", "report.json", "summary.md"),
     ]
     assert "'=1+1" in [
         row["id"] for row in csv.DictReader(Path("run/clients.csv").read_text().splitlines())

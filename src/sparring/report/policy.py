@@ -121,13 +121,13 @@ def _rules(content: Mapping[str, Any], source: str) -> list[Rule]:
     for number, fields in enumerate(listed, 1):
         try:
             require(isinstance(fields, Mapping), "It", fields, "a table with a metric and a limit")
-            rules.append(_rule(fields, number))
+            rules.append(_rule(fields))
         except InputError as error:
             raise InputError(f"Rule {number} of {source} cannot be used. {error}") from None
     return rules
 
 
-def _rule(given: Mapping[str, Any], number: int) -> Rule:
+def _rule(given: Mapping[str, Any]) -> Rule:
     fields: dict[str, Any] = {}
     for typed, value in given.items():
         key = str(typed).lower().replace("-", "_")
@@ -142,7 +142,7 @@ def _rule(given: Mapping[str, Any], number: int) -> Rule:
     if "strength" in fields:
         is_sound = fields["strength"] in range(1, 6) and "corruption" in fields
         require(is_sound, "strength", given.get("strength"), "1 to 5, and name a corruption")
-    rule = Rule(**{"name": f"Rule {number}"} | fields)
+    rule = Rule(**{"name": ", ".join(f"{key} {value}" for key, value in given.items())} | fields)
     if (rule.min is None and rule.max is None) == (rule.max_drop is None):
         raise InputError("Give it a min, a max or both; or else a max_drop.")
     if rule.metric is None and rule.max_drop is None:

@@ -59,7 +59,7 @@ class TaskRecord(Record):
             if own := getattr(self, name):
                 kept = {"attacked": [own.attacked[level] for level in levels]}
                 fields[name] = own.model_copy(
-                    update=kept | ({"classes": []} if self.detection else {})
+                    update=kept | ({"classes": [], "sizes": []} if self.detection else {})
                 )
         return fields
 

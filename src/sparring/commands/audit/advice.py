@@ -110,7 +110,7 @@ def _weak_at(audit: Audit, missed: list[Outcome]) -> float | None:
 def _hardening(audit: Audit, options: AuditOptions, model: Model, eps: float) -> Advice:
     message = f"Harden the model at {format_eps(eps, audit.settings.norm)}"
     if not is_trainable(model):
-        return Advice(message=f"{message}: give `sparring train` the network that it came from.")
+        return Advice(message=f"{message}: give the train command the network that it came from.")
     if audit.data.labelled and audit.data.available >= _FEWEST_TO_TRAIN:
         names = {*ModelOptions.offered(), *DataOptions.offered(), *TaskOptions.offered()}
         names |= {"model", "data", "norm", "seed", "skip_damaged", "no_images"}
@@ -121,4 +121,4 @@ def _hardening(audit: Audit, options: AuditOptions, model: Model, eps: float) ->
                 "part out. If you have other images to train on, name those.",
                 command=command_line("train", TrainOptions.checked(**given, eps=eps)),
             )
-    return Advice(message=f"{message}, with `sparring train` on labelled images, in Linf or L2.")
+    return Advice(message=f"{message}, with the train command on labelled images, in Linf or L2.")
