@@ -29,7 +29,8 @@ class Segmenter(nn.Module):
         self.backbone: Any = backbone if own is None else own
         self.adapters = nn.ModuleList(nn.Identity() for _ in (own.stages if own else ()))
         if backbone is not None:
-            levels = zip(self.backbone.feature_info.channels()[-4:], _WIDTHS, strict=False)
+            info: Any = backbone.feature_info
+            levels = zip(info.channels()[-4:], _WIDTHS, strict=False)
             self.adapters = nn.ModuleList(_unit(given, made, 1) for given, made in levels)
         widths = _WIDTHS[: len(self.adapters)]
         self.narrowing = nn.ModuleList(nn.Conv2d(wide, made, 1) for made, wide in pairwise(widths))

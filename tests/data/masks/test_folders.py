@@ -141,6 +141,16 @@ def test_splits_lie_inside_or_around(tmp_path, image, mask):
     assert len(open_source(tmp_path, split="train", options=LabelOptions(no_labels=True))) == 1
 
 
+def test_masks_may_lie_among_their_images(tmp_path):
+    assert (read(write(tmp_path, TRUTH, "valid/{}.jpg", "valid/{}_mask.png")) == TRUTH).all()
+
+
+def test_one_white_mask_among_many_black_ones_is_a_class():
+    masks = np.zeros((600, 2, 2), np.uint8)
+    masks[301] = 255
+    assert (read((masks, masks), 2) == masks // 255).all()
+
+
 def test_voc_has_its_own_lists_and_names_beside_its_boxes(tmp_path):
     root = tmp_path / "VOCdevkit/VOC2012"
     masks = (with_palette(mask, VOC) for mask in TRUTH)

@@ -39,7 +39,7 @@ def match_labels(
     labels: Labels, classes: Classes, source: str, numbering: Numbering = AS_GIVEN
 ) -> Match:
     match = _matched(labels, classes, source, numbering)
-    if classes.names[0] == BACKGROUND and 0 in match.outputs.values():
+    if classes.names[0] == BACKGROUND and labels.places is None and 0 in match.outputs.values():
         raise InputError(
             f"{source} has objects of class 0, which is the model's background. If the labels "
             f"count from 0, give --label-shift 1. Otherwise {_GIVE_NAMES}."

@@ -22,7 +22,7 @@ from sparring.data.labels.parsing import Labels
 from sparring.data.masks.legends import CITYSCAPES, COLOURED, VOC, VOID, Legend, in_words
 from sparring.data.source import DamagedImageError, Source
 
-_SAMPLE, _BINARY_SAMPLE = 32, 256  # masks; the larger while they show two values at most
+_SAMPLE, _BINARY_SAMPLE = 32, 256  # masks; the larger if they show two values, and all if only one
 
 
 class Stored(NamedTuple):
@@ -157,8 +157,8 @@ class Masks:
         """Each stored value with each key that it has, and how many palettes there are."""
         pairs: set[tuple[int, int]] = set()
         count, palettes = len(self._source), set[bytes]()
-        for most in (_SAMPLE, _BINARY_SAMPLE):
-            for position in range(0, count, max(1, count // most)) if len(pairs) < 3 else ():
+        for most, enough in ((_SAMPLE, 1), (_BINARY_SAMPLE, 3), (count, 2)):
+            for position in range(0, count, max(1, count // most)) if len(pairs) < enough else ():
                 with suppress(DamagedImageError), kept_random_state(0):
                     self._source.size(position)
                     values, palette = self._read(position)

@@ -27,6 +27,7 @@ _CITYSCAPES_ENDINGS = r"gt(?:fine|coarse)_label(?:train)?ids"
 _ENDING = re.compile(
     rf"[-_. ](?:{_CITYSCAPES_ENDINGS}|leftimg8bit|masks?|seg|segmentation|labels?|gt|l|image|img)$"
 )
+_BESIDE = re.compile(r"[-_]mask\.(png|tiff?|bmp|gif)$", re.IGNORECASE)
 
 _Layout = dict[str | None, tuple[Path, Path | None]]  # for each split, its pictures and its masks
 
@@ -34,6 +35,10 @@ _Layout = dict[str | None, tuple[Path, Path | None]]  # for each split, its pict
 def open_mask_folder(root: Path, split: Split, options: LabelOptions) -> Source | None:
     """None for any other folder."""
     layout = next(filter(_has_masks, _layouts(root)), None)
+    if layout is None and options.kind == "masks":  # x.jpg beside x_mask.png, as Roboflow has it
+        mixed: list[tuple[str | None, Path]] = [*split_folders(root).items()] or [(None, root)]
+        if any(_BESIDE.search(file) for _, each in mixed for file in walk(each)):
+            layout = {name: (each, each) for name, each in mixed}
     if layout is None:
         return None
     parts = [Part(name, _paired(root, *folders)) for name, folders in layout.items()]
@@ -120,6 +125,9 @@ def _paired(root: Path, pictures: Path, masks: Path | None) -> dict[str, str | N
         }
         for folder in (pictures, masks)
     )
+    if pictures == masks:
+        others = {file: names for file, names in own.items() if _BESIDE.search(file)}
+        own = {file: names for file, names in own.items() if file not in others}
     pairs: dict[str, str | None] = dict.fromkeys(own)
     # Of two for one image, the better is the later: a PNG, and Cityscapes' ids.
     order = sorted(others, key=lambda file: (file.lower().endswith(".png"), "labelIds" in file))
