@@ -20,7 +20,7 @@ CASES = {
     for name, forms in {
         "cifar_cnn_a_adv": FORMS,
         "mnist_cnn_a_adv": _FEW,
-        "ResNet-20, at7": _FEW,
+        "ResNet-20, at7": _FEW[:3],  # FX cannot convert its `conv2d` with no bias
     }.items()
     for form in forms
 }
