@@ -97,6 +97,11 @@ class HardeningOptions(LoopOptions, SampleOptions):
     average: bool = option(
         TRAINING, "Keep the weights as they are, not their running average.", True
     )
+    bn_statistics: Literal["update", "keep"] | None = option(
+        TRAINING,
+        "What training does with BatchNorm's running statistics. By default they are kept where a "
+        "trained model is hardened by an attack.",
+    )
     patience: int | None = option(
         TRAINING, "Stop after this many epochs with no better held-out figure.", check=count
     )

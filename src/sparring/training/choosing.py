@@ -29,6 +29,7 @@ def recipe_for(
             _disc(model, settings.area) if settings.area and settings.recipe == "patch" else None,
             settings.smooth or 0.0,
             settings.optimiser or "adamw",
+            settings.fine_tuning,
         )
         return RECIPES[settings.recipe](model, choices)
     made = recipe(model)

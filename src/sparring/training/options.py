@@ -9,7 +9,7 @@ from sparring.training.feeding import Feed
 
 _EPOCHS = 12
 _FEWEST_STEPS = 1000  # a small set gets more epochs
-_MOST_EPOCHS, _MOST_TUNING_EPOCHS = 100, 50  # for a new model, and for a trained one
+_MOST_EPOCHS, _MOST_TUNING_EPOCHS = 100, 25  # for a new model, and for a trained one
 _SMALLEST_BATCH, _TUNING_STEPS = 32, 16  # in each epoch
 
 
@@ -35,6 +35,6 @@ def planned_steps(
     return steps or (epochs or usual) * feed.steps_per_epoch
 
 
-def usual_augmentation(feed: Feed, steps: int) -> list[str]:
+def usual_augmentation(feed: Feed, steps: int, *, tunes: bool) -> list[str]:
     """It only pays once images repeat often. A flip may change a class, so it is never assumed."""
-    return ["shift"] if steps > 40 * feed.steps_per_epoch else []
+    return ["shift"] if steps > (20 if tunes else 40) * feed.steps_per_epoch else []

@@ -44,6 +44,7 @@ class Choices:
     patch: Patch | None = None  # for the recipe of that name
     sigma: float = 0.0  # for `noise`
     optimiser: str = "adamw"
+    fine_tuning: bool = False  # a plainly trained network is too rough for a single step
 
     def ball_at(self, step: Step) -> Ball:
         return replace(self.ball, eps=self.ball.eps * min(1, step.done / WARM_UP))
@@ -65,7 +66,8 @@ def pgd(model: Model, choices: Choices) -> Recipe:
         ball, steps = choices.ball_at(step), choices.attack_steps
         if step.perturbation is None:
             return Plan(_pgd(PGD, model, ball, steps), step.x)
-        attack = WarmPGD(ball.eps, norm=ball.norm, steps=steps_at(step.done, steps))
+        steps = steps_at(step.done, steps, 1 + choices.fine_tuning)
+        attack = WarmPGD(ball.eps, norm=ball.norm, steps=steps)
         return Plan(attack, step.x, start=partial(start_along, ball, step.x, step.perturbation))
 
     return _on_examples("pgd", Attacker(model, plan), choices)

@@ -32,6 +32,7 @@ class StepOptions:
     clip: float | None = None  # the longest that each network's gradient may be
     precision: str = "fp32"
     compile: bool = False
+    keeps_statistics: bool = False  # BatchNorm uses its running ones, and leaves them as they are
 
 
 class Part(NamedTuple):
@@ -66,7 +67,8 @@ class Updater:
         set_mode(self.networks, True)
         for part in self.networks.modules():  # a frozen BatchNorm keeps its statistics too
             weights = list(part.parameters(recurse=False))
-            is_frozen = weights and not any(weight.requires_grad for weight in weights)
+            is_frozen = bool(weights) and not any(weight.requires_grad for weight in weights)
+            is_frozen |= self.step_options.keeps_statistics and isinstance(part, _NormBase)
             is_plain = isinstance(part, _NormBase) or not acts_on_mode(part)
             if is_frozen and is_plain and _statistics(part, recurse=False):
                 part.training = False  # its children may still learn

@@ -23,9 +23,9 @@ _LEVELS = 127  # of an int8, either side of 0
 Size = tuple[int, int]
 
 
-def steps_at(done: float, most: int) -> int:
-    """One for most of the run. The weights that are kept come from its end, which gets more."""
-    return min(1 + int(most * done**2), most)
+def steps_at(done: float, most: int, fewest: int = 1) -> int:
+    """Few for most of the run. The weights that are kept come from its end, which gets more."""
+    return min(max(1 + int(most * done**2), fewest), most)
 
 
 @dataclass(frozen=True, kw_only=True)

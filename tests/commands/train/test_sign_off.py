@@ -84,3 +84,21 @@ def test_before_and_after_are_compared_with_whatever_audit_they_lack(splits, com
     for run in both.runs:
         alone = sparring.audit(run.name, splits, [0.1, 0.17])
         assert run.robust == [each.robust for each in alone.results]
+
+
+def test_a_trained_network_is_hardened_under_the_statistics_that_it_is_attacked_with(splits):
+    layers = nn.Conv2d(1, 2, 8, bias=False), nn.BatchNorm2d(2), nn.Flatten()
+    layers[0].weight.data = torch.tensor([-0.5, 0.5]).view(2, 1, 1, 1).repeat(1, 1, 8, 8)
+    layers[1].running_mean.copy_(torch.tensor([-16, 16]))
+    layers[1].running_var.fill_(4)
+
+    def trained(**changes):
+        report = train(splits, model=nn.Sequential(*layers), steps=2, batch_size=None, **changes)
+        return report.settings, report.trained_model.network[1]
+
+    settings, norm = trained()
+    assert (settings.batch_size, settings.learning_rate) == (32, 0.003)  # 0.6% of a weight
+    assert norm.running_var.tolist() == [4, 4]
+    assert (norm.weight != 1).all()
+    for changes in ({"bn_statistics": "update"}, {"recipe": "natural"}):
+        assert (trained(**changes)[1].running_var != 4).all()

@@ -7,6 +7,7 @@ import numpy as np
 import psutil
 import torch
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.flop_counter import FlopCounterMode
 
 from sparring.commands.inputs import open_data, read_images, suited
@@ -183,6 +184,13 @@ def knows_something(model: Model, pool: Pool) -> bool:
             x, y = pool.take(some)
             right += int((model(x.to(device_of(model))).argmax(1).cpu() == y).sum())
     return right / len(positions) > chance + 0.4 * (1 - chance)
+
+
+def has_statistics(model: Model) -> bool:
+    """Whether it has BatchNorm layers, and all have seen images."""
+    norms = [part for part in model.modules() if isinstance(part, _BatchNorm)]
+    variances = [each.running_var for each in norms if each.running_var is not None]
+    return bool(variances) and all((each != 1).any() for each in variances)
 
 
 def obstacle_to_warm_start(feed: Feed) -> str | None:

@@ -18,6 +18,7 @@ from sparring.commands.train.inputs import (
     affordable_images,
     divided,
     fitted_head,
+    has_statistics,
     knows_something,
     obstacle_to_warm_start,
     own_validation,
@@ -65,6 +66,8 @@ from sparring.training.watching import ModelWatcher
 
 # Settings that change how a run goes, but not what it asks.
 _FREE_ON_RESUME = {"accumulate", "compile", "device", "ranks"}
+# Their attacks see the running statistics, and hardly carry over to a batch's own.
+_ATTACKING = ("pgd", "trades", "fast", "generator", "patch", "fare")
 _FEWEST_CHECKS = 20
 
 
@@ -160,13 +163,17 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         size = options.batch_size or size
         feed = self.feed = Feed(pool, self.parts.training, size, options.seed, (), self.ranks)
         steps = planned_steps(feed, options.epochs, options.steps, tunes=tunes, length=task.length)
-        usual = usual_augmentation(feed, steps) if task.augment is None else task.augment
+        usual = (
+            usual_augmentation(feed, steps, tunes=tunes) if task.augment is None else task.augment
+        )
         feed.augment = usual if options.augment is None else options.augment
+        keeps = tunes and options.recipe in _ATTACKING and has_statistics(model)
         self.settings = self.settings.replaced(
             steps=steps,
             batch_size=feed.batch_size,
             augment=list(feed.augment),
             fine_tuning=tunes,
+            bn_statistics=options.bn_statistics or ("keep" if keeps else None),
             new_head=self.head is not None,
             **self.placement(model),
         )
@@ -272,7 +279,11 @@ class TrainRun(Run[TrainOptions, TrainReport]):
                 feed=feed,
                 steps=settings.steps,
                 step_options=StepOptions(
-                    settings.accumulate, settings.clip, settings.precision, settings.compile
+                    settings.accumulate,
+                    settings.clip,
+                    settings.precision,
+                    settings.compile,
+                    keeps_statistics=settings.bn_statistics == "keep",
                 ),
                 watcher=watcher,
                 check_every=self._epochs_between_checks(),

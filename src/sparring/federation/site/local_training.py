@@ -12,7 +12,6 @@ from torch.optim import Optimizer
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError, RunError
 from sparring.core.model import Model
-from sparring.core.modes import set_mode
 from sparring.data.training_pool import Pool
 from sparring.federation.settings import RoundSettings
 from sparring.federation.weights import assign
@@ -100,13 +99,11 @@ class LocalTrainer:
             recipe=self.recipe,
             feed=feed,
             steps=settings.local_epochs * feed.steps_per_epoch,
-            step_options=StepOptions(clip=local.clip),
+            step_options=StepOptions(clip=local.clip, keeps_statistics=bool(self._frozen)),
             span=((number - 1) / settings.rounds, number / settings.rounds),
         )
         assign(self.state(), weights)
         self._updater = self._updater or loop.opened()
-        for part in self._frozen:  # also those with no weights, which the updater lets move
-            set_mode(part, False)
         for optimiser in self._optimisers:  # no memory of another client
             optimiser.state.clear()
         if settings.prox:
