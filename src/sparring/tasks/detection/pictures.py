@@ -14,6 +14,8 @@ from sparring.tasks.detection.goals import Scene
 from sparring.tasks.detection.matching import NINETY, Harm
 from sparring.tasks.detection.record import FALSE_SHOWN
 
+Colour = tuple[int, int, int]
+
 LONGEST_SIDE = 340  # in a page
 # Okabe and Ito's, which stay apart for most kinds of colour blindness.
 _COLOURS = (
@@ -34,7 +36,7 @@ def drawn(
     boxes: Detections,
     names: Sequence[str],
     longest: int = LONGEST_SIDE,
-    colours: Sequence[tuple[int, int, int]] = (),
+    colours: Sequence[Colour] = (),
 ) -> Image.Image:
     """A C x H x W image with the boxes, each edge within a pale band that is its 90% interval.
 
@@ -56,10 +58,10 @@ def drawn(
                 pen.rectangle(
                     (left, at - reach, right, at + reach) if side % 2 else upright, (*colour, 50)
                 )
-        pen.rectangle(edges, outline=colour, width=max(1, longest // 300))
+        pen.rectangle(edges, outline=colour, width=max(2, longest // 300))
         if number < _CAPTIONED:
             caption = f"{short_name(names[label], 20)} {boxes.scores[number]:.2f}"
-            _caption(pen, (left + 1, top), "la", caption, colour, longest)
+            _caption(picture, (left, top), "ld", caption, colour)
     return picture
 
 
@@ -82,7 +84,7 @@ def marked(image: Tensor, matrix: Tensor, scene: Scene, names: Sequence[str]) ->
         for at, side in product(range(top, bottom, 2 * _DASH), (left, right - 1)):
             pen.line((side, at, side, min(at + _DASH, bottom)), _LOST, 2)
         if len(lost) <= _CAPTIONED:
-            _caption(pen, (left + 1, bottom), "ld", f"lost {short_name(names[label], 20)}", _LOST)
+            _caption(picture, (left, bottom), "la", f"lost {short_name(names[label], 20)}", _LOST)
     # With a palette, a noisy photograph takes a third of the room. The marks keep their colours.
     palette = picture.quantize(252)
     palette.putpalette([*(palette.getpalette() or ()), *_RIGHT, *_FALSE, *_LOST, 255, 255, 255])
@@ -90,16 +92,16 @@ def marked(image: Tensor, matrix: Tensor, scene: Scene, names: Sequence[str]) ->
 
 
 def _caption(
-    pen: ImageDraw.ImageDraw,
-    corner: tuple[float, float],
-    anchor: str,
-    text: str,
-    colour: tuple[int, int, int],
-    longest: int = LONGEST_SIDE,
+    picture: Image.Image, at: tuple[float, float], anchor: str, text: str, colour: Colour
 ) -> None:
-    font = ImageFont.load_default(max(10, longest // 50))
-    pen.rectangle(pen.textbbox(corner, text, font, anchor), (*colour, 210))
-    pen.text(corner, text, "white", font, anchor)
+    """Beside a box, so as not to hide a small one, but within the picture."""
+    pen = ImageDraw.Draw(picture, "RGBA")
+    font = ImageFont.load_default(max(10, max(picture.size) // 50))
+    left, top, right, bottom = pen.textbbox(at, text, font, anchor)
+    across = at[0] + max(-left, min(0, picture.width - right))
+    down = at[1] + max(-top, min(0, picture.height - bottom))
+    pen.rectangle(pen.textbbox((across, down), text, font, anchor), (*colour, 210))
+    pen.text((across, down), text, "white", font, anchor)
 
 
 def in_words(harm: Harm) -> str:

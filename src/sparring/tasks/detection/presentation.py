@@ -29,7 +29,6 @@ class BoxPresentation(Presentation):
     metrics, leading = PRECISIONS, "ap50"
     hub_task, has_class_metrics = "object-detection", True
     has_scenes, answers_file, unit_row = True, BOXES, Box
-    picture_note = "Any pale band along an edge is its 90% interval."
     marks_note = (
         "A blue box is right and an orange one is false. A dashed red one marks an object that was "
         f"lost. Only the surest {FALSE_SHOWN} false boxes are drawn."
@@ -39,6 +38,7 @@ class BoxPresentation(Presentation):
         super().__init__(labelled)
         self._detection, self._clean = detection, detection.clean
         self._has_sigmas = detection.clean.covered is not None
+        self.picture_note = "A pale band along an edge is its 90% interval." * self._has_sigmas
 
     def columns(self, view: View) -> Cells:
         scores, objects = self._scores(view), self._detection.objects
