@@ -4,7 +4,6 @@ Its loss is torchvision's, for a whole batch at once.
 """
 
 import math
-from collections import OrderedDict
 from functools import partial
 
 import torch
@@ -13,25 +12,25 @@ from torch import nn
 
 from sparring.boxes.geometry import iou, middles, sides
 
-SIZE, CLASSES = (192, 256), ("Platelets", "RBC", "WBC")  # after the background
-EPS, BATCH = 4 / 255, 32
-STEPS = {"plain": 700, "hardened": 1000}  # the second goes on from the first
-_ANCHORS = ((14, 19, 26), (34, 42, 52), (64, 80, 100))
+SIZE, CLASSES = (96, 128), ("Platelets", "RBC", "WBC")  # after the background
+EPS, BATCH = 4 / 255, 8
+STEPS = {"plain": 500, "hardened": 500}  # the second goes on from the first
+_ANCHORS = ((8, 14, 20), (28, 38, 50))
 
 
 def network():
     from torchvision.models.detection import backbone_utils, retinanet
     from torchvision.ops import Conv2dNormActivation as Conv
 
-    stages = OrderedDict(stage0=nn.Sequential(Conv(3, 16, stride=2)))
-    for at, (before, width) in enumerate([(16, 32), (32, 48), (48, 64)], 1):
-        stages[f"stage{at}"] = nn.Sequential(Conv(before, width, stride=2), Conv(width, width))
-    levels = {"stage2": "0", "stage3": "1"}
+    stages = nn.Sequential(
+        *(Conv(3, 16, stride=2), Conv(16, 24, stride=2), Conv(24, 24)),
+        *(Conv(24, 48, stride=2), Conv(48, 48), Conv(48, 48)),
+    )
     return retinanet.RetinaNet(
-        backbone_utils.BackboneWithFPN(nn.Sequential(stages), levels, [48, 64], 32),
+        backbone_utils.BackboneWithFPN(stages, {"5": "0"}, [48], 32),
         1 + len(CLASSES),
         *SIZE,
-        anchor_generator=retinanet.AnchorGenerator(_ANCHORS, ((1.0,),) * 3),
+        anchor_generator=retinanet.AnchorGenerator(_ANCHORS, ((1.0,),) * 2),
         head=retinanet.RetinaNetHead(32, 3, 1 + len(CLASSES), partial(nn.GroupNorm, 4)),
     )
 
@@ -84,13 +83,12 @@ class Head(nn.Module):
         return loss
 
 
-def train(head, x, y, steps, eps=0.0, share_done=lambda: 0):
-    """With an `eps`, on three steps of PGD from a random start."""
+def train(head, x, y, steps, eps=0.0):
+    """With an `eps`, on two steps of PGD from a random start."""
     optimiser = torch.optim.AdamW(head.parameters(), weight_decay=0.05)
     (height, width), head = SIZE, head.train()
     for step in range(steps):
-        if (done := max(step / steps, share_done())) >= 1:
-            break
+        done = step / steps
         rate = 4e-3 * min(1, (step + 1) / 30) * (1 + math.cos(math.pi * done)) / 2
         optimiser.param_groups[0]["lr"] = rate
         rows = torch.randperm(len(x), device=x.device)[:BATCH]
@@ -103,9 +101,9 @@ def train(head, x, y, steps, eps=0.0, share_done=lambda: 0):
         loss, point, radius = head.loss_for(boxes), images, eps * min(1, 0.2 + 5 * done)
         if eps:
             point = (images + radius * (2 * torch.rand_like(images) - 1)).clamp(0, 1)
-            for _ in range(3):
+            for _ in range(2):
                 (slope,) = torch.autograd.grad(loss(point.requires_grad_()), point)
-                change = (point.detach() + 0.6 * radius * slope.sign() - images).clamp(
+                change = (point.detach() + 0.75 * radius * slope.sign() - images).clamp(
                     -radius, radius
                 )
                 point = (images + change).clamp(0, 1)
@@ -114,4 +112,3 @@ def train(head, x, y, steps, eps=0.0, share_done=lambda: 0):
         nn.utils.clip_grad_norm_(head.parameters(), 2.0)
         optimiser.step()
     head.eval()
-    return step + 1
