@@ -7,10 +7,10 @@ _TABLES_NEEDING = {
     CLASSIFIERS: "linf l2 l1 l0 deep hard calls proofs awkward commands scaling federated-audit",
     PUBLIC / "resnet20": "quantised deep",
     PUBLIC / "photos": "commands locator patches patch-art",
-    PUBLIC / "coco50": "shipped shipped-memory",
+    PUBLIC / "coco50": "detector-peers detector-goals riding-patch shipped shipped-memory",
     PUBLIC / "writers": "scaling federated-audit",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",
-    PUBLIC / "bccd": "fine-tuning bccd voting detector-audits",
+    PUBLIC / "bccd": "fine-tuning bccd voting detector-audits detector-peers detector-goals",
     PUBLIC / "camvid": "camvid sea",
     FASHION: """certified smoothing art loop recipes towers patch-networks patch-alarm pipeline
         pipeline-model pipeline-accuracy federated-training personalising pfl federated-memory""",

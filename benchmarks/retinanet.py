@@ -12,7 +12,7 @@ from torch import nn
 
 from sparring.boxes.geometry import iou, middles, sides
 
-SIZE, CLASSES = (96, 128), ("Platelets", "RBC", "WBC")  # after the background
+SIZE, CLASSES = (96, 128), ("background", "Platelets", "RBC", "WBC")
 EPS, BATCH = 4 / 255, 8
 STEPS = {"plain": 500, "hardened": 500}  # the second goes on from the first
 _ANCHORS = ((8, 14, 20), (28, 38, 50))
@@ -28,10 +28,10 @@ def network():
     )
     return retinanet.RetinaNet(
         backbone_utils.BackboneWithFPN(stages, {"5": "0"}, [48], 32),
-        1 + len(CLASSES),
+        len(CLASSES),
         *SIZE,
         anchor_generator=retinanet.AnchorGenerator(_ANCHORS, ((1.0,),) * 2),
-        head=retinanet.RetinaNetHead(32, 3, 1 + len(CLASSES), partial(nn.GroupNorm, 4)),
+        head=retinanet.RetinaNetHead(32, 3, len(CLASSES), partial(nn.GroupNorm, 4)),
     )
 
 
@@ -59,7 +59,7 @@ class Head(nn.Module):
         logits, offsets = self(x)
         middle = middles(self.anchors) + offsets[..., :2] * sides(self.anchors)
         half = offsets[..., 2:].clamp_max(4).exp() * sides(self.anchors) / 2
-        return torch.cat([middle - half, middle + half], 2), None, logits[..., 1:].sigmoid()
+        return torch.cat([middle - half, middle + half], 2), None, logits.sigmoid()
 
     def loss_for(self, y):
         """From images to their mean loss. `y` is N x objects x 6."""
@@ -69,8 +69,8 @@ class Head(nn.Module):
         best, which = fit.max(2)
         positive = (best >= 0.5) | ((fit == fit.amax(1, keepdim=True)) & (fit > 0)).any(2)
         own = y.gather(1, which[..., None].expand(-1, -1, 6))
-        classes = torch.arange(1 + len(CLASSES), device=y.device)
-        classes = ((own[..., 4:5] + 1 == classes) & positive[..., None]).float()
+        classes = torch.arange(len(CLASSES), device=y.device)
+        classes = ((own[..., 4:5] == classes) & positive[..., None]).float()
         shift = (middles(own) - middles(self.anchors)) / sides(self.anchors)
         wanted = torch.cat([shift, (sides(own).clamp_min(1) / sides(self.anchors)).log()], 2)
 

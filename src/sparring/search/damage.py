@@ -6,6 +6,7 @@ of the one below, so that the damage never falls as eps grows.
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -24,20 +25,22 @@ from sparring.search.efforts import Effort
 from sparring.search.found import Found
 from sparring.search.originals import Originals
 from sparring.search.stage_log import StageLog
-from sparring.tasks.goal import loss
+from sparring.tasks.goal import Goal, loss
 from sparring.threats import Ball
 
 _STAGE = "all objects"
 _JOLT = 0.1  # of the way to a random point of the ball
 
 
-def schedule_of(steps: int) -> Schedule:
+def schedule_of(steps: int, goal: Goal) -> Schedule:
     """Many aims pull in different ways, so steps are shorter than towards one."""
-    return Schedule(steps, reach=min(1.5, 3.8 / steps**0.5), hold=1.0, softness=0.5, momentum=0.5)
+    plain = Schedule(steps, reach=min(1.5, 3.8 / steps**0.5), hold=1.0, softness=0.5, momentum=0.5)
+    return replace(plain, softness=0.05, momentum=0.2, inertia=0.6) if goal.is_ranked else plain
 
 
 def _climb_aims(ball: Ball, steps: int, oracle: Oracle, state: State) -> Best:
-    return drive(ascent_for(ball, schedule_of(steps), loss), oracle, state, stop_early=False)
+    ascent = ascent_for(ball, schedule_of(steps, state.goal), loss)
+    return drive(ascent, oracle, state, stop_early=False)
 
 
 def most_damaging(

@@ -46,6 +46,7 @@ class Effort:
     rounds: tuple[Round, ...]
     queries: int = 0  # for an image whose gradients are doubtful
     graded_steps: int = 3  # against all of an image's aims at once, in a graded task
+    ranked_rounds: tuple[Round, ...] = ()  # in place of `rounds`, after a ranked goal's climb
     minimal_steps: int = 0
     minimal_rivals: int = 0
     carlini_wagner: bool = False
@@ -98,6 +99,11 @@ OPENING = (
 AFTER_COUNTING = (
     Round("opening", Schedule(0), "best"),
     Round("polish", Schedule(6, reach=0.4, softness=0.05), "best", within=0.03, rivals=1),
+)
+_AFTER_RANKING = (
+    AFTER_COUNTING[0],
+    Round("opening", Schedule(5, reach=1.5, softness=0.3), "best"),
+    Round("heats", Schedule(4, reach=0.7), "best", within=0.05, rivals=1),
 )
 _QUICK = (
     *OPENING,
@@ -161,6 +167,7 @@ EFFORTS = {
         _QUICK,
         1000,
         graded_steps=10,
+        ranked_rounds=_AFTER_RANKING,
         minimal_steps=50,
         minimal_rivals=1,
         pose_grid=(7, 3),

@@ -38,6 +38,8 @@ def sweep(
 
     `smallest` gives and takes examples.
     """
+    goal = originals.goal
+    instead = AFTER_COUNTING if goal.is_count else effort.ranked_rounds * goal.is_ranked
     count = len(originals)
     phases = 1 if proofs is None else 2  # for each ball: the search, and then the dear proofs
 
@@ -58,7 +60,7 @@ def sweep(
         search = checked.search
         search.offer(None, inside, known[inside])
         if proofs is None:
-            checked.run(effort, on_round, instead=AFTER_COUNTING * originals.goal.is_count)
+            checked.run(effort, on_round, instead=instead)
         else:
             proofs.relieve(search, images, tighten=False)
             checked.run(effort, on_round, partial(proofs.relieve, search, images, tighten=True))

@@ -37,6 +37,11 @@ class Goal(ABC):
     # A graded task's joint climbs, as shares of its steps. Each later one starts across the ball.
     climbs: ClassVar[tuple[float, ...]] = (1.0,)
 
+    @property
+    def is_ranked(self) -> bool:
+        """Whether its `loss` already works on the units that are nearest to changing."""
+        return False
+
     @abstractmethod
     def margins(self, outputs: Tensor) -> Tensor:
         """N x aims; -inf for an aim that is not in play."""

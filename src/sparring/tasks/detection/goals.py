@@ -16,6 +16,7 @@ from torch import Tensor
 from sparring.boxes.geometry import area, iou
 from sparring.core.dense import EDGES, ODDS, Dense
 from sparring.options.shared import BoxGoalName
+from sparring.tasks.detection import ranking
 from sparring.tasks.detection.decoding import MOST_BOXES, NOTHING, Detections, decoded
 from sparring.tasks.detection.matching import MATCH, NEARBY, Harm, Matching, counted, harm, matched
 from sparring.tasks.goal import HARMED, NO_ANSWER, UNHARMED, Goal
@@ -27,6 +28,9 @@ _BURIED, _RAISED = 3.0, 2.0  # log-odds past the threshold, beyond which a gain 
 _FALSE_WEIGHT = 0.5
 _FEWEST_RAISED = 20  # the very likeliest are false boxes already, and gain nothing
 _NEVER = -1e4  # finite, so that a maximum over nothing has a gradient of 0 and not NaN
+_CANDIDATES = 1500  # the likeliest, of which all that is reported comes
+_RIVALS, _APPEARING = 150, 600  # of the likeliest false boxes
+_SINKING = 0.01  # the weight of an object's own odds, beside its rank
 _COVERED = 0.1  # the share of an object's box that a patch may cover
 
 
@@ -50,6 +54,7 @@ class BoxGoal(Goal):
     target: int | None = None  # the class to relabel as, or to make appear
     min_score: float = MIN_SCORE
     ridden: bool = False  # by a patch on each object, which is then meant to cover a part of it
+    scored: bool = False  # whether the attack is measured, and not one of training
     # With no attack:
     found: Tensor  # N x objects
     false_boxes: Tensor  # N x K x 6
@@ -57,8 +62,15 @@ class BoxGoal(Goal):
     spread: Tensor  # and its mean log-sigma
     covered: Tensor  # N x objects: by a patch. Any sticker hides what lies under it.
 
+    climbs = (1.05,)  # eleven steps are the most that keep a quick audit near 40 passes an image
+
+    @property
+    def is_ranked(self) -> bool:
+        return self.scored and self.unpatched is None and self.kind not in ("relabel", "move")
+
     def margins(self, outputs: Tensor) -> Tensor:
-        odds, fit = self._read(outputs.detach())
+        outputs = self._likeliest(outputs.detach())
+        odds, fit = self._read(outputs)
         in_play = self.found & self._chosen() & ~self.covered
         margins = [
             self._exact(kind, odds, fit).masked_fill(~in_play, -math.inf) for kind in self._ways()
@@ -67,6 +79,7 @@ class BoxGoal(Goal):
         return _as_aims(new.masked_fill(~self._wants_boxes(), -math.inf), margins)
 
     def margin(self, outputs: Tensor) -> Tensor:
+        outputs = self._likeliest(outputs)
         odds, fit = self._read(outputs)
         aim = self.margins(outputs).argmax(1) if self.aim is None else self.aim
         left = [self._left(kind, odds, fit) for kind in self._ways()]
@@ -75,6 +88,10 @@ class BoxGoal(Goal):
         )[:, 0]
 
     def loss(self, outputs: Tensor) -> Tensor:
+        outputs = self._likeliest(outputs)
+        if self.is_ranked:
+            ways = {"any": self._outranked, "vanish": self._vanished, "appear": self._appeared}
+            return ways[self.kind](outputs)
         odds, fit = self._read(outputs)
         in_view = self._chosen() & ~self.covered
         chosen = torch.where(in_view.any(1, keepdim=True), in_view, self._chosen())
@@ -144,6 +161,55 @@ class BoxGoal(Goal):
         under += sums[rows, top, left] - sums[rows, bottom, left]
         return replace(self, covered=under > _COVERED * area(self.label))
 
+    def _likeliest(self, dense: Tensor) -> Tensor:
+        """So that time and memory do not grow with a large detector's background."""
+        if dense.shape[1] <= _CANDIDATES:
+            return dense
+        odds = dense.detach()[..., ODDS]
+        merit = odds.amax(2)
+        if self.target is not None:
+            merit.scatter_(1, odds[..., self.target].topk(_APPEARING).indices, math.inf)
+        return dense.take_along_dim(merit.topk(_CANDIDATES, sorted=False).indices[..., None], 1)
+
+    def _outranked(self, dense: Tensor) -> Tensor:
+        """Higher as false boxes pass the objects, and as those sink."""
+        boxes, odds, classes = dense[..., EDGES], self._odds(dense), self.label[..., 4].long()
+        false = ranking.likeliest_false(odds, boxes, self.label, self.reading, _RIVALS)
+        fit = iou(boxes[:, :, None], self.label[:, None, :, :4])
+        own = self._reported(odds).gather(2, _classes(self.label, fit))
+        presence = (own + F.logsigmoid(ranking.STEEP * (fit - MATCH))).logsumexp(1)
+        left = 2 * ranking.precisions(presence, classes, false) + _SINKING * _above(presence)
+        weights = ranking.class_weights(classes, self._chosen())
+        raised = (false.share * ranking.step(false.odds)).mean(1)
+        return torch.where(weights.any(1), -(weights * left).sum(1), raised)
+
+    def _vanished(self, dense: Tensor) -> Tensor:
+        """Less a smooth count of the boxes that stay, false ones too. Sliding away gains little."""
+        places = torch.cat([self.label, self.false_boxes], 1)
+        weights = torch.cat([self._chosen(), counted(self.false_boxes)], 1)
+        fit = iou(dense[:, :, None, EDGES].detach(), places[:, None, :, :4])
+        presence = _presence(self._odds(dense).amax(2, keepdim=True), fit, 3 * NEARBY)
+        left = ranking.step(presence / ranking.NEAR) + 3 * _SINKING * _above(presence)
+        return -(weights * left).sum(1)
+
+    def _appeared(self, dense: Tensor) -> Tensor:
+        """A smooth count of the confident false boxes."""
+        odds = self._odds(dense)
+        if self.target is not None:
+            others = torch.arange(odds.shape[2], device=odds.device) != self.target
+            odds = self._reported(odds).masked_fill(others, _NEVER)
+        false = ranking.likeliest_false(
+            odds, dense[..., EDGES], self.label, self.reading, _APPEARING
+        )
+        return (false.share * ranking.step(false.odds / ranking.NEAR)).sum(1)
+
+    def _odds(self, dense: Tensor) -> Tensor:
+        """Over those of a box that is just confident."""
+        return dense[..., ODDS].clamp_min(_NEVER) - math.log(self.min_score / (1 - self.min_score))
+
+    def _reported(self, odds: Tensor) -> Tensor:
+        return ranking.as_reported(odds) if self.reading.exclusive and odds.shape[2] > 1 else odds
+
     def _ways(self) -> tuple[str, ...]:
         # Where a box fits well, "any" feels only its score, though it may be easy to move.
         return {"any": ("any", "move"), "appear": ()}.get(self.kind, (self.kind,))
@@ -159,7 +225,7 @@ class BoxGoal(Goal):
 
     def _read(self, dense: Tensor) -> tuple[Tensor, Tensor]:
         """The log-odds by which each class is shown, and N x candidates x objects IoUs."""
-        odds = dense[..., ODDS].clamp_min(_NEVER) - math.log(self.min_score / (1 - self.min_score))
+        odds = self._odds(dense)
         # A class must beat its rivals too. But some class always does, so none vanishes that way.
         if self.reading.exclusive and odds.shape[2] > 1 and self.kind != "vanish":
             best, which = odds.topk(2, 2)

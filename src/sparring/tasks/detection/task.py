@@ -129,6 +129,7 @@ class Detection(BuiltIn):
             candidate=candidate,
             spread=candidate if outputs is None else _spread(outputs, candidate),
             covered=torch.zeros_like(found),
+            scored=outputs is not None,
             ridden=self.only is not None,
         )
 
