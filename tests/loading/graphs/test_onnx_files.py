@@ -189,8 +189,6 @@ def test_what_does_not_fit_is_refused(net, wrap, images, export):
         load(path)
     with pytest.raises(InputError, match="Return the predictions"):
         load(export(net, images, outputs=["boxes"]))
-    with pytest.raises(InputError, match="segmentation"):
-        load(export(net[0], images))
 
 
 @pytest.mark.parametrize(

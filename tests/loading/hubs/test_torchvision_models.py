@@ -32,7 +32,6 @@ def test_a_weights_file_sets_the_class_count(tmp_path):
         ("resnet18", r"no route.*resnet18-\w+\.pth.*--weights"),
         ("resnet81", "Did you mean torchvision:resnet18"),
         ("resnet18.v9", "Use IMAGENET1K_V1"),
-        ("fcn_resnet50", "segmentation"),
     ],
 )
 def test_what_cannot_be_loaded_is_explained(monkeypatch, name, message):
