@@ -19,17 +19,18 @@ from sparring.core import randomness
 from sparring.core.rows import choose
 from sparring.threats import Ball
 
-# The random slope's size beside the estimate's, at about 100 queries. A sparse change follows only
-# the peaks of their sum.
-_JITTER = {"linf": 0.45, "l2": 0.45, "l1": 1.0, "l0": 2.0}
-_COOLING = 0.1
-_TRACKING = 0.25  # how fast the anchor follows the queries
+# A sparse change follows only the peaks of a slope, and so needs more jitter.
+_SPARSE_JITTER = {"l1": 2.0, "l0": 4.0}
+_HEAD_START = 300  # queries that a surrogate's slope is worth
+_TRACKING = 0.22  # how fast the anchor follows the queries
 _FORGETTING = 3e-4  # as the gradient changes along the way
-_CHECK_EVERY = 8  # queries, near success: one goes to the estimate itself
 _WIDEST = 30  # times eps
-_GALLOP = 1.3
+_GALLOP = 1.3  # by which the radius changes in the opening
 _REVIEWED = 4  # times eps
-_SURE, _SURE_LENT, _LENT_EVERY, _LENT_POWER, _NEAR = 3.0, 10.0, 2, 1.0, 1.3
+_NEAR = 1.3  # times eps, or times the gain so far
+# How far a pattern, and a surrogate's slope, are taken to climb: in standard deviations of chance.
+_SURE, _SURE_LENT = 2.5, 10.0
+_HINTED = 30.0  # the gradient's power along a surrogate's slope, to that along a random one
 
 
 class Reply(NamedTuple):
@@ -45,6 +46,8 @@ class Probing(ABC):
     """Each tensor has a row for each image. Changes are in units of their radius."""
 
     opening: int  # queries
+    jitter: float  # the random slope's size beside the estimate's, after 100 queries
+    cooling: float  # the power of the queries by which that falls
 
     def __init__(
         self,
@@ -60,9 +63,9 @@ class Probing(ABC):
         self.ball, self.x, self.clean, self.graded = ball, x, clean, graded
         self.misled = misled  # by the image's scores
         self.keys = randomness.derive(keys, type(self).__name__)
-        prior = directions.prior(ball, x)
-        self.envelope, self.spectra = prior.envelope, [prior.spectrum, directions.broad(x)]
-        self.starts = torch.stack([*lent, *directions.patterns(x, self.keys, prior)], 1)
+        self.belief = Covariance(ball, x)
+        self.hint: Tensor | None = None  # a surrogate's slope, to try next
+        self.starts = torch.stack([*lent, *directions.patterns(x, self.keys, self.belief)], 1)
         self.lent, self.step = len(lent), 0
         self.slope = self.starts[:, 0]  # the estimate
         self.anchor = torch.zeros_like(x)  # the mean of the latest changes
@@ -83,18 +86,21 @@ class Probing(ABC):
 
     def keep(self, rows: Tensor) -> None:
         vars(self).update({k: v[rows] for k, v in vars(self).items() if isinstance(v, Tensor)})
+        self.belief.envelope = self.belief.envelope[rows]
 
-    def _covariance(self) -> Covariance:
-        """Every other query varies one of the surrogate's slopes."""
-        if self.lent and self.step % _LENT_EVERY:
-            return Covariance(
-                self.spectra[1], _LENT_POWER * self.starts[:, self.step // 2 % self.lent]
-            )
-        return Covariance(self.spectra[0], self.envelope)
+    @property
+    def _may_check(self) -> bool:
+        """Near success, some queries go to the estimate itself: fewer as it changes more slowly."""
+        return self.step % (8 if self.step < 200 else 16) == 0
 
     def _jittered(self) -> Tensor:
-        noise = self._covariance().draw(randomness.derive(self.keys, "jitter", self.step))
-        size = _JITTER[self.ball.norm] * (100 / (self.step + 10)) ** _COOLING
+        keys = randomness.derive(self.keys, "jitter", self.step)
+        if self.hint is None:
+            noise = self.belief.draw(keys)
+        else:
+            noise = self.hint * randomness.signs(keys, (1, 1, 1))
+        age = (self.step + 10 + _HEAD_START * bool(self.lent)) / 100
+        size = self.jitter * _SPARSE_JITTER.get(self.ball.norm, 1) / age**self.cooling
         return normalised(self.slope).addcmul_(noise, size * ~self.aside)
 
     def _towards(self, slope: Tensor, radius: Tensor) -> Tensor:
@@ -106,8 +112,12 @@ class Probing(ABC):
         the standard deviation of its effect. The anchor moves towards it."""
         offset = (point - self.x) / self.radius - self.anchor
         self.anchor = self.anchor.addcmul(offset, _TRACKING * ~self.aside)
-        gain = self._covariance().times(offset)
-        self.spectra[0] = directions.narrowed(self.spectra[0])
+        gain = self.belief.times(offset)
+        if self.hint is not None:
+            values = offset[0].numel()
+            power = _HINTED / (1 + self.step / (2 * values**0.5)) / values
+            gain.addcmul_(self.hint, dot(self.hint, offset), value=power)
+        self.belief.narrow()
         return offset, gain, dot(gain, offset).clamp_min(1e-20).sqrt()
 
     def _correct(self, gain: Tensor, amount: Tensor) -> None:
@@ -119,6 +129,8 @@ class ByScores(Probing):
 
     The last two are how a defence that bends its scores shows (Chen et al., arXiv 2205.12134).
     """
+
+    jitter, cooling = 0.55, 0.33
 
     def _begin(self) -> None:
         self.opening, clean = self.starts.shape[1], self.clean
@@ -140,7 +152,7 @@ class ByScores(Probing):
             return self._towards(self.starts[:, self.step], self.radius)
         gain = (self.best - self.clean).clamp_min(1e-20)
         near = (-self.best < (_NEAR - 1) * gain) | self.graded
-        self.aside = near & (self.step % _CHECK_EVERY == 0)
+        self.aside = near & (self._may_check)
         if self._review:
             self.aside, self.radius = torch.ones_like(near), _REVIEWED * self.radius
         return self._towards(self._jittered() * (self._review or 1), self.radius)
@@ -164,8 +176,8 @@ class ByScores(Probing):
         surprise = ((rise - dot(self.slope, offset)) / deviation).where(~self.aside, self.surprise)
         rate = max(0.05, 1 / (self.step + 1 - self.opening))
         self.surprise = self.surprise.lerp(surprise.abs(), rate)
-        surprise = surprise.clamp(-3 * self.surprise, 3 * self.surprise)  # such as a box's loss
-        self._correct(gain, 0.87 * surprise / deviation)
+        surprise = surprise.clamp(-4 * self.surprise, 4 * self.surprise)  # such as a box's loss
+        self._correct(gain, 0.92 * surprise / deviation)
         if self._review > 0:
             self.ahead = reply.fooled
         elif self._review < 0:
@@ -176,6 +188,8 @@ class ByScores(Probing):
 
 class ByAnswers(Probing):
     """The threshold is the best score so far or, if scores have misled, the model's decision."""
+
+    jitter, cooling = 0.3, 0.17
 
     def _begin(self) -> None:
         self.opening, x, clean = 24, self.x, self.clean
@@ -189,10 +203,10 @@ class ByAnswers(Probing):
         if self.step < self.opening:  # the start that passes at the smallest radius wins
             self.radius = torch.where(self.passed, self.reach / _GALLOP, self.reach).clamp_min(eps)
             return self._towards(self._start(), self.radius)
-        self.aside = (self.reach < _NEAR * eps) & (self.step % _CHECK_EVERY == 0)
+        self.aside = (self.reach < _NEAR * eps) & (self._may_check)
         slope = self._jittered()
         offset = (self._towards(slope, self.reach) - self.x) / self.reach - self.anchor
-        expected = (0.5 * dot(self.slope, offset) / self._rise()).clamp(-0.3, 0.3)
+        expected = (0.65 * dot(self.slope, offset) / self._rise()).clamp(-0.3, 0.3)
         self.radius = (self.reach * (-expected).exp()).clamp_min(eps).masked_fill(self.aside, eps)
         return self._towards(slope, self.radius)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.attacks.directions import transferred
+from sparring.attacks.directions import Surrogate
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.probing import ByAnswers, ByScores, Probing, Reply
 from sparring.attacks.state import State
@@ -58,7 +58,8 @@ class QueryAttack:
         on_progress: Callable[[float], None] = lambda share: None,
     ) -> None:
         state, images = self.state, np.arange(len(self.state))
-        lent = transferred(surrogate, self.ball, state, graded=self.graded) if surrogate else []
+        self._surrogate = surrogate and Surrogate(surrogate, self.ball, state, graded=self.graded)
+        lent = self._surrogate.starts() if self._surrogate else []
         for kind in (ByScores, ByAnswers):
             if len(own := on_device(images, state.x)):
                 given = state.x[own], state.keys[own], self._clean[own], self._misled[own]
@@ -89,6 +90,10 @@ class QueryAttack:
         return np.sort(left)
 
     def _ask(self, search: Probing, rows: Tensor, goal: Goal) -> list[np.ndarray]:
+        search.hint = None
+        if self._surrogate and search.step >= search.opening and search.step % 2:
+            change = search.anchor * search.radius
+            search.hint = self._surrogate.slope(rows, change, search.step // 2)
         point = search.propose()
         inside = search.radius <= self.ball.eps
         if self.eight_bit:
