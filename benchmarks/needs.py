@@ -4,9 +4,11 @@ from benchmarks.subjects import CLASSIFIERS, FASHION, PUBLIC, SUBJECTS
 
 QUICK = ("sample", "boxes")  # all that runs unasked without the public data
 _TABLES_NEEDING = {
-    CLASSIFIERS: "linf l2 l1 l0 deep hard calls proofs awkward commands scaling federated-audit",
-    PUBLIC / "resnet20": "quantised deep",
-    PUBLIC / "photos": "commands locator patches patch-art",
+    CLASSIFIERS: """linf l2 l1 l0 deep hard calls proofs awkward commands scaling federated-audit
+        answers scores""",
+    PUBLIC / "resnet20": "quantised deep answers scores",
+    PUBLIC / "photos": "commands locator patches patch-art answers scores",
+    PUBLIC / "coco50": "shipped shipped-memory",
     PUBLIC / "coco50": "detector-peers detector-goals riding-patch shipped shipped-memory",
     PUBLIC / "writers": "scaling federated-audit",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",

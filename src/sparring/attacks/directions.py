@@ -24,10 +24,10 @@ from sparring.threats.geometry import GEOMETRIES, Radius
 
 _AXES = (1, 2, 3)
 # In cycles for each pixel: where the gradient's power falls off, and that of its colours.
-_FINEST, _FINEST_COLOUR = 0.24, 0.06
+_FINEST, _FINEST_COLOUR = 0.22, 0.06
 _COLOURS = (2.2, 3.5)  # the power of red against blue, and of green against both, to brightness's
-_CENTRED, _EDGED = 0.4, 0.15  # how far it keeps to the middle, and to the image's own edges
-_LEARNT = 0.5  # of a dimension, by each query
+_CENTRED, _EDGED = 0.4, 0.25  # how far it keeps to the middle, and to the image's own edges
+_LEARNT = 0.35  # of a dimension, by each query
 _HARD = 4.0  # how soon a value of the gradient takes a Linf change to its limit
 # Each with its period in pixels and its angle in half turns. Fine stripes confuse most networks
 # that were not hardened. The others start from blotches, which have the period 0.

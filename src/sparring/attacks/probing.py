@@ -23,7 +23,7 @@ from sparring.threats import Ball
 _SPARSE_JITTER = {"l1": 2.0, "l0": 4.0}
 _HEAD_START = 300  # queries that a surrogate's slope is worth
 _TRACKING = 0.22  # how fast the anchor follows the queries
-_FORGETTING = 3e-4  # as the gradient changes along the way
+_FORGETTING = 2e-4  # as the gradient changes along the way
 _WIDEST = 30  # times eps
 _GALLOP = 1.3  # by which the radius changes in the opening
 _REVIEWED = 4  # times eps
@@ -189,7 +189,7 @@ class ByScores(Probing):
 class ByAnswers(Probing):
     """The threshold is the best score so far or, if scores have misled, the model's decision."""
 
-    jitter, cooling = 0.3, 0.17
+    jitter, cooling = 0.44, 0.19
 
     def _begin(self) -> None:
         self.opening, x, clean = 24, self.x, self.clean
