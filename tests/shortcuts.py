@@ -8,7 +8,7 @@ from sparring.search.efforts import EFFORTS
 
 
 def few_queries(monkeypatch):
-    """Square gets tens of queries. On a tiny model it would often spend thousands in vain."""
+    """Attacks get tens of queries. On a tiny model they would often spend thousands in vain."""
     for name, effort in EFFORTS.items():
         monkeypatch.setitem(EFFORTS, name, replace(effort, queries=20))
     monkeypatch.setattr("sparring.search.self_checks._TRIAL", 10)

@@ -96,6 +96,16 @@ def test_awkward_forms_get_the_same_verdicts(subject, before, code):
     assert code in [warning.code for warning in report.warnings]
 
 
+def test_queries_alone_break_what_is_near_within_their_cap(subject):
+    report = audit(subject, queries=60)
+    assert statuses(report)[int(np.argmin(DISTANCES))] == "broken"
+    for status, known in zip(statuses(report), KNOWN, strict=True):
+        assert status in ("inconclusive", known.replace("robust", "inconclusive"))
+    assert report.results[0].broken_within[-1] == (60, report.results[0].broken)
+    assert report.cost.forward <= 60 * report.samples
+    assert report.cost.backward == 0
+
+
 @pytest.mark.few_queries
 def test_a_surrogate_breaks_what_has_no_gradient(subject):
     class Opaque(nn.Module):

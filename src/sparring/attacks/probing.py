@@ -85,6 +85,8 @@ class Probing(ABC):
     def learn(self, reply: Reply) -> None: ...
 
     def keep(self, rows: Tensor) -> None:
+        if self.step > self.opening:
+            self.starts = self.starts[:, :0]
         vars(self).update({k: v[rows] for k, v in vars(self).items() if isinstance(v, Tensor)})
         self.belief.envelope = self.belief.envelope[rows]
 

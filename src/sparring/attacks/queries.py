@@ -80,7 +80,8 @@ class QueryAttack:
             self._streak[images] = (self._streak[images] + hit) * (hit | ~inside)
             new = images[hit & (self.first_success[images] == 0)]
             self.first_success[new] = self.spent[new]
-            on_progress(self.spent.clip(max=queries).mean() / queries)
+            unspent = (queries - self.spent[np.append(left, images)]).sum()
+            on_progress(1 - unspent / queries / len(self.spent))
             ended = (self.spent[images] >= queries) | (self._streak[images] >= self._enough)
             if (ended | gives_up).any():
                 left, self._misled[rows] = np.append(left, images[gives_up & ~ended]), search.misled

@@ -44,7 +44,7 @@ class Traits:
     quantised: bool = False  # `network` is then its float twin, which leaves out the rounding
     eight_bit: bool = False  # it rounds each pixel to one of 256 levels before it sees it
     remote: bool = False  # a service: each image is a query, and there are no gradients
-    partial: bool = False  # it gives only its class or its top few, and the rest is filled in
+    partial: bool = False  # it gives only its class, top few, mask or final boxes
 
     @property
     def only_answers_queries(self) -> bool:

@@ -228,7 +228,7 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         probe_passes=probe.passes,
         notes=tuple(dict.fromkeys((*notes, *class_notes))),
         untrainable=stated.untrainable or (listing and _ONLY_CLASSES),
-        partial=bool(listing),
+        partial=bool(listing or (probe.head and probe.head.final)),
         dense=probe.dense,
         task=own or tasks[0],
         other_tasks=tuple(task.name for task in tasks[1:]),
