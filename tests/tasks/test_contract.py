@@ -98,7 +98,7 @@ def test_awkward_forms_get_the_same_verdicts(subject, before, code):
 
 def test_queries_alone_break_what_is_near_within_their_cap(subject):
     report = audit(subject, queries=60)
-    assert statuses(report)[int(np.argmin(DISTANCES))] == "broken"
+    assert statuses(report)[int(DISTANCES.argmin())] == "broken"
     for status, known in zip(statuses(report), KNOWN, strict=True):
         assert status in ("inconclusive", known.replace("robust", "inconclusive"))
     assert report.results[0].broken_within[-1] == (60, report.results[0].broken)

@@ -47,6 +47,7 @@ class QueryAttack:
         self.finite = np.ones(count, bool)
         self._streak = np.zeros(count, int)
         self._enough = math.inf if graded else _STREAK if random else 1
+        self._aims = state.goal.margins(clean).shape[1]
         self._clean = self._value(clean, state.goal)
         self._best, self._merit = self._clean.clone(), torch.full_like(self._clean, -math.inf)
         self._misled = torch.zeros_like(self._clean, dtype=torch.bool)
@@ -118,4 +119,8 @@ class QueryAttack:
         return self.oracle.meter.read(*(each.flatten() for each in flags))
 
     def _value(self, outputs: Tensor, goal: Goal) -> Tensor:
-        return per_row(goal.loss(outputs) if self.graded else goal.lead(outputs), self.state.x)
+        """Aims may pull against each other in the loss, so the nearest counts until it is met."""
+        value = goal.loss(outputs) if self.graded else goal.lead(outputs)
+        if self.graded and self._aims > 1:
+            value = value + goal.lead(outputs).nan_to_num(0, 0, 0).clamp_max(0)
+        return per_row(value, self.state.x)
