@@ -30,8 +30,8 @@ CASES = {
     "CIFAR, Linf": Case("cifar_cnn_a_adv", "linf", 8 / 255, 100, 3000, "cifar_cnn_a_mix"),
     "CIFAR, L2": Case("cifar_cnn_a_adv", "l2", 1.0, 100, 1000),
     "MNIST, Linf": Case("mnist_cnn_a_adv", "linf", 0.3, 60, 1000),
-    "ResNet-20, Linf": Case("ResNet-20, at7", "linf", 8 / 255, 24, 300),
-    "ResNet-18, Linf": Case(PHOTOGRAPHS, "linf", 4 / 255, 14, 100),
+    "ResNet-20, Linf": Case("ResNet-20, at7", "linf", 8 / 255, 20, 300),
+    "ResNet-18, Linf": Case(PHOTOGRAPHS, "linf", 4 / 255, 12, 100),
 }
 PEERS = {
     "RayS": query_peers.rays,
