@@ -29,6 +29,7 @@ from benchmarks import (
     shipped,
     strength,
     tables,
+    tasks,
     training,
 )
 from benchmarks.needs import measurable
@@ -56,6 +57,8 @@ ONE_THREAD = {
     "smallnorb": (list(capsules.NETWORKS), capsules.accuracy_row),
     "capsule-attacks": (list(capsules.CASES), capsules.attack_row),
     "boxes": (boxes.CASES, boxes.row),
+    "tasks": (list(tasks.CASES), tasks.strength_row),
+    "fare": (tasks.FARE, tasks.fare_row),
     "bccd": (detectors.RUNS, detectors.run_row),
     "voting": (list(detectors.VARIANTS), detectors.variant_row),
     "detector-audits": (list(detectors.AUDITS), detectors.audit_row),

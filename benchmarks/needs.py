@@ -11,6 +11,8 @@ _TABLES_NEEDING = {
     PUBLIC / "coco50": "shipped shipped-memory",
     PUBLIC / "coco50": "detector-peers detector-goals riding-patch shipped shipped-memory",
     PUBLIC / "writers": "scaling federated-audit",
+    PUBLIC / "faces": "tasks fare",
+    PUBLIC / "camvid": "tasks",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",
     PUBLIC / "bccd": "fine-tuning bccd voting detector-audits detector-peers detector-goals",
     PUBLIC / "camvid": "camvid sea",

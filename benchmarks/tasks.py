@@ -16,12 +16,12 @@ TOLERANCE, THRESHOLD = 8.0, 0.8
 CASES = {
     "Labels": ("labels", "natural", 1),
     "Labels, hardened": ("labels", "pgd", 4),
-    "One value": ("value", "natural", 1),
-    "Three values": ("values", "natural", 0.5),
+    "One value": ("value", "natural", 16),
+    "Three values": ("values", "natural", 2),
     "Three values, hardened": ("values", "pgd", 4),
-    "Retrieval": ("faces", "natural", 4),
+    "Retrieval": ("faces", "natural", 3),
     "Retrieval, hardened": ("faces", "pgd", 8),
-    "Drift": ("drift", "natural", 8),
+    "Drift": ("drift", "natural", 5),
 }
 ENCODER = "timm:resnet18.a1_in1k"
 FARE = ("As published", "After fare")
@@ -29,9 +29,9 @@ FARE = ("As published", "After fare")
 
 @functools.cache
 def scenes(split):
-    """CamVid at half size, and the share of each image that each class has, in percent."""
+    """CamVid at 32 x 24, and the share of each image that each class has, in percent."""
     files = sorted((PUBLIC / "camvid" / "images" / split).iterdir())
-    x = np.stack([Image.open(file).resize((64, 48)) for file in files])
+    x = np.stack([Image.open(file).resize((32, 24)) for file in files])
     masks = (next((PUBLIC / "camvid" / "masks" / split).glob(f"{file.stem}.*")) for file in files)
     counts = [np.bincount(np.array(Image.open(m)).ravel(), minlength=256) for m in masks]
     shares = torch.tensor(np.stack([100 * each[:11] / each.sum() for each in counts])).float()
@@ -39,7 +39,7 @@ def scenes(split):
 
 
 @functools.cache
-def faces(split, size=(46, 56)):
+def faces(split, size=(23, 28)):
     """Twenty people to train on, and twenty others to test on."""
     files = sorted((PUBLIC / "faces").glob("s*/*.png"))
     files = files[:200] if split == "train" else files[200:]
@@ -64,7 +64,7 @@ def trained(kind, recipe, eps):
     if not (folder / "model.json").exists():
         (training, options), (test, _) = data(kind, "train"), data(kind, "test")
         options |= {"eps": eps, "attack_steps": 2} if recipe == "pgd" else {}
-        options |= {"recipe": recipe, "steps": 400, "batch_size": 64, "test_limit": 8}
+        options |= {"recipe": recipe, "steps": 300, "batch_size": 32, "test_limit": 8}
         sparring.train("cnn-small", training, test_data=test, out=folder, resume=True, **options)
     return sparring.load_model(folder).requires_grad_(False)
 

@@ -89,6 +89,14 @@ def test_a_saved_folder_knows_its_task(tmp_path):
     assert shared.metrics["mae"] == pytest.approx(central.metrics["mae"])
 
 
+@pytest.mark.slow
+def test_an_exported_file_knows_its_task(tmp_path):
+    """Its class names would make it a classifier."""
+    given = {"task": "multilabel", "classes": list("abc"), "size": 8, "channels": 1}
+    sparring.export(network(3), tmp_path / "model.onnx", **given)
+    assert sparring.predict(tmp_path / "model.onnx", X).task == "multilabel"
+
+
 @pytest.mark.blank_charts
 @pytest.mark.few_queries
 def test_a_classifier_gets_a_head_for_the_labels():

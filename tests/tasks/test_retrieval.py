@@ -53,6 +53,15 @@ def test_chunks_and_a_resume_change_nothing(whole, tmp_path, monkeypatch):
     assert verdicts(audit(out=tmp_path, resume=True)) == verdicts(whole)
 
 
+def test_a_resume_notices_a_change_beyond_the_limit(tmp_path):
+    network, x, _, _, y = clustered(2)
+    chosen = verdicts(audit(limit=5, out=tmp_path))
+    x[min(set(range(len(x))) - set(chosen))] = 0.5
+    given = {"task": "embed", "effort": "quick", "limit": 5, "out": tmp_path, "resume": True}
+    with pytest.raises(sparring.InputError, match="has changed: data"):
+        sparring.audit(network, (x, y), EPS, **given)
+
+
 def test_ranks_and_clients_change_nothing(whole, tmp_path):
     processes.run(__file__, tmp_path / "run", folder=tmp_path, ranks=2)
     assert verdicts(sparring.load_report(tmp_path / "run")) == verdicts(whole)

@@ -25,6 +25,7 @@ from sparring.data.labels.to_classes import Match, match_labels
 from sparring.data.pixels import PixelRange, Pixels, digest, in_range
 from sparring.data.resizing import can_fit_channels, fit, is_left_alone, moved_mask, placement
 from sparring.data.source import DamagedImageError, Source
+from sparring.options.shared import Progress
 from sparring.report.text import counted
 
 _CHUNK_VALUES = 2**22
@@ -169,12 +170,16 @@ class Images:
                 assert this is not None
                 yield this.result()
 
-    def every(self, *, of_source: bool = False) -> Iterator[Batch]:
+    def every(
+        self, *, of_source: bool = False, progress: Progress | None = None
+    ) -> Iterator[Batch]:
         """All of them; or with `of_source`, those too that a limit or a split has left out."""
         positions = range(len(self.source)) if of_source else self.indices
         size, own = max(1, _CHUNK_VALUES // math.prod(self._shape)), copy.copy(self)
         own.skipped = dict(self.skipped)  # a report counts only those among its own images
         for start in range(0, len(positions), size):
+            if progress:
+                progress("Reading the gallery", start, len(positions))
             if len(batch := own.batch(positions[start : start + size])):
                 yield batch
 
@@ -234,6 +239,10 @@ class Images:
             hasher.update(content)
             if on_read is not None:
                 on_read(position, content)
+        if self.source.identities:  # each is judged against all the rest
+            for position in sorted(set(range(len(self.source))) - set(self.indices)):
+                with suppress(DamagedImageError):
+                    hasher.update(self.source.stored_bytes(position) + bytes(self._array(position)))
         return hasher.hexdigest()
 
     def _settle_fitting(self) -> Preprocessing:

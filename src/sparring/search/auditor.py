@@ -23,6 +23,7 @@ from sparring.core.rows import Mask, on_device
 from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.options.search import AuditSettings
+from sparring.options.shared import Progress
 from sparring.proofs.tracing import Unsupported
 from sparring.report.gallery import gallery_item
 from sparring.report.schema import GalleryItem, Row
@@ -135,11 +136,11 @@ class Auditor:
         self.queries = settings.queries - others
         return attacks * settings.queries
 
-    def meet(self, images: Images) -> None:
+    def meet(self, images: Images, progress: Progress | None = None) -> None:
         """Before auditing any of these, as a task may judge each against their whole source."""
         judge, device = self.diagnosis.judge, device_of(self.model)
         with self.stage_log.stage("clean"), kept_random_state(self.settings.seed % 2**32):
-            batches = images.every(of_source=True)
+            batches = images.every(of_source=True, progress=progress)
             self.task = self.task.among(batches, lambda x: judge.oracle.scores(x.to(device)))
 
     def audit(self, batch: Batch, effort: Effort, on_progress: Callable[[float], None]) -> Audited:

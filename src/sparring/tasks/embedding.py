@@ -25,6 +25,7 @@ from sparring.tasks.task import BuiltIn, Columns, Task, Trial
 _THRESHOLD = 0.8
 _RIVALS = 32  # the nearest images that are each an aim; all the others together are one more
 _NEVER = -2.0  # below any cosine
+_WIDEST_SPELLED = 8192  # numbers that a cell of a CSV file has room for
 _TEMPERATURE = 0.1  # of the training loss
 
 
@@ -229,6 +230,15 @@ class Embedding(BuiltIn):
             met, nearest = goal.met_by(goal.answers(outputs)), goal.marks(outputs)[1]
             for row, is_met, identity in zip(rows, met.tolist(), nearest.tolist(), strict=True):
                 row["fooled_as"] = identity if is_met else None
+        return rows
+
+    def predicted_columns(self, outputs: Tensor, goal: Goal, labelled: bool) -> list[Columns]:
+        """The nearest neighbour's identity; or with none to name, the embedding as JSON."""
+        rows = super().predicted_columns(outputs, goal, labelled)
+        if not labelled and outputs.shape[1] <= _WIDEST_SPELLED:
+            for row, vector in zip(rows, outputs.tolist(), strict=True):
+                if row["prediction"] is not None:
+                    row["prediction_name"] = f"[{','.join(f'{each:.7g}' for each in vector)}]"
         return rows
 
     def captions(self, output: Tensor, goal: Goal) -> tuple[str, str]:

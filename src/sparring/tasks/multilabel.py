@@ -127,6 +127,21 @@ class MultiLabel(BuiltIn):
             "macro_f1": sum(each) / len(each) if each else 1.0,
         }
 
+    def merit(self, stats: Stats) -> float | None:
+        """The mean of each label's rate of hits less that of false alarms.
+
+        One answer for every image never flips and may have a good F1, but gets 0 here.
+        """
+        if not stats["images"]:
+            return None
+        hit, false, missed = (stats.within(kind) for kind in _COUNTS[:3])
+        rates = [
+            hit[label] / on - false[label] / (stats["images"] - on)
+            for label, on in sorted((hit + missed).items())
+            if on < stats["images"]
+        ]
+        return sum(rates) / len(rates) if rates else self.metrics(stats)["f1"]
+
     def details(self, stats: Stats) -> dict[str, float]:
         return {name: stats[name] for name in sorted(stats) if "/" in name}
 

@@ -23,7 +23,7 @@ from sparring.core.stats import Stats
 from sparring.data.training_pool import Pool
 from sparring.tasks.built_in import task_of
 from sparring.tasks.goal import Goal, loss
-from sparring.tasks.task import measured, metrics_of
+from sparring.tasks.task import Task, measured, metrics_of
 from sparring.threats import Ball
 from sparring.training.feeding import Feed
 from sparring.training.loop import Losses
@@ -145,7 +145,7 @@ class ModelWatcher:
             "metrics": metrics_of(task, clean),
             "attacked_metrics": metrics_of(task, attacked),
         }
-        if task.graded and (figure := task.merit(clean)) is not None:
+        if (figure := task.merit(clean)) is not None:
             merit = CheckScore(True, task.merit(attacked) or 0, figure)
             return merit, {"clean": 0, "robust": None, **metrics}
         right, held, passed = stats["right"], stats["held"], stats["passed"]
@@ -177,6 +177,7 @@ class ModelWatcher:
     def _validate(self) -> Stats:
         """Of this rank's held-out images."""
         task, stats = task_of(self.model), Stats()
+        is_measured = task.graded or type(task).merit is not Task.merit
         oracle = Oracle(with_quick_stem(self._shadow), Meter())
         for x, keys, outputs, goal in self._batches(oracle):
             label, answer = goal.marks(outputs)
@@ -189,14 +190,14 @@ class ModelWatcher:
                     passed = self.proof_metric.passes(self._shadow, x, goal.label, keys)
                 stats["passed"] += int(passed.sum())
             state = State(torch.arange(len(x), device=x.device), x, goal, keys, x)
-            versions = {"clean": outputs} if task.graded else {}
-            if task.graded and self.hardens:
+            versions = {"clean": outputs} if is_measured else {}
+            if is_measured and self.hardens:
                 points = walk(ascent_for(self.ball, _GRADED_ATTACK, loss), oracle, state)
                 versions["attacked"] = oracle.scores(points)
                 stats["held"] += int(
                     (right & (goal.answers(versions["attacked"]) == goal.expected())).sum()
                 )
-            elif not task.graded and self.ball.eps and right.any():
+            elif not is_measured and self.ball.eps and right.any():
                 state = state.select(right.nonzero()[:, 0])
                 best = drive(ascent_for(self.ball, _ATTACK), oracle, state, stop_early=True)
                 stats["held"] += int((best.finite & ~best.success).sum())

@@ -164,7 +164,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
             for rule in (each for each in self.policy.rules if each.metric == "certified"):
                 why = f"Nothing can be proved, as {auditor.unprovable}. Drop the rule."
                 raise InputError(f"'{rule.name}' cannot be checked. {why}")
-        auditor.meet(images)
+        auditor.meet(images, self.progress)
         if not auditor.diagnosis.routes:
             self._announce(auditor)
         meter.deadline = self.started + (settings.time_limit or math.inf)

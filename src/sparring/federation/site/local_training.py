@@ -17,6 +17,7 @@ from sparring.federation.settings import RoundSettings
 from sparring.federation.weights import assign
 from sparring.loading import trainable_copy
 from sparring.loading.saved.architectures import own_network
+from sparring.options.shared import Aim
 from sparring.options.training import CUSTOM
 from sparring.training.choosing import recipe_for
 from sparring.training.feeding import Feed
@@ -37,7 +38,10 @@ class LocalTrainer:
         settings: RoundSettings,
         head: str | None,
     ) -> None:
-        self.model, self.settings = trainable_copy(model), settings
+        self.model, self.settings = (
+            trainable_copy(model).replaced(aim=Aim.of(settings.local)),
+            settings,
+        )
         network, local = own_network(self.model), settings.local
         norms = [name for name, part in network.named_modules() if isinstance(part, _NormBase)]
         freeze({"": self.model.network}, local.freeze)

@@ -21,7 +21,7 @@ from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, dtype_of
 from sparring.core.outputs import as_scores, find_tensor
 from sparring.loading.detectors.torchvision_candidates import Candidates
-from sparring.loading.graphs.onnx_files import PREPROCESSING_KEY, RULES_KEY, open_session
+from sparring.loading.graphs.onnx_files import PREPROCESSING_KEY, RULES_KEY, TASK_KEY, open_session
 from sparring.loading.hubs.downloads import import_library
 from sparring.loading.trial_runs import Probe, agree
 from sparring.nets.capsules.inspection import gives_activations
@@ -125,6 +125,8 @@ def _annotate(graph: Any, model: Model) -> None:
     graph.metadata_props.add(key=PREPROCESSING_KEY, value=json.dumps(asdict(geometry)))
     if model.dense is not None:
         graph.metadata_props.add(key=RULES_KEY, value=json.dumps(asdict(model.dense)))
+    if not model.other_tasks and (task := model.task.described()):
+        graph.metadata_props.add(key=TASK_KEY, value=task)
     if model.classes.named:
         names = json.dumps(model.classes.names, ensure_ascii=False)
         graph.metadata_props.add(key="names", value=names)

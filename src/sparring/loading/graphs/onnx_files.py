@@ -31,6 +31,7 @@ from sparring.loading.options import LoadOptions
 from sparring.loading.quantised.onnx_graphs import make_float, quantisation_of
 
 PREPROCESSING_KEY = "sparring.preprocessing"  # in the metadata of the files that Sparring writes
+TASK_KEY = "sparring.task"
 RULES_KEY = "sparring.rules"  # a detector's, as in its dict of candidates
 
 _FLOATS = {
@@ -157,6 +158,7 @@ def open_onnx(path: Path, options: LoadOptions) -> Opened:
         _preprocessing(metadata, layout),
         classes=_classes(metadata),
         notes=notes,
+        task=metadata.get(TASK_KEY),
         rules=_rules(metadata),
         has_nms=any(node.op_type == "NonMaxSuppression" for node in outline.graph.node),
     )

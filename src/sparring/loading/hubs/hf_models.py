@@ -82,6 +82,8 @@ def open_hugging_face(name: str, options: LoadOptions) -> Opened:
         if is_segmenter(config.architectures or []):
             auto = transformers.AutoModelForSemanticSegmentation
         names = config.architectures or []
+        if _gives_depth(names):
+            auto = transformers.AutoModelForDepthEstimation
         is_classifier = options.weights is not None and options.task not in (None, "embed")
         if hasattr(config, "text_config") and is_encoder(names):
             auto, later = transformers.AutoModel, options.weights  # which are its image tower's
@@ -102,6 +104,10 @@ def encoder_class(transformers: ModuleType, architectures: Sequence[str]) -> Any
     """With a projection where it was saved with one, which `AutoModel` would leave off."""
     named = (name for name in architectures if name.endswith("VisionModelWithProjection"))
     return getattr(transformers, next(named, "AutoModel"))
+
+
+def _gives_depth(architectures: list[str]) -> bool:
+    return any(name.endswith("ForDepthEstimation") for name in architectures)
 
 
 def is_segmenter(architectures: list[str]) -> bool:
@@ -179,6 +185,7 @@ def _configured(
     task = "segment" if is_segmenter([type(network).__name__]) else task
     detects = is_detector([type(network).__name__])
     module = Queries(network, network.config.num_labels) if detects else network
+    task = "regress" if _gives_depth([type(network).__name__]) else task
     if is_encoder([type(network).__name__]):
         task, classes = "embed", None
     if is_tower := reads_text(network):
