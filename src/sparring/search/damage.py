@@ -35,6 +35,8 @@ _JOLT = 0.1  # of the way to a random point of the ball
 def schedule_of(steps: int, goal: Goal) -> Schedule:
     """Many aims pull in different ways, so steps are shorter than towards one."""
     plain = Schedule(steps, reach=min(1.5, 3.8 / steps**0.5), hold=1.0, softness=0.5, momentum=0.5)
+    if goal.is_distance:  # whole steps are a power iteration, which finds the steepest way
+        return replace(plain, reach=2.0, momentum=0.0)
     return replace(plain, softness=0.05, momentum=0.2, inertia=0.6) if goal.is_ranked else plain
 
 

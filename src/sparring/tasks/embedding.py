@@ -41,7 +41,7 @@ class DriftGoal(Goal):
 
     threshold: float = _THRESHOLD
 
-    climbs = (0.5, 0.35)
+    climbs, is_distance = (0.35, 0.25), True
 
     def margins(self, outputs: Tensor) -> Tensor:
         """In chords, which unlike cosines grow evenly with a small change."""
@@ -66,7 +66,7 @@ class RetrievalGoal(Goal):
     rivals: Tensor | None = None  # N x aims: places in the gallery
     target: int | None = None  # the only identity that will do
 
-    climbs = (0.5,)
+    climbs = (0.2,)
 
     def cosines(self, outputs: Tensor) -> tuple[Tensor, Tensor, Gallery]:
         """N x G each: the cosines, and which images the attacker wants to come nearest."""

@@ -36,6 +36,7 @@ class Goal(ABC):
     scouts_all: ClassVar[bool] = False
     # A graded task's joint climbs, as shares of its steps. Each later one starts across the ball.
     climbs: ClassVar[tuple[float, ...]] = (1.0,)
+    is_distance: ClassVar[bool] = False  # whether `loss` only grows with the outputs' move
 
     @property
     def is_ranked(self) -> bool:

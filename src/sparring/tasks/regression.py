@@ -27,7 +27,7 @@ class ValueGoal(Goal):
     unit: Tensor  # of the margins, so that values of unlike sizes compete evenly
 
     scouts_all = True
-    climbs = (0.4, 0.3)
+    climbs, is_distance = (0.25, 0.2), True
 
     def errors(self, outputs: Tensor) -> Tensor:
         """N x values x places, and 0 where the label is unknown."""
