@@ -37,8 +37,10 @@ class QueryAttack:
         graded: bool = False,
         random: bool = False,
         eight_bit: bool = False,
+        must_stop: Callable[[], bool] = lambda: False,
     ) -> None:
         """`clean` holds the outputs with no attack."""
+        self._must_stop = must_stop
         self.oracle, self.ball, self.state, count = oracle, ball, state, len(state)
         self.graded, self.eight_bit = graded, eight_bit
         self.point = state.x.clone()  # within the ball: a success, or that of most damage
@@ -84,6 +86,7 @@ class QueryAttack:
             unspent = (queries - self.spent[np.append(left, images)]).sum()
             on_progress(1 - unspent / queries / len(self.spent))
             ended = (self.spent[images] >= queries) | (self._streak[images] >= self._enough)
+            ended |= self._must_stop()
             if (ended | gives_up).any():
                 left, self._misled[rows] = np.append(left, images[gives_up & ~ended]), search.misled
                 own = on_device(kept := np.flatnonzero(~(ended | gives_up)), rows)

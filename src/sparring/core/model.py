@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,6 +12,7 @@ from sparring.core.dense import Dense, framed
 from sparring.core.errors import Note
 from sparring.core.padding import padding_of, unpadded_boxes, unpadded_sizes
 from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.core.traffic import Traffic
 
 if TYPE_CHECKING:
     from sparring.options.shared import Aim
@@ -44,6 +45,7 @@ class Traits:
     quantised: bool = False  # `network` is then its float twin, which leaves out the rounding
     eight_bit: bool = False  # it rounds each pixel to one of 256 levels before it sees it
     remote: bool = False  # a service: each image is a query, and there are no gradients
+    traffic: Traffic = field(default_factory=Traffic)  # that service's
     partial: bool = False  # it gives only its class, top few, mask or final boxes
 
     @property
@@ -99,7 +101,7 @@ class Model(nn.Module, Traits):
     def replaced(self, **changes: Any) -> "Model":
         """A Model with some of the constructor's arguments changed. It shares the rest."""
         mean, std = self.normalisation()
-        kept = {field.name: getattr(self, field.name) for field in fields(Traits)}
+        kept = {each.name: getattr(self, each.name) for each in fields(Traits)}
         kept.update(network=self.network, original=self.original, mean=mean, std=std)
         if changes.get("digest", self.digest) != self.digest:  # no longer the hub's weights
             kept["revision"] = None

@@ -17,6 +17,7 @@ from sparring.core.errors import InputError, Note
 from sparring.core.factories import HUBS
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import BACKGROUND, Classes, Preprocessing
+from sparring.core.traffic import Traffic
 from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.detectors.heads import Decoded
 from sparring.loading.detectors.recognising import find_head
@@ -236,6 +237,7 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         revision=opened.revision,
         eight_bit=eight_bit,
         remote=remote is not None,
+        traffic=remote.traffic if remote else Traffic(),
         quantised=bool(opened.quantised) and converted is not None,
     )
     model.training = False  # `eval()` would reach into the caller's module

@@ -235,6 +235,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
         notes += [*self._findings(results, victims), *self._slips(), *self.data.notes]
         warnings = as_findings(notes)
         warnings += input_warnings(self.models[0], images, images.skipped, len(first), clean)
+        meter.forward += sum(model.traffic.wasted for model in self.models)
         forward, backward = map(int, self.ranks.total([meter.forward, meter.backward]))
         seconds = time.monotonic() - (training.started if training else self.started)
         return PatchReport(

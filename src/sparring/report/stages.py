@@ -24,6 +24,7 @@ STAGES = {
     "breeding": Stage("Partial restarts", "Redraws a part of a near miss, and attacks again."),
     "one object": Stage("Single objects", "Attacks each of an image's weakest objects alone."),
     "queries": Stage("Queries", "Asks only for outputs, where gradients are missing or in doubt."),
+    "wasted": Stage("Retries and blanks", "Sent to a service in vain, or to fill its fixed batch."),
     "smallest": Stage("Smallest change", "Looks for the smallest change that fools the model."),
     "verdict": Stage("Verdicts", "Checks each example on the model itself."),
     "saving": Stage("Saved images", "Checks each example again at 8 bits, and as a JPEG."),

@@ -94,6 +94,7 @@ class Auditor:
         # Padding a call would waste queries.
         meter.asynchronous = asynchronous and bool(self.diagnosis.routes)
         self.queries = most_queries(settings, self.task)  # that the attack may send for an image
+        self._allowance = math.inf  # for all that is done with an image, at every eps
         values = math.prod(model.preprocessing.shape) + self.diagnosis.output_values
         self._image_bytes = 4 * values * (_COPIES + 8 * len(sizes))
         if settings.minimal and not self.diagnosis.has_gradients:
@@ -134,6 +135,7 @@ class Auditor:
                 f"checks may take {others} for each image. Raise it."
             )
         self.queries = settings.queries - others
+        self._allowance = (attacks * settings.queries - trials) / images
         return attacks * settings.queries
 
     def meet(self, images: Images, progress: Progress | None = None) -> None:
@@ -147,11 +149,17 @@ class Auditor:
         """`on_progress` is told the share of the batch's work that is done."""
         x = batch.x.to(device_of(self.model))
         keys = randomness.keys_of(x, self.settings.seed)
-        with kept_random_state(int(keys[0]) % 2**32):  # for a random model
+        traffic, looks = self.model.traffic, 2 * (_LOOKS + len(self.poses))
+        reserve = looks * self.diagnosis.judge.most_draws * (len(x) + traffic.fixed_rows - 1)
+        with (
+            kept_random_state(int(keys[0]) % 2**32),  # for a random model
+            traffic.capped(len(x) * self._allowance, reserve),
+        ):
             audited = self._audit_checked(partial(self._audit, batch, x, keys, effort, on_progress))
         for code in self.diagnosis.findings:  # with every batch, as any may be the only one kept
             self.stage_log.add("finding", code, 1)
-        audited.counts = self.stage_log.take()
+        self.stage_log.add("wasted", "forward", traffic.wasted)
+        audited.counts, traffic.wasted = self.stage_log.take(), 0
         if surrogate := self.diagnosis.surrogate:
             own = surrogate.meter
             passes = {"surrogate/forward": own.forward, "surrogate/backward": own.backward}

@@ -28,6 +28,10 @@ _MESSAGES = {
         "do, so every image that they did not break is inconclusive. For a verdict on those, audit "
         "a differentiable version of the model with no --queries.{or_a_surrogate}"
     ),
+    "queries-wasted": (
+        "Failed requests, or the blanks that fill a fixed batch, took over half of the queries for "
+        "{images}, so the attack was weaker than --queries suggests. Raise it."
+    ),
     "incomplete-gradients": (
         "The model's scores change in ways that its gradient does not show, as when a branch is "
         "computed outside PyTorch, and the audit could not repair that. {images} stood after "

@@ -53,6 +53,7 @@ def attack_by_queries(
         if not (ball.eps and len(rows := np.flatnonzero(wanted))):
             continue
         own = images.select(rows)
+        must_stop = diagnosis.copy.traffic.share(sum(bool(b.eps) for b in balls[: place + 1]))
         attack = QueryAttack(
             diagnosis.queries,
             ball,
@@ -61,6 +62,7 @@ def attack_by_queries(
             graded=graded,
             random=diagnosis.judge.random,
             eight_bit=diagnosis.judge.eight_bit,
+            must_stop=must_stop,
         )
 
         def advance(share: float, done: int = len(balls) - 1 - place) -> None:
@@ -74,6 +76,8 @@ def attack_by_queries(
         stage_log.add(_STAGE, "tried", len(rows))
         stage_log.add("finding", "non-finite-outputs", int((~attack.finite).sum()))
         succeeded = attack.first_success > 0
+        starved = must_stop() & (2 * attack.spent < queries) & (graded | ~succeeded)
+        stage_log.add("finding", "queries-wasted", int(starved.sum()))
         spent = np.where(succeeded, attack.first_success, attack.spent)
         found.queries[rows] = np.where(right[rows], spent, -1)
         if len(offered := np.flatnonzero(succeeded | graded)):

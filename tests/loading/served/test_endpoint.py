@@ -1,6 +1,8 @@
 import base64
+import gzip
 import io
 import itertools
+import json
 import ssl
 import threading
 import time
@@ -11,7 +13,7 @@ import pytest
 import torch
 from PIL import Image
 
-from sparring import InputError, RunError, load_model
+from sparring import InputError, RunError, audit, load_model
 from sparring.loading.served import endpoint, retries
 from sparring.loading.served.endpoint import Endpoint
 
@@ -111,6 +113,11 @@ FAULTS = {
     "too few rows": (200, output([1, 5], [0.0] * 5)),
     "too few values": (200, output([12, 5], [0.0] * 5)),
     "other classes": (200, output([12, 4], [0.0] * 48)),
+    "packed": (
+        200,
+        gzip.compress(json.dumps(output([12, 5], [0.0] * 60)).encode()),
+        ("Content-Encoding", "gzip"),
+    ),
     "nulls": (200, output([12, 5], [None] * 60)),
     "another request's": (200, output([12, 5], [0.0] * 60) | {"id": "other"}),
 }
@@ -125,6 +132,30 @@ def test_a_failed_request_is_tried_again_up_to_a_limit_and_is_no_answer(server, 
     with pytest.raises(RunError, match="keep failing"):
         model(known.x)
     assert len(server.seen) == retries.TRIES
+
+
+@pytest.mark.parametrize(("rows", "every"), [(-1, 4), (5, 1000), (8, 3), (-1, 1000)])
+def test_retries_and_blanks_are_counted_and_stay_within_the_cap(serve, known, logits, rows, every):
+    server = serve(logits, (rows, 3, 6, 6))
+    server.fault = lambda _, x: x is not None and not len(server.seen) % every and (502, b"")
+    report = audit(server.url, (known.x, known.y), [1e-4, 2e-4], queries=40, no_images=True)
+    assert 12 * 15 < report.cost.forward == sum(len(x) for _, x, _ in server.seen) <= 12 * 2 * 40
+    assert ("wasted" in {each.name for each in report.attacks}) == ((rows, every) != (-1, 1000))
+    assert ("queries-wasted" in {each.code for each in report.warnings}) == (rows == 8)
+
+
+def test_the_cap_ends_a_run_whose_requests_mostly_fail(server, known):
+    server.fault = lambda _, x: x is not None and len(x) > 8 and len(server.seen) % 8 and (502, b"")
+    with pytest.raises(RunError, match="used up --queries"):
+        audit(server.url, (known.x, known.y), 1e-4, queries=16)
+
+
+def test_a_quoted_token_is_blanked_however_it_is_escaped(server, known, monkeypatch):
+    monkeypatch.setenv(retries.TOKEN, "abc/def+ghi")
+    model = load_model(server.url)
+    server.fault = lambda *_: (403, rb"abc/def+ghi abc\/def\u002bghi abc%2Fdef%2Bghi")
+    with pytest.raises(RunError, match=r"403 \[token] \[token] \[token]\)"):
+        model(known.x)
 
 
 def test_silence_a_long_wait_and_a_flood_end_the_run(server, known, monkeypatch):

@@ -16,7 +16,7 @@ from sparring.tasks.presentation import Metric, Presentation
 
 CLASS = "class"
 # Under these, an image may be unbroken only because it was never properly attacked.
-_UNSEARCHED = CUT_SHORT | {"non-finite-outputs"}
+_UNSEARCHED = CUT_SHORT | {"non-finite-outputs", "queries-wasted"}
 
 
 def audit_figures(audit: Audit, more: Sequence[Group] = ()) -> Iterator[Figure]:

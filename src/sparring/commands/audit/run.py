@@ -208,14 +208,15 @@ class AuditRun(Run[AuditOptions, AuditReport]):
 
     def _announce(self, auditor: Auditor) -> None:
         """Ration the queries, and say how many may be sent."""
-        trials = self.model.probe_passes + auditor.stage_log.meter.forward
-        trials = sum(self.ranks.gather(trials))
-        trials += most_passes(random=auditor.diagnosis.judge.random) * bool(self.folder)
+        traffic, saved = self.model.traffic, most_passes(random=auditor.diagnosis.judge.random)
+        trials = self.model.probe_passes + auditor.stage_log.meter.forward + traffic.wasted
+        trials = sum(self.ranks.gather(trials)) + saved * traffic.fixed_rows * bool(self.folder)
+        more = ", plus any retries and blanks" * (self.model.remote and not self.options.queries)
         most = auditor.ration(len(self.images), trials)
         if not self.ranks.rank:
             self.log(
-                f"This audit sends the model at most {most:,} queries, of one image each. The "
-                f"attack takes up to {auditor.queries:,} for each image and eps; see --queries."
+                f"This audit sends the model at most {most:,} queries, of one image each{more}. "
+                f"The attack takes up to {auditor.queries:,} for each image and eps; see --queries."
             )
 
     def _gathered(self, auditing: Auditing) -> tuple[list[Part], bool]:

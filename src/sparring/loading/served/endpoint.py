@@ -5,6 +5,7 @@ import hashlib
 import io
 import os
 import re
+import time
 import uuid
 
 import httpx
@@ -21,7 +22,7 @@ from sparring.loading.served.protocol import Metadata, TensorSpec, answers_in, o
 from sparring.loading.served.retries import TOKEN
 from sparring.loading.served.service import Answer, Remote, as_picture
 
-TIMEOUT = 60  # seconds of silence
+TIMEOUT = 60  # seconds of silence, and a fifth of those that a whole reply may take
 LARGEST_REPLY = 2**28  # bytes
 _VALUES = 2**19  # in a request, where an image is smaller
 _PATH = re.compile(r"(.*/v2/models/[^/]+(?:/versions/[^/]+)?)(?:/infer)?/?")
@@ -67,6 +68,7 @@ class Endpoint(Remote):
         self.eight_bit = self.input.datatype in ("BYTES", "UINT8")
 
     def rows(self, x: Tensor) -> int:
+        self.traffic.fixed_rows = self._fixed_rows(x) or 1
         return self._fixed_rows(x) or max(1, _VALUES // x.shape[1:].numel())
 
     def request(self, x: Tensor) -> list[Answer]:
@@ -109,9 +111,12 @@ class Endpoint(Remote):
         request = client.build_request(method, f"{self.url}{path}", content=content)
         for _ in range(4):
             response, body = client.send(request, stream=True), bytearray()
+            deadline = time.monotonic() + 5 * TIMEOUT
             try:
-                for part in response.iter_bytes():
+                for part in response.iter_raw():  # a packed one could unpack to any size
                     body += part
+                    if time.monotonic() > deadline:
+                        raise httpx.ReadTimeout("the reply does not end")
                     if len(body) > LARGEST_REPLY:
                         raise RunError(f"A reply of the service is over {LARGEST_REPLY >> 20} MiB.")
             finally:
@@ -146,7 +151,8 @@ def _checked(address: str) -> httpx.URL:
 
 
 def _client(url: httpx.URL) -> httpx.Client:
-    headers, is_local = {"Content-Type": "application/json"}, _LOOPBACK.fullmatch(url.host)
+    headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+    is_local = _LOOPBACK.fullmatch(url.host)
     if token := os.environ.get(TOKEN, "").strip():
         if not re.fullmatch("[!-~]+", token):
             raise InputError(f"{TOKEN} holds spaces or odd characters. Give the token alone.")

@@ -1,6 +1,7 @@
 """Sending requests no faster than a service allows, and again where they fail."""
 
 import os
+import re
 import ssl
 import threading
 import time
@@ -99,9 +100,7 @@ def _described(error: Exception) -> str:
     text = f"{type(error).__name__}: {error}"
     if hasattr(response := getattr(error, "response", None), "status_code"):
         text = f"HTTP {response.status_code} {response.text}"  # type: ignore[union-attr]
-    return " ".join(without_token(text).split())[:240]
-
-
-def without_token(text: str) -> str:
-    token = os.environ.get(TOKEN, "").strip()
-    return text.replace(token, "[token]") if token else text
+    if token := os.environ.get(TOKEN, "").strip():  # whose signs a URL, JSON or HTML may escape
+        pattern = "".join(each if each.isalnum() else r"\S{1,6}?" for each in token)
+        text = re.sub(pattern, "[token]", text.replace(token, "[token]")[:16384])
+    return " ".join(text.split())[:240]

@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sparring.core.errors import InputError, RunError, require_counts
+from sparring.core.traffic import Traffic
 from sparring.loading.served.retries import Rejected, Sender
 
 # For one image: a class name; an array of scores, a mask or a class index; or a dict with
@@ -25,7 +26,7 @@ class Remote(nn.Module):
 
     def __init__(self, in_flight: int = 4) -> None:
         super().__init__()
-        self.sender, self.in_flight = Sender(), in_flight
+        self.sender, self.traffic, self.in_flight = Sender(), Traffic(), in_flight
         self.most_rows = 64  # in a request; it falls to what the service is found to take
 
     def rows(self, x: Tensor) -> int:
@@ -56,9 +57,13 @@ class Remote(nn.Module):
             raise RunError("The service's answers are not all of one form.") from None
 
     def _answers(self, x: Tensor) -> list[Answer]:
+        def counted() -> list[Answer]:
+            with self.traffic.request(len(x)):
+                return self.request(x)
+
         if len(x) <= self.most_rows:
             try:
-                return self.sender.send(lambda: self.request(x), divisible=len(x) > 1)
+                return self.sender.send(counted, divisible=len(x) > 1)
             except Rejected:
                 if len(x) == 1:
                     raise
