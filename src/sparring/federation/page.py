@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sparring.commands.audit import page as audit_page
+from sparring.commands.audit.groups import group_tables, worst_group
 from sparring.commands.audit.proof_wording import brackets
 from sparring.commands.audit.wording import audit_headline
 from sparring.federation.disclosure import FLOOR
@@ -93,6 +94,7 @@ def headline(run: Federation) -> str:
         own = next(each for each in run.clients if each.id == run.worst[0])
         share = f"{percent(own.standing, own.samples)} of {counted(own.samples, 'image')}"
         worst = f' The worst client is "{short_name(own.id)}", with {share}.'
+    worst = f"{worst} {worst_group(run.pooled)}".rstrip()
     return f"{after} {clients}: {pooled[0].lower()}{pooled[1:]}{worst}{doubt}"
 
 
@@ -100,6 +102,7 @@ def values(run: Federation) -> dict[str, object]:
     label = "Each client's share against its number of images"
     losses = [Series([value_at(each.number, each.loss) for each in run.rounds])]
     return {
+        "groups": list(group_tables(run.pooled)),
         "attacks": attack_names(run),
         "proofs": brackets(run.pooled),
         "floor": FLOOR,

@@ -34,9 +34,24 @@ class FederationReport(Federation, ModelReport):
         for tally in pooled.classes if pooled.presentation.has_classes else ():
             doubted = [min(each.inconclusive, tally.samples) for each in pooled.results]
             groups.append(self._group("class", tally.name, tally, tally.robust, doubted, None))
+        shared = {own.id for own in self.clients if own.members}
         absent = "a client was not audited" * bool(self.failed)
         for figure in audit_figures(pooled, groups):
-            yield replace(figure, obstacle=absent or figure.obstacle)
+            yield replace(
+                figure, obstacle=absent or figure.obstacle or self._hidden(figure, shared)
+            )
+
+    def _hidden(self, figure: Figure, shared: set[str]) -> str:
+        """Why a client or a class that misses the limit may have no figure of its own."""
+        each, pooled = figure.under.get("each"), self.pooled
+        if each == "class" and self.settings.limit and len(pooled.classes) < pooled.model.classes:
+            return "the sample may have missed a class. Audit all the images"
+        if each != "client":
+            return ""
+        if any(warning.code == "clients-not-audited" for warning in self.warnings):
+            return "a client had no image to be audited on. Audit all the images"
+        is_mixed = figure.group in shared and figure.value not in (0, 1)
+        return "its clients have too few images for figures of their own" * is_mixed
 
     def _group(
         self,

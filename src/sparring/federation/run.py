@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from sparring.attacks.meter import Meter
+from sparring.commands.audit.grouping import Grouping, Key
 from sparring.commands.calls import command_line
 from sparring.commands.facts import model_facts
 from sparring.commands.identity import Identity, gets_right
@@ -24,10 +25,11 @@ from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.payloads import Payload
 from sparring.core.plans import refuse_changes
+from sparring.data import Source
 from sparring.data.labels.to_classes import match_labels
 from sparring.federation.clients.image_cache import ImageCache
 from sparring.federation.clients.participants import Participants, open_participants
-from sparring.federation.clients.population import DataNeeds
+from sparring.federation.clients.population import DataNeeds, Population
 from sparring.federation.clients.splitting import FOLDERS, Simulated
 from sparring.federation.flower.models import model_for_sites
 from sparring.federation.flower.transport import Sites
@@ -81,6 +83,7 @@ class FederatedRun(Run[Given, FederationReport]):
         self.audit_settings = AuditSettings.of(options, limit=None, batch_size=None)
         self.cache: ImageCache | None = None  # the simulator's
         self.personal: Path | None = None  # where the simulator's clients have their own layers
+        self.group_keys: list[Key] = []
         self.accepted: dict[str, int] = {}  # the round of each one's layers
 
     @property
@@ -191,6 +194,7 @@ class FederatedRun(Run[Given, FederationReport]):
                 functions=self.functions,
                 context=context or {},
                 keep=self.personal,
+                groupings=self.groupings(model, cache, clients),
             )
             transport = Simulator(site, self.ranks, options.workers, options.timeout)
             self.stack.callback(transport.close)
@@ -204,9 +208,16 @@ class FederatedRun(Run[Given, FederationReport]):
             **self.settings.model_dump(exclude={"quorum", "timeout"}),
             **(plan or {}),
             "task": model.task.described(),
+            "groups": self.audit_settings.groups_sha256,
         }
         self.audit_settings = self.audit_settings.replaced(**self.placement(model))
         self.model = model
+
+    def groupings(
+        self, model: Model, cache: ImageCache, clients: Population
+    ) -> dict[Source, Grouping]:
+        """For each source of the simulator's test images. It also settles `group_keys`."""
+        return {}
 
     def training_digests(self) -> frozenset[str]:
         """Those of simulated clients' images. A real site's never leave it."""

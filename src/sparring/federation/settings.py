@@ -16,7 +16,7 @@ from sparring.options.declaring import (
     like,
     option,
 )
-from sparring.options.policy import GateOptions
+from sparring.options.policy import GateOptions, GroupOptions
 from sparring.options.search import Norm, ThreatOptions
 from sparring.options.shared import InputOptions, TaskOptions
 from sparring.options.training import LoopOptions, TrainSettings
@@ -75,7 +75,7 @@ class FederatedOptions(_Patience, InputOptions, TaskOptions, ThreatOptions):
     )
 
 
-class FederatedAuditOptions(GateOptions, FederatedOptions):
+class FederatedAuditOptions(GroupOptions, GateOptions, FederatedOptions):
     """Audit a model at each client, and find the least safe one."""
 
 

@@ -2,8 +2,11 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
+from sparring.commands.audit.grouping import Key, group_in, scope_of
+from sparring.commands.audit.groups import with_groups
 from sparring.commands.audit.record import Audit
 from sparring.commands.facts import accuracy_notes, as_findings, model_facts, provenance
 from sparring.core.model import Model
@@ -25,7 +28,7 @@ from sparring.report.gates import leak_warnings
 from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted, short_name
 from sparring.search.findings import findings_in
-from sparring.search.tallies import classes_in, cost_in, figures_in, tried_proofs
+from sparring.search.tallies import classes_in, cost_in, figures_in, tried_proofs, view
 from sparring.tasks.built_in import task_of
 
 
@@ -36,7 +39,7 @@ def federation_report(
     require_reportable(pooling.counts["samples"])
     if not tried_proofs(pooling.counts, run.audit_settings):
         pooling.drop_proofs()
-    pooled = _pooled(run, model, pooling)
+    pooled = _grouped(_pooled(run, model, pooling), run.group_keys, model, pooling.counts)
     place = {name: number for number, name in enumerate(run.clients.test)}
     order = sorted(range(len(pooling.clients)), key=lambda at: place[pooling.clients[at].id])
     clients = rows_of([pooling.clients[at] for at in order])
@@ -63,6 +66,26 @@ def federation_report(
         command=run.command(),
         **dict.fromkeys(("resumed_from_round", "training", "personalize")) | own,
     )
+
+
+def _grouped(pooled: Audit, keys: Sequence[Key], model: Model, counts: Stats) -> Audit:
+    """A column's groups all go or none, as one group's figures are the total less the others'."""
+    task, groups = task_of(model).aimed(pooled.settings), []
+    doubts = pooled.data.model_dump(include={"skipped", "trained_on"})  # which may be any group's
+    for column, every in groupby(keys, lambda key: key[0]):
+        parts = ((counts.within(view(scope_of(key))), key) for key in every)
+        own = [group_in(*each, counts, pooled.settings, task, **doubts) for each in parts]
+        sizes = [each.samples for each in own if each.samples]
+        if sum(sizes) == pooled.samples and min(sizes) >= FLOOR:
+            groups += own
+            continue
+        message = (
+            f"There are no figures by {short_name(column)}, as each group must have {FLOOR} images "
+            "or more, and each image a known group. Join the small groups, in another column."
+        )
+        warnings = [*pooled.warnings, Finding(code="groups-withheld", message=message)]
+        pooled = pooled.model_copy(update={"warnings": warnings})
+    return with_groups(pooled, groups)
 
 
 def _left_out(failures: Sequence[Failure]) -> Iterator[Finding]:

@@ -4,12 +4,22 @@ from typing import Any
 
 from sparring.core.errors import InputError
 from sparring.options.checks import share
-from sparring.options.declaring import COMMON, Options, option
+from sparring.options.declaring import COMMON, DATA, Options, option
+from sparring.options.values import names
 
 
 class PolicyOptions(Options):
     policy: Any = option(
         COMMON, "A TOML file of rules. If one is missed, the exit status is 1.", is_path=True
+    )
+
+
+class GroupOptions(Options):
+    group_by: list[str] = option(
+        DATA,
+        "Also give every figure for each value of these columns, such as site or site,class.",
+        [],
+        parse=names,
     )
 
 

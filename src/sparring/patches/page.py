@@ -5,6 +5,7 @@ from itertools import cycle
 
 from markupsafe import Markup
 
+from sparring.patches.groups import group_tables, worst_group
 from sparring.patches.record import Patching, PatchResult
 from sparring.report.charts import Series, bar_chart, progress_chart, share_at, value_at
 from sparring.report.drawing import BLUE, GREEN, GREY, RED, SLATE, Scale
@@ -17,6 +18,10 @@ _SMALL = {"small": (4.4, 2.6)}
 
 
 def headline(run: Patching) -> str:
+    return f"{_finding(run)} {worst_group(run)}".rstrip()
+
+
+def _finding(run: Patching) -> str:
     result = run.results[-1]
     if not result.samples:
         return "No test image could be counted, so nothing was measured."
@@ -87,6 +92,7 @@ def values(run: Patching) -> dict[str, object]:
         "area_key": {"The patch": RED, "A random patch, in the same places": GREY},
         "successes": _successes(run),
         "alarms": _alarms(run),
+        "groups": list(group_tables(run)),
         "training_charts": _training_charts(results, colours),
         "colours": colours,
     }
@@ -95,6 +101,7 @@ def values(run: Patching) -> dict[str, object]:
 def summary(run: Patching) -> Iterator[Table | str]:
     task, views = run.presentation, run.views()
     yield from (_successes(run), task.table(views), task.damage(views), _alarms(run))
+    yield from group_tables(run)
     yield from input_and_cost(run.model, run.cost)
     yield "Success is a lower bound: a better patch can only fool more."
 

@@ -86,6 +86,27 @@ class PatchResult(PatchScore):
     control_metrics: dict[str, float] = Field(default_factory=dict)
 
 
+class PatchTally(Record):
+    """One area against the first model, on some of the test images."""
+
+    area: float
+    samples: int  # those that are not left out
+    success: Annotated[int, Of("samples")]
+    inconclusive: Annotated[int, Of("samples")]
+    robust: Annotated[int, Of("samples")]  # right both with the patch and without
+
+
+class PatchGroup(Record):
+    """The counts on the test images that have one value in a column."""
+
+    column: str = ""
+    value: str = ""
+    samples: int
+    clean: Annotated[int, Of("samples")]
+    skipped: int = 0
+    results: list[PatchTally]
+
+
 class Patching(TaskRecord, RunRecord):
     """The content of a patch run's `report.json`."""
 
@@ -101,6 +122,7 @@ class Patching(TaskRecord, RunRecord):
     resumed_from_step: int | None  # counted over all areas
     cost: Cost
     warnings: list[Finding]
+    groups: list[PatchGroup] = Field(default_factory=list)  # by column, each from its worst up
     policy: Verdict | None = None
     model: ModelFacts
     others: list[ModelFacts]

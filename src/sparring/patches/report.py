@@ -30,7 +30,7 @@ class PatchReport(Patching, Report):
     patches: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
 
     def figures(self) -> Iterable[Figure]:
-        return patch_figures(self)
+        return patch_figures(self, self.rows)
 
     def pointers(self, folder: Path) -> list[str]:
         return [

@@ -1,11 +1,14 @@
 """`sparring.patch`."""
 
 import time
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 import torch
 
 from sparring.attacks.meter import Meter
+from sparring.commands.audit.figures import CLASS
+from sparring.commands.audit.grouping import Grouping, Key, columns_for
 from sparring.commands.calls import command_line, with_keywords
 from sparring.commands.facts import as_findings, input_warnings, model_facts, provenance
 from sparring.commands.gating import metric_names, presentation_of
@@ -20,9 +23,10 @@ from sparring.patches.data import for_scoring, for_training
 from sparring.patches.evaluation import PatchEvaluation
 from sparring.patches.figures import planned_patch_figures
 from sparring.patches.files import TRAINED_FOR, TRAINED_ON, patch_name
+from sparring.patches.groups import group_of, weakness
 from sparring.patches.page import failure_notes
 from sparring.patches.pixels import new_threat, read_drawing, saved_threat
-from sparring.patches.record import AlarmFacts, PatchResult
+from sparring.patches.record import AlarmFacts, PatchGroup, PatchResult, PatchRow
 from sparring.patches.report import PatchReport
 from sparring.patches.settings import PatchOptions, PatchSettings
 from sparring.patches.training import Made, PatchTraining
@@ -112,16 +116,21 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             self.threats = [new_threat(settings, area, shape, self.outline) for area in areas]
             size = settings.batch_size or 1
             self.data = for_training(first, source, options, size, self.ranks, self.progress)
-        if self.policy:
-            shown = presentation_of(first.task, self.data.test_facts.labelled)
-            metrics = dict.fromkeys(metric_names(first, shown, self.data.test, target), 1.0)
-            refuse_unmeasured(self.policy, planned_patch_figures(areas, shown, metrics))
         classes = self.data.test.classes
         target = None if target is None else find_class(target, classes, "--target")
         on = None if options.on is None else find_class(options.on, classes, "--on")
         if on is not None and on == target:
             raise InputError("--on and --target name the same class. To hide it, drop --target.")
-        self.settings = settings.replaced(target=target, on=on)
+        shown = self.shown = presentation_of(first.task, self.data.test_facts.labelled)
+        columns = columns_for(options.group_by, self.policy)
+        grouping = self.grouping = Grouping(self.data.test, columns, shown, target)
+        if self.policy:
+            metrics = dict.fromkeys(metric_names(first, shown, self.data.test, target), 1.0)
+            planned = planned_patch_figures(areas, shown, metrics, grouping.columns)
+            refuse_unmeasured(self.policy, planned)
+        self.settings = settings.replaced(
+            target=target, on=on, group_by=grouping.columns, groups_sha256=grouping.sha256
+        )
         self.target_name = None if target is None else classes.names[target]
         self.facts = [model_facts(model) for model in self.models]
         self.plan = _plan(self.facts, self.data.facts, self.data.test_facts, self.settings)
@@ -247,6 +256,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             clean=clean,
             training_samples=len(training.feed.positions) if training else 0,
             alarm=self.alarm,
+            groups=self._groups(evaluation.rows),
             **evaluation.sections(),
             resumed_from_step=training.resumed_from if training else None,
             cost=Cost(forward=forward, backward=backward, seconds=seconds),
@@ -261,6 +271,25 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             rows=evaluation.rows,
             gallery=gallery,
             patches={result.file: each.png for result, each in zip(results, made, strict=True)},
+        )
+
+    def _groups(self, rows: Sequence[PatchRow]) -> list[PatchGroup]:
+        grouping, areas, has_classes = self.grouping, self.settings.area, self.shown.has_classes
+        members = defaultdict[Key, list[PatchRow]](list, {key: [] for key in grouping.keys})
+        for row in rows:
+            for column, value in grouping.of(row.index, row.label_name).items():
+                if (column, value) != (CLASS, self.target_name):
+                    members[column, str(value)].append(row)
+        skipped = self.data.test.skipped
+        unread = Counter(key for index in skipped for key in grouping.of(index, None).items())
+        groups = (
+            group_of(
+                own, areas, has_classes, column=c, value=v, skipped=unread[c, v] + unread[c, None]
+            )
+            for (c, v), own in members.items()
+        )
+        return sorted(
+            groups, key=lambda each: (grouping.columns.index(each.column), weakness(each))
         )
 
     def _findings(self, results: Sequence[PatchResult], victims: Sequence[Victim]) -> list[Note]:

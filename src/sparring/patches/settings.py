@@ -16,7 +16,7 @@ from sparring.options.declaring import (
     argument,
     option,
 )
-from sparring.options.policy import PolicyOptions
+from sparring.options.policy import GroupOptions, PolicyOptions
 from sparring.options.shared import (
     Aim,
     CheckpointOptions,
@@ -150,6 +150,8 @@ class PatchSettings(Placement, Aim, _Stored):
     source_sha256: str | None = None  # of the pixels of --mask or --patch
     locator: str | None = None
     locator_sha256: str | None = None
+    group_by: list[str] = []  # noqa: RUF012 - as the data spells them
+    groups_sha256: str | None = None  # of the test images' values in those columns
 
     @property
     def whole(self) -> str:
@@ -157,7 +159,9 @@ class PatchSettings(Placement, Aim, _Stored):
         return "image" if self.on is None else "object"
 
 
-class PatchOptions(PolicyOptions, CheckpointOptions, InputOptions, GoalOptions, _Stored):
+class PatchOptions(
+    GroupOptions, PolicyOptions, CheckpointOptions, InputOptions, GoalOptions, _Stored
+):
     """Make a sticker that fools a model, and measure how often it does."""
 
     data: Any = argument(

@@ -153,6 +153,11 @@ class ModelFacts(Record):
     fit: str | None = None  # how images reached `size`
     revision: str | None = None  # a hub model's commit
 
+    def fed_unlike(self, now: "ModelFacts") -> str:
+        """In words, how images reached it in another way than they do `now`; or nothing."""
+        names = ("channels", "size", "resize", "interpolation", "mean", "std")
+        return "; ".join(f"{n} was {was}" for n, was in self if n in names and was != vars(now)[n])
+
 
 class DataFacts(Record):
     name: str

@@ -1,7 +1,7 @@
 """The audit of one batch, at every eps."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -169,6 +169,20 @@ class Auditor:
             audited.counts[NO_PROOFS + self.unprovable] = 1
         return audited
 
+    def clean_pass(self, batch: Batch, x: Tensor) -> tuple[Goal, Tensor, Tensor]:
+        """As `Judge.clean`. `x` holds the batch's images, on the model's device."""
+        with self.stage_log.stage("clean"):
+            labels = None if batch.y is None else batch.y.to(x.device)
+            goal, outputs, mean = self.diagnosis.judge.clean(self.task, x, labels)
+        self.stage_log.add("clean", "tried", len(x))
+        return goal.framed(batch.frames), outputs, mean
+
+    def settled(self, outputs: Tensor, rows: Sequence[Row]) -> Tensor:
+        """To measure an attack by. An inconclusive image itself would pass for one that held."""
+        if not self.task.graded:
+            outputs[[row.status == "inconclusive" for row in rows]] = math.nan
+        return outputs
+
     def _audit_checked(self, audit: Callable[[], Audited]) -> Audited:
         """Where reads are dear, look for broken gradients last, and start again if need be."""
         meter, diagnosis = self.stage_log.meter, self.diagnosis
@@ -194,11 +208,7 @@ class Auditor:
         on_progress: Callable[[float], None],
     ) -> Audited:
         stage_log, task, judge = self.stage_log, self.task, self.diagnosis.judge
-        with stage_log.stage("clean"):
-            labels = None if batch.y is None else batch.y.to(x.device)
-            goal, outputs, mean = judge.clean(task, x, labels)
-            goal = goal.framed(batch.frames)
-        stage_log.add("clean", "tried", len(x))
+        goal, outputs, mean = self.clean_pass(batch, x)
         kept = goal.applies().nonzero()[:, 0]
         stage_log.add("finding", "already-the-target", len(x) - len(kept))
         if not len(kept):
@@ -245,11 +255,7 @@ class Auditor:
             outputs = images.judged.index_copy(0, attacked, found.outputs)
             numbers = (attacked * len(self.balls) + place).tolist()
             self._record(audited, numbers, originals, self.balls[place], found, notes)
-            if not task.graded:  # the image itself would pass for one that held
-                unsettled = [
-                    row.status == "inconclusive" for row in audited.rows[place :: len(results)]
-                ]
-                outputs[unsettled] = math.nan
+            outputs = self.settled(outputs, audited.rows[place :: len(results)])
             self._measure(audited, place, outputs, images.goal)
         return audited
 

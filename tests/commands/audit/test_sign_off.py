@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from PIL import Image
 
 import sparring
 from sparring.commands.audit.groups import ranked
@@ -94,6 +95,8 @@ def test_a_group_that_the_sample_missed_cannot_pass(audit):
     assert audit("--policy", "policy.toml", "--limit", 5, "--out", "run").status == 1
     assert "'west' has no images" in stored()["policy"]["rules"][0]["message"]
     assert audit("--policy", "policy.toml").status == 0
+    edit_report(lambda own: own["groups"].pop())
+    assert "Groups are left out: west." in sparring.verify("run", *USUAL[:2]).mismatches
 
 
 def test_groups_resume_and_a_changed_column_is_refused(audit, monkeypatch):
@@ -148,6 +151,43 @@ def test_each_client_is_a_group(audit):
     by_client, by_class = sparring.federate_audit(USUAL[0], data, 0.05, **given).policy.rules
     assert (by_client.passed, by_client.group, by_client.value) == (False, "south", 0.2)
     assert (by_class.passed, by_class.value) == (True, 16 / 30)
+
+
+def test_groups_span_clients_and_a_missed_client_cannot_pass(audit):
+    arrays = dict(np.load("test.npz"))
+    np.savez("two.npz", **{name: each[:60] for name, each in arrays.items()})
+    rules = [{"metric": "robust", "min": 0.4, "each": "site"}]
+    given = {"clients": "iid:3", "workers": 1, "effort": "quick", "policy": rules}
+    report = sparring.federate_audit(USUAL[0], "two.npz", 0.05, **given)
+    groups = [(g.value, g.samples, g.results[0].robust) for g in report.pooled.groups]
+    assert (groups, report.policy.rules[0].value) == ([("south", 30, 6), ("north", 30, 27)], 0.2)
+    assert "By site" in report.to_html()
+    small = sparring.federate_audit(*USUAL[:2], 0.05, **given)  # the west has 2 images
+    assert (small.pooled.groups, small.policy.passed) == ([], False)
+    assert "groups-withheld" in {each.code for each in small.warnings}
+    given |= {"clients": "iid:30", "policy": [{"metric": "clean", "min": 0.5, "each": "client"}]}
+    (rule,) = sparring.federate_audit(*USUAL[:2], **given, limit=9).policy.rules
+    assert (rule.passed, "had no image" in rule.message) == (False, True)
+
+
+def test_a_patch_has_groups_and_a_wrong_image_is_not_robust(audit):
+    Image.new("RGBA", (4, 4), "white").save("white.png")
+    arrays = dict(np.load("test.npz"))
+    arrays["x"][[*range(30), 60, 61]] = 0.1  # too dark for the patch to help
+    arrays["y"][:], arrays["Site"][60:] = 0, "north"
+    np.savez("test.npz", **arrays)
+    rules = [{"metric": "success", "max": 0.5, "each": "Site"}]
+    report = sparring.patch(*USUAL[:2], 0.3, patch="white.png", target=1, policy=rules, out="run")
+    success = {g["value"]: g["results"][0]["success"] for g in stored()["groups"]}
+    assert (success["north"], sum(success.values())) == (0, report.results[0].success)
+    assert (report.policy.passed, "group is Site 'south'" in report.headline()) == (False, True)
+    assert sparring.load_report("run").groups == report.groups
+
+    # It always answers 2, so the patch never reaches its target, and no image is right.
+    wrong = subjects.linear([0.0, 0.0, 0.01], [0.0, 0.0, 9.0])
+    data, rules = (arrays["x"][:8], arrays["y"][:8]), [{"metric": "robust", "min": 0.5}]
+    report = sparring.patch(wrong, data, 0.3, patch="white.png", target=1, policy=rules)
+    assert (report.results[0].success, report.policy.rules[0].value) == (0, 0)
 
 
 def test_groups_that_are_alike_seldom_raise_an_alarm():
@@ -269,6 +309,7 @@ FORGERIES = {
     "its row's verdict": hide_an_example,
     "do not add up": lambda: edit_report(lambda own: own["results"][0].update(robust=34)),
     "accuracy is 1, not": lambda: edit_report(lambda own: own["metrics"].update(accuracy=0.9)),
+    "miou is nan, not": lambda: edit_report(lambda own: own["metrics"].update(miou=0.9)),
     "robust is 6, not": lambda: edit_report(
         lambda own: own["groups"][0]["results"][0].update(robust=5)
     ),

@@ -144,10 +144,12 @@ def test_retries_and_blanks_are_counted_and_stay_within_the_cap(serve, known, lo
     assert ("queries-wasted" in {each.code for each in report.warnings}) == (rows == 8)
 
 
-def test_the_cap_ends_a_run_whose_requests_mostly_fail(server, known):
-    server.fault = lambda _, x: x is not None and len(x) > 8 and len(server.seen) % 8 and (502, b"")
-    with pytest.raises(RunError, match="used up --queries"):
-        audit(server.url, (known.x, known.y), 1e-4, queries=16)
+def test_no_try_goes_past_the_cap(server, known):
+    model = load_model(server.url)
+    server.fault, server.seen = lambda *_: (502, b""), []
+    with model.traffic.capped(35, 0), pytest.raises(RunError, match="used up --queries"):
+        model(known.x)
+    assert [len(x) for _, x, _ in server.seen] == [12, 12]
 
 
 def test_a_quoted_token_is_blanked_however_it_is_escaped(server, known, monkeypatch):

@@ -1,4 +1,4 @@
-"""What to do next, from an audit's own findings. Each command is checked as options first."""
+"""What to do next, from an audit's own findings."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -53,8 +53,9 @@ def _advice(audit: Audit, options: AuditOptions, model: Model) -> Iterator[Advic
         )
     for rule in missed:
         if rule.more_images and (rule.min or 0) <= (rule.value or 0) <= (rule.max or 1e999):
-            group = next((each for each in audit.groups if each.value == rule.group), audit)
-            wanted = audit.samples * (group.samples + rule.more_images) // group.samples + 1
+            sizes = (each.samples for each in audit.groups if each.value == rule.group)
+            size = min(filter(None, sizes), default=audit.samples)
+            wanted = audit.samples * (size + rule.more_images) // size + 1
             message = f"'{short_name(rule.name)}' needs about {wanted:,} images in all to be sure."
             if wanted <= audit.data.available:
                 yield again(f"{message} Audit that many.", limit=wanted)
@@ -90,7 +91,7 @@ def _advice(audit: Audit, options: AuditOptions, model: Model) -> Iterator[Advic
         yield Advice(message="Fix the limits in a policy file, and give it as --policy to decide.")
     elif audit.policy.passed and results and not (options.save_examples or options.no_images):
         yield again("Keep the examples, for another person to verify.", save_examples=True)
-    if not options.corruptions:
+    if not (options.corruptions or options.queries):  # whose cap may not have room for them
         yield again("Measure everyday damage too: noise, blur and weather.", corruptions=True)
 
 

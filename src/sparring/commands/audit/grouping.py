@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +21,13 @@ from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.data.columns import column_of
 from sparring.data.labels.parsing import natural_key
+from sparring.options.search import AuditSettings
 from sparring.report.intervals import FOLDS
-from sparring.report.schema import Row
+from sparring.report.policy import Policy
+from sparring.report.schema import Group, Row, Verdicts
 from sparring.search.auditor import Audited
-from sparring.search.tallies import view
+from sparring.search.findings import NO_PROOFS
+from sparring.search.tallies import verdicts_in, view
 from sparring.tasks.presentation import Presentation
 from sparring.tasks.task import Task, metrics_of
 
@@ -33,6 +37,12 @@ _MOST_GROUPS = 1000  # of one column
 _FEWEST_FOLDS = 8  # with images in them, for an error to mean anything
 
 Key = tuple[str, str]  # a column and a value
+
+
+def columns_for(given: Sequence[str], policy: Policy | None, *known: str) -> list[str]:
+    """Those of --group-by, and those of the rules, unless the run has their figures anyway."""
+    named = (rule.each for rule in (policy.rules if policy else ()))
+    return [*given, *(each for each in named if each and each.casefold() not in known)]
 
 
 class Grouping:
@@ -51,6 +61,7 @@ class Grouping:
                 name, values, present = CLASS, None, set(classes)
             else:
                 name, cells = column_of(images.source, typed, "--group-by")
+                name = typed if typed.lower() == name else name  # an .npz forgets its capitals
                 values = [cell or _BLANK for cell in cells]
                 present = {values[position] for position in images.source.positions}
             if values is not None and len(present) > _MOST_GROUPS:
@@ -58,7 +69,7 @@ class Grouping:
                     f"'{name}' has {len(present):,} different values, and the limit is "
                     f"{_MOST_GROUPS:,} groups. Put them into bands, in another column."
                 )
-            if name not in self._values:
+            if name.lower() not in map(str.lower, self._values):
                 self._values[name] = values
                 self.keys += [(name, value) for value in sorted(present, key=natural_key)]
         self.columns = list(self._values)
@@ -83,11 +94,23 @@ class Grouping:
         for row, stats in zip(audited.rows[:: max(1, levels)], audited.stats, strict=True):
             fold = int(row.digest, 16) % FOLDS  # so that copies of an image stay together
             within = {name: count for name, count in stats.items() if name.startswith(folded)}
-            counts.add(within, f"{_scope(WHOLE)}/{fold}")
+            counts.add(within, f"{scope_of(WHOLE)}/{fold}")
             for key in row.group_keys():
-                counts.add(within, f"{_scope(key)}/{fold}")
-                counts.add({k: v for k, v in stats.items() if k not in within}, f"{_scope(key)}/-")
+                counts.add(within, f"{scope_of(key)}/{fold}")
+                counts.add(
+                    {k: v for k, v in stats.items() if k not in within}, f"{scope_of(key)}/-"
+                )
         return counts
+
+
+def group_in(
+    own: Stats, key: Key, whole: Stats, settings: AuditSettings, task: Task, **more: Any
+) -> Group:
+    """From the counts of its `own` images, and those of the `whole` audit."""
+    notes = {name: 1 for name in whole if name.startswith(NO_PROOFS)}
+    fields, kept = verdicts_in(own + notes, settings, task), set(Verdicts.model_fields)
+    results = [Verdicts(**each.model_dump(include=kept)) for each in fields.pop("results")]
+    return Group(column=key[0], value=key[1], results=results, **fields, **more)
 
 
 class Folds:
@@ -101,11 +124,11 @@ class Folds:
                 self._stats[scope][fold][own] = count
 
     def total(self, key: Key) -> Stats:
-        return reduce(Stats.add, self._stats[_scope(key)].values(), Stats())
+        return reduce(Stats.add, self._stats[scope_of(key)].values(), Stats())
 
     def errors(self, key: Key, task: Task, name: str | int, images: int) -> dict[str, float]:
         """Each metric's standard error in one view; none unless the folds hold all its images."""
-        every = (each.within(view(name)) for each in self._stats[_scope(key)].values())
+        every = (each.within(view(name)) for each in self._stats[scope_of(key)].values())
         folds = [each for each in every if each]
         if len(folds) < _FEWEST_FOLDS or sum(each["images"] for each in folds) != images:
             return {}
@@ -125,5 +148,5 @@ def _all_but_one(folds: Sequence[Stats]) -> Iterator[Stats]:
         yield Stats({name: left for name, count in total.items() if (left := count - fold[name])})
 
 
-def _scope(key: Key) -> str:
+def scope_of(key: Key) -> str:
     return f"group {hashlib.sha256(json.dumps(key).encode()).hexdigest()[:16]}"

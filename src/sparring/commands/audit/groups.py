@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from sparring.commands.audit.record import Audit
 from sparring.report.intervals import clearly_behind, metric_interval
@@ -14,6 +14,8 @@ from sparring.tasks.presentation import Metric, Presentation
 
 _FALSE_ALARMS = 0.05  # the chance of any, in a run whose groups are all alike
 _GROUPS_SHOWN = 20  # of each column
+
+Kind = TypeVar("Kind", bound=Audit)
 
 
 class _Level(NamedTuple):
@@ -112,12 +114,17 @@ def worst_group(audit: Audit) -> str:
     return f"The worst group is {_in_words(audit, worst)}{chance}."
 
 
-def group_warnings(audit: Audit) -> list[Finding]:
+def with_groups(audit: Kind, groups: Sequence[Group]) -> Kind:
+    """Ranked, and with a warning of any that is behind."""
+    audit = audit.model_copy(
+        update={"groups": ranked(groups, audit.as_group(), audit.presentation)}
+    )
     behind = [group for group in audit.groups if group.behind]
     named = "; ".join(_in_words(audit, group) for group in behind[:3])
     more = f"; and {len(behind) - 3:,} more" * (len(behind) > 3)
     message = f"Behind the rest by more than chance explains: {named}{more}."
-    return [Finding(code="weak-group", message=message)] if behind else []
+    warnings = [*audit.warnings, *[Finding(code="weak-group", message=message)] * bool(behind)]
+    return audit.model_copy(update={"warnings": warnings})
 
 
 def group_tables(audit: Audit) -> Iterator[Table]:

@@ -10,7 +10,7 @@ from sparring.attacks.meter import Meter
 from sparring.commands.audit.advice import advice_on
 from sparring.commands.audit.chunks import GALLERY_SIZE, Auditing, chunks_of, evenly_measured
 from sparring.commands.audit.figures import CLASS
-from sparring.commands.audit.grouping import Grouping
+from sparring.commands.audit.grouping import Grouping, columns_for
 from sparring.commands.audit.journal import Journal, Part, from_text, to_text
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.audit.settings import AuditOptions
@@ -109,9 +109,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
     def _grouping(self, shown: Presentation, target: int | None) -> Grouping | None:
         """By the columns of --group-by and of the rules; by none, if only intervals are needed."""
         rules = self.policy.rules if self.policy else []
-        named = [rule.each for rule in rules if rule.each]
-        named = [each for each in named if each.casefold() != CLASS or not shown.has_class_metrics]
-        columns = [*self.options.group_by, *named]
+        columns = columns_for(self.options.group_by, self.policy, CLASS * shown.has_class_metrics)
         if not (columns or any(rule.confidence for rule in rules)):
             return None
         return Grouping(self.images, columns, shown, target)

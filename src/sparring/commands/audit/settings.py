@@ -4,14 +4,13 @@ from typing import Any, Literal
 
 from sparring.core.errors import InputError
 from sparring.options.checks import must
-from sparring.options.declaring import DATA, THREAT, WORK, argument, option
-from sparring.options.policy import GateOptions
+from sparring.options.declaring import THREAT, WORK, argument, option
+from sparring.options.policy import GateOptions, GroupOptions
 from sparring.options.search import SearchOptions
 from sparring.options.shared import GoalOptions, InputOptions
-from sparring.options.values import names
 
 
-class AuditOptions(GateOptions, InputOptions, GoalOptions, SearchOptions):
+class AuditOptions(GroupOptions, GateOptions, InputOptions, GoalOptions, SearchOptions):
     """Measure a model under attack."""
 
     model: Any = argument(
@@ -31,12 +30,6 @@ class AuditOptions(GateOptions, InputOptions, GoalOptions, SearchOptions):
     )
     corruption_set: Literal["imagenet-c", "basic"] | None = option(
         THREAT, "For --corruptions, where the default is ImageNet-C's 15 if their extra is there."
-    )
-    group_by: list[str] = option(
-        DATA,
-        "Also give every figure for each value of these columns, such as site or site,class.",
-        [],
-        parse=names,
     )
 
     def check(self) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sparring.commands.audit.chunks import GALLERY_SIZE, Auditing
-from sparring.commands.audit.grouping import WHOLE, Folds, Grouping, Key
-from sparring.commands.audit.groups import group_warnings, ranked
+from sparring.commands.audit.grouping import WHOLE, Folds, Grouping, Key, group_in
+from sparring.commands.audit.groups import with_groups
 from sparring.commands.audit.journal import Part
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.facts import data_facts, input_warnings, model_facts, provenance
@@ -22,20 +22,18 @@ from sparring.report.schema import (
     Group,
     Row,
     SmallestPerturbations,
-    Verdicts,
     WorstPose,
     rows_by_group,
 )
 from sparring.report.text import counted
 from sparring.search.auditor import Auditor
-from sparring.search.findings import NO_PROOFS, findings_in
+from sparring.search.findings import findings_in
 from sparring.search.smoothed import smoothed_in, smoothing_warnings
-from sparring.search.tallies import classes_in, cost_in, figures_in, tallied, verdicts_in, view
+from sparring.search.tallies import classes_in, cost_in, figures_in, tallied, view
 from sparring.tasks.task import metrics_of
 from sparring.threats.corruptions import STRENGTHS, corruption_names
 
 _CURVE_POINTS = 200
-_OF_A_GROUP = set(Verdicts.model_fields)
 _MEASURES = {
     "smallest": "--minimal",
     "poses": "the worst pose",
@@ -107,46 +105,36 @@ def summarise(
     )
     if auditing.grouping is None:
         return report
-    return with_groups(report, auditing.grouping, auditor, counts, skipped)
+    return _grouped(report, auditing.grouping, auditor, counts, skipped)
 
 
-def with_groups(
+def _grouped(
     report: AuditReport, grouping: Grouping, auditor: Auditor, counts: Stats, skipped: Iterable[int]
 ) -> AuditReport:
     """And with the standard errors of its metrics."""
     settings, task, folds = report.settings, auditor.task, Folds(counts)
     unfinished = [name for name in _MEASURES if counts[f"unfinished/{name}"]]
-    notes = {name: 1 for name in counts if name.startswith(NO_PROOFS)}
     unread = Counter(key for index in skipped for key in grouping.of(index, None).items())
     rows, groups = rows_by_group(report.rows), []
 
-    def errors(key: Key, results: Sequence[Verdicts], images: int) -> dict[str, Any]:
-        clean, *attacked = (
-            folds.errors(key, task, name, images) for name in ("clean", *range(len(results)))
-        )
-        pairs = zip(results, attacked, strict=True)
-        own = [result.model_copy(update={"errors": each}) for result, each in pairs]
-        return {"errors": clean, "results": own}
+    def errors(key: Key, own: Group | AuditReport) -> dict[str, Any]:
+        views = ("clean", *range(len(own.results)))
+        clean, *attacked = (folds.errors(key, task, name, own.samples) for name in views)
+        pairs = zip(own.results, attacked, strict=True)
+        return {"errors": clean, "results": [r.model_copy(update={"errors": e}) for r, e in pairs]}
 
     keys = dict.fromkeys([*grouping.keys, *rows])
     for key in sorted(keys, key=lambda key: grouping.columns.index(key[0])):
-        own = folds.total(key).add(tallied(rows[key], settings.eps)).add(notes)
-        fields, samples = verdicts_in(own, settings, task), rows[key][:: max(1, len(settings.eps))]
-        results = [Verdicts(**each.model_dump(include=_OF_A_GROUP)) for each in fields["results"]]
-        group = Group(
-            column=key[0],
-            value=key[1],
-            **fields | errors(key, results, len(samples)),
+        own = folds.total(key).add(tallied(rows[key], settings.eps))
+        samples = rows[key][:: max(1, len(settings.eps))]
+        group = group_in(
+            *(own, key, counts, settings, task),
             **_measures(auditor, own, samples, unfinished),
             skipped=unread[key] + unread[key[0], None],  # whose class is not known
             trained_on=sum(row.digest in auditor.model.trained_on for row in samples),
         )
-        groups.append(group)
-    report = report.model_copy(update=errors(WHOLE, report.results, report.samples))
-    report = report.model_copy(
-        update={"groups": ranked(groups, report.as_group(), report.presentation)}
-    )
-    return report.model_copy(update={"warnings": [*report.warnings, *group_warnings(report)]})
+        groups.append(group.model_copy(update=errors(key, group)))
+    return with_groups(report.model_copy(update=errors(WHOLE, report)), groups)
 
 
 def _measures(

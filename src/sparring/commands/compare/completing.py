@@ -6,8 +6,10 @@ from pathlib import Path
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.audit.run import audit
 from sparring.commands.compare.settings import PairingOptions
+from sparring.commands.facts import model_facts
 from sparring.commands.inputs import open_data, open_model
 from sparring.core.errors import InputError
+from sparring.core.factories import is_factory
 from sparring.data import Source
 from sparring.options.shared import DataOptions, GoalOptions, InputOptions
 from sparring.report.text import short_name
@@ -29,6 +31,8 @@ def audited_like(
     model = open_model(folder, source)
     if model.digest != run.model.sha256:
         raise InputError(f"The model in {folder} is no longer that of {name}. Audit it again.")
+    if other := run.model.fed_unlike(model_facts(model)):
+        raise InputError(f"{name} fed the model in another way ({other}). Audit it again.")
     show = options.progress or (lambda title, done, total: None)
     again = audit(
         model,
@@ -46,7 +50,9 @@ def audited_like(
 
 def _images_of(example: AuditReport, options: PairingOptions) -> Source:
     data = options.data or example.data.name
-    if options.data is None and not (data == "fashion-mnist" or Path(data).exists()):
+    if options.data is None and (
+        is_factory(data) or not (data == "fashion-mnist" or Path(data).exists())
+    ):
         raise InputError(
             f"The runs differ in eps or in images, and their data '{short_name(data)}' is not in "
             "this folder to audit them again. Name it with --data."

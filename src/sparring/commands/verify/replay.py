@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sparring.commands.audit.grouping import WHOLE, Key
 from sparring.commands.audit.report import AuditReport
 from sparring.core.batch import Batch
 from sparring.core.model import device_of
@@ -29,9 +30,7 @@ class Replay:
         self._rows: dict[int, list[Row]] = defaultdict(list)  # each image's, by ascending eps
         for row in sorted(report.rows, key=lambda row: row.eps):
             self._rows[row.index].append(row)
-        self.stats: dict[tuple[str, str], Stats] = defaultdict(
-            Stats
-        )  # by group; all under ("", "")
+        self.stats = defaultdict[Key, Stats](Stats)
         self.examples = 0
         self.unlisted: list[int] = []
         self.changed: list[int] = []
@@ -41,9 +40,8 @@ class Replay:
         self.misjudged: list[int] = []
 
     def add(self, batch: Batch) -> None:
-        task, judge = self._auditor.task, self._auditor.diagnosis.judge
-        x = batch.x.to(device_of(self._auditor.model))
-        goal, outputs, _ = judge.clean(task, x, None if batch.y is None else batch.y.to(x.device))
+        task, x = self._auditor.task, batch.x.to(device_of(self._auditor.model))
+        goal, outputs, _ = self._auditor.clean_pass(batch, x)
         counts = zip(batch.index, goal.applies().tolist(), strict=True)
         self.unlisted += [index for index, applies in counts if applies and index not in self._rows]
         if not (kept := [at for at, index in enumerate(batch.index) if index in self._rows]):
@@ -85,21 +83,20 @@ class Replay:
                 if row.status != "misclassified" and not is_tie:
                     self.misjudged += [row.index] * (fools != (row.status == "broken"))
             self.examples += len(saved)
-        if not self._auditor.task.graded:  # as in the audit
-            outputs[[own[place].status == "inconclusive" for own in rows]] = torch.nan
+        outputs = self._auditor.settled(outputs, [own[place] for own in rows])
         self._measure(place, rows, outputs, goal)
 
     def _measure(self, name: str | int, rows: list[list[Row]], outputs: Tensor, goal: Goal) -> None:
         for (row, *_), own in zip(rows, measured(self._auditor.task, outputs, goal), strict=True):
-            for key in (("", ""), *row.group_keys()):
+            for key in (WHOLE, *row.group_keys()):
                 self.stats[key].add(own, view(name))
 
 
 def _is_sound(row: Row) -> bool:
     """Only an image that is right with no attack can be robust, or be broken."""
-    return row.prediction is None or (row.prediction == row.label) != (
-        row.status == "misclassified"
-    )
+    if row.prediction is None:
+        return row.status == "inconclusive"
+    return (row.prediction == row.label) != (row.status == "misclassified")
 
 
 def _is_tie(outputs: Tensor, goal: Goal) -> list[bool]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sparring.attacks.meter import Meter
-from sparring.commands.audit.grouping import Grouping
+from sparring.commands.audit.grouping import WHOLE, Grouping
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.audit.settings import AuditOptions
 from sparring.commands.calls import with_keywords
@@ -29,12 +29,12 @@ from sparring.report.base import Report
 from sparring.report.judging import judged
 from sparring.report.policy import read_policy
 from sparring.report.reading import DamagedRunError, read_report
-from sparring.report.schema import Group, rows_by_group
+from sparring.report.schema import rows_by_group
 from sparring.report.text import counted, short_name
 from sparring.search.auditor import Auditor
 from sparring.search.tallies import classes_in, tallied, verdicts_in
+from sparring.tasks.built_in import TASKS
 
-_FEEDING = ("channels", "size", "resize", "interpolation", "mean", "std")
 _COUNTS = ("samples", "clean", "robust", "broken", "inconclusive", "certified")
 _ROUNDING = 2e-3  # of a metric
 _CHANCE = 0.1  # of a random model's answers, and of its metrics
@@ -60,7 +60,7 @@ def verify(options: VerifyOptions) -> Verification:
         model = model_for(given, source, checks=False)
         if model.presumed_size and model.preprocessing.size != report.model.size:
             model = model_for(given.replaced(size=report.model.size), source, checks=False)
-        if model.original is not None and _is_same_folder(options.model, options.run):
+        if model.original is not None and _is_runs_own(options):
             found.unchecked.append(
                 "The model's hash, as the run's own folder opens through its ONNX. To check it, "
                 "name the network, and give the folder as --weights."
@@ -80,11 +80,10 @@ def verify(options: VerifyOptions) -> Verification:
     return found
 
 
-def _is_same_folder(*given: object) -> bool:
-    return (
-        len({Path(each).resolve() if isinstance(each, str | Path) else id(each) for each in given})
-        == 1
-    )
+def _is_runs_own(options: VerifyOptions) -> bool:
+    model, run = options.model, options.run
+    are_paths = isinstance(model, str | Path) and isinstance(run, str | Path)
+    return are_paths and Path(model).resolve() == Path(run).resolve()
 
 
 def _opened(run: Any) -> AuditReport | TrainReport:
@@ -112,7 +111,7 @@ def _as_audited(
         for name, field in fields.items():
             if word == flag_of(name) and not (option_in(field).is_path or is_factory(value)):
                 recalled[name] = True if field.annotation is bool else value
-    if report.details or report.detection or report.presentation.has_classes:
+    if report.task in TASKS:
         recalled["task"] = report.task
     elif options.task is None:
         raise InputError("The run had a task of its own. Pass it to `sparring.verify` as `task`.")
@@ -129,10 +128,8 @@ def _check_policy(report: AuditReport, options: VerifyOptions, found: Verificati
     verdict = report.policy
     if options.policy is not None:
         policy = read_policy(options.policy)
-        is_same = verdict and verdict.sha256 == policy.sha256
-        is_same = (
-            is_same and verdict and verdict.policy().rules[: len(policy.rules)] == policy.rules
-        )
+        ran = verdict and (verdict.sha256, verdict.policy().rules[: len(policy.rules)])
+        is_same = ran == (policy.sha256, policy.rules)
         found.note(is_same, "The policy is the run's.", f"{policy.name} is not the run's policy.")
     if verdict is not None:
         again = judged(verdict.policy(), report.figures())
@@ -153,10 +150,8 @@ def _check_model(report: AuditReport, model: Model, found: Verification) -> None
         hint = " Give its --weights." * (" --weights " in (report.command or ""))
         mismatch = f"The model's SHA-256 is {now.sha256}, and the report has {was.sha256}.{hint}"
         found.note(was.sha256 == now.sha256, "The model has the report's SHA-256.", mismatch)
-    other = [f"{n} was {getattr(was, n)}" for n in _FEEDING if getattr(was, n) != getattr(now, n)]
-    found.note(
-        not other, "It is fed in the same way.", f"It is fed differently: {'; '.join(other)}."
-    )
+    other = was.fed_unlike(now)
+    found.note(not other, "It is fed in the same way.", f"It is fed differently: {other}.")
 
 
 def _check_data(report: AuditReport, images: Images, found: Verification) -> None:
@@ -167,6 +162,13 @@ def _check_data(report: AuditReport, images: Images, found: Verification) -> Non
         grouping = Grouping(images, columns, report.presentation, report.settings.target)
         moved = [row.index for row in report.rows if grouping.marked(row).groups != row.groups]
         found.note_images(moved, "Each image is in its groups.", "The data has other groups")
+        stated = {(group.column, group.value) for group in report.groups}
+        lost = [
+            short_name(value) for column, value in grouping.keys if (column, value) not in stated
+        ]
+        found.note(
+            not lost, "No group is left out.", f"Groups are left out: {', '.join(lost[:5])}."
+        )
 
 
 def _check_answers(
@@ -189,7 +191,10 @@ def _check_answers(
     def beyond_chance(faulty: list[int], of: int) -> list[int]:
         return [] if is_random and len(faulty) <= math.ceil(_CHANCE * of) else faulty
 
-    is_whole = all(warning.code not in ("cut-short", "time-limit") for warning in report.warnings)
+    is_whole = all(warning.code != "cut-short" for warning in report.warnings)
+    seen = sum(row.digest in model.trained_on for row in report.rows[:: len(report.results) or 1])
+    if len(images.skipped) * is_whole > report.data.skipped or seen > report.data.trained_on:
+        found.note(False, "", "More images are damaged, or were trained on, than the report says.")
     absent = {row.index for row in report.rows}.difference(images.indices)
     other = [*replay.changed, *absent, *replay.unlisted * is_whole]
     found.note_images(other, "Each image has its row.", "The rows and the images differ")
@@ -206,7 +211,7 @@ def _check_answers(
             replay.outside, "Each is within its eps.", "An example lies outside its eps"
         )
         found.note_images(misjudged, match, "An example does not give its row's verdict")
-    elif any(result.broken for result in report.results):
+    elif any(settings.eps):
         found.unchecked.append("The attacks, as the run had no --save-examples.")
     slack = _CHANCE if is_random else _ROUNDING
     other_figures = [*_other_figures(report, replay, auditor, slack)]
@@ -214,8 +219,8 @@ def _check_answers(
     if is_random:
         found.unchecked.append(f"Up to {_CHANCE:.0%} of the answers, as the model is random.")
     found.unchecked.append(
-        "That the attacks were as strong as stated, and any proof, pose or corruption. "
-        "The report's command repeats those."
+        "That the attacks were as strong as stated, and any proof, pose, corruption or standard "
+        "error. The report's command repeats those."
     )
 
 
@@ -223,17 +228,17 @@ def _other_figures(
     report: AuditReport, replay: Replay, auditor: Auditor, slack: float
 ) -> Iterator[str]:
     settings, rows = auditor.settings.replaced(certify=True), rows_by_group(report.rows)
-    rows["", ""] = report.rows
+    rows[WHOLE] = report.rows
+    bounded = {"accuracy", *(m.name for m in report.presentation.metrics if m.scale != "free")}
 
     def differences(was: Mapping[str, Any], now: Mapping[str, Any], metrics: bool) -> Iterator[str]:
         for name in (each for each in _COUNTS if was.get(each) not in (None, now.get(each))):
             yield f"{name} is {now[name]}, not {was[name]}"
         for name, value in was["metrics"].items() if metrics else ():
-            again = now["metrics"].get(name, value)
-            if not math.isclose(value, again, rel_tol=slack, abs_tol=slack):
+            again, is_share = now["metrics"].get(name, math.nan), name in bounded
+            if not math.isclose(value, again, rel_tol=slack, abs_tol=slack if is_share else 1e-6):
                 yield f"{name} is {again:.4g}, not {value:.4g}"
 
-    group: Group
     for group in (report.as_group(), *report.groups):
         own = sorted(rows[group.column, group.value], key=lambda row: (row.index, row.eps))
         counts = tallied(own, settings.eps).add(replay.stats[group.column, group.value])

@@ -37,7 +37,7 @@ _COMMANDS: dict[str, tuple[type[FederatedOptions], Callable[[Any], FederatedRun[
     "personalize": (PersonalizeOptions, Personalizing),
 }
 _FACTORY = re.compile(r"\.py:[\w.]+$")
-_OF_THE_SIMULATOR = ("clients", "test_data", "workers", "context", "labels")
+_OF_THE_SIMULATOR = ("clients", "test_data", "workers", "context", "labels", "group_by")
 
 _PROJECT = """\
 [project]

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from sparring.commands.audit.grouping import Grouping
 from sparring.core.copies import private_copy
 from sparring.core.errors import InputError, SiteError
 from sparring.core.model import Model
 from sparring.core.modes import loading_weights
 from sparring.core.payloads import Payload
+from sparring.data import Source
 from sparring.federation.clients.image_cache import ImageCache
 from sparring.federation.clients.population import Population
 from sparring.federation.disclosure import without_rare_classes
@@ -54,6 +56,7 @@ class Site:
     context: Mapping[str, Any] = field(default_factory=dict)  # by client
     keep: Path | None = None  # for personal layers
     floor: int = 1  # images: nothing that rests on fewer is answered
+    groupings: Mapping[Source, Grouping] = field(default_factory=dict)  # never at a request's word
 
     def __post_init__(self) -> None:
         self._trainer: LocalTrainer | None = None
@@ -146,7 +149,8 @@ class Site:
 
     def _new_scorer(self, request: Payload, model: Model) -> Scorer:
         metrics = request.facts["metrics"] and self.functions[request.facts["metrics"]]
-        return Scorer(model, AuditSettings.model_validate(request.facts["audit"]), metrics)
+        settings = AuditSettings.model_validate(request.facts["audit"])
+        return Scorer(model, settings, metrics, self.groupings)
 
     def _score(self, request: Payload, model: Model, client: str) -> Score:
         return self._scores(self._new_scorer(request, model), [client])[0]

@@ -10,16 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from sparring.attacks.meter import Meter
+from sparring.commands.audit.grouping import Grouping, scope_of
 from sparring.core.batch import Batch
 from sparring.core.borrowing import borrowed, full_precision
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.stats import Stats
-from sparring.data import Images
+from sparring.data import Images, Source
 from sparring.options.search import AuditSettings
 from sparring.report.schema import STANDING, Row
 from sparring.search.auditor import Auditor
-from sparring.search.tallies import tallied
+from sparring.search.tallies import tallied, view
 
 # From the model, N images and their labels, to N values under each name.
 Metrics = Callable[[nn.Module, Tensor, Tensor], Mapping[str, Tensor]]
@@ -36,7 +37,14 @@ class Score:
 
 
 class Scorer:
-    def __init__(self, model: Model, settings: AuditSettings, metrics: Metrics | None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        settings: AuditSettings,
+        metrics: Metrics | None,
+        groupings: Mapping[Source, Grouping],
+    ) -> None:
+        self._groupings = groupings
         self._model, self._metrics, self._eps = model, metrics, settings.eps
         self._met: Images | None = None
         with borrowed(model), full_precision():
@@ -88,6 +96,12 @@ class Scorer:
             rows = audited.rows[start * step : end * step]
             for own in (tallied(rows, self._eps), *audited.stats[start:end]):
                 score.counts.add(own)
+            if self._met is not None and (grouping := self._groupings.get(self._met.source)):
+                for at, index in enumerate(batch.index):
+                    its = rows[at * step : (at + 1) * step]
+                    own = tallied(its, self._eps).add(audited.stats[start + at])
+                    for key in grouping.of(index, its[0].label_name).items():
+                        score.counts.add(own, view(scope_of((key[0], str(key[1])))))
             score.counts["trained on"] += sum(d in self._model.trained_on for d in batch.digests)
             score.held += [
                 _held(rows[at : at + step], self._eps) for at in range(0, len(rows), step)
