@@ -21,7 +21,7 @@ CASES = {
     for kind, eps in (("plain", 4), ("plain", 12), ("hardened", 8))
 }
 # Frames, and their height. One has the size of Cityscapes'.
-SIZES = {"1 of 1024 x 2048": (1, 1024), "16 of 128 x 256": (16, 128), "48 of 128 x 256": (48, 128)}
+SIZES = {"1 of 1024 x 2048": (1, 1024), "10 of 128 x 256": (10, 128), "30 of 128 x 256": (30, 128)}
 
 
 def _cached(name, make):
