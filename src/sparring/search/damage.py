@@ -75,10 +75,11 @@ def most_damaging(
         stage_log.add(_STAGE, "broken", int((fell & stood & right).sum()))
 
     climb = climb_count if goal.is_count else _climb_aims
+    own_steps = [math.ceil(share * effort.graded_steps) for share in goal.climbs]
     climbs = [
-        (math.ceil(share * effort.graded_steps), route.oracle, number > 0)
+        (steps, route.oracle, number % 2 == 1)
         for route in diagnosis.routes
-        for number, share in enumerate(goal.climbs)
+        for number, steps in enumerate(effort.counting_steps if goal.is_count else own_steps)
     ]
     for place, ball in enumerate(balls):
         try:

@@ -46,6 +46,7 @@ class Effort:
     rounds: tuple[Round, ...]
     queries: int = 0  # for an image whose gradients are doubtful
     graded_steps: int = 3  # against all of an image's aims at once, in a graded task
+    counting_steps: tuple[int, ...] = (3,)  # or those of each climb, where the goal is a count
     ranked_rounds: tuple[Round, ...] = ()  # in place of `rounds`, after a ranked goal's climb
     minimal_steps: int = 0
     minimal_rivals: int = 0
@@ -167,6 +168,7 @@ EFFORTS = {
         _QUICK,
         1000,
         graded_steps=10,
+        counting_steps=(8,),
         ranked_rounds=_AFTER_RANKING,
         minimal_steps=50,
         minimal_rivals=1,
@@ -177,6 +179,7 @@ EFFORTS = {
         _STANDARD,
         5000,
         graded_steps=40,
+        counting_steps=(32,),
         minimal_steps=100,
         minimal_rivals=3,
         pose_grid=(15, 5),
@@ -186,6 +189,7 @@ EFFORTS = {
         _THOROUGH,
         20000,
         graded_steps=200,
+        counting_steps=(32, 40, 120),
         minimal_steps=400,
         minimal_rivals=9,
         carlini_wagner=True,

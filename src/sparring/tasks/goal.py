@@ -34,7 +34,7 @@ class Goal(ABC):
     is_count: ClassVar[bool] = False
     # Whether every aim gets a trial step, as a margin says little of how fast it can rise.
     scouts_all: ClassVar[bool] = False
-    # A graded task's joint climbs, as shares of its steps. Each later one starts across the ball.
+    # A graded task's joint climbs, as shares of its steps. Each second one starts across the ball.
     climbs: ClassVar[tuple[float, ...]] = (1.0,)
     is_distance: ClassVar[bool] = False  # whether `loss` only grows with the outputs' move
 

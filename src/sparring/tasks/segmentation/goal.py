@@ -35,7 +35,7 @@ class PixelGoal(Goal):
     target: int | None = None  # only its pixels count; or, if it `appears`, those that become it
     appears: bool = False
 
-    is_count, climbs = True, (0.8,)  # which leaves passes for the self-checks
+    is_count = True
 
     def margins(self, outputs: Tensor) -> Tensor:
         """That of the pixel whose loss would pass the tolerance."""
