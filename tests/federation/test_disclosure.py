@@ -10,13 +10,14 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from sparring.cli.verdicts import status_under
 
 import sparring
 from sparring import InputError
 from sparring.core.errors import RunError
 from sparring.federation.disclosure import FLOOR, sharing_a_row
 from sparring.federation.flower.transport import Sites
+from sparring.report.judging import judged
+from sparring.report.policy import read_policy
 
 pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
 
@@ -117,7 +118,8 @@ def test_a_small_site_sends_only_its_name_and_no_gate_passes(size, sites, wire, 
     assert "'tiny'" in next(w.message for w in report.warnings if w.code == "clients-withheld")
     assert "1 client that withheld" in report.headline()
     assert "or withheld their figures" in report.to_html()
-    assert status_under(report, 0) == 1
+    (rule,) = judged(read_policy([{"metric": "clean", "min": 0}]), report.figures()).rules
+    assert (rule.passed, "a client was not audited" in rule.message) == (False, True)
 
 
 def test_the_floor_is_the_sites_own(sites, tiny_model):
