@@ -10,6 +10,7 @@ from torch import nn
 import sparring
 from benchmarks.calls import counted
 from benchmarks.forms import Wrapped
+from sparring.attacks.driver import AttackRun
 from sparring.search.tuning import tuned_copy
 
 
@@ -55,6 +56,23 @@ def test_the_window_follows_the_batch_and_the_memory(free, window, linear, monke
     options = {"effort": "quick", "batch_size": 32, "progress": progress}
     sparring.audit(model, (model.x, model.y), 0, **options)
     assert min(windows - {0}) == window
+
+
+def test_on_a_cpu_a_large_job_goes_in_small_parts_to_the_same_verdicts(linear, monkeypatch):
+    model, calls, held = linear(count=12), [], []
+    network = Wrapped(model, before=lambda x: calls.append(len(x)) or x)
+    eps, begin = float(model.distance("linf").median()) * 1.001, AttackRun.begin
+
+    def watched(attack, state, stop_early):
+        held.append(len(state))
+        return begin(attack, state, stop_early)
+
+    for module in ("auditor", "diagnosis"):
+        monkeypatch.setattr(f"sparring.search.{module}.CPU_SHARE", 1)
+    monkeypatch.setattr(AttackRun, "begin", watched)
+    report = sparring.audit(network, (model.x, model.y), eps, effort="quick", device="cpu")
+    assert report.results[0].robust == (model.distance("linf") > eps).sum()
+    assert max(held[-20:]) == max(calls[-20:]) == 1
 
 
 class Functional(nn.Module):

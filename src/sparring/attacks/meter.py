@@ -34,6 +34,7 @@ class Meter:
     # For a device on which a call costs the same for few rows as for many, and a read stalls it:
     # batches have few shapes, and results are read only now and then.
     asynchronous: bool = False
+    most_rows: int | None = None  # that a search may hold at once
     calls: int = 0
     _next_read: int = 0  # in calls
 

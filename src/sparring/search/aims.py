@@ -147,12 +147,14 @@ class AimSearch:
     def groups(self, images: Rows, width: int) -> Iterator[slice]:
         """Slices of ascending `images` that step together, with so many rows for each entry.
 
-        An image is never parted, as all its rows stop when one succeeds.
+        All of an image's rows stop when one succeeds, so it is parted only to save memory.
         """
         size = max(1, _GROUP_BATCHES * (self.meter.batch_size or len(images)) // width)
         start = 0
         while start < len(images):
             end = int(images.searchsorted(images[min(start + size, len(images)) - 1], "right"))
+            if self.meter.most_rows:
+                end = min(end, start + max(1, self.meter.most_rows // width))
             yield slice(start, end)
             start = end
 
@@ -163,6 +165,8 @@ class AimSearch:
         attack = ascent_for(self.ball, _SETTLING if outside else round.schedule)
         images, aims = self.margins.chosen(round, np.flatnonzero(among))
         for rows in self.groups(images, round.restarts):
+            if not self.standing[images[rows]].any():  # the rest of a parted image, which fell
+                continue
             state = self._state(
                 round, images[rows], aims if aims is None else aims[rows], salt, repeat
             )

@@ -17,7 +17,7 @@ from sparring.core import randomness
 from sparring.core.batch import Batch
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
-from sparring.core.memory import free_memory
+from sparring.core.memory import CPU_SHARE, free_memory
 from sparring.core.model import Model, device_of
 from sparring.core.rows import Mask, on_device
 from sparring.core.stats import Stats
@@ -52,9 +52,10 @@ from sparring.threats.poses import pose_grid
 _SATURATED = 40  # a lead at which cross-entropy's gradient has long rounded to 0
 _CHUNK_BATCHES, _QUERIED_CHUNK = 4, 32
 _LOOKS = 4  # at an image besides its attack: clean, the verdict, at 8 bits and as a JPEG
-# The copies of an image and of its outputs that a search may hold, times 4 to leave room.
-_COPIES = 4 * 32
-_CPU_ROOM = 2**32  # bytes of those: on a CPU, large images gain nothing from going together
+# The copies of an image and of its outputs that a search may hold, and that each of its rows does.
+_COPIES, _ROW_COPIES = 32, 8
+_EPS_COPIES = 2  # more, for each eps
+_SPARE = 4  # times what a chunk needs must be free
 _GRADED_SHARE = 0.8  # of a graded task's work, for showing progress
 
 
@@ -96,7 +97,9 @@ class Auditor:
         self.queries = most_queries(settings, self.task)  # that the attack may send for an image
         self._allowance = math.inf  # for all that is done with an image, at every eps
         values = math.prod(model.preprocessing.shape) + self.diagnosis.output_values
-        self._image_bytes = 4 * values * (_COPIES + 8 * len(sizes))
+        self._image_bytes = 4 * values * (_COPIES + _EPS_COPIES * len(sizes))
+        if device_of(model).type == "cpu":
+            meter.most_rows = max(meter.batch_size or 1, CPU_SHARE // (4 * values * _ROW_COPIES))
         if settings.minimal and not self.diagnosis.has_gradients:
             raise InputError("--minimal needs gradients, and this model has none. Use --eps alone.")
         self._prover, self.unprovable = None, ""
@@ -114,7 +117,9 @@ class Auditor:
         if self.settings.queries or self.model.only_answers_queries:  # a stop loses one chunk's
             wanted = max(_QUERIED_CHUNK, self.settings.batch_size or 0)
         device = device_of(self.model)
-        room = min(free_memory(device), _CPU_ROOM) if device.type == "cpu" else free_memory(device)
+        room = free_memory(device) // _SPARE
+        if device.type == "cpu":
+            room = min(room, max(CPU_SHARE, (self.settings.batch_size or 0) * self._image_bytes))
         return max(1, min(wanted, room // self._image_bytes))
 
     def ration(self, images: int, trials: int) -> int:

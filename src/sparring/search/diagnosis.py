@@ -19,6 +19,7 @@ from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import RunError, first_line, is_out_of_memory
+from sparring.core.memory import CPU_SHARE
 from sparring.core.model import Model, device_of, dtype_of
 from sparring.core.rows import unit_length
 from sparring.nets.capsules.inspection import has_routing
@@ -215,7 +216,7 @@ def diagnose(
 
 def _fitting_batch(values: int, device: torch.device) -> int:
     """A power of two, for a model that makes so many values of each image."""
-    rows, most = _CACHED_VALUES // values, 256
+    rows, most = _CACHED_VALUES // values, min(256, max(1, CPU_SHARE // (4 * values)))
     if device.type == "cuda":
         memory = torch.cuda.get_device_properties(device).total_memory
         rows, most = memory // (_BYTES_PER_VALUE * values), 1024
