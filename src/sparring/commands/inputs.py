@@ -24,7 +24,7 @@ from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import Classes
 from sparring.data import Images, LabelOptions, open_source, read_class_names
 from sparring.data.images import ForeignLabelsError, stored_sizes
-from sparring.data.labels.options import KINDS
+from sparring.data.labels.options import KINDS, WANTED
 from sparring.data.source import Source
 from sparring.data.splits import Split
 from sparring.loading.built_in import is_built_in, task_of_built_in
@@ -181,6 +181,7 @@ def suited(source: Source, model: Model, *, needs_labels: bool = False) -> Sourc
     source = _for_task(source, task)
     if source.labelled and source.label_kind != task.labels:
         kind, mend = KINDS[source.label_kind]
+        mend = WANTED.get(task.labels, mend) if source.label_kind == "classes" else mend
         why = f"{source.name} has {kind}, and the model is a {task.noun}."
         if needs_labels:
             raise InputError(f"{why} {mend}")

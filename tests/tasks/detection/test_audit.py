@@ -74,7 +74,7 @@ def test_a_failed_attack_is_not_robustness(tiles):
     for before in (lambda x: (x > 0.7) * 0.4 + 0.5 * (x > 0.2), spoilt):
         report = sparring.audit(tiles(before), tiles.scenes([0.9]), 0.01, effort="quick")
         assert statuses(report) == ["inconclusive"]
-        assert report.headline().startswith("This audit is incomplete")
+        assert "inconclusive" in report.headline().partition("AP50")[0]
 
 
 def test_boxes_without_a_gradient_are_not_robust(tiles):

@@ -14,6 +14,8 @@ KINDS = {
     "identities": ("identities", "Give --task embed."),
     "arrays": ("arrays for labels", "Pass your own task."),
 }
+# The mend where a task takes these, and the data has only classes.
+WANTED: dict[str | None, str] = {"boxes": "Give its boxes as Pascal VOC, COCO or YOLO."}
 _ORDERS = {
     "sorted": "numbered in sorted order, as by torchvision's ImageFolder",
     "natural": "numbered in natural order, with 2 before 10",

@@ -53,8 +53,8 @@ def build(model_type: str, fields: Mapping[str, Any]) -> nn.Module:
             known = auto.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES
         if model_type not in known:
             raise InputError(
-                f"transformers has no such model of the type '{model_type[:80]}'. "
-                "Upgrade transformers."
+                "transformers has no image classifier, encoder or segmenter of the type "
+                f"'{model_type[:80]}'. Upgrade transformers."
             )
         fields = _inert(fields)
         _check_timm_names(fields)
