@@ -179,7 +179,7 @@ class FederatedRun(Run[Given, FederationReport]):
         transport: Transport
         images = None
         if isinstance(clients, Sites):
-            clients.shared |= {"model": model_for_sites(model)}
+            clients.shared |= {"model": model_for_sites(model, options)}
             transport, digest = clients, clients.name  # a resumed run may meet other sites
         else:
             cache = ImageCache(model, options.skip_damaged)

@@ -1,6 +1,7 @@
 """YOLO's layouts and any other head, from modules and files, on a detector of known answers."""
 
 import json
+import shutil
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -23,10 +24,12 @@ from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data.labels.parsing import Labels
 from sparring.data.labels.to_classes import match_labels
 from sparring.data.resizing import fit
+from sparring.federation.flower.models import model_at_site, model_for_sites
 from sparring.loading import load_model
 from sparring.loading.configuration import Configuration
 from sparring.loading.detectors.metadata import metadata_in_archive, with_metadata
 from sparring.loading.options import LoadOptions
+from sparring.options.shared import ModelOptions
 from tests.processes import run
 
 pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
@@ -57,6 +60,20 @@ class Yolo(nn.Module):
                 return torch.cat([corners, best, labels.float()], 2)
             case "rtdetr":
                 return torch.cat([centred / 32, best, labels.float()], 2)
+            case "corners":
+                return torch.cat([corners, scores], 2).transpose(1, 2)
+            case "shares":
+                return torch.cat([centred / 32, scores], 2).transpose(1, 2)
+            case "transposed shares":
+                return torch.cat([centred / 32, scores], 2)
+            case "end2end shares":
+                return torch.cat([corners / 32, best, labels.float()], 2)
+            case "pose":
+                return torch.cat([centred, scores, centres, best], 2).transpose(1, 2)
+            case "one class":  # YOLOv5 leaves that score untrained, and float16 rounds it to 1
+                return torch.cat([centred, scores[..., :1], torch.ones_like(best)], 2)
+            case "cells":
+                return torch.cat([best, centred, scores], 2).mT.unflatten(2, (4, 4))
             case "apart":
                 return corners, scores
         kept = best[..., 0] > 0.1
@@ -94,7 +111,7 @@ def as_onnx(module, path, outputs=None, **metadata):
     return path
 
 
-@pytest.mark.parametrize("layout", ["yolov5", "yolov8", "end2end", "rtdetr", "final"])
+@pytest.mark.parametrize("layout", ["yolov5", "yolov8", "end2end", "rtdetr", "corners", "final"])
 def test_a_module_is_read_by_its_shape_and_values(layout, wide):
     # The grey of the padding is nearly bright enough for a box.
     given = {"fit": "letterbox"} if layout in ("rtdetr", "final") else {}
@@ -127,12 +144,66 @@ def test_an_output_that_fits_two_layouts_is_refused(wide):
 
 
 @pytest.mark.parametrize(
+    ("layout", "head"),
+    [("shares", "yolov8"), ("transposed shares", "yolov8"), ("end2end shares", "end2end")],
+)
+def test_boxes_in_shares_of_the_image_need_the_heads_name(layout, head, wide):
+    with pytest.raises(InputError, match=f"fits the layouts.*{head}"):
+        found(Yolo(layout), wide, size=32)
+    assert found(Yolo(layout), wide, size=32, head=head, min_score=0.5) == BOTH
+
+
+def test_yolov5s_anchors_outweigh_a_list_of_one_class_too_many():
+    class Anchored(Yolo):  # three candidates for each of 16 + 4 + 1 cells
+        def forward(self, x):
+            return super().forward(x).repeat(1, 4, 1)[:, :63]
+
+    assert len(load_model(Anchored("one class"), size=(32, 32)).classes) == 1
+    with pytest.raises(InputError, match="names 2 classes, but the model has 1"):
+        load_model(Anchored("one class"), size=(32, 32), classes=Classes(("background", "red")))
+
+
+def test_a_classifier_with_yolov5s_metadata_is_a_classifier(tmp_path):
+    network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    model = load_model(as_onnx(network, tmp_path / "a.onnx", stride=32, names=["r", "g", "b"]))
+    assert (model.task.name, model.classes.names) == ("classify", ("r", "g", "b"))
+
+
+def test_a_comparison_and_a_federated_audit_keep_its_rules(wide):
+    for more in range(1, 6):
+        shutil.copy(wide / "labels/a.txt", wide / f"labels/{more}.txt")
+        picture = np.array(Image.open(wide / "images/a.png"))
+        picture[..., 2] = more
+        Image.fromarray(picture).save(wide / f"images/{more}.png")
+    given = {"size": 32, "effort": "quick", "device": "cpu", "min_score": 0.5}
+    old, new = (sparring.audit(Yolo(head), wide, 0.17, **given) for head in ("yolov5", "yolov8"))
+    runs = sparring.compare({"old": old, "new": new}).runs
+    assert [run.attacked_metrics for run in runs] == [[e.results[0].metrics] for e in (old, new)]
+    given |= {"clients": "iid:2", "workers": 1}
+    pooled = sparring.federate_audit(Yolo("yolov8"), wide, 0.17, **given).pooled.detection
+    assert pooled == new.detection
+    assert (pooled.nms_iou, pooled.clean.found, pooled.attacked[0].found) == (0.7, 12, 6)
+
+
+def test_a_site_reads_its_copy_as_the_server_does(tmp_path):
+    path, x = as_onnx(Yolo("transposed shares"), tmp_path / "a.onnx"), torch.rand(2, 3, 32, 32)
+    given = {"head": "yolov8", "bgr": True}
+    model = load_model(path, device="cpu", **given)
+    facts = model_for_sites(model, ModelOptions(**given))
+    assert model_at_site(facts, {}, str(path), "cpu").judge(x).equal(model.judge(x))
+    with pytest.raises(InputError, match="not sent to sites"):
+        model_for_sites(model, ModelOptions(decode=dict))
+
+
+@pytest.mark.parametrize(
     ("layout", "given", "words"),
     [
         ("yolov8", {"head": "yolov5"}, "does not fit yolov5"),
         ("final", {"head": "yolov8"}, "not one tensor of candidates"),
         ("yolov8", {"head": "yolov8", "decode": dict}, "Leave one of them out"),
         ("apart", {}, "--decode"),
+        ("cells", {}, "a detector's cells or a segmenter's map"),
+        ("pose", {}, "A pose, segmentation or rotated-box model"),
         ("apart", {"decode": lambda raw: raw[0]}, "returns a Tensor"),
         ("apart", {"decode": lambda raw: raw[2]}, "fails with IndexError"),
         ("end2end", {"classes": ["red"]}, "--classes"),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -63,31 +63,41 @@ def first_tensor(output: object) -> Tensor | None:
     return output.float() if isinstance(output, Tensor) else None
 
 
+class BoxForm(NamedTuple):
+    centred: bool  # a centre and a size, and not two corners
+    relative: bool  # shares of the image, and not pixels
+
+    def edges(self, rows: Tensor, size: Size) -> Tensor:
+        boxes = rows[..., :4]
+        if self.centred:
+            middle, sides = boxes.chunk(2, -1)
+            boxes = torch.cat([middle - sides / 2, middle + sides / 2], -1)
+        return boxes * boxes.new_tensor([*size[::-1]] * 2) if self.relative else boxes
+
+
 def from_rows(
-    output: object, size: Size, *, objectness: bool, transposed: bool, relative: bool
+    output: object, size: Size, *, form: BoxForm, objectness: bool, transposed: bool
 ) -> Fields:
-    """Each candidate's centre, width and height, perhaps its objectness, and its classes."""
+    """Each candidate's box, perhaps its objectness, and its classes."""
     rows = first_tensor(output)
     assert rows is not None
     rows = rows.mT if transposed else rows
     scores = rows[..., 4:].clamp(0, 1)  # a runtime's sigmoid may overshoot
     scores = scores[..., :1] * scores[..., 1:] if objectness else scores
-    boxes = _corners(rows[..., :4])
-    return {"boxes": _in_pixels(boxes, size) if relative else boxes, "scores": scores}
+    return {"boxes": form.edges(rows, size), "scores": scores}
 
 
-def from_picks(output: object, size: Size, *, classes: int, centred: bool) -> Fields:
-    """Each candidate's box, score and class. RT-DETR's boxes are `centred` shares of the image."""
+def from_picks(output: object, size: Size, *, form: BoxForm, classes: int) -> Fields:
+    """Each candidate's box, score and class."""
     rows = first_tensor(output)
     assert rows is not None
-    boxes = _in_pixels(_corners(rows[..., :4]), size) if centred else rows[..., :4]
     if not is_exporting() and (rows[..., 5] >= classes).any():
         raise LayoutError(
             f"The detector returns the class {int(rows[..., 5].max())}, but is known to have only "
             f"{classes}. List them all, from class 0, with --classes FILE."
         )
     odds = log_odds(rows[..., 4].clamp(0, 1))
-    return {"boxes": boxes, "logits": one_class_each(odds, rows[..., 5], classes)}
+    return {"boxes": form.edges(rows, size), "logits": one_class_each(odds, rows[..., 5], classes)}
 
 
 def final_boxes(output: object) -> Sequence[Mapping[str, Tensor]] | None:
@@ -113,7 +123,7 @@ def from_final_boxes(output: object, size: Size, *, classes: int) -> Fields:
         table = torch.column_stack([boxes.reshape(-1, 4), scores, labels])
         table = table[scores.argsort(descending=True, stable=True)]
         tables.append(F.pad(table, (0, 0, 0, MOST_FINAL_BOXES - len(table))))
-    return from_picks(torch.stack(tables), size, classes=classes, centred=False)
+    return from_picks(torch.stack(tables), size, form=BoxForm(False, False), classes=classes)
 
 
 def one_class_each(odds: Tensor, labels: Tensor, classes: int) -> Tensor:
@@ -144,12 +154,3 @@ def _by_the_user(function: Callable[[Any], Any], output: object, size: Size) -> 
             "'boxes', and 'scores' or 'logits'."
         )
     return fields
-
-
-def _corners(centred: Tensor) -> Tensor:
-    middle, sides = centred.chunk(2, -1)
-    return torch.cat([middle - sides / 2, middle + sides / 2], -1)
-
-
-def _in_pixels(boxes: Tensor, size: Size) -> Tensor:
-    return boxes * boxes.new_tensor([*size[::-1]] * 2)

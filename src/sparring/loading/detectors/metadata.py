@@ -105,7 +105,7 @@ def with_metadata(
             said.channels, size, interpolation="linear" if is_ultralytics else "bilinear"
         ),
         classes=(Classes(names) if is_named else Classes.numbered(len(names))) or None,
-        task="detect",
+        task="detect" if "task" in metadata else None,  # YOLOv5's classifiers have its keys too
         head=head,
         has_nms=stated.has_nms or bool(said.args.nms),
         rows=said.batch if said.args.nms else None,  # its loop over the images is traced

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from torch import Tensor
 
 from sparring.core.dense import fields_of
-from sparring.core.errors import InputError
 from sparring.core.factories import find_function
 from sparring.loading.configuration import Configuration
 from sparring.loading.detectors import heads
-from sparring.loading.detectors.heads import RULES, Head, LayoutError
+from sparring.loading.detectors.heads import RULES, BoxForm, Head, LayoutError
 from sparring.loading.options import LoadOptions
 
 _LARGEST_SHARE = 2  # of the image, in a box's numbers; beyond it they are pixels
+_ANCHORS, _FINEST_STRIDE = 3, 8
 _SLACK = 1e-3  # by which a runtime's sigmoid may leave [0, 1]
 _LAYOUTS = (
     "yolov5 is N x candidates x (5 + classes), yolov8 N x (4 + classes) x candidates, and end2end "
@@ -33,8 +33,14 @@ def find_head(
     if rows is not None and rows.ndim == 3 and len(rows) == len(x):
         head = _of_tensor(rows.detach(), x, name, stated, options)
     elif options.head is not None:
-        raise InputError(
-            f"The model's output is not one tensor of candidates: {_LAYOUTS}. Drop --head."
+        raise LayoutError(
+            f"The model's output is not one tensor of candidates: {_LAYOUTS}. In place of --head, "
+            "give your own --decode FILE.py:function."
+        )
+    elif rows is not None and _may_be_cells(rows, x, stated, options):
+        raise LayoutError(
+            f"The model's output, {_spelled(rows)}, may be a detector's cells or a segmenter's "
+            "map. Read its boxes with --decode FILE.py:function, or give --task segment."
         )
     elif heads.final_boxes(output):
         rules = {"distinct": True, "least_score": 1e-9, "limit": heads.MOST_FINAL_BOXES}
@@ -61,16 +67,22 @@ def _of_tensor(
         bool(name) or "detect" in (options.task, stated.task) or options.data_labels == "boxes"
     )
     fitting = [each for each in _layouts(rows, detects, name) if name in (None, each.name)]
+    usual = _Layout("yolov8", True, rows.shape[1] - 4)
+    unusual = _Layout("yolov8", False, rows.shape[2] - 4)
+    per_cell = _candidates_per_cell(rows.shape[1], x)
+
+    def without(layout: _Layout) -> list[_Layout]:
+        return [each for each in fitting if each != layout] or fitting
+
+    if per_cell == _ANCHORS:  # whatever --classes lists
+        fitting = without(unusual)
     if known := options.classes or stated.classes:  # a count that fits none is refused later
         fitting = [each for each in fitting if each.classes in (len(known), None)] or fitting
-    unusual = _Layout("yolov8", False, rows.shape[2] - 4)
-    if (
-        unusual in fitting
-        and len(fitting) > 1
-        and (name or not _may_lack_objectness(rows, x, options))
-    ):
-        fitting.remove(unusual)
-    shape = " x ".join(map(str, ("N", *rows.shape[1:])))
+    if name:  # where all values are shares, the candidates lie along the longer axis
+        fitting = without(usual if rows.shape[1] > rows.shape[2] else unusual)
+    elif per_cell != 1 and len(options.data_classes or ()) != unusual.classes:
+        fitting = without(unusual)
+    shape = _spelled(rows)
     if len(names := list(dict.fromkeys(each.name for each in fitting))) > 1:
         raise LayoutError(
             f"The model's output, {shape}, fits the layouts {' and '.join(names)}. Name the one "
@@ -79,28 +91,32 @@ def _of_tensor(
     if not fitting and detects:
         raise LayoutError(
             f"The model's output, {shape}, does not fit {name or 'any known layout'}: {_LAYOUTS}, "
-            "with scores from 0 to 1. Give another --head, or your own --decode FILE.py:function."
+            "with scores from 0 to 1. A pose, segmentation or rotated-box model's holds more. Give "
+            "another --head, or your own --decode FILE.py:function."
         )
     if not fitting:
         return None
     name, transposed, classes = fitting[0]
+    table = rows.mT if transposed else rows
     if classes is None:
-        count, centred = _class_count(stated, options), name == "rtdetr"
-        return Head(partial(heads.from_picks, classes=count, centred=centred), RULES[name], True)
-    relative = _is_relative(rows.mT if transposed else rows)
-    decode = partial(
-        heads.from_rows, objectness=name == "yolov5", transposed=transposed, relative=relative
-    )
-    return Head(decode, RULES[name], name == "rtdetr")
+        form = BoxForm(name == "rtdetr", _is_relative(table))
+        decode = partial(heads.from_picks, form=form, classes=_class_count(stated, options))
+    else:
+        # Boxes larger than the image pass for corners too, but none of those is near the origin.
+        has_corners = _is_ordered(table) and table[..., 2].min() < table[..., 0].max() / 2
+        form = BoxForm(not has_corners, _is_relative(table))
+        objectness = name == "yolov5"
+        decode = partial(heads.from_rows, form=form, objectness=objectness, transposed=transposed)
+    return Head(decode, RULES[name], ranked=classes is None or name == "rtdetr")
 
 
 def _layouts(rows: Tensor, detects: bool, named: str | None) -> Iterator[_Layout]:
     """Those that the values allow. Unless it `detects`, values within [0, 1] may be any map."""
-    labels, boxes = rows[..., -1], rows[..., :4]
+    labels = rows[..., -1]
     if rows.shape[2] == 6 and _are_shares(rows[..., 4]) and labels.equal(labels.abs().round()):
-        if _is_relative(rows) and boxes.any():  # with NMS inside, noise may get no box at all
-            yield from [_Layout("rtdetr", False, None)] * detects
-        elif named or (boxes[..., 2:] >= boxes[..., :2]).all():
+        if detects and _is_relative(rows):
+            yield _Layout("rtdetr", False, None)
+        if (detects or not _is_relative(rows)) and (named or _is_ordered(rows)):
             yield _Layout("end2end", False, None)
         if not labels.all() and named in (None, "rtdetr"):  # as a probability it would not be 0
             return
@@ -118,13 +134,24 @@ def _layouts(rows: Tensor, detects: bool, named: str | None) -> Iterator[_Layout
                 yield _Layout(name, transposed, classes)
 
 
-def _may_lack_objectness(rows: Tensor, x: Tensor, options: LoadOptions) -> bool:
-    """Whether what looks like YOLOv5 may be a transposed YOLOv8, which has a candidate a cell."""
+def _candidates_per_cell(count: int, x: Tensor) -> int | None:
+    """Where so many fill three or four grids: 1 as in YOLOv8, or YOLOv5's anchors."""
     cells = [(x.shape[2] // stride) * (x.shape[3] // stride) for stride in (4, 8, 16, 32, 64)]
-    if rows.shape[1] in (sum(cells[:4]), sum(cells[1:4]), sum(cells[1:])):
-        return True
-    has_anchors = rows.shape[1] in (3 * sum(cells[1:4]), 3 * sum(cells[1:]))
-    return not has_anchors and len(options.data_classes or ()) == rows.shape[2] - 4
+    totals = (sum(cells[:4]), sum(cells[1:4]), sum(cells[1:]))
+    return next((n for n in (1, _ANCHORS) if count in (n * total for total in totals)), None)
+
+
+def _may_be_cells(maps: Tensor, x: Tensor, stated: Configuration, options: LoadOptions) -> bool:
+    """Whether data with boxes meets a coarse map, whose channels are not known to be classes."""
+    if maps.ndim != 4 or options.data_labels != "boxes" or options.task or stated.task:
+        return False
+    known = options.classes or stated.classes or options.data_classes or ()
+    is_coarse = 1 < maps.shape[2] <= x.shape[2] // _FINEST_STRIDE
+    return is_coarse and maps.shape[1] >= len(known) + 4
+
+
+def _spelled(output: Tensor) -> str:
+    return " x ".join(map(str, ("N", *output.shape[1:])))
 
 
 def _class_count(stated: Configuration, options: LoadOptions) -> int:
@@ -141,4 +168,10 @@ def _are_shares(values: Tensor) -> bool:
 
 
 def _is_relative(rows: Tensor) -> bool:
-    return bool(rows[..., :4].abs().max() <= _LARGEST_SHARE)
+    # With NMS inside, noise may get no box at all.
+    return bool(0 < rows[..., :4].abs().max() <= _LARGEST_SHARE)
+
+
+def _is_ordered(rows: Tensor) -> bool:
+    """As corners are."""
+    return bool((rows[..., 2:4] >= rows[..., :2]).all())
