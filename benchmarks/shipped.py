@@ -30,7 +30,7 @@ FILES = {
         {"decode": fastest_det, "bgr": True},
     ),
 }
-IMAGES = {"6 images": 6}
+IMAGES = {"2 images": 2}
 
 
 def precision_row(name):
