@@ -8,14 +8,12 @@ _TABLES_NEEDING = {
         answers scores""",
     PUBLIC / "resnet20": "quantised deep answers scores",
     PUBLIC / "photos": "commands locator patches patch-art answers scores",
-    PUBLIC / "coco50": "shipped shipped-memory",
     PUBLIC / "coco50": "detector-peers detector-goals riding-patch shipped shipped-memory",
     PUBLIC / "writers": "scaling federated-audit",
     PUBLIC / "faces": "tasks fare",
-    PUBLIC / "camvid": "tasks",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",
     PUBLIC / "bccd": "fine-tuning bccd voting detector-audits detector-peers detector-goals",
-    PUBLIC / "camvid": "camvid sea",
+    PUBLIC / "camvid": "camvid sea tasks",
     FASHION: """certified smoothing art loop recipes towers patch-networks patch-alarm pipeline
         pipeline-model pipeline-accuracy federated-training personalising pfl federated-memory""",
 }
