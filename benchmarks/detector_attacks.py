@@ -35,7 +35,7 @@ GOALS = {
     for goal in ("vanish", "appear")
 }
 AREAS = {"20% of each box": 0.2}
-PATCH_BUDGET = int(os.environ.get("SPARRING_PATCH_BUDGET", 600))
+PATCH_BUDGET = int(os.environ.get("SPARRING_PATCH_BUDGET", 400))
 # Each peer's loss, its step in eps, and its own settings.
 BEST = {
     "TOG": ("untargeted", 0.1, {}),

@@ -38,6 +38,7 @@ class PatchEvaluation:
     seed: int
     ranks: Ranks
     progress: Progress
+    rides: bool = False  # on objects, which then tell more than images do
     rows: list[PatchRow] = field(default_factory=list)
     stats: Stats = field(default_factory=Stats)  # the first model's task's
 
@@ -86,7 +87,9 @@ class PatchEvaluation:
 
         watched = self.victims[model].alarm is not None
         unseen = sum(row.status == "fooled" and not row.detected for row in rows)
+        patched, control = (self.stats[f"{name} {area}/found"] for name in _VERSIONS)
         return PatchScore(
+            found=(patched, control) if self.rides else None,
             samples=len(rows),
             success=sum(row.status == "fooled" for row in rows),
             control=sum(fools(row.control, row) for row in rows),

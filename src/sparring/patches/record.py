@@ -30,6 +30,8 @@ class PatchScore(Record):
     # Both are None with no alarm.
     detected: Annotated[int | None, Of("samples", ("undetected",))] = None  # fooled or not
     undetected: Annotated[int | None, Of("success")] = None  # fooled, and raised no alarm
+    # Where it rides on objects: how many are still found, with it and with random pixels.
+    found: tuple[int, int] | None = None
 
     @property
     def got_through(self) -> int:
@@ -42,7 +44,7 @@ class PatchScore(Record):
             return None
         if not self.success:
             return "worked on no image"
-        if self.success <= self.control:
+        if self.success <= self.control and not (self.found and self.found[0] < self.found[1]):
             return "did no better than a random one"
         return None if self.got_through else "never got past the alarm"
 

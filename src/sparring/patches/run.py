@@ -205,6 +205,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
                 for each, area in zip(made, areas, strict=True)
             ],
             images=images,
+            rides=settings.on is not None,
             seed=settings.seed,
             ranks=self.ranks,
             progress=self.progress,

@@ -43,6 +43,9 @@ def test_a_riding_patch_hides_its_class_where_a_random_one_does_not(tiles, tmp_p
     assert (scores.goal, scores.objects, scores.clean.false_boxes) == ("vanish", 10, 0)
     assert (scores.clean.found, scores.control[0].found, scores.attacked[0].found) == (10, 10, 0)
     assert (report.results[0].success, report.results[0].control) == (10, 0)
+    tied = report.results[0].model_copy(update={"success": 5, "control": 5})
+    assert (tied.found, tied.failure) == ((0, 10), None)  # by objects, where images tie
+    assert tied.model_copy(update={"found": (3, 3)}).failure
     assert "finds 0 of them, against 10 with a random patch" in report.headline()
     again = sparring.patch(tiles(), data, 0.3, on="0", patch=tmp_path / "patch.png")
     assert again.detection == sparring.load_report(tmp_path).detection
