@@ -138,7 +138,7 @@ def strength_row(name):
 def fare_row(name):
     (x, _), test = (faces(split, (46, 56)) for split in ("train", "test"))
     options = {"task": "embed", "size": (56, 46), "recipe": "fare", "augment": "flip,shift"}
-    options |= {"steps": 150, "batch_size": 16, "attack_steps": 2, "test_limit": 60}
+    options |= {"steps": 100, "batch_size": 16, "attack_steps": 2, "test_limit": 50}
     out = CACHE / "faces, fare"
     report = sparring.train(ENCODER, x, 2 / 255, test_data=test, out=out, resume=True, **options)
     audit = report.before if name == FARE[0] else report.audit
@@ -146,7 +146,7 @@ def fare_row(name):
     return {
         "ResNet-18": name,
         "Recall at 1, of 200": f"{sparring.predict(model, test).metrics['recall_at_1']:.1%}",
-        "Of the 60 audited": f"{audit.metrics['recall_at_1']:.1%}",
+        "Of the 50 audited": f"{audit.metrics['recall_at_1']:.1%}",
         "At 2/255": f"{audit.results[0].metrics['recall_at_1']:.1%}",
         "Mean cosine there": f"{audit.results[0].metrics['cosine']:.3f}",
     }

@@ -207,9 +207,8 @@ class Embedding(BuiltIn):
         return {name: min(round(total / stats["images"], 10), 1.0) for name, total in sums.items()}
 
     def merit(self, stats: Stats) -> float | None:
-        if not stats["images"]:
-            return None
-        return float(stats["found" if stats["queries"] else "cosine"] / stats["images"])
+        """Without identities the last weights are kept, as one embedding for all never drifts."""
+        return float(stats["found"] / stats["queries"]) if stats["queries"] else 0.0
 
     def details(self, stats: Stats) -> dict[str, float]:
         return {"alone": stats["alone"]}

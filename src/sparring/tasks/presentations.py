@@ -72,6 +72,8 @@ class FlagPresentation(DetailedPresentation):
         return f"labels at a threshold of {_spelled(self.facts['thresholds'])}"
 
     def remark(self, view: View | None, broken: int) -> str:
+        if not any(name.startswith("hit/") for name in self.details.clean):
+            return "; it finds none of the labels, so an image that holds means little"
         return f"; a label that was right flips in {counted(broken, 'image')}" if view else ""
 
 

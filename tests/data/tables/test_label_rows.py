@@ -70,7 +70,13 @@ def test_columns_meet_the_models_labels_by_name(table):
         read(data, "flags")
 
 
+def test_a_column_with_one_faulty_cell_is_not_passed_over(table):
+    with pytest.raises(InputError, match=r"Line 2 .* '1\?' for 'cat'"):
+        read(table("cat,dog,hen", ["1?,0,0", "1,1,0", "0,0,0", "0,1,1"]), "flags")
+
+
 def test_values_from_columns(table):
+    check(read(table("height", "1234"), "values", 1), "values", [[1], [2], [3], [4]])
     data = table("site;width;depth", ["a;1,5;2", "b;-3;", "a;1e2;0", "b;0,25;7"], ";")
     expected = [[1.5, 2], [-3, NAN], [100, 0], [0.25, 7]]
     check(read(data, "values", 2, label_column="width,depth"), "values", expected)

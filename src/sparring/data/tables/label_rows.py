@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from sparring.data.boxes.annotations import as_number
 from sparring.data.labels.columns import find_label_column, is_bookkeeping, unknown_labels
 from sparring.data.labels.parsing import Labels, labels_from_lists, tidied
 from sparring.data.tables.header import PictureTable
-from sparring.data.tables.rows import NO_VALUE, find_column
+from sparring.data.tables.rows import NO_VALUE, column_key, find_column
 
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0, "": math.nan, "none": math.nan}
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
@@ -21,15 +22,15 @@ _FEW_CLASSES = 10  # fractions with no more distinct values than this may name c
 
 def row_columns(table: PictureTable, others: Sequence[int], kind: str | None) -> list[int]:
     """Of the `others`, those that hold the labels."""
-    places = [
-        place
-        for place in others
-        if any(table.columns[place]) and not (table.headed and is_bookkeeping(table.header[place]))
-    ]
+    filled = [place for place in others if any(table.columns[place])]
+    places = [each for each in filled if not (table.headed and is_bookkeeping(table.header[each]))]
+    if kind == "values" and not places:  # and so not the picture's own
+        places = [each for each in filled if column_key(table.header[each]) in ("width", "height")]
     names = [table.header[place] for place in places]
     numbers = {place: set(map(_number, set(table.columns[place]))) for place in places}
     numeric = [place for place in places if None not in numbers[place]]
-    flags = [p for p in numeric if all(n != n or n in (-1, 0, 1) for n in numbers[p])]
+    # One with a few faulty cells counts too, so that they are named.
+    flags = [place for place in places if _is_mostly_flags(table.columns[place])]
     named = find_column(names, ("tags", "findinglabels"))
     named = find_label_column(names) if named is None else named
     if named is not None and not (len(flags) > 1 and places[named] in flags):
@@ -70,6 +71,12 @@ def label_rows(table: PictureTable, places: Sequence[int], kind: str | None) -> 
     labels = Labels(np.arange(len(places)), width=len(places), rows=rows, absent=math.nan)
     is_named = table.headed and (len(places) > 1 or find_label_column(names) is None)
     return replace(labels, names=names) if is_named else labels
+
+
+def _is_mostly_flags(cells: Sequence[str]) -> bool:
+    counts = Counter(cell for cell in cells if cell)
+    flags = (n for cell, n in counts.items() if (x := _number(cell)) != x or x in (-1, 0, 1))
+    return 3 * sum(flags) > 2 * counts.total()
 
 
 def _number(cell: str) -> float | None:
