@@ -38,7 +38,12 @@ def statuses(report):
 
 
 def figures(report):
-    return report.samples, report.clean, report.metrics, report.results, report.detection
+    """A model's own outputs round differently in batches of other sizes."""
+    metrics = [
+        {k: round(v, 5) for k, v in each.metrics.items()} for each in (report, *report.results)
+    ]
+    results = [each.model_dump(exclude={"metrics"}) for each in report.results]
+    return report.samples, report.clean, metrics, results, report.detection
 
 
 @pytest.fixture

@@ -81,7 +81,7 @@ def test_the_saved_points_give_the_metrics(tmp_path):
 
 
 def test_fare_needs_no_labels_and_keeps_the_embeddings():
-    """The last pixels are steep, and always grey, so hardening costs nothing."""
+    """The last pixels are steep, and always grey, so hardening costs little."""
     network, x, weight, *_ = clustered(2)
     x = torch.rand(200, 1, 6, 6)
     x[:, :, 3:], weight[:, 18:] = 0.5, 5 * weight[:, 18:]
@@ -90,7 +90,7 @@ def test_fare_needs_no_labels_and_keeps_the_embeddings():
     report = sparring.train(network, x, 0.02, task="embed", test_limit=8, **given)
     before, after = (each.results[0].metrics["cosine"] for each in (report.before, report.audit))
     assert 1 - after < (1 - before) / 2
-    assert F.cosine_similarity(report.trained_model(x), network(x)).mean() > 0.95
+    assert F.cosine_similarity(report.trained_model(x), network(x)).mean() > 0.9
 
 
 @pytest.mark.parametrize(

@@ -204,7 +204,7 @@ class Embedding(BuiltIn):
             sums["recall_at_1"] = stats["found"]
             if self.target is not None:
                 sums["impersonated"] = stats["taken"]
-        return {name: min(round(total / stats["images"], 10), 1.0) for name, total in sums.items()}
+        return {name: min(total / stats["images"], 1.0) for name, total in sums.items()}
 
     def merit(self, stats: Stats) -> float | None:
         """Without identities the last weights are kept, as one embedding for all never drifts."""

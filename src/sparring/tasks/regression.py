@@ -140,7 +140,6 @@ class Regression(BuiltIn):
         if not (count := stats["count"]):
             return {}
         metrics = {"mae": stats["error"] / count, "rmse": math.sqrt(stats["square"] / count)}
-        metrics = {name: float(f"{each:.7g}") for name, each in metrics.items()}  # in any order
         return metrics | ({"within": 1 - stats["over"] / count} if self.tolerance else {})
 
     def merit(self, stats: Stats) -> float | None:
