@@ -71,7 +71,8 @@ def read_images(model: Model, source: Source, options: InputOptions, limit: int 
     try:
         return Images.for_model(model, source, limit=limit, seed=seed, skip_damaged=skips)
     except ForeignLabelsError as error:
-        if not model.other_tasks or "--label-shift" in str(error):
+        are_mask_files = source.masks and source.encoded  # which no other task reads
+        if not model.other_tasks or are_mask_files or "--label-shift" in str(error):
             raise
         raise ForeignLabelsError(f"{error} {other_tasks(model)}") from None
 

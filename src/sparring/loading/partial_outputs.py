@@ -119,12 +119,24 @@ class FromListing:
         return index
 
 
-def masks_in(output: object) -> Tensor | None:
-    """N x H x W classes. None for any other kind of output."""
-    if not isinstance(output, Tensor) or output.is_floating_point():
+def _one_map(output: object) -> Tensor | None:
+    """N x H x W, where that is all that a model returns."""
+    if isinstance(output, Mapping | tuple | list) and len(output) == 1:
+        (output,) = output.values() if isinstance(output, Mapping) else output
+    if isinstance(output, np.ndarray) and output.dtype.kind in "biuf":
+        output = torch.tensor(output)
+    if not isinstance(output, Tensor):
         return None
-    masks = output.squeeze(1 if output.shape[1] == 1 else 3) if output.ndim == 4 else output
-    return masks if masks.ndim == 3 else None
+    maps = output.squeeze(1 if output.shape[1] == 1 else 3) if output.ndim == 4 else output
+    return maps if maps.ndim == 3 else None
+
+
+def has_masks(output: object) -> bool:
+    """Floats that are only black and white may be one saturated score, and read the same as one."""
+    if (maps := _one_map(output)) is None or not maps.is_floating_point():
+        return maps is not None
+    are_classes = (maps == maps.round()) & (maps >= 0) & (maps <= IGNORED)
+    return bool(are_classes.all() and ((maps > 1) & (maps < IGNORED)).any())
 
 
 class FromMasks:
@@ -138,7 +150,7 @@ class FromMasks:
         self.classes = classes
 
     def __call__(self, output: object, rows: int) -> Tensor:
-        if (masks := masks_in(output)) is None:
+        if (masks := _one_map(output)) is None:
             raise InputError("The model returned masks at first, and now something else.")
         masks, count = masks.long(), len(self.classes)
         masks = masks.masked_fill(masks == IGNORED, 1 if count == 2 else -1)  # white, or no answer

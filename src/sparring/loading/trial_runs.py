@@ -17,7 +17,7 @@ from sparring.loading.configuration import Opened
 from sparring.loading.detectors.heads import Head, LayoutError
 from sparring.loading.graphs.fixed_batch import InGroups
 from sparring.loading.options import LoadOptions, Shape
-from sparring.loading.partial_outputs import FromListing, FromMasks, Listing, listing_in, masks_in
+from sparring.loading.partial_outputs import FromListing, FromMasks, Listing, has_masks, listing_in
 from sparring.tasks.task import BuiltIn, Task
 
 _COMMON_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384)
@@ -71,7 +71,7 @@ class Probe:
             if self.read_listing and (first := listing_in(output, len(x))):
                 self.listing = self.listing or self.read_listing(first)
                 return self.listing(output, len(x))
-            if self.read_masks and masks_in(output) is not None:
+            if self.read_masks and (isinstance(self.listing, FromMasks) or has_masks(output)):
                 self.listing = self.listing or self.read_masks()
                 return self.listing(output, len(x))
             if self.head is None and self.find_head is not None:

@@ -23,6 +23,11 @@ def test_arrays_in_python_and_in_files(tmp_path, y):
         assert (read(open_source(data)) == TRUTH).all()
 
 
+def test_three_equal_channels_are_one():
+    binary = (TRUTH == 1).astype(np.uint8)
+    assert (read((X, np.stack([binary] * 3, -1))) == binary).all()
+
+
 def test_items_may_be_dicts_of_pictures():
     items = [{"image": x, "mask": with_palette(y, COLOURS)} for x, y in zip(X, TRUTH, strict=True)]
     assert (read(items) == TRUTH).all()

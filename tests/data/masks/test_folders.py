@@ -102,6 +102,14 @@ def test_grey_levels_are_looked_up(tmp_path):
     assert (read(tmp_path) == TRUTH[:2]).all()
 
 
+@pytest.mark.parametrize("levels", [(0, 128, 255), (0, 85, 170), range(255)])
+def test_grey_levels_and_blended_edges_are_never_counted_as_classes(tmp_path, levels):
+    write(tmp_path, np.resize(np.uint8(levels), (2, *SIZE)))
+    for attempt in (open_source(tmp_path).own_classes, lambda: opened(tmp_path)):
+        with pytest.raises(InputError, match=r"masks/\d.png.*grey level.*classes.csv"):
+            attempt()
+
+
 def test_a_stray_value_or_size_is_named_before_any_batch(tmp_path):
     write(tmp_path, np.where(TRUTH == 255, np.uint8(3), TRUTH))
     with pytest.raises(InputError, match=r"masks/2.png.* the value 3.*--ignore-index 3"):

@@ -77,6 +77,40 @@ def test_each_form_of_output_gives_the_same_answers(then):
     assert (report.task, report.metrics["pixel_accuracy"]) == ("segment", pytest.approx(right))
 
 
+@pytest.mark.parametrize(
+    "then", [torch.Tensor.float, torch.Tensor.numpy, lambda masks: {"mask": masks[:, None]}]
+)
+def test_each_form_of_final_mask_gives_the_same_answers(then):
+    report = sparring.predict(Nearest(lambda scores: then(scores.argmax(1)), 3), scenes())
+    assert report.metrics == sparring.predict(Nearest(classes=3), scenes()).metrics
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_onnx_file_may_give_only_its_mask(tmp_path):
+    (x, y), file = scenes(), tmp_path / "mask.onnx"
+    torch.onnx.export(Nearest(lambda scores: scores.argmax(1), 3), (x[:1],), file, dynamo=False)
+    report = sparring.audit(file, (x, y), 0.001, queries=100)
+    assert report.metrics == sparring.predict(Nearest(classes=3), (x, y)).metrics
+    assert (report.results[0].robust, report.results[0].inconclusive) == (0, 6)
+
+
+def test_the_page_shows_masks_though_no_image_breaks():
+    report = sparring.audit(Nearest(), scenes(noise=0), [0.01, 0.02], effort="quick")
+    assert report.results[1].robust == 6
+    assert [(item.eps, len(item.panels)) for item in report.gallery] == [(0.02, 3)] * 2
+
+
+def test_chunks_add_up_into_one_confusion_matrix(monkeypatch):
+    whole, kept = sparring.audit(Nearest(), scenes(), 0.02, effort="quick"), []
+    monkeypatch.setattr("sparring.search.auditor.Auditor.chunk_size", 1)
+    monkeypatch.setattr(
+        "sparring.commands.audit.run.evenly_measured", lambda parts: kept.extend(parts) or parts
+    )
+    single = sparring.audit(Nearest(), scenes(), 0.02, effort="quick")
+    assert [bool(part.counts) for part in kept] == [True] + [False] * 5
+    assert (single.samples, single.details) == (6, whole.details)
+
+
 def test_the_page_names_the_classes_that_turn_and_shows_the_masks(tmp_path):
     x, y = scenes(noise=0)
     x[(y == 1)[:, None]] = 0.48
@@ -98,6 +132,12 @@ def test_with_no_masks_its_own_answers_stand_in():
     report = sparring.audit(Nearest(), x, [0.05, 0.15], task="segment", effort="quick")
     assert [each.robust for each in report.results] == [6, 0]
     assert "no-labels" in [warning.code for warning in report.warnings]
+
+
+def test_an_ignored_class_is_left_out_of_the_answers_that_stand_in():
+    x, _ = scenes(noise=0)
+    report = sparring.audit(Nearest(), x, 0.01, task="segment", effort="quick", ignore_index=0)
+    assert [name for name in report.details.clean if "iou" in name] == ["iou/1", "iou/2"]
 
 
 def test_predict_writes_masks_of_the_stored_size_that_read_back(tmp_path):

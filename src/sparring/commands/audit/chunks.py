@@ -26,7 +26,7 @@ from sparring.report.schema import GalleryItem
 from sparring.search.auditor import Audited, Auditor
 from sparring.search.efforts import GLANCE, Effort
 
-GALLERY_SIZE = 8
+GALLERY_SIZE, _UNBROKEN_SHOWN = 8, 2
 # Of a part's counts, its cost and what its search found out about the model as a whole.
 _LASTING = ("/forward", "/backward", "/masked-gradients", "/non-finite-gradients")
 _CUT_SHORT = {"finding/time-limit", "finding/attack-cut-short", "finding/proofs-cut-short"}
@@ -99,7 +99,7 @@ class Auditing:
                 self.progress(title, done + share * size, total)
 
             report(0)
-            parts.append(self._audit(chunk, next(batches), effort, report))
+            parts.append(_folded(self._audit(chunk, next(batches), effort, report), parts))
             report(1)
             done += len(chunk)
         batches.close()
@@ -149,7 +149,10 @@ class Auditing:
             audited.rows[example.row] = replace(row, example=name)
 
     def _gallery(self, audited: Audited) -> list[GalleryItem]:
-        """The examples at the smallest eps, each of another image, and of many classes."""
+        """The examples at the smallest eps, each of another image, and of many classes.
+
+        A graded task's images are harmed even if none breaks, so then some show the largest eps.
+        """
         if self.gallery_room <= 0:
             return []
         seen: set[int] = set()
@@ -162,9 +165,23 @@ class Auditing:
                 seen.add(row.index)
                 repeats[row.label] += 1
         ranked.sort(key=lambda entry: entry[0])
-        gallery = [example.gallery_item() for _, example in ranked[: self.gallery_room]]
+        shown = [example for _, example in ranked]
+        if not shown and self.gallery_room == GALLERY_SIZE and (eps := self.auditor.balls[-1].eps):
+            rows = ((audited.rows[each.row], each) for each in audited.examples)
+            shown = [each for row, each in rows if row.eps == eps and row.status != "misclassified"]
+            del shown[_UNBROKEN_SHOWN:]
+        gallery = [example.gallery_item() for example in shown[: self.gallery_room]]
         self.gallery_room -= len(gallery)
         return gallery
+
+
+def _folded(part: Part, earlier: list[Part]) -> Part:
+    """Final parts keep their counts and rows in the first, as each may have a confusion matrix."""
+    if not _is_final(part) or (first := next(filter(_is_final, earlier), None)) is None:
+        return part
+    first.counts.update(Stats(first.counts).add(part.counts))
+    first.rows.extend(part.rows)
+    return part.model_copy(update={"counts": {}, "rows": []})
 
 
 def _is_final(part: Part | None) -> bool:

@@ -15,6 +15,10 @@ from sparring.data.labels.options import AS_GIVEN, Numbering
 from sparring.data.labels.parsing import Labels, as_index, name_key, natural_key
 
 _GIVE_NAMES = "list the model's classes in order, one a line, with --classes FILE"
+LEVELS_MEND = (
+    "List each value with its class, as '128,lung', in a classes.csv beside the masks' folder or "
+    "in --labels FILE; or if their edges are blended, save them again by nearest neighbour."
+)
 _NO_LABEL = ("no finding", "none")
 # Where Pascal VOC and COCO name the same thing differently.
 _VOC_TO_COCO = {
@@ -99,6 +103,9 @@ def _of_masks(
         mend = f"If it marks pixels with no class, give --ignore-index {top}."
         if top == count:
             mend += " If 0 does, and the classes count from 1, give --label-shift -1."
+            mend += " If 0 is the background, list it first in the table." * (owner == "data")
+        elif top > 4 * count + 30:
+            mend += f" Are these grey levels? {LEVELS_MEND}"
         elif count == 19 and top < 34:
             mend += " If these are Cityscapes' ids, end the masks' names in _labelIds.png."
         raise InputError(

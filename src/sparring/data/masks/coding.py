@@ -19,10 +19,13 @@ from sparring.core.masks import IGNORED
 from sparring.core.preprocessing import Classes
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels
+from sparring.data.labels.to_classes import LEVELS_MEND
 from sparring.data.masks.legends import CITYSCAPES, COLOURED, VOC, VOID, Legend, in_words
 from sparring.data.source import DamagedImageError, Source
 
 _SAMPLE, _BINARY_SAMPLE = 32, 256  # masks; the larger if they show two values, and all if only one
+# A highest value that is no class: far above the few others, or left by blending black and white.
+_LEAST_LEVEL, _LEVEL_GAP, _NEARLY_WHITE = 64, 16, 240
 
 
 class Stored(NamedTuple):
@@ -85,7 +88,14 @@ class Masks:
         names, shift = self._legend.names, self._source.numbering.shift
         if names and not shift:
             return Classes(names)
-        top = int(self.labels(range(len(self._source))).codes.max(initial=0))
+        codes = self.labels(range(len(self._source))).codes
+        top = int(codes.max(initial=0))
+        if not names and top >= min(max(_LEAST_LEVEL, _LEVEL_GAP * len(codes)), _NEARLY_WHITE):
+            raise InputError(
+                f"{self._places[top]} has the value {top}, which looks like a grey level and not "
+                f"like the last of {top + 1} classes. {LEVELS_MEND} If it marks pixels with no "
+                f"class, give --ignore-index {top}."
+            )
         count = max(top + shift + 1, len(names) + shift, 2)
         return Classes(names[-count:]) if len(names) >= count else Classes.numbered(count)
 

@@ -104,7 +104,7 @@ def _as_mask(array: NDArray[Any]) -> NDArray[Any]:
     array = whole_numbers(array)
     if array.ndim == 3:
         array = np.moveaxis(array, 0, -1) if array.shape[0] <= array.shape[2] else array
-        if array.shape[2] == 1:
+        if array.shape[2] in (1, 3) and (array == array[..., :1]).all():  # as OpenCV reads grey
             return array[..., 0]
         if array.min() == 0 and array.sum(2).max() == 1:  # one-hot, with no 1 for no class
             return np.where(array.any(2), array.argmax(2), -1)

@@ -40,6 +40,7 @@ _FLOATS = {
     "tensor(double)": torch.float64,
 }
 _INPUT_TYPES = {**_FLOATS, "tensor(uint8)": torch.uint8}
+_WHOLE_NUMBERS = ("tensor(int", "tensor(uint8", "tensor(bool")
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
 _ELEMENTWISE = ("Cast", "Identity", "Add", "Sub", "Mul", "Div")
 _SCORE_WORDS = ("logit", "score", "prob", "softmax", "pred", "class")
@@ -303,7 +304,10 @@ def open_session(
 def _score_output(outputs: list[Any], path: Path) -> tuple[str, tuple[Note, ...]]:
     """The output that holds the class scores: by its shape, then by its name, then the first."""
     floats = [output for output in outputs if output.type in _FLOATS]
-    if not floats:
+    if not floats:  # but perhaps a class or a mask
+        answers = [o for o in outputs if sum(n != 1 for n in o.shape[1:]) in (0, 2)]
+        if len(answers) == 1 and answers[0].type.startswith(_WHOLE_NUMBERS):
+            return answers[0].name, ()
         raise InputError(f"'{path}' returns no scores. Export it with its logits as an output.")
     flat = [o for o in floats if sum(n != 1 for n in o.shape[1:]) <= 1]
     flat = flat or [o for o in floats if len(o.shape) == 3] or floats  # YOLO's maps come after it

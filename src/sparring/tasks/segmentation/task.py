@@ -106,6 +106,7 @@ class Segmentation(BuiltIn):
         if labels is None:
             assert outputs is not None
             labels = answered(outputs, self.size).long()
+            labels[torch.isin(labels, labels.new_tensor(self.ignored))] = IGNORED
         right = labels != IGNORED
         if outputs is not None:
             right &= answered(outputs, labels.shape[1:]) == labels
@@ -182,9 +183,8 @@ class Segmentation(BuiltIn):
         assert isinstance(goal, PixelGoal)
         (cells,) = _confusions(output[None], goal)
         total, right = sum(n for *_, n in cells), sum(n for own, other, n in cells if own == other)
-        return f"{percent(int(goal.right.sum()), total)} of its pixels are right", percent(
-            right, total
-        )
+        before = percent(int(goal.right.sum()), total)
+        return f"{before} of its pixels are right", percent(right, total)
 
     def details(self, stats: Stats) -> dict[str, float]:
         confusion = confusion_in(stats)
