@@ -36,7 +36,6 @@ _GRATINGS = (
     *((4, 0.75), (0, 0), (7, 0), (7, 0.5), (3, 0.25), (3, 0.75)),
 )
 _RIVALS, _TRANSFER_STEPS = 4, 12  # on a surrogate
-_SHAKE = 1.0  # the noise under which its gradients are taken, beside the change itself
 
 
 def normalised(field: Tensor) -> Tensor:
@@ -89,7 +88,7 @@ class Covariance:
     def narrow(self) -> None:
         """By what one more query teaches."""
         share = self._spectrum * self._wanted()
-        self._spectrum = self._spectrum * (1 - _LEARNT / 2 * share / share.sum())
+        self._spectrum = (self._spectrum * (1 - _LEARNT / 2 * share / share.sum())).clamp_min(1e-6)
 
     def _wanted(self) -> Tensor:
         return (self._spectrum / self._spectrum.max()) ** self._focus
@@ -126,10 +125,8 @@ class Surrogate:
     def slope(self, rows: Tensor | slice, change: Tensor, turn: int) -> Tensor:
         """Under noise, which keeps what models share. The aims take turns."""
         x, keys = self._state.x[rows], randomness.derive(self._state.keys[rows], "shake", turn)
-        noise = change.square().mean(_AXES, keepdim=True).sqrt() * randomness.signs(
-            keys, x.shape[1:]
-        )
-        point = self._ball.within_reach(x, (x + change + _SHAKE * noise).clamp(0, 1))
+        noise = change.square().mean(_AXES, True).sqrt() * randomness.signs(keys, x.shape[1:])
+        point = self._ball.within_reach(x, (x + change + noise).clamp(0, 1))
         goal, objective = self._attacks[turn % len(self._attacks)]
         gradient = self._oracle.read(point, goal.select(rows), objective, 0.2).gradient
         return normalised(self._ball.within_reach(x, x + normalised(peak_scaled(gradient))) - x)

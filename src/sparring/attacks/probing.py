@@ -123,7 +123,8 @@ class Probing(ABC):
         return offset, gain, dot(gain, offset).clamp_min(1e-20).sqrt()
 
     def _correct(self, gain: Tensor, amount: Tensor) -> None:
-        self.slope = (self.slope * (1 - _FORGETTING)).addcmul_(gain, amount * ~self.aside)
+        amount = amount.nan_to_num(0, 0, 0) * ~self.aside
+        self.slope = (self.slope * (1 - _FORGETTING)).addcmul_(gain, amount)
 
 
 class ByScores(Probing):
@@ -154,7 +155,7 @@ class ByScores(Probing):
             return self._towards(self.starts[:, self.step], self.radius)
         gain = (self.best - self.clean).clamp_min(1e-20)
         near = (-self.best < (_NEAR - 1) * gain) | self.graded
-        self.aside = near & (self._may_check)
+        self.aside = near & self._may_check
         if self._review:
             self.aside, self.radius = torch.ones_like(near), _REVIEWED * self.radius
         return self._towards(self._jittered() * (self._review or 1), self.radius)
@@ -205,7 +206,7 @@ class ByAnswers(Probing):
         if self.step < self.opening:  # the start that passes at the smallest radius wins
             self.radius = torch.where(self.passed, self.reach / _GALLOP, self.reach).clamp_min(eps)
             return self._towards(self._start(), self.radius)
-        self.aside = (self.reach < _NEAR * eps) & (self._may_check)
+        self.aside = (self.reach < _NEAR * eps) & self._may_check
         slope = self._jittered()
         offset = (self._towards(slope, self.reach) - self.x) / self.reach - self.anchor
         expected = (0.65 * dot(self.slope, offset) / self._rise()).clamp(-0.3, 0.3)
