@@ -104,11 +104,11 @@ def test_a_cap_that_leaves_nothing_or_cannot_hold_is_refused(linear):
 
 
 def test_an_image_falls_at_the_same_query_in_any_batch(linear):
-    model = linear(3, count=12)
+    model = linear(3, count=24)
     whole = sparring.audit(Counted(model), (model.x, model.y), 0.02, queries=100, classes=NAMES)
-    data = (model.x[:6], model.y[:6])
-    part = sparring.audit(Counted(model), data, 0.02, queries=100, batch_size=2, classes=NAMES)
-    falls = [[r.queries for r in each.rows[:6] if r.status == "broken"] for each in (whole, part)]
+    data = (model.x[:16], model.y[:16])
+    part = sparring.audit(Counted(model), data, 0.02, queries=100, batch_size=8, classes=NAMES)
+    falls = [[r.queries for r in each.rows[:16] if r.status == "broken"] for each in (whole, part)]
     assert falls[0] == falls[1]
     assert max(falls[0]) > 24  # past the opening
 
