@@ -26,7 +26,8 @@ def test_the_page_links_every_measured_table_where_it_stands():
 
 
 def test_every_table_says_what_it_needs():
-    assert {table for table in TABLES if not needs.needs(table)} == {*needs.QUICK, "capsule-speed"}
+    long = {"capsule-speed", "frame-memory"}
+    assert {table for table in TABLES if not needs.needs(table)} == {*needs.QUICK, *long}
 
 
 @pytest.fixture
