@@ -136,8 +136,8 @@ class Auditor:
         others += math.ceil(trials / attacks)
         if settings.queries <= others:
             raise InputError(
-                f"--queries {settings.queries} leaves none for the attack, as trial runs and "
-                f"checks may take {others} for each image. Raise it."
+                f"--queries {settings.queries} leaves none for the attack, as trial runs, checks "
+                f"and any gallery may take {others} for each image. Raise it."
             )
         self.queries = settings.queries - others
         self._allowance = (attacks * settings.queries - trials) / images

@@ -117,7 +117,7 @@ class Embedding(BuiltIn):
 
     name, noun, labels = "embed", "model that embeds", "identities"
     returns, scored = "N x width, with a width of 2 or more", False
-    graded = True
+    graded = has_gallery = True
     refused = (*Task.refused_but("threshold", "target", "rotate", "shift", "augment"), "classes")
     batch_size = 64
 

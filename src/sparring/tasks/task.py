@@ -61,6 +61,7 @@ class Task:
     augment: tuple[str, ...] | None = ()  # None to let the length of the training decide
     length = 1  # of a training from scratch on a small set, over the usual
     fewest_classes = 1
+    has_gallery = False  # whether `among` sends the model every image of labelled data
     often_padded = False  # whether its models are as often trained on padded images as not
 
     def margins(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -239,7 +240,8 @@ class Task:
                 mend = "Choose another, or another model."
                 raise InputError(f"The {value} recipe is not for a {self.noun}. {mend}")
             if _REFUSED_WITH.get(name, name) in self.refused and value not in (None, False, (), []):
-                raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it.")
+                other = ", or name another task with --task" * (name in ("tolerance", "threshold"))
+                raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it{other}.")
 
 
 @dataclass(frozen=True)

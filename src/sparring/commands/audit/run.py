@@ -162,9 +162,11 @@ class AuditRun(Run[AuditOptions, AuditReport]):
             for rule in (each for each in self.policy.rules if each.metric == "certified"):
                 why = f"Nothing can be proved, as {auditor.unprovable}. Drop the rule."
                 raise InputError(f"'{rule.name}' cannot be checked. {why}")
-        auditor.meet(images, self.progress)
-        if not auditor.diagnosis.routes:
+        if is_queried := not auditor.diagnosis.routes:
             self._announce(auditor)
+        auditor.meet(images, self.progress)
+        if is_queried:
+            self._ration(auditor)  # by what the gallery did take
         meter.deadline = self.started + (settings.time_limit or math.inf)
 
         saved = self.resume(
@@ -204,13 +206,18 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         warnings = [*leak, *report.warnings, *as_findings(self.notes)]
         return report.model_copy(update={"warnings": warnings})
 
-    def _announce(self, auditor: Auditor) -> None:
-        """Ration the queries, and say how many may be sent."""
+    def _ration(self, auditor: Auditor, to_come: int = 0) -> int:
+        """The most queries in all. `to_come` are further ones of this rank, for no one image."""
         traffic, saved = self.model.traffic, most_passes(random=auditor.diagnosis.judge.random)
-        trials = self.model.probe_passes + auditor.stage_log.meter.forward + traffic.wasted
-        trials = sum(self.ranks.gather(trials)) + saved * traffic.fixed_rows * bool(self.folder)
+        sent = self.model.probe_passes + auditor.stage_log.meter.forward + traffic.wasted
+        trials = sum(self.ranks.gather(sent + to_come))
+        trials += saved * traffic.fixed_rows * bool(self.folder)
+        return auditor.ration(len(self.images), trials)
+
+    def _announce(self, auditor: Auditor) -> None:
+        source = self.images.source
+        most = self._ration(auditor, len(source) * (auditor.task.has_gallery and source.labelled))
         more = ", plus any retries and blanks" * (self.model.remote and not self.options.queries)
-        most = auditor.ration(len(self.images), trials)
         if not self.ranks.rank:
             self.log(
                 f"This audit sends the model at most {most:,} queries, of one image each{more}. "
