@@ -232,7 +232,9 @@ def test_its_saved_examples_give_its_metrics_and_its_page_shows_them(subject, tm
     x, y = subject.data
     points = [np.load(tmp_path / r.example) if r.example else x[r.index] for r in report.rows]
     again = sparring.predict(subject.model, (np.stack(points), y), **subject.options)
-    assert again.metrics == pytest.approx(report.results[0].metrics if again.data.labelled else {})
+    stated = report.results[0].metrics if again.data.labelled else {}
+    bounds = dict.fromkeys(report.presentation.least.values(), 0)  # which no point has
+    assert again.metrics | bounds == pytest.approx(stated | bounds)
     page = sparring.load_report(tmp_path).to_html()
     assert page == (tmp_path / "report.html").read_text("utf-8")
     assert subject.metric.upper() in page.upper()
@@ -272,6 +274,10 @@ def test_it_has_groups_a_policy_and_evidence(subject, whole, with_sites, tmp_pat
         },
         {"metric": subject.metric, "min": 0, "confidence": 0.9},
     ]
+    if not getattr(subject.options.get("task"), "graded", True):
+        with pytest.raises(InputError, match="to its worst"):
+            audit(subject, policy=rules)
+        rules[2] = rules[0]
     report = audit(subject, policy=rules, save_examples=True, out=tmp_path)
     assert [rule.passed for rule in report.policy.rules[:3]] == [True, False, True]
     assert (

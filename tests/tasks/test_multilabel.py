@@ -3,9 +3,11 @@
 import pytest
 import torch
 
+import sparring
 from sparring.core.stats import Stats
 from sparring.tasks.multilabel import MultiLabel
 from sparring.tasks.task import measured
+from tests.tasks import subjects
 
 TASK, GENERATOR = MultiLabel("abcde"), torch.Generator().manual_seed(0)
 Y = (torch.rand(200, 5, generator=GENERATOR) < 0.8).float()
@@ -30,3 +32,26 @@ def test_training_prefers_a_weak_model_to_one_answer_for_all():
     constant = summed(torch.ones_like(Y), Y)
     assert TASK.metrics(weak)["f1"] < TASK.metrics(constant)["f1"]
     assert TASK.merit(weak) > TASK.merit(constant) == 0
+
+
+def near_and_far(**options):
+    """Three labels that are on above a grey of 0.5, 0.49 and 0.48. One image has none known."""
+    levels = torch.tensor([0.51, 0.9, 0.9, 0.9])
+    y = torch.ones(4, 3).index_fill(0, torch.tensor(3), -1)
+    model = subjects.linear([1.0] * 3, [-0.5, -0.49, -0.48])
+    data = subjects.grey(levels), y
+    return sparring.audit(model, data, 0.015, task="multilabel", effort="quick", **options)
+
+
+def test_a_floor_on_f1_allows_for_every_label_of_a_broken_image():
+    report = near_and_far(policy=[{"metric": "f1", "eps": 0.015, "min": n} for n in (0.75, 0.85)])
+    assert [row.status for row in report.rows] == ["broken", "robust", "robust"]
+    assert [(rule.passed, rule.value, rule.bound) for rule in report.policy.rules] == [
+        (True, 16 / 17, 12 / 15),
+        (False, 16 / 17, 12 / 15),
+    ]
+
+
+def test_a_rule_on_macro_f1_under_attack_is_refused():
+    with pytest.raises(sparring.InputError, match="does not take macro_f1 to its worst"):
+        near_and_far(policy=[{"metric": "macro_f1", "eps": 0.015, "min": 0.1}])

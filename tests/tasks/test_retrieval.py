@@ -106,3 +106,23 @@ def test_a_recipe_that_does_not_fit_is_refused(options, message):
 if __name__ == "__main__":
     shortcuts.take_all()
     audit(distributed=True, out=Path(sys.argv[1]))
+
+
+def test_a_gallery_beyond_the_cap_is_refused_before_it_is_sent():
+    sent, encoder = [], torch.nn.Flatten()
+    encoder.register_forward_hook(lambda _, given, __: sent.append(len(given[0])))
+    data = torch.rand(400, 1, 4, 4), torch.arange(400) // 2
+    with pytest.raises(sparring.InputError, match="any gallery"):
+        sparring.audit(encoder, data, 0.01, task="embed", limit=2, queries=100)
+    assert sum(sent) < 200
+
+
+def test_a_metric_that_no_full_attack_pushed_passes_no_rule():
+    data = torch.rand(4, 1, 4, 4), torch.arange(4) // 2
+    given = {"task": "embed", "policy": [{"metric": "cosine", "eps": 0.1, "min": 0.1}]}
+    with pytest.raises(sparring.InputError, match="does not take cosine to its worst"):
+        sparring.audit(torch.nn.Flatten(), data, 0.1, **given)
+    given |= {"no_labels": True, "threshold": 0.99999, "queries": 20}
+    report = sparring.audit(torch.nn.Flatten(), data, 0.1, **given)
+    assert (report.results[0].broken, report.policy.passed) == (4, False)
+    assert "could only be queried" in report.policy.rules[0].message

@@ -22,7 +22,9 @@ _TRIED = 64  # images, on which a task of the user's own shows the names of its 
 
 
 def presentation_of(task: Task, labelled: bool) -> Presentation:
-    return TaskRecord(task=task.name, **task.sections(Stats(), [])).presented(labelled)
+    shown = TaskRecord(task=task.name, **task.sections(Stats(), [])).presented(labelled)
+    shown.spares_all = not (task.graded or isinstance(task, BuiltIn))
+    return shown
 
 
 def metric_names(
@@ -52,7 +54,7 @@ def planned_figures(
         under = {"each": CLASS} | ({} if eps is None else {"eps": eps})
         yield metric_figure(lead, "by class", {lead.name: 1.0}, {}, 1, **under)
     for column, names in metrics.items():
-        values = dict.fromkeys(names, 1.0)
+        values = dict.fromkeys([*names, *shown.least.values()], 1.0)
         own = {"metrics": values, "errors": values if has_errors else {}}
         proved, counts = 1 if settings.certify else None, [1] * STRENGTHS
         group = Group(

@@ -43,6 +43,7 @@ class Figure:
     is_drop: bool = False
     group: str | None = None
     obstacle: str = ""  # why no rule can pass on it, with the mend
+    is_spared: bool = False  # whether it is no worst case, and has no bound: no rule may name it
     doubt: str = ""  # why its ends lie apart even with no confidence
 
     def text(self, value: float) -> str:
@@ -105,7 +106,13 @@ def _selected(rule: Rule, figures: Sequence[Figure]) -> list[Figure]:
     if rule.metric is None:
         return left
     # A figure that exists with no attack means that one, unless the rule names an attack.
-    return [each for each in left if {"eps", "area"}.isdisjoint(each.under)] or left
+    left = [each for each in left if {"eps", "area"}.isdisjoint(each.under)] or left
+    if any(each.is_spared for each in left):
+        raise InputError(
+            f"The attack does not take {short_name(rule.metric)} to its worst. Set the limit on "
+            "robust, or drop the rule's eps."
+        )
+    return left
 
 
 def _fits(key: str, wanted: Any, value: Any) -> bool:

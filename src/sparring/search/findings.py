@@ -15,8 +15,8 @@ _MESSAGES = {
         "--resume goes on from here."
     ),
     "attack-cut-short": (
-        "The time limit ended the attack on {images} early, so average precision under attack may "
-        "be too high, and an eps that it did not reach repeats the one before. --resume begins "
+        "The time limit ended the attack on {images} early, so the metrics under attack may "
+        "look too good, and an eps that it did not reach repeats the one before. --resume begins "
         "these images again, so it may need a longer limit."
     ),
     "proofs-cut-short": (
@@ -98,7 +98,9 @@ _MESSAGES = {
         "than rounding, so no proof was tried there. If the model is an exported file, audit the "
         "PyTorch module that it came from."
     ),
-    "already-the-target": "Left out: {images} of the target class, or with none of it to erase.",
+    "already-the-target": (
+        "Left out: {images} of the target class, with none of it to erase, or with no known label."
+    ),
 }
 
 

@@ -45,6 +45,9 @@ class FlagGoal(Goal):
         is_lost = ~(self.margins(outputs) <= 0).logical_and(self.in_play).any(1)
         return label, answers.masked_fill(is_lost & (answers != NO_ANSWER), HARMED)
 
+    def applies(self) -> Tensor:
+        return ~self.label.isnan().all(1)
+
     def open_to_patch(self, outputs: Tensor) -> Tensor:
         return torch.eq(*self.marks(outputs))
 
@@ -111,7 +114,11 @@ class MultiLabel(BuiltIn):
         kinds = on & wanted, false, missed, missed & goal.in_play, false & goal.in_play
         exact = ~(false | missed).any(1) & (wanted | unwanted).any(1)
         exact = exact.float().masked_fill(outputs.isnan().any(1), math.nan)
-        rows = [{"exact": each} for each in exact.tolist()]
+        # The search left a broken image at its first flip, so any of its labels may yet go.
+        is_broken = (kinds[3] | kinds[4]).any(1, keepdim=True)
+        kept, at_risk = kinds[0] & ~is_broken, false | missed | (is_broken & (wanted | unwanted))
+        sums = zip(exact.tolist(), kept.sum(1).tolist(), at_risk.sum(1).tolist(), strict=True)
+        rows = [dict(zip(("exact", "kept", "at_risk"), each, strict=True)) for each in sums]
         for kind, row, label in torch.stack(kinds).nonzero().tolist():
             rows[row][f"{_COUNTS[kind]}/{label}"] = 1
         return rows
@@ -125,6 +132,7 @@ class MultiLabel(BuiltIn):
             "exact": stats["exact"] / stats["images"],
             "f1": _f1(sum(hit.values()), sum(wrong.values())),
             "macro_f1": sum(each) / len(each) if each else 1.0,
+            "least_f1": _f1(stats["kept"], stats["at_risk"]),
         }
 
     def merit(self, stats: Stats) -> float | None:

@@ -80,6 +80,9 @@ class Presentation:
     )
     metrics: ClassVar[Sequence[Metric]] = ()  # in the order shown; any other is shown by its name
     leading: str | None = None  # the metric of headlines, charts and --fail-drop, beside `rate`
+    # For a metric that the attack `spares`, another that says how low it could go. None is shown.
+    least: ClassVar[Mapping[str, str]] = {}
+    spares_all = False
 
     has_classes = False  # whether an image's label and answer are classes
     has_class_metrics = False  # whether `class_metrics` gives any
@@ -100,8 +103,13 @@ class Presentation:
         """Those that a run will have, by which a policy is checked beforehand."""
         return self.metrics
 
+    def spares(self, metric: str) -> bool:
+        """Whether an audit's attack stops short of this metric's worst case."""
+        return self.spares_all
+
     def shown(self, *measured: Mapping[str, float]) -> list[Metric]:
-        names = dict.fromkeys(name for each in measured for name in each)
+        hidden = self.least.values()
+        names = dict.fromkeys(name for each in measured for name in each if name not in hidden)
         known = {metric.name: metric for metric in self.metrics if metric.name in names}
         return [*known.values(), *(Metric(name, name) for name in names if name not in known)]
 

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Sequence
 from itertools import compress
+from typing import ClassVar
 
 from sparring.report.schema import Row
 from sparring.report.tables import Cell, Cells, Table
@@ -27,6 +28,10 @@ class FlagPresentation(DetailedPresentation):
         Metric("macro_f1", "macro F1", "unit"),
     )
     leading, hub_task = "exact", "image-classification"
+    least: ClassVar = {"f1": "least_f1"}
+
+    def spares(self, metric: str) -> bool:
+        return metric != "exact"
 
     def columns(self, view: View) -> Cells:
         counts = self.details.at(view)
@@ -136,6 +141,9 @@ class EmbeddingPresentation(DetailedPresentation):
             if labelled
             else f"An image passes while {self.question()}."
         )
+
+    def spares(self, metric: str) -> bool:
+        return self.labelled and metric == "cosine"
 
     def expected(self, is_targeted: bool) -> Sequence[Metric]:
         has = (self.labelled, self.labelled and is_targeted, True)

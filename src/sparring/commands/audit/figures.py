@@ -24,8 +24,9 @@ def audit_figures(audit: Audit, more: Sequence[Group] = ()) -> Iterator[Figure]:
     task, codes = audit.presentation, {each.code for each in audit.warnings}
     obstacle = next(obstacles(audit.data, audit.samples, audit.warnings), "")
     unsearched = "the attacks did not run to their end" * bool(codes & _UNSEARCHED)
-    whole = list(figures_of(audit.as_group(), task, unsearched))
-    parts = (each for own in (*audit.groups, *more) for each in figures_of(own, task, unsearched))
+    doubts = unsearched, "the model could only be queried" * ("no-gradients" in codes)
+    whole = list(figures_of(audit.as_group(), task, *doubts))
+    parts = (each for own in (*audit.groups, *more) for each in figures_of(own, task, *doubts))
     for figure in (*whole, *parts, *_by_class(audit, whole)):
         yield replace(figure, obstacle=obstacle or figure.obstacle)
 
@@ -47,7 +48,9 @@ def _by_class(audit: Audit, whole: Sequence[Figure]) -> Iterator[Figure]:
             yield replace(figure, group=name, obstacle=why)
 
 
-def figures_of(group: Group, task: Presentation, unsearched: str = "") -> Iterator[Figure]:
+def figures_of(
+    group: Group, task: Presentation, unsearched: str = "", queried: str = ""
+) -> Iterator[Figure]:
     """An unread image, or one that the model was trained on, may be either right or wrong."""
     total, unread, seen = group.samples, group.skipped, group.trained_on
     where = f" for {short_name(group.column)} '{short_name(group.value)}'" * bool(group.column)
@@ -77,6 +80,8 @@ def figures_of(group: Group, task: Presentation, unsearched: str = "") -> Iterat
         why = why or f"{counted(unread, 'image was', 'images were')} not read" * bool(unread)
         for metric in metrics:
             figure = metric_figure(metric, when + where, values, errors, total, **each, **under)
+            if under.get("eps") and task.spares(metric.name):
+                figure = _bounded(figure, metric, task.least.get(metric.name), values, errors)
             yield replace(figure, obstacle=why, group=group.value if group.column else None)
 
     yield share(("clean", *alias), f"{task.measure} with no attack", group.clean, 0)
@@ -91,9 +96,8 @@ def figures_of(group: Group, task: Presentation, unsearched: str = "") -> Iterat
         yield replace(figure, obstacle=unsearched)
         if (proved := result.certified) is not None:
             yield share(("certified",), f"the share proved {at}", proved, 0, eps=eps)
-        yield from measured(
-            at, result.metrics, result.errors, _doubt(result) or unsearched, eps=eps
-        )
+        why = _doubt(result) or unsearched or queried * bool(eps)
+        yield from measured(at, result.metrics, result.errors, why, eps=eps)
     if group.pose:
         yield share(("pose",), f"{task.measure} in the worst pose", group.pose.robust, 0)
     if not group.corruptions:
@@ -133,6 +137,25 @@ def metric_figure(
     return Figure(
         (metric.name,), f"{metric.title} {when}", value, ends, images, under, metric.scale
     )
+
+
+def _bounded(
+    figure: Figure,
+    metric: Metric,
+    least: str | None,
+    values: Mapping[str, float],
+    errors: Mapping[str, float],
+) -> Figure:
+    """A figure that is no worst case may be as low as the metric `least`."""
+    if least is None:
+        return replace(figure, is_spared=True)
+    floor = metric_figure(metric._replace(name=least), "", values, errors, figure.images)
+
+    def ends(confidence: float | None, growth: float) -> tuple[float, float] | None:
+        low, high = floor.ends(confidence, growth), figure.ends(confidence, growth)
+        return low and high and (low[0], high[1])
+
+    return replace(figure, ends=ends, doubt="a broken image could lose more")
 
 
 def _doubt(result: Verdicts) -> str:

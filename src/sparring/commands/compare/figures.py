@@ -71,6 +71,7 @@ def drops(comparison: Comparison, where: str = "", **under: Any) -> Iterator[Fig
                     "unit" if metric.scale == "unit" else "share",
                     is_drop=True,
                     obstacle="images are inconclusive" * bool(unsettled),
+                    is_spared=bool(old.size) and task.spares(metric.name),
                 )
 
 
