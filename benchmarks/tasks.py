@@ -137,16 +137,14 @@ def strength_row(name):
 
 def fare_row(name):
     (x, _), test = (faces(split, (46, 56)) for split in ("train", "test"))
-    options = {"task": "embed", "size": (56, 46), "recipe": "fare", "augment": "flip,shift"}
-    options |= {"steps": 100, "batch_size": 16, "attack_steps": 2, "test_limit": 50}
-    out = CACHE / "faces, fare"
-    report = sparring.train(ENCODER, x, 2 / 255, test_data=test, out=out, resume=True, **options)
-    audit = report.before if name == FARE[0] else report.audit
-    model = sparring.load_model(ENCODER if name == FARE[0] else out, task="embed", size=(56, 46))
-    return {
-        "ResNet-18": name,
-        "Recall at 1, of 200": f"{sparring.predict(model, test).metrics['recall_at_1']:.1%}",
-        "Of the 50 audited": f"{audit.metrics['recall_at_1']:.1%}",
-        "At 2/255": f"{audit.results[0].metrics['recall_at_1']:.1%}",
-        "Mean cosine there": f"{audit.results[0].metrics['cosine']:.3f}",
-    }
+    shape, out = {"task": "embed", "size": (56, 46)}, CACHE / "faces, fare"
+    if not (out / "model.json").exists():
+        options = {"recipe": "fare", "augment": "flip,shift", "steps": 100, "batch_size": 16}
+        options |= {"attack_steps": 2, "test_data": test, "test_limit": 50, "resume": True}
+        sparring.train(ENCODER, x, 2 / 255, out=out, **shape, **options)
+    model = sparring.load_model(ENCODER if name == FARE[0] else out, **shape)
+    audit = sparring.audit(model, test, [0.5 / 255, 1 / 255, 2 / 255], limit=30)
+    recalls = {f"At {255 * each.eps:g}/255": each.metrics["recall_at_1"] for each in audit.results}
+    clean = {"Recall at 1, of 200": sparring.predict(model, test).metrics["recall_at_1"]}
+    shares = clean | {"Of the 30 audited": audit.metrics["recall_at_1"]} | recalls
+    return {"ResNet-18": name} | {title: f"{share:.1%}" for title, share in shares.items()}

@@ -158,7 +158,7 @@ def noise(model: Model, choices: Choices) -> Recipe:
 def fare(model: Model, choices: Choices) -> Recipe:
     """Keep an encoder's output under attack at its first clean one (Schlarmann et al., 2402.12336).
 
-    It needs no labels, and whatever was built on the embeddings goes on working.
+    It needs no labels.
     """
     original = private_copy(model).requires_grad_(False)
     set_mode(original, False)
