@@ -17,6 +17,7 @@ from sparring.report.gates import obstacles
 from sparring.report.policy import Outcome
 from sparring.report.schema import Advice
 from sparring.report.text import counted, format_eps, short_name
+from sparring.training.losses import require_own_loss
 
 _SHOWN = 3
 _UNDER_ATTACK = ("robust", "certified", "unbroken")
@@ -110,6 +111,10 @@ def _weak_at(audit: Audit, missed: list[Outcome]) -> float | None:
 
 def _hardening(audit: Audit, options: AuditOptions, model: Model, eps: float) -> Advice:
     message = f"Harden the model at {format_eps(eps, audit.settings.norm)}"
+    try:
+        require_own_loss(model, "pgd")
+    except InputError:
+        return Advice(message=f"{message}, in the code that trained it or with your own recipe.")
     if not is_trainable(model):
         return Advice(message=f"{message}: give the train command the network that it came from.")
     if audit.data.labelled and audit.data.available >= _FEWEST_TO_TRAIN:
