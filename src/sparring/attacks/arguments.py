@@ -12,7 +12,6 @@ from sparring.core.errors import InputError
 from sparring.core.model import Model, dtype_of
 from sparring.core.outputs import as_scores, last_step, sums_to_one, unwrap
 from sparring.data.pixels import OVERSHOOT
-from sparring.tasks.built_in import task_of
 
 
 def require_module(model: object) -> None:
@@ -64,7 +63,7 @@ def as_scorer(module: nn.Module, images: Tensor) -> Callable[[Tensor], Tensor]:
 
     def output(x: Tensor) -> Tensor:
         answer = module(x.to(dtype))
-        if fields_of(answer) or (isinstance(module, Model) and task_of(module).summaries()):
+        if fields_of(answer) or (isinstance(module, Model) and module.task.summaries()):
             raise InputError("These attacks are for classifiers. Give any other to sparring.audit.")
         return unwrap(answer, len(x))
 

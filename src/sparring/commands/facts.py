@@ -16,7 +16,6 @@ from sparring.data import Images
 from sparring.data.images import damage_notes
 from sparring.report.schema import DataFacts, Finding, ModelFacts
 from sparring.report.text import counted, percent
-from sparring.tasks.built_in import task_of
 
 _PACKAGES = ("torch", "numpy", "timm", "transformers", "torchvision", "onnxruntime", "onnx2pytorch")
 
@@ -82,14 +81,14 @@ def input_warnings(
 
 def _aspect_notes(model: Model, images: Images) -> list[Note]:
     fit, count = model.preprocessing.fit, images.other_proportions
-    often_padded = task_of(model).often_padded
+    often_padded = model.task.often_padded
     subject = f"{counted(count, 'image')} of other proportions than the model's input"
     if count and fit == "letterbox" and not often_padded:
         message = f"Padding was added to {subject}. Attacks may change it too, like any pixel."
         return [("letterboxed", message)]
     if count and fit is None and often_padded:
         message = (
-            f"The {task_of(model).noun} does not say how it is fed, and nothing showed that it "
+            f"The {model.task.noun} does not say how it is fed, and nothing showed that it "
             f"needs padding, so stretching was chosen for {subject}. To say which it gets in use, "
             "give --fit letterbox or --fit stretch."
         )
@@ -98,7 +97,7 @@ def _aspect_notes(model: Model, images: Images) -> list[Note]:
 
 
 def accuracy_notes(model: Model, labelled: bool, samples: int, clean: int) -> list[Note]:
-    chance = task_of(model).chance()
+    chance = model.task.chance()
     if not labelled:
         message = (
             "The images have no labels, so the model's own predictions stand in. The figures "

@@ -28,7 +28,6 @@ from sparring.report.names import OUTPUTS, WRITTEN
 from sparring.report.record import Record
 from sparring.report.schema import Row
 from sparring.report.written import stored
-from sparring.tasks.built_in import task_of
 
 _FORMAT = 1
 _IMAGES = 4  # of the run's own; half of them are tried with noise too
@@ -92,7 +91,7 @@ class Identity:
     def gives_answers(self, role: str, saved: Mapping[int, int | None]) -> bool:
         """Whether a model predicts these classes, by position in the data, with no attack."""
         model = self.models[role]
-        if task_of(model).chance() is None or self.images is None:
+        if model.task.chance() is None or self.images is None:
             return True
         answers = _possible_answers(model, self.images, spread(sorted(saved), _RECHECKED))
         return all(saved[index] in (None, *possible) for index, _, possible in answers)
@@ -100,7 +99,7 @@ class Identity:
     def gives_rows(self, saved: Sequence[Row], aim: Aim) -> bool:
         """Whether the model bears out what an audit's rows say of it with no attack."""
         model, rows = self.models["model"], {row.index: row for row in saved}
-        task = task_of(model).aimed(aim)
+        task = model.task.aimed(aim)
         if task.chance() is not None or self.images is None or not rows:
             return self.gives_answers("model", {at: row.prediction for at, row in rows.items()})
         batch, device = self.images.batch(spread(sorted(rows), _RECHECKED // 8)), device_of(model)
@@ -157,7 +156,7 @@ def most_passes(*, random: bool) -> int:
 
 def gets_right(model: Model, images: Images, positions: Sequence[int], clean: int) -> bool:
     """Whether the model gets `clean` of these images right with no attack."""
-    if task_of(model).chance() is None or not images.source.labelled:
+    if model.task.chance() is None or not images.source.labelled:
         return True
     answers = list(_possible_answers(model, images, positions))
     surely = sum(possible == {label} for _, label, possible in answers)
@@ -197,7 +196,7 @@ def spread(items: Sequence[int], most: int) -> Sequence[int]:
 
 def _pooled(scores: Tensor, model: Model) -> Tensor:
     flat = scores.detach().float().cpu().nan_to_num(0, 0, 0).reshape(1, -1)
-    if task_of(model).summaries():  # or large outputs, such as coordinates, would swamp the rest
+    if model.task.summaries():  # or large outputs, such as coordinates, would swamp the rest
         flat = flat.asinh()
     if flat.numel() > _VALUES:
         pools = F.adaptive_avg_pool1d(flat, _VALUES), F.adaptive_max_pool1d(flat, _VALUES)

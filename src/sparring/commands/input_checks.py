@@ -21,7 +21,6 @@ from sparring.core.preprocessing import FitName
 from sparring.data import Images, Source
 from sparring.data.labels.options import Numbering
 from sparring.data.labels.to_classes import match_labels
-from sparring.tasks.built_in import task_of
 
 _MOST_IMAGES, _AT_ONCE = 256, 16
 _MOST_VALUES = 2**22  # of the images that go through at once
@@ -235,7 +234,7 @@ def _other_numberings(images: Images, model: Model) -> dict[Numbering, dict[int,
 
 def _answers(model: Model, batch: Batch, meter: Meter) -> list[Answer]:
     assert batch.y is not None
-    task, device = task_of(model), device_of(model)
+    task, device = model.task, device_of(model)
     outputs = Oracle(model.judge, meter).scores(batch.x.to(device))
     return [Answer(*each) for each in task.named_answers(outputs, task.goal(batch.y.to(device)))]
 

@@ -47,7 +47,6 @@ from sparring.options.shared import TaskOptions
 from sparring.report.gates import LEAK
 from sparring.report.names import FEDERATION_FILES, OUTPUTS, PERSONAL, REPORT
 from sparring.report.text import counted, short_name
-from sparring.tasks.built_in import task_of
 from sparring.tasks.task import BuiltIn
 
 _SAVE_EVERY = 30.0  # seconds, while clients are audited
@@ -172,7 +171,7 @@ class FederatedRun(Run[Given, FederationReport]):
         if (labels := outline.labels(range(len(outline)))) is not None:
             match = match_labels(labels, model.classes, outline.name, outline.numbering)
             model, self.notes = model.replaced(classes=match.classes), [*self.notes, *match.notes]
-        if self.settings.metrics is not None and task_of(model).labels == "classes":
+        if self.settings.metrics is not None and model.task.labels == "classes":
             x = torch.full((2, *model.preprocessing.shape), 0.5, device=device_of(model))
             with borrowed(model):  # a faulty function is refused before any client meets it
                 measured(self.functions[self.settings.metrics], model, x, x.new_zeros(2).long())

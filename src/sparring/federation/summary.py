@@ -29,7 +29,6 @@ from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted, short_name
 from sparring.search.findings import findings_in
 from sparring.search.tallies import classes_in, cost_in, figures_in, tried_proofs, view
-from sparring.tasks.built_in import task_of
 
 
 def federation_report(
@@ -70,7 +69,7 @@ def federation_report(
 
 def _grouped(pooled: Audit, keys: Sequence[Key], model: Model, counts: Stats) -> Audit:
     """A column's groups all go or none, as one group's figures are the total less the others'."""
-    task, groups = task_of(model).aimed(pooled.settings), []
+    task, groups = model.task.aimed(pooled.settings), []
     doubts = pooled.data.model_dump(include={"skipped", "trained_on"})  # which may be any group's
     for column, every in groupby(keys, lambda key: key[0]):
         parts = ((counts.within(view(scope_of(key))), key) for key in every)
@@ -113,7 +112,7 @@ def _pooled(run: FederatedRun[Any], model: Model, pooling: Pooling) -> Audit:
             ("skipped-images", f"Left out: {counted(counts['skipped'], 'damaged image')}.")
         )
     by_class = Stats(without_rare_classes(counts, FLOOR))
-    task = task_of(model).aimed(settings)
+    task = model.task.aimed(settings)
     names = {mark: task.mark_name(mark) for mark in range(max(len(model.classes), 2))}
     return Audit(
         **figures_in(counts, settings, task),

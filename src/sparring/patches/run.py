@@ -37,7 +37,6 @@ from sparring.report.judging import refuse_unmeasured
 from sparring.report.names import CHECKPOINT, PATCH_FILES, REPORT_FILES
 from sparring.report.schema import Cost, DataFacts, ModelFacts
 from sparring.report.text import counted, percent_of_area, short_name
-from sparring.tasks.built_in import task_of
 
 # Settings that change how a run goes, but not what it asks.
 _FREE_ON_RESUME = {"device", "ranks", "locator"}
@@ -155,7 +154,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
         meter = Meter(settings.batch_size if self.saved else None)
         meter.forward = sum(model.probe_passes for model in self.models)
         named = self.models[0].replaced(classes=self.data.test.classes)
-        task = task_of(named).aimed(settings)
+        task = named.task.aimed(settings)
         task = task if settings.on is None else task.confined(settings.on)
         labelled = (self.data.facts or self.data.test_facts).labelled
         victims = [Victim(model, task, meter, labelled=labelled) for model in self.models]

@@ -16,7 +16,6 @@ from sparring.nets import Shielded
 from sparring.patches.alarm import Alarm
 from sparring.patches.recipe import Evasion, Loss, margin_loss, models_own_loss, usual_loss
 from sparring.search.diagnosis import diagnose
-from sparring.tasks.built_in import task_of
 from sparring.tasks.goal import Goal
 from sparring.tasks.task import Task
 
@@ -121,7 +120,7 @@ class Victim:
 def shielded(model: Model, locator: ModelLike) -> tuple[Model, Model]:
     """The model behind the locator, and the locator."""
     finder = open_model(locator, device=str(device_of(model)))
-    if task_of(finder).labels != "boxes":
+    if finder.task.labels != "boxes":
         raise InputError(
             f"--locator {finder.name} finds no boxes. Make one with "
             "`sparring train detector DATA --recipe locator --area 0.1`."

@@ -41,7 +41,6 @@ from sparring.search.smoothed import smoothed_columns
 from sparring.search.stage_log import StageLog
 from sparring.search.sweep import sweep
 from sparring.search.tallies import view
-from sparring.tasks.built_in import task_of
 from sparring.tasks.goal import Goal
 from sparring.tasks.task import Columns, measured
 from sparring.threats import Ball
@@ -84,7 +83,7 @@ class Auditor:
         self, model: Model, settings: AuditSettings, meter: Meter, surrogate: Model | None = None
     ) -> None:
         self.model, self.settings, self.effort = model, settings, EFFORTS[settings.effort]
-        self.task = task_of(model).aimed(settings)
+        self.task = model.task.aimed(settings)
         sizes = settings.eps or [0.0]  # to have rows
         self.balls = [ball_for(model.preprocessing, settings.norm, eps) for eps in sizes]
         self.poses = pose_grid(settings.rotate, settings.shift, *self.effort.pose_grid)

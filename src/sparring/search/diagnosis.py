@@ -29,7 +29,6 @@ from sparring.search.plain import Candidates, Plain, before_squash, close, decid
 from sparring.search.repairs import Scorer
 from sparring.search.slopes import Slopes
 from sparring.search.tuning import tuned_copy
-from sparring.tasks.built_in import task_of
 from sparring.tasks.classification import ClassGoal, rivals
 from sparring.tasks.goal import margin
 from sparring.tasks.task import Summary
@@ -112,7 +111,7 @@ def diagnose(
     A `metered` model is asked about five images, and nobody looks inside it.
     """
     x, metered = made_up_images(model), metered or model.only_answers_queries
-    summaries = task_of(model).summaries()
+    summaries = model.task.summaries()
     summary = summaries[0] if summaries else lambda scores: scores
     summarised = Oracle(_then(model.judge, summary), meter)
     scores, random = _scores_and_randomness(model, summarised, x, metered)

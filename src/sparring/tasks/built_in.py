@@ -1,14 +1,13 @@
 """The built-in tasks by name, and which of them a model has."""
 
 from sparring.core.errors import InputError, require
-from sparring.core.model import Model
 from sparring.tasks.classification import Classification
 from sparring.tasks.detection.task import Detection
 from sparring.tasks.embedding import Embedding
 from sparring.tasks.multilabel import MultiLabel
 from sparring.tasks.regression import Regression
 from sparring.tasks.segmentation.task import Segmentation
-from sparring.tasks.task import BuiltIn, Task, Trial
+from sparring.tasks.task import BuiltIn, Trial
 
 # Where nothing tells several apart, a model is opened for the first, until labels or --task do.
 TASKS: dict[str, type[BuiltIn]] = {
@@ -22,10 +21,6 @@ TASKS: dict[str, type[BuiltIn]] = {
         Embedding,
     )
 }
-
-
-def task_of(model: Model) -> Task:
-    return model.task
 
 
 def task_named(name: object) -> type[BuiltIn]:

@@ -16,7 +16,6 @@ from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
 from sparring.core.model import Model
 from sparring.core.modes import in_mode
-from sparring.tasks.built_in import task_of
 from sparring.tasks.classification import ClassGoal
 from sparring.training.recipe import Recipe, Step
 
@@ -50,7 +49,7 @@ class Attacker:
         attack, centre, as_images, relative, start = self.plan(step)
         until = min(until, attack.steps)
         rows = torch.arange(len(centre), device=centre.device)
-        goal = task_of(self.model).training_goal(step.y)
+        goal = self.model.task.training_goal(step.y)
         state = State(rows, centre, goal, randomness.derive(step.keys, "attack"), centre)
         if isinstance(step, AttackedStep):
             state = replace(state, point=step.point, memory=step.memory, step=step.taken)

@@ -11,13 +11,12 @@ from sparring.nets import CapsuleNet, Detector, spread_loss, spread_margin
 from sparring.nets.capsules.inspection import gives_activations
 from sparring.nets.capsules.loss import reconstruction_error
 from sparring.nets.detection.loss import detection_loss
-from sparring.tasks.built_in import task_of
 from sparring.tasks.task import Task
 
 
 def require_own_loss(model: Model, recipe: object) -> None:
     """A built-in recipe needs the task's loss, or a built-in network that has its own."""
-    has_loss = type(task_of(model)).loss is not Task.loss or isinstance(model.network, Detector)
+    has_loss = type(model.task).loss is not Task.loss or isinstance(model.network, Detector)
     has_loss |= getattr(model.network, "has_own_loss", False)
     if isinstance(recipe, str) and not has_loss:
         raise InputError(
@@ -48,6 +47,6 @@ def scores_and_loss(model: Model, x: Tensor, y: Tensor, done: float) -> tuple[Te
     scores = model(x)
     if gives_activations(model):
         return scores, spread_loss(scores.exp(), y, spread_margin(done))
-    losses = task_of(model).loss(scores, y)
+    losses = model.task.loss(scores, y)
     assert losses is not None
     return scores, losses.mean()

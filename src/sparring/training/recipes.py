@@ -16,7 +16,6 @@ from sparring.core.copies import private_copy
 from sparring.core.model import Model, device_of
 from sparring.core.modes import set_mode
 from sparring.nets.perturber import Perturber
-from sparring.tasks.built_in import task_of
 from sparring.tasks.classification import ClassGoal, divergence, objective_named
 from sparring.tasks.goal import Goal, Objective
 from sparring.threats import Ball, Patch
@@ -256,7 +255,7 @@ def _pgd(kind: type[PGD], model: Model, ball: Ball, steps: int) -> PGD:
 def _gradient(model: Model, point: Tensor, step: Step) -> Tensor:
     with evaluating(model) as oracle:
         return oracle.read(
-            point, task_of(model).training_goal(step.y), objective_named("ce"), 0
+            point, model.task.training_goal(step.y), objective_named("ce"), 0
         ).gradient
 
 

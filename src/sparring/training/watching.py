@@ -21,7 +21,6 @@ from sparring.core.model import Model, device_of
 from sparring.core.modes import in_mode, loading_weights, set_mode
 from sparring.core.stats import Stats
 from sparring.data.training_pool import Pool
-from sparring.tasks.built_in import task_of
 from sparring.tasks.goal import Goal, loss
 from sparring.tasks.task import Task, measured, metrics_of
 from sparring.threats import Ball
@@ -125,7 +124,7 @@ class ModelWatcher:
             self.model.network.load_state_dict(self.best)
         with in_mode(self.model, False), deterministic_cudnn():
             held_out = (each[-2:] for each in self._batches(Oracle(self.model)))
-            task_of(self.model).calibrate(self.model.network, held_out, self.feed.ranks.summed)
+            self.model.task.calibrate(self.model.network, held_out, self.feed.ranks.summed)
 
     def _lined_up(self) -> tuple[list[Tensor], list[Tensor]]:
         own, trained = (
@@ -139,7 +138,7 @@ class ModelWatcher:
 
     def _examine(self) -> tuple[CheckScore, dict[str, Any]]:
         """The averaged weights on the held-out images: their merit, and a `Check`'s fields."""
-        task, stats = task_of(self.model), self.feed.ranks.summed(self._validate())
+        task, stats = self.model.task, self.feed.ranks.summed(self._validate())
         clean, attacked = stats.within("clean"), stats.within("attacked")
         metrics = {
             "metrics": metrics_of(task, clean),
@@ -176,7 +175,7 @@ class ModelWatcher:
 
     def _validate(self) -> Stats:
         """Of this rank's held-out images."""
-        task, stats = task_of(self.model), Stats()
+        task, stats = self.model.task, Stats()
         is_measured = task.graded or type(task).merit is not Task.merit
         oracle = Oracle(with_quick_stem(self._shadow), Meter())
         for x, keys, outputs, goal in self._batches(oracle):

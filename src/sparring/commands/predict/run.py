@@ -21,7 +21,6 @@ from sparring.report.names import BOXES, MASK_FILES, PICTURE_FILES, REPORT_FILES
 from sparring.report.schema import Finding
 from sparring.report.text import counted
 from sparring.search.diagnosis import diagnose
-from sparring.tasks.built_in import task_of
 from sparring.tasks.task import metrics_of
 
 # Of what an audit's first look at a model can find, the part that bears on plain answers.
@@ -74,7 +73,7 @@ class PredictRun(Run[PredictOptions, PredictionReport]):
         self.begin()
         self.borrow(model)
         meter = Meter(options.batch_size)
-        own = task_of(model.replaced(classes=images.classes)).aimed(Aim.of(options))
+        own = model.replaced(classes=images.classes).task.aimed(Aim.of(options))
         has_files = options.save_pictures or own.labels == "masks"
         drawings = self.scratch_folder() if has_files else None
         oddities = diagnose(model, meter, attacks=False).findings

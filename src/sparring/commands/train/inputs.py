@@ -25,7 +25,6 @@ from sparring.nets.capsules.inspection import counting_operations
 from sparring.options.shared import LARGEST_SIDE
 from sparring.report.gates import LEAK
 from sparring.report.text import counted
-from sparring.tasks.built_in import task_of
 from sparring.training.feeding import Feed
 
 _MOST_HELD_OUT = 1000  # and at most a tenth of the images
@@ -71,7 +70,7 @@ def fitted_head(
         differ = True
     if not (differ or forced):
         return model, None, []
-    if len(classes) < task_of(model).fewest_classes:
+    if len(classes) < model.task.fewest_classes:
         raise InputError(f"{source.name} has one class. Training needs two or more.")
     old, new = len(model.classes), len(classes)
     why = f", for {old:,} classes, was replaced by a new one for the data's {new:,}"
@@ -174,7 +173,7 @@ def divided(
 
 def knows_something(model: Model, pool: Pool) -> bool:
     """Whether it has been trained already."""
-    chance = task_of(model).chance()
+    chance = model.task.chance()
     if chance is None:  # no answer is right by chance, so its origin says what it knows
         return all(code != "untrained-model" for code, _ in model.notes)
     positions = torch.tensor(pool.positions[:: max(1, len(pool.positions) // 128)])

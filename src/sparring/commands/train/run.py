@@ -50,7 +50,6 @@ from sparring.report.gates import LEAK
 from sparring.report.names import CHECKPOINT, MODEL_FILES, REPORT_FILES, SAMPLES_BEFORE
 from sparring.report.schema import DataFacts, ModelFacts
 from sparring.report.text import counted
-from sparring.tasks.built_in import task_of
 from sparring.threats import Ball
 from sparring.training.checkpoints import stored_plan
 from sparring.training.choosing import recipe_for
@@ -154,7 +153,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
 
     def _settle(self, pool: Pool) -> None:
         """Fill in the defaults that follow from the task, the model and the data."""
-        options, model, task = self.options, self.model, task_of(self.model)
+        options, model, task = self.options, self.model, self.model.task
         earlier = self._earlier_settings
         is_from_hub = isinstance(options.model, str) and options.model.startswith(HUBS)
         knows = is_from_hub or bool(options.weights) or knows_something(model, pool)
