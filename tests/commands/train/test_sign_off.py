@@ -102,3 +102,14 @@ def test_a_trained_network_is_hardened_under_the_statistics_that_it_is_attacked_
     assert (norm.weight != 1).all()
     for changes in ({"bn_statistics": "update"}, {"recipe": "natural"}):
         assert (trained(**changes)[1].running_var != 4).all()
+
+
+def test_a_transformer_of_timm_is_built_for_the_size_that_is_asked(tmp_path):
+    import timm
+    from safetensors.torch import save_file
+
+    network = timm.create_model("test_vit", num_classes=2, img_size=32).eval()
+    save_file(network.state_dict(), file := tmp_path / "weights.safetensors")
+    model = sparring.load_model("timm:test_vit", weights=file, size=32, mean=0, std=1)
+    x = torch.rand(2, 3, 32, 32)
+    torch.testing.assert_close(model(x), network(x))

@@ -21,15 +21,19 @@ from sparring.loading.weights.checkpoints import built_for, read_checkpoint
 
 def open_timm(name: str, options: LoadOptions) -> Opened:
     timm = _timm()
+    sized = {}
     if ":" not in name:  # otherwise hf-hub:REPO or local-dir:FOLDER
         tagged = timm.list_pretrained()
         if not timm.is_model(name) or ("." in name and name not in tagged):
             raise unknown_name("timm", name, tagged if "." in name else timm.list_models())
+        usual = timm.get_pretrained_cfg(name)
+        if usual and usual.fixed_input_size and options.size not in (None, usual.input_size[1:]):
+            sized = {"img_size": options.size}  # timm resamples the position embeddings
 
     head = {"num_classes": 0} if options.task == "embed" else {}  # which leaves its own pooling
     if options.weights is None:
         with fetching(f"timm:{name}", "Check the connection, or give a file with --weights."):
-            network = timm.create_model(name, pretrained=True, **head)
+            network = timm.create_model(name, pretrained=True, **head, **sized)
         configuration = configuration_of_timm(network)
     else:
         checkpoint = read_checkpoint(options.weights)
@@ -37,7 +41,7 @@ def open_timm(name: str, options: LoadOptions) -> Opened:
 
         def for_classes(count: int) -> nn.Module:
             with fetching(f"timm:{name}", "Check the name and --channels."):
-                built: nn.Module = timm.create_model(name, num_classes=count, **inputs)
+                built: nn.Module = timm.create_model(name, num_classes=count, **inputs, **sized)
             return built
 
         try:
