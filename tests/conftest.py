@@ -143,6 +143,18 @@ def start(tmp_path):
 
 
 @pytest.fixture
+def as_at_82bcc34():
+    """Takes from a run folder the files that that release did not write."""
+
+    def strip(folder):
+        for name in (".sparring-*", "model-card.md", "samples-before.csv", "standalone.py"):
+            for path in folder.glob(name):
+                path.unlink()
+
+    return strip
+
+
+@pytest.fixture
 def wait_for():
     def wait(condition, process):
         while not condition():

@@ -20,7 +20,7 @@ def test_the_page_links_every_measured_table_where_it_stands():
         for page in DOCS.glob("*.md")
         for table in pattern.findall(page.read_text("utf-8"))
     }
-    links = re.findall(r"\[`([\w-]+)`\]\(([\w.]*)#", (DOCS / "benchmarks.md").read_text("utf-8"))
+    links = re.findall(r"\[`([\w-]+)`\]\(([\w.-]*)#", (DOCS / "benchmarks.md").read_text("utf-8"))
     assert {table: page or "benchmarks.md" for table, page in links} == places
     assert places.keys() == TABLES.keys()
 

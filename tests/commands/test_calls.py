@@ -76,8 +76,8 @@ def test_a_wrong_keyword_is_refused_before_anything_is_opened(keywords, mend):
 
 
 def test_an_unknown_or_missing_argument_is_a_type_error():
-    for arguments, keywords in ((("net", "photos"), {"log": print}), (("net",), {})):
-        with pytest.raises(TypeError, match=r"'log'|'data'"):
+    for arguments, keywords in ((("net", "photos"), {"epochs": 1}), (("net",), {})):
+        with pytest.raises(TypeError, match=r"'epochs'|'data'"):
             sparring.audit(*arguments, **keywords)
 
 

@@ -71,9 +71,9 @@ def test_the_votes_break_a_network_whose_routing_misleads(run, monkeypatch):
             d.pose[slice(*rows)] *= -1
             d.activation[slice(*rows)] *= -1
 
-    def spoilt_after_the_diagnosis(*arguments, run=CheckedSearch.run):
+    def spoilt_after_the_diagnosis(*arguments, run=CheckedSearch.run, **keywords):
         monkeypatch.setattr(cpu_kernels, "backward", misleading)
-        run(*arguments)
+        run(*arguments, **keywords)
 
     monkeypatch.setattr(CheckedSearch, "run", spoilt_after_the_diagnosis)
     report = sparring.audit(model, data, 0.2, effort="quick")

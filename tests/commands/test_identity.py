@@ -9,7 +9,7 @@ from torch import nn
 import sparring
 from sparring import InputError
 from sparring.core.plans import refuse_changes
-from sparring.report.names import OUTPUTS, WRITTEN
+from sparring.report.names import OUTPUTS
 from sparring.search import auditor
 
 pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
@@ -131,11 +131,10 @@ def test_another_device_may_round_otherwise(run, tmp_path, monkeypatch):
     + [(name, end) for name in ("audit", "train", "federate_audit") for end in (False, True)],
 )
 def test_a_run_that_kept_no_outputs_is_checked_by_its_answers(
-    name, is_finished, run, tmp_path, monkeypatch
+    name, is_finished, run, tmp_path, monkeypatch, as_at_82bcc34
 ):
     run(name, is_finished=is_finished)
-    for file in (OUTPUTS, WRITTEN):
-        (tmp_path / file).unlink()
+    as_at_82bcc34(tmp_path)
     with monkeypatch.context() as patch:
         edit(patch, torch.neg)
         with pytest.raises(InputError, match="changed: model"):

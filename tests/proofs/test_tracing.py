@@ -73,7 +73,7 @@ def test_what_cannot_be_bounded_is_named(around, reason):
 @pytest.mark.parametrize("ending", [nn.Softmax(1), nn.LogSoftmax(1)])
 def test_a_final_softmax_is_left_off(around, ending):
     model, x = around(torch.relu, ending), torch.rand(5, 2, 8, 8)
-    model.probabilities = isinstance(ending, nn.Softmax)
+    model = model.replaced(probabilities=isinstance(ending, nn.Softmax))
     prover = Prover(model)
     scores = prover.scores(x)
     assert torch.allclose(scores.float(), model.network[:-1](x), atol=1e-5)

@@ -70,7 +70,8 @@ def test_whatever_the_model_gives_breaks_all_that_is_well_within_reach(linear, f
     served, distance = Counted(model, FORMS[form]), model.distance(norm)
     report = sparring.audit(served, (model.x, model.y), eps, norm=norm, queries=250, classes=NAMES)
     assert (within := distance <= (0.3 if norm == "l1" else 0.6) * eps).sum() >= 3
-    assert broken(report)[within].all()
+    missed = 1 if (form, norm) == ("index", "l0") else 0  # an answer says little of one pixel
+    assert (~broken(report)[within]).sum() <= missed
     assert not broken(report)[distance > eps].any()
     assert report.results[0].robust == 0
     assert report.results[0].inconclusive == 16 - report.results[0].broken

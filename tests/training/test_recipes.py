@@ -27,7 +27,8 @@ def tempting():
     ("norm", "eps"), [("linf", 0.1), pytest.param("l2", 0.6, marks=pytest.mark.slow)]
 )
 @pytest.mark.parametrize(
-    "recipe", [name for name in recipes.RECIPES if name not in ("patch", "noise", "locator")]
+    "recipe",
+    [name for name in recipes.RECIPES if name not in ("patch", "noise", "locator", "fare")],
 )
 def test_hardening_trades_weak_features_for_the_robust_one(recipe, norm, eps, tempting):
     network = nn.Sequential(nn.Flatten(), nn.Linear(64, 2))

@@ -144,6 +144,7 @@ def open_built_in(spec: str, options: LoadOptions) -> Opened:
     )
     classes = options.classes or options.data_classes
     notes: tuple[Note, ...] = ()
+    fewest = 1 if detects or options.data_labels not in (None, "classes") else 2
 
     if options.weights is not None:
         network, count, found = built_for(
@@ -153,7 +154,7 @@ def open_built_in(spec: str, options: LoadOptions) -> Opened:
         )
         if classes is not None and len(classes) != count:
             classes = None  # the data has only some of the classes
-    elif classes is None or len(classes) < 2 - (options.data_labels not in (None, "classes")):
+    elif classes is None or len(classes) < fewest:
         raise InputError(
             f"'{name}' needs {'boxes' if detects else 'two or more classes'}. "
             "Give labelled data, or name the classes with --classes."

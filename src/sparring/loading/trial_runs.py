@@ -113,6 +113,7 @@ def find_shape(
     """The first likely shape for which the model returns outputs that pass the `check`."""
     layout = opened.graph.layout if opened.graph else None
     failures: list[tuple[Shape, Exception]] = []
+    doubtful: list[Fit] = []
     for shape in _likely_shapes(opened, options):
         attempts = [(layout.rows(shape) if layout else None) or opened.configuration.rows]
         if opened.graph and attempts == [None]:
@@ -121,13 +122,19 @@ def find_shape(
             module = opened.module if rows is None else InGroups(opened.module, rows)
             try:
                 check(output := probe.run(module, probe.images(2, shape)))
-                return Fit(shape, module, rows, output)
+                fit = Fit(shape, module, rows, output)
+                is_odd = output.ndim == 4 and (bool(doubtful) or _is_leftover(fit))
+                if options.data_labels not in (None, "classes") or not is_odd:
+                    return fit
+                doubtful.append(fit)
             except LayoutError:
                 raise
             except Exception as error:
                 if type(error) is RunError:  # a service that is down, whatever the shape
                     raise
                 failures.append((shape, error))
+    if doubtful:
+        return doubtful[0]
     # A model that ran, but fits no task, is refused for that.
     shape, cause = next((f for f in failures if isinstance(f[1], InputError)), failures[0])
     if isinstance(cause, InputError):
@@ -139,6 +146,12 @@ def find_shape(
         f"It says: {type(cause).__name__}: {last_words(cause).rstrip('.')}. "
         "Give the shape that it takes with --size and --channels."
     ) from cause
+
+
+def _is_leftover(fit: Fit) -> bool:
+    """A map at no usual stride, as a convolutional classifier's is on too large an image."""
+    side, own = fit.shape[1], fit.output.shape[2]
+    return all(abs(side / 2**halvings - own) >= 1 for halvings in range(6))
 
 
 def agree(scores: Tensor, expected: Tensor, precision: torch.dtype) -> bool:

@@ -86,7 +86,7 @@ def test_a_warm_start_resumes_bit_for_bit_even_with_less_memory(tmp_path, monkey
     )
 
 
-def test_a_run_from_before_these_defaults_goes_on_as_it_began(tmp_path):
+def test_a_run_from_before_these_defaults_goes_on_as_it_began(as_at_82bcc34, tmp_path):
     def without_new(settings):
         return {k: v for k, v in settings.items() if k not in ("optimiser", "warm_start")}
 
@@ -103,5 +103,5 @@ def test_a_run_from_before_these_defaults_goes_on_as_it_began(tmp_path):
     report = json.loads((tmp_path / "report.json").read_text())
     report["settings"] = without_new(report["settings"])
     (tmp_path / "report.json").write_text(json.dumps(report))
-    (tmp_path / ".sparring-files").unlink()
+    as_at_82bcc34(tmp_path)
     assert train(out=tmp_path, resume=True)[0] == settings

@@ -133,7 +133,7 @@ def test_overwriting_waits_for_a_sound_recipe_and_leaves_nothing_stale(tmp_path)
         ({"recipe": lambda model: None}, "Return a Recipe"),
         ({"epochs": 1, "steps": 1}, "not both"),
         ({"epochs": 0}, "--epochs"),
-        ({"recipe": "fast", "attack_steps": 3}, "pgd, trades, patch only"),
+        ({"recipe": "fast", "attack_steps": 3}, "pgd, trades, patch, fare only"),
         ({"recipe": "patch"}, "--area 0.1"),
         ({"recipe": "patch", "area": 10}, "a share of the image"),
         ({"recipe": "patch", "area": 0.95}, "does not fit"),
