@@ -19,7 +19,7 @@ def heading(row):
 def record(table, row, order):
     """Put a row into its table, in place of the one with the same first cell."""
     mark = f"<!-- {table} -->\n"
-    page = next((page for page in DOCS.glob("*.md") if mark in page.read_text()), None)
+    page = next((page for page in DOCS.rglob("*.md") if mark in page.read_text()), None)
     if page is None:
         raise LookupError(f"No page in {DOCS} has a place marked {mark}")
     before, _, rest = page.read_text().partition(mark)

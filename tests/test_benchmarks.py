@@ -17,7 +17,7 @@ def test_the_page_links_every_measured_table_where_it_stands():
     pattern = re.compile(r"^<!-- ([\w-]+) -->$", re.MULTILINE)
     places = {
         table: page.name
-        for page in DOCS.glob("*.md")
+        for page in DOCS.rglob("*.md")
         for table in pattern.findall(page.read_text("utf-8"))
     }
     links = re.findall(r"\[`([\w-]+)`\]\(([\w.-]*)#", (DOCS / "benchmarks.md").read_text("utf-8"))

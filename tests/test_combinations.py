@@ -13,7 +13,7 @@ from tests import processes, shortcuts
 
 pytestmark = pytest.mark.few_queries
 
-_PAGE = Path(__file__).parents[1] / "docs" / "combinations.md"
+_PAGE = Path(__file__).parents[1] / "docs" / "reference" / "combinations.md"
 _LINES = _PAGE.read_text("utf-8").partition("\n## ")[0].splitlines()
 _HEAD, _, *_ROWS = (line.strip("| ").split(" | ") for line in _LINES if line.startswith("|"))
 TABLE = {
