@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from sparring.core.errors import InputError
 
-MAX_IMAGE_PIXELS = 150_000_000
-MAX_ROWS = 20_000_000
-MAX_CLASSES = 1_000_000
-MAX_AXES = 8
-MAX_BOXES = 2_000  # on one image
+MAX_IMAGE_PIXELS = 150_000_000  # of one image
+MAX_ROWS = 20_000_000  # images in one source
+MAX_CLASSES = 1_000_000  # classes
+MAX_AXES = 8  # axes of a stored array
+MAX_BOXES = 2_000  # boxes on one image
 MAX_BOX_FILE_BYTES = 16 * 2**20  # of one image's boxes, or a list of images
-MAX_YAML_BYTES = 2**18
-MAX_ARRAY_BYTES = 256 * 2**30
+MAX_YAML_BYTES = 2**18  # of data.yaml
+MAX_ARRAY_BYTES = 256 * 2**30  # of one stored array or Parquet file, unpacked
 MAX_LOADED_BYTES = 4 * 2**30  # of an array that must be read whole: labels, or Fortran order
 
 

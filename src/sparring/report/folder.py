@@ -1,4 +1,10 @@
-"""The run folder: locking and claiming it without harm to anything else."""
+"""The run folder: locking and claiming it without harm to anything else.
+
+A folder that holds anything is refused, and so is one in which another run is alive. `--overwrite`
+removes only the files that runs wrote there. Even then, a run is refused before it begins if it
+would replace a file that you wrote or changed, one of its inputs, or the training that made its
+model. Between hosts, the lock is as good as the file system's `flock`.
+"""
 
 import re
 import tempfile

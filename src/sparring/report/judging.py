@@ -1,4 +1,21 @@
-"""Holding a run's figures against a policy. What is in doubt never helps a rule to pass."""
+"""Holding a run's figures against a policy. What is in doubt never helps a rule to pass.
+
+A rule's `metric` is one of the task's, or a share of the images: `clean`, `robust`, `certified`,
+`pose`, a patch's `success`, or `unbroken`, which is for a model that can only be queried.
+
+- An inconclusive or unread image counts against a share, and keeps a task's metric from passing.
+  Inconclusive ones count for `unbroken`, unless the attack was cut short or outputs were not
+  finite.
+- An image that the model was trained on counts against a share. Over 1% of them, nothing passes.
+- Nothing passes if an image or a client was not reached, or if there are no labels and
+  `--no-labels` was not given. A group with no image misses its rule, as does a patch whose search
+  failed or has not converged.
+- A metric that the attack does not push to its worst can have no rule with an `eps`: `macro_f1`,
+  `cosine` with identities, and those of your own task unless it is graded. A floor on `f1` is held
+  against `least_f1`, the F1 if every broken image lost all its labels.
+- A share has Wilson's interval, and a metric a jackknife's over 20 folds. Metrics have none under a
+  corruption or a patch, in a federation, or for a drop.
+"""
 
 import bisect
 import math

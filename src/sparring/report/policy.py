@@ -20,17 +20,17 @@ _TEXT = ("name", "metric", "corruption", "each")
 class Rule(Record):
     """Limits on every figure that its other fields select."""
 
-    name: str = ""
-    metric: str | None = None  # None in a limit on the drop of all the leading figures
-    min: float | None = None
-    max: float | None = None
-    max_drop: float | None = None  # from a comparison's baseline
-    eps: float | None = None
-    area: float | None = None
-    corruption: str | None = None
-    strength: int | None = None
-    each: str | None = None  # a column, "class" or "client"
-    confidence: float | None = None
+    name: str = ""  # for the report; by default, its other keys
+    metric: str | None = None  # without it, `max_drop` covers all the leading figures
+    min: float | None = None  # a floor; shares run from 0 to 1
+    max: float | None = None  # a ceiling
+    max_drop: float | None = None  # from compare's baseline; relative for an unbounded metric
+    eps: float | None = None  # without it, a share holds at every eps, and a metric with no attack
+    area: float | None = None  # the same for a patch
+    corruption: str | None = None  # a name, "all" for each in turn, or "mean"
+    strength: int | None = None  # of that corruption; without it, all five
+    each: str | None = None  # it must hold in every group of this column, "class" or "client"
+    confidence: float | None = None  # the worse end of this two-sided interval must meet the limit
 
 
 class Outcome(Rule):

@@ -27,7 +27,7 @@ class Verdicts(Record):
 
     norm: Norm
     eps: float
-    robust: Annotated[int, Of("clean", besides=("broken",))]
+    robust: Annotated[int, Of("clean", besides=("broken",))]  # includes the certified
     inconclusive: Annotated[int, Of("samples", besides=("robust", "broken"))] = 0
     certified: Annotated[int | None, Of("robust")] = None  # None where no proof was tried
     broken: Annotated[int, Of("clean")] = 0
@@ -45,9 +45,9 @@ class Result(Verdicts):
 
 
 class Cost(Record):
-    forward: int = 0
+    forward: int = 0  # images through the model, checks included
     backward: int = 0
-    seconds: float = 0.0
+    seconds: float = 0.0  # from the loaded model to the verdict
     surrogate_forward: int = 0  # which the others leave out
     surrogate_backward: int = 0
 
@@ -141,7 +141,7 @@ class Group(Record):
 
 class ModelFacts(Record):
     name: str
-    sha256: str
+    sha256: str  # of the model's file, or else of its weights
     parameters: int
     classes: int
     channels: int
@@ -179,10 +179,10 @@ class Row:
         *(("flipped",), ("error",), ("cosine",), ("groups",), ("queries",)),
     )
 
-    index: int
+    index: int  # the image's position in the data, from 0
     eps: float
     label: int
-    status: Status
+    status: Status  # "correct" only in an audit with no eps
     example: str = ""  # within the run folder
     image: str = ""  # the file, relative to the data
     label_name: str = ""

@@ -50,6 +50,7 @@ class Choices:
 
 
 def natural(model: Model, choices: Choices) -> Recipe:
+    """Train on the images as they are."""
     return _alone("natural", model, choices, lambda step: _mixed_loss(model, step, step.x, 0))
 
 

@@ -36,18 +36,18 @@ class Audit(TaskRecord, RunRecord):
     """The content of an audit's `report.json`."""
 
     kind: Literal["audit"] = "audit"
-    samples: int
-    clean: Annotated[int, Of("samples")]
+    samples: int  # images audited
+    clean: Annotated[int, Of("samples")]  # those that are right with no attack
     results: Annotated[list[Result], Per("levels")]  # by ascending eps
     errors: dict[str, float] = Field(default_factory=dict)  # of `metrics`, as in each result
     cost: Cost
     warnings: list[Finding]
-    attacks: list[AttackTally]
+    attacks: list[AttackTally]  # for each stage of the search
     classes: list[ClassTally]
-    smallest: SmallestPerturbations | None = None
-    pose: WorstPose | None = None
+    smallest: SmallestPerturbations | None = None  # with `minimal`
+    pose: WorstPose | None = None  # with `rotate` or `shift`
     corruptions: list[CorruptionTally] | None = None
-    smoothed: Smoothed | None = None
+    smoothed: Smoothed | None = None  # with `smooth`
     groups: list[Group] = Field(default_factory=list)  # by column, each from its worst up
     policy: Verdict | None = None
     advice: list[Advice] = Field(default_factory=list)
