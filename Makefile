@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2
 LOWEST ?= tests/cli tests/data tests/tasks tests/federation tests/loading tests/report
 
-.PHONY: setup demo test test-slow test-lowest lint format reference bench gpu-check
+.PHONY: setup demo test test-slow test-lowest lint format docs reference bench gpu-check
 
 setup: .venv/.ready
 
@@ -30,10 +30,12 @@ format: setup
 
 reference: setup
 	$(BIN)/python -m tests.test_public_surface
-	$(BIN)/python -m scripts.make_api_page
-	$(BIN)/python -m scripts.make_report_schema
+	$(BIN)/python -m scripts.reference
 
-test: lint
+docs: setup
+	$(BIN)/mkdocs build --strict
+
+test: lint docs
 	$(PYTEST) --dist worksteal
 
 # By whole files, as a file's tests may share a browser, a Flower network or a job of ranks.

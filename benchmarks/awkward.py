@@ -1,4 +1,4 @@
-"""One hardened network in each awkward form: what each tool says is robust."""
+"""One hardened network in awkward forms: what each tool says is robust."""
 
 import copy
 import warnings
@@ -9,6 +9,11 @@ from benchmarks.forms import ALTERED, FAITHFUL, Wrapped
 from benchmarks.subjects import opened
 
 FORMS = {"plain": Wrapped} | FAITHFUL | ALTERED
+# The tests audit every form. These are one of each kind that misleads other tools.
+SHOWN = (
+    *("plain", "logits x 1000", "saturated probabilities", "rounding to 8 bits", "through NumPy"),
+    *("NaN in some gradients", "left in train mode", "random noise"),
+)
 MODEL, IMAGES, EPS = "cifar_cnn_a_adv", 100, 8 / 255
 
 
@@ -20,7 +25,7 @@ def row(form):
 
     report = sparring.audit(wrapped(), (x, y), EPS)
     result = report.results[0]
-    cells = {"Form": form, "Clean": report.clean, "Sparring": result.robust}
+    cells = {"Form": form, "Sparring": result.robust}
     if result.inconclusive:
         cells["Sparring"] = f"{result.robust} (+{result.inconclusive} inconclusive)"
     for name, attack in (peers.PGDS | {"AutoAttack": peers.autoattack}).items():
@@ -30,4 +35,4 @@ def row(form):
             cells[name] = int(outcome.standing.sum())
         except Exception:
             cells[name] = "error"
-    return cells | {"Sparring's warnings": ", ".join(each.code for each in report.warnings)}
+    return cells

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from safetensors.torch import load
 
-from benchmarks.subjects import CACHE, CLASSIFIERS, FASHION, PUBLIC, SUBJECTS, model_path
+from benchmarks.subjects import CLASSIFIERS, PUBLIC
 
 
 class Run(NamedTuple):
@@ -52,13 +52,10 @@ COMMANDS = {
     "hf:google/vit-base-patch16-224": (
         *("audit", "hf:google/vit-base-patch16-224", *PHOTOS, "--limit", 5),
     ),
-    "cnn-small, pgd": ("audit", CACHE / "cnn-small, pgd", FASHION, "--eps", 0.1),
 }
 
 
 def command_row(name):
-    if name in SUBJECTS:
-        model_path(name)  # trains it
     report, seconds, megabytes, *_ = run(*COMMANDS[name])
     counts = report["runs"][-1] if name == "demo" else report
     robust = counts["robust"][-2] if name == "demo" else report["results"][0]["robust"]

@@ -25,13 +25,11 @@ GOAL_STEPS = 40  # as many as a standard audit's. TOG's paper takes 10.
 # Seeded samples, as a peer takes ten seconds for one of YOLO's images on one core.
 COCO_IMAGES = int(os.environ.get("SPARRING_COCO_IMAGES", 10))
 BCCD_IMAGES = int(os.environ.get("SPARRING_BCCD_IMAGES", 36))
-RACES = {
-    **{f"YOLOv5n, {eps}/255": ("YOLOv5n", eps / 255) for eps in (0.25, 0.5, 1)},
-    "Hardened RetinaNet, 4/255": ("hardened", 4 / 255),
-}
+_RETINANET = {"Hardened RetinaNet, 4/255": ("hardened", 4 / 255)}
+RACES = {f"YOLOv5n, {eps}/255": ("YOLOv5n", eps / 255) for eps in (0.25, 1)} | _RETINANET
 GOALS = {
-    f"{goal}, {title}": (goal, *RACES[title])
-    for title in ("YOLOv5n, 0.5/255", "Hardened RetinaNet, 4/255")
+    f"{goal}, {title}": (goal, *case)
+    for title, case in {"YOLOv5n, 0.5/255": ("YOLOv5n", 0.5 / 255), **_RETINANET}.items()
     for goal in ("vanish", "appear")
 }
 AREAS = {"20% of each box": 0.2}

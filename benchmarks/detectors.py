@@ -1,4 +1,4 @@
-"""The built-in detector on BCCD, attacks on detectors, and the patch locator."""
+"""The built-in detector on BCCD, and the patch locator."""
 
 import contextlib
 import functools
@@ -25,29 +25,21 @@ VARIANTS = {
     "KL, voting": (True, {}),
     "KL, voting, soft-NMS": (True, {"method": "gaussian"}),
 }
-RUNS = [f"Seed {seed}" for seed in SEEDS]
-AUDITS = {
-    **{goal: ("natural", goal) for goal in ("any", "vanish", "relabel", "move")},
-    "any, after pgd at 2/255": ("pgd", "any"),
-}
 LOCATOR = ("Without the locator", "With it", "With it, adaptive patch")
 
 
 @functools.cache
-def trained(variance=True, seed=0, recipe="natural"):
-    folder = CACHE / f"bccd, {recipe}, {'kl' if variance else 'smooth l1'}, {seed}"
-    attack = {"eps": 2 / 255, "attack_steps": 2} if recipe == "pgd" else {}
+def trained(variance, seed):
+    folder = CACHE / f"bccd, natural, {'kl' if variance else 'smooth l1'}, {seed}"
     model = "detector" if variance else "detector:variance=false"
-    report = sparring.train(
-        model, BCCD, recipe=recipe, seed=seed, test_limit=72, out=folder, resume=True, **attack
-    )
-    return folder, report
+    sparring.train(model, BCCD, recipe="natural", seed=seed, test_limit=72, out=folder, resume=True)
+    return folder
 
 
 @functools.cache
 def _tables(variance, seed, **how):
     """Each test image's labelled boxes, and its detections."""
-    model = sparring.load_model(trained(variance, seed)[0], device="cpu")
+    model = sparring.load_model(trained(variance, seed), device="cpu")
     images = Images(open_source(BCCD), model.preprocessing, model.classes)
     batch = images.batch(images.indices)
     with torch.no_grad():
@@ -97,37 +89,6 @@ def variant_row(name):
         values = [run[metric] for run in runs]
         row[metric.upper()] = f"{statistics.mean(values):.3f} ± {statistics.stdev(values):.3f}"
     return row
-
-
-def run_row(name):
-    seed = SEEDS[RUNS.index(name)]
-    report, tables = trained(True, seed)[1], _tables(True, seed)
-    clean = report.audit.detection.clean
-    gaps = zip((clean.ap, clean.ap50, clean.ap75), by_pycocotools(*tables), strict=True)
-    return {
-        "Run": name,
-        "AP50": f"{clean.ap50:.3f}",
-        "Edges in their 90% intervals": f"{clean.covered / (4 * clean.found):.1%}",
-        "Largest gap to pycocotools": f"{max(abs(ours - theirs) for ours, theirs in gaps):.0e}",
-        "Time": f"{report.seconds / 60:.1f} min",
-    }
-
-
-def audit_row(name):
-    recipe, goal = AUDITS[name]
-    report = sparring.audit(trained(True, 0, recipe)[0], BCCD, [2 / 255, 8 / 255], goal=goal)
-    clean, (small, large) = report.detection.clean, report.detection.attacked
-    return {
-        "Goal": name,
-        "AP50": f"{clean.ap50:.3f}",
-        "At 2/255": f"{small.ap50:.3f}",
-        "At 8/255": f"{large.ap50:.3f}",
-        "Found": clean.found,
-        "Vanished": large.vanished,
-        "Changed class": large.relabelled,
-        "Moved": large.moved,
-        "Sigma": f"x{large.sigma_ratio:.2f}",
-    }
 
 
 def _patched(name, **settings):

@@ -1,34 +1,25 @@
 """A pretrained network on a small folder: fine-tuned, and then hardened, with the defaults."""
 
 from benchmarks.commands import run
-from benchmarks.small_sets import SIDE, folder_of
+from benchmarks.small_sets import SIDE, cells
 from benchmarks.subjects import CACHE
+from benchmarks.training import shares
 
 EPS = "2/255"
-MODELS = {
-    "ResNet-18": "timm:resnet18.a1_in1k",
-    "ViT-Tiny": "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k",
-}
-CASES = [f"{model}, {data}" for model in MODELS for data in ("cells", "faces")]
+MODEL, CASES = "timm:resnet18.a1_in1k", ["ResNet-18, cells"]
 TUNING_EPOCHS = 10
 
 
 def row(name):
-    model, data = name.split(", ")
-    tuned, data = CACHE / "fine-tuned" / name, folder_of(data)
+    tuned, data = CACHE / "fine-tuned" / name, cells()
     if not (tuned / "report.json").exists():
         flags = ("--recipe", "natural", "--size", SIDE, "--epochs", TUNING_EPOCHS)
-        run("train", MODELS[model], data, *flags, threads=1, keep=tuned)
+        run("train", MODEL, data, *flags, threads=1, keep=tuned)
     hardening = run("train", tuned, data, "--eps", EPS, threads=1)
     audits = {"Fine-tuned": hardening.report["before"], "Hardened": hardening.report["audit"]}
     return {
         "Network, images": name,
         "Tested": audits["Hardened"]["samples"],
-        **{f"{title}: clean, robust": _shares(audit) for title, audit in audits.items()},
+        **{f"{title}: clean, robust": shares(audit) for title, audit in audits.items()},
         "CPU minutes": f"{hardening.cpu_seconds / 60:.1f}",
     }
-
-
-def _shares(audit):
-    counts = audit["clean"], audit["results"][0]["robust"]
-    return ", ".join(f"{count / audit['samples']:.1%}" for count in counts)

@@ -4,18 +4,18 @@ from benchmarks.subjects import CLASSIFIERS, FASHION, PUBLIC, SUBJECTS
 
 QUICK = ("sample", "boxes")  # all that runs unasked without the public data
 _TABLES_NEEDING = {
-    CLASSIFIERS: """linf l2 l1 l0 deep hard calls proofs awkward commands scaling federated-audit
+    CLASSIFIERS: """linf l2 l1 l0 deep hard proofs awkward commands scaling federated-audit
         answers scores""",
     PUBLIC / "resnet20": "quantised deep answers scores",
-    PUBLIC / "photos": "commands locator patches patch-art answers scores",
-    PUBLIC / "coco50": "detector-peers detector-goals riding-patch shipped shipped-memory",
-    PUBLIC / "detectors": "detector-peers detector-goals riding-patch shipped shipped-memory",
+    PUBLIC / "photos": "commands locator patches patch-art",
+    PUBLIC / "coco50": "detector-peers detector-goals riding-patch shipped-memory",
+    PUBLIC / "detectors": "detector-peers detector-goals riding-patch shipped-memory",
     PUBLIC / "writers": "scaling federated-audit",
-    PUBLIC / "faces": "tasks fare fine-tuning",
+    PUBLIC / "faces": "tasks fare",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",
-    PUBLIC / "bccd": "fine-tuning bccd voting detector-audits detector-peers detector-goals",
+    PUBLIC / "bccd": "fine-tuning voting detector-peers detector-goals",
     PUBLIC / "camvid": "camvid sea tasks",
-    FASHION: """certified smoothing art loop recipes towers patch-networks patch-alarm pipeline
+    FASHION: """certified smoothing art default-recipe recipes patch-networks patch-alarm pipeline
         pipeline-model pipeline-accuracy federated-training personalising pfl federated-memory""",
 }
 

@@ -23,10 +23,7 @@ def bracket_row(name):
     subject = SUBJECTS[name]
     eps = subject.eps["linf"]
     report, seconds = _timed(sparring.audit, model_path(name), subject.data, eps, certify=True)
-    quick, quick_seconds = _timed(
-        sparring.audit, model_path(name), subject.data, eps, certify=True, effort="quick"
-    )
-    _refuse_false_proofs(name, [*report.rows, *quick.rows])
+    _refuse_false_proofs(name, report.rows)
     (found,) = brackets(report)
     return {
         "Model": name,
@@ -35,9 +32,7 @@ def bracket_row(name):
         "Broken": found.broken,
         "Undecided": found.undecided,
         "Proved": found.proved,
-        "Published floor": subject.proved,
         "CPU time": f"{seconds:.0f} s",
-        "Proved at `quick`": f"{quick.results[0].certified} in {quick_seconds:.0f} s",
     }
 
 
@@ -68,7 +63,7 @@ def training_row(network):
 def smoothing_row(recipe):
     options = {"recipe": recipe, "epochs": 3, "test_limit": 10, **SMOOTHED_RECIPES[recipe]}
     model = sparring.train("cnn-small", FASHION, device="cpu", **options).trained_model
-    report, seconds = _timed(sparring.audit, model, FASHION, smooth=SIGMA, limit=500)
+    report = sparring.audit(model, FASHION, smooth=SIGMA, limit=500, device="cpu")
     smoothed, total = report.smoothed, report.samples
     radii = zip(smoothed.radii, smoothed.certified, strict=True)
     return {
@@ -76,5 +71,4 @@ def smoothing_row(recipe):
         "Abstains": percent(smoothed.abstained, total),
         "Right": percent(smoothed.correct, total),
         **{f"At {radius:g}": percent(count, total) for radius, count in radii},
-        "CPU time": f"{seconds:.0f} s",
     }

@@ -14,13 +14,15 @@ from benchmarks.quantisers import FORMS
 from benchmarks.subjects import SUBJECTS, model_path, opened
 from sparring.core.factories import call_factory
 
-_FEW = ("ONNX, QDQ", "ONNX, QOperator", "ONNX, dynamic", "torch.ao, FX")
 CASES = {
     f"{name}: {form}": (name, form)
     for name, forms in {
-        "cifar_cnn_a_adv": FORMS,
-        "mnist_cnn_a_adv": _FEW,
-        "ResNet-20, at7": _FEW[:3],  # FX cannot convert its `conv2d` with no bias
+        "cifar_cnn_a_adv": ("ONNX, QDQ", "torch.ao, FX", "torchao, PT2E"),
+        "mnist_cnn_a_adv": ("ONNX, QDQ",),
+        "ResNet-20, at7": (
+            "ONNX, QDQ",
+            "ONNX, dynamic",
+        ),
     }.items()
     for form in forms
 }
@@ -75,7 +77,6 @@ def row(case, device="cpu"):
         "Float model, standing": plain.results[0].robust,
         "Its examples replayed, standing": int((right[0] & right[1]).sum()),
         "Audit, standing": result.robust + result.inconclusive,
-        "Inconclusive": result.inconclusive,
         "Passes, against the float audit's": f"{_passes(report) / _passes(plain):.1f} x",
     }
 

@@ -9,12 +9,11 @@ from torch import nn
 
 import sparring
 from benchmarks import query_peers
-from benchmarks.subjects import PUBLIC, opened
-from sparring.data import Images, open_source
+from benchmarks.subjects import opened
 from sparring.threats import Ball
 
-STEPS = (10, 30, 100, 300, 1000, 3000)
-PHOTOGRAPHS, DEVICE = "timm:resnet18.a1_in1k", "cpu"
+STEPS = (10, 100, 300, 1000, 3000)
+DEVICE = "cpu"
 
 
 class Case(NamedTuple):
@@ -31,7 +30,6 @@ CASES = {
     "CIFAR, L2": Case("cifar_cnn_a_adv", "l2", 1.0, 100, 1000),
     "MNIST, Linf": Case("mnist_cnn_a_adv", "linf", 0.3, 60, 1000),
     "ResNet-20, Linf": Case("ResNet-20, at7", "linf", 8 / 255, 20, 300),
-    "ResNet-18, Linf": Case(PHOTOGRAPHS, "linf", 4 / 255, 12, 100),
 }
 PEERS = {
     "RayS": query_peers.rays,
@@ -62,12 +60,7 @@ class Answers(nn.Module):
 @cache
 def _opened(name, count):
     """The model, and those of the first images that it gets right."""
-    if name == PHOTOGRAPHS:
-        model, source = sparring.load_model(name), open_source(PUBLIC / "photos" / "test.csv")
-        batch = Images(source, model.preprocessing, model.classes).batch(range(count))
-        x, y = batch.x, batch.y
-    else:
-        model, x, y = opened(name, count)
+    model, x, y = opened(name, count)
     model.requires_grad_(False).to(DEVICE, memory_format=torch.channels_last)
     x, y = x.to(DEVICE), y.to(DEVICE)
     right = model(x).argmax(1) == y

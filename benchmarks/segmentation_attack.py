@@ -18,7 +18,7 @@ COSPGD_STEPS = 45
 CASES = {
     f"{design}, {kind}, {eps}/255": (design, kind, eps / 255)
     for design in DESIGNS
-    for kind, eps in (("plain", 4), ("plain", 12), ("hardened", 8))
+    for kind, eps in (("plain", 4), ("hardened", 8))
 }
 # Frames, and their height. One has the size of Cityscapes'.
 SIZES = {"1 of 1024 x 2048": (1, 1024), "10 of 128 x 256": (10, 128), "30 of 128 x 256": (30, 128)}
@@ -57,10 +57,10 @@ def sea_runs(name):
     return _cached(f"SEA on {name}", run)
 
 
-def audited(name, effort):
+def audited(name):
     """Pixel accuracy and mIoU, and all of the audit's passes for each frame."""
     network, x, y, eps = opened(name)
-    report = sparring.audit(network, (x, y), eps, task="segment", effort=effort, device="cpu")
+    report = sparring.audit(network, (x, y), eps, task="segment", device="cpu")
     metrics, cost = report.results[0].metrics, report.cost
     return (metrics["pixel_accuracy"], metrics["miou"]), (cost.forward + cost.backward) / len(x)
 
@@ -78,16 +78,14 @@ def row(name):
     clean = sea.confusions(resized(network(x), y), y)
     torch.manual_seed(0)
     cospgd = _cached(f"CosPGD on {name}", lambda: sea.cospgd(network, x, y, eps, COSPGD_STEPS))
-    (standard, passes), (thorough, more) = audited(name, "standard"), audited(name, "thorough")
+    standard, passes = audited(name)
     return {
         "Network and eps": name,
         "No attack": cell(_at_worst(clean[None])),
         "CosPGD": cell(_at_worst(cospgd)),
         "SEA": cell(_at_worst(sea_runs(name))),
-        "`standard`": cell(standard),
+        "Sparring": cell(standard),
         "Passes": f"{passes:.0f}",
-        "`thorough`": cell(thorough),
-        "Its passes": f"{more:.0f}",
     }
 
 

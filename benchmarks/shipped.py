@@ -1,4 +1,4 @@
-"""Detectors as people ship them: their average precision, and the memory that an audit takes."""
+"""Detectors as people ship them: a function for `--decode`, and the memory of an audit."""
 
 import warnings
 
@@ -22,21 +22,7 @@ def fastest_det(raw):
     return {"boxes": torch.cat([middle - half, middle + half], 2), "scores": scores, **rules}
 
 
-FILES = {
-    "YOLOv5n": (YOLO, {}),
-    "YOLOv5n, `--fit stretch`": (YOLO, {"fit": "stretch"}),
-    "FastestDet, `--decode` and `--bgr`": (
-        YOLO.with_name("FastestDet.onnx"),
-        {"decode": fastest_det, "bgr": True},
-    ),
-}
 IMAGES = {"2 images": 2}
-
-
-def precision_row(name):
-    file, given = FILES[name]
-    clean = sparring.predict(file, COCO, no_images=True, **given).detection.clean
-    return {"Detector": name, "AP50": f"{clean.ap50:.3f}", "AP": f"{clean.ap:.3f}"}
 
 
 class _Quarters(nn.Module):

@@ -1,17 +1,13 @@
 """Images left standing, passes and time, beside the strongest peer for each norm."""
 
 import statistics
-import time
-from contextlib import ExitStack
 from functools import partial
-from unittest.mock import patch
 
 import torch
 
 import sparring
 from benchmarks import peers
 from benchmarks.subjects import CACHE, CLASSIFIERS, SUBJECTS, model_path, opened
-from sparring.core.model import Model
 from sparring.report.text import format_eps
 
 SEEDS = (0, 1, 2)
@@ -23,7 +19,9 @@ SPARSE_IMAGES = 200  # AutoAttack's L1 form is several times as costly as its ot
 
 
 def names(norm):
-    return [name for name, subject in SUBJECTS.items() if norm in subject.eps and name not in DEEP]
+    """Under Linf, only the public models, whose true counts are bounded by published proofs."""
+    own = [name for name, subject in SUBJECTS.items() if norm in subject.eps and name not in DEEP]
+    return [name for name in own if norm != "linf" or SUBJECTS[name].proved]
 
 
 def row(norm, name, images=None):
@@ -50,9 +48,8 @@ def row(norm, name, images=None):
 def deep_row(name):
     """One seed, as these take minutes. A random model meets AutoAttack's `rand` version."""
     model, x, y = opened(name)
-    eps, timed = SUBJECTS[name].eps["linf"], InsideModel()
-    with timed:
-        report = sparring.audit(model, (x, y), eps, device="cpu")
+    eps = SUBJECTS[name].eps["linf"]
+    report = sparring.audit(model, (x, y), eps, device="cpu")
     random = "random-model" in [warning.code for warning in report.warnings]
     attack = partial(peers.autoattack, version="rand" if random else "standard")
     peer = peers.measure(attack, model, x, y, "linf", eps, draws=DRAWS if random else 1)
@@ -64,29 +61,7 @@ def deep_row(name):
         **_strength("AutoAttack", peer.standing, [report]),
         "Fewer passes": f"{peer.passes / passes:.0f}x",
         "Less time": f"{peer.seconds / seconds:.0f}x ({peer.seconds:.0f} s, {seconds:.1f} s)",
-        "In the model": f"{timed.seconds / seconds:.0%}",
     }
-
-
-class InsideModel(ExitStack):
-    """The time that an audit spends in passes, forward and backward."""
-
-    seconds = 0.0
-
-    def __enter__(self):
-        for owner, name in ((Model, "_read"), (torch.autograd, "grad")):
-            self.enter_context(patch.object(owner, name, self._timed(getattr(owner, name))))
-        return self
-
-    def _timed(self, function):
-        def timed(*arguments, **keywords):
-            started = time.perf_counter()
-            try:
-                return function(*arguments, **keywords)
-            finally:
-                self.seconds += time.perf_counter() - started
-
-        return timed
 
 
 def hard_row(effort):

@@ -42,7 +42,7 @@ SUBJECTS = {
     "demo": Subject("fashion-mnist", {"linf": 0.1, "l2": 1.25}, images=200),
     "cnn-small, pgd": Subject(
         "fashion-mnist",
-        {"linf": 0.1, "l2": 0.7},
+        {"l2": 0.7},
         images=200,
         training={"recipe": "pgd"},
     ),

@@ -1,66 +1,43 @@
-"""Training: each recipe's result, ART's trainer, a bare loop, and two ranks."""
+"""Training: each recipe's result, and ART's trainer."""
 
 import copy
 import itertools
 import math
-import statistics
 import time
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 import sparring
 from benchmarks.commands import run
-from benchmarks.subjects import CACHE, FASHION, FRESH_PGD
+from benchmarks.subjects import CACHE, FASHION
 from sparring.commands.inputs import open_model
 from sparring.data import Images, open_source
 from sparring.threats import Ball
-from sparring.training import Recipe, fit, recipes
+from sparring.training import recipes
 from sparring.training.recipe import rise_and_fall
 
 EPS, BATCH = 0.1, 128
-RECIPES = ("pgd", "fresh pgd", "natural", "trades", "fast", "generator")
+RECIPES = ("natural", "trades", "fast", "generator")
 ART_EPOCHS, ART_RATE, ART_STEPS = 2, 8e-3, 5
-# The network, the steps of PGD, and the optimiser steps in one timing.
-LOOPS = {
-    "cnn-small, natural": ("cnn-small", 0, 300),
-    "cnn-small, 3-step PGD": ("cnn-small", 3, 100),
-    "cnn, natural": ("cnn", 0, 20),
-}
 
 
-def recipe_row(name):
-    recipe, flags = name.split()[-1], FRESH_PGD if name == "fresh pgd" else ()
-    words = ("train", "cnn-small", FASHION, "--recipe", recipe, "--eps", EPS, *flags)
-    folder = CACHE / "recipes" / name
-    trained = run(*words, threads=1, keep=folder)
-    whole = recipe == "pgd" and run("audit", folder, FASHION, "--eps", EPS, threads=1).report
-    return {
-        "Recipe": name,
-        "Clean, robust": _shares(trained.report["audit"]),
-        "On all 10,000": _shares(whole) if whole else "",
-        "CPU time": f"{trained.cpu_seconds:.0f} s",
-    }
+def default_row(recipe):
+    folder = CACHE / "recipes" / recipe
+    trained = run("train", "cnn-small", FASHION, "--eps", EPS, threads=1, keep=folder)
+    audit = run("audit", folder, FASHION, "--eps", EPS, threads=1).report
+    seconds = f"{trained.cpu_seconds:.0f} s"
+    return {"Recipe": recipe, "Clean, robust": shares(audit), "CPU time": seconds}
 
 
-def _shares(audit):
+def recipe_row(recipe):
+    trained = run("train", "cnn-small", FASHION, "--recipe", recipe, "--eps", EPS, threads=1)
+    return {"Recipe": recipe, "Clean, robust": shares(trained.report["audit"])}
+
+
+def shares(audit):
     counts = audit["clean"], audit["results"][0]["robust"]
     return ", ".join(f"{count / audit['samples']:.1%}" for count in counts)
-
-
-def towers_row(name):
-    words = ("train", name, FASHION, "--eps", EPS, "--attack-steps", 10, "--batch-size", 256)
-    words += ("--optimiser", "adamw", "--steps", 8, "--limit", 2560, "--test-limit", 2)
-    one, two = (run(*words, threads=1, ranks=ranks) for ranks in (1, 2))
-    slow, quick = (each.report["images_per_second"] for each in (one, two))
-    gaps = torch.cat([(w - two.weights[key]).abs().flatten() for key, w in one.weights.items()])
-    return {
-        "Network": name,
-        "Images a second": f"{quick / slow:.2f}x ({quick:.0f}, {slow:.0f})",
-        "Median gap in a weight": f"{gaps.median():.0e}",
-        "Largest": f"{gaps.max():.0e}",
-    }
 
 
 def art_row(recipe):
@@ -131,52 +108,9 @@ def _accuracies(network):
     return report.clean / report.samples, report.results[0].robust / report.samples
 
 
-def loop_row(name):
-    """The same loss and optimiser in both loops, which take turns five times."""
-    kind, attack_steps, steps = LOOPS[name]
-    network, x, y = _start(kind, 10_000)
-    optimiser = torch.optim.AdamW(network.parameters(), 1e-3, fused=True)
-
-    def loss(x, y):
-        point = x
-        for _ in range(attack_steps):
-            point = point.detach().requires_grad_()
-            (gradient,) = torch.autograd.grad(F.cross_entropy(network(point), y), point)
-            point = (point.detach() + EPS * gradient.sign()).clamp(x - EPS, x + EPS).clamp(0, 1)
-        return F.cross_entropy(network(point), y)
-
-    def bare(tick):
-        network.to(memory_format=torch.channels_last).train()
-        batches = (rows for _ in itertools.count() for rows in torch.randperm(len(x)).split(BATCH))
-        for rows in itertools.islice(batches, steps):
-            optimiser.zero_grad()
-            loss(x[rows], y[rows]).backward()
-            optimiser.step()
-            tick()
-
-    def ours(tick):
-        phases = [lambda step: {"net": loss(step.x, step.y)}]
-        recipe = Recipe(networks={"net": network}, optimisers=optimiser, phases=phases)
-        fit(recipe, (x, y), steps=steps, progress=lambda title, *_: title == "Training" and tick())
-
-    def seconds_a_step(loop):
-        ticks = []
-        loop(lambda: ticks.append(time.perf_counter()))
-        return (ticks[-1] - ticks[1]) / (len(ticks) - 2)
-
-    turns = [(seconds_a_step(bare), seconds_a_step(ours)) for _ in range(5)]
-    ratio = statistics.median(own / plain for plain, own in turns)
-    plain = statistics.median(plain for plain, _ in turns)
-    return {
-        "Work": name,
-        "A bare step": f"{1000 * plain:.1f} ms",
-        "The loop adds": f"{ratio - 1:+.1%}",
-    }
-
-
-def _start(kind, count=None):
+def _start(kind):
     """A new network, and the training images."""
     source = open_source(FASHION, split="train")
     model = open_model(kind, source, device="cpu")
-    batch = Images(source, model.preprocessing, model.classes).batch(range(count or len(source)))
+    batch = Images(source, model.preprocessing, model.classes).batch(range(len(source)))
     return model.network, batch.x, batch.y

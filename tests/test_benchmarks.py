@@ -13,16 +13,13 @@ from benchmarks.__main__ import TABLES
 from benchmarks.tables import DOCS
 
 
-def test_the_page_links_every_measured_table_where_it_stands():
-    pattern = re.compile(r"^<!-- ([\w-]+) -->$", re.MULTILINE)
-    places = {
-        table: page.name
+def test_every_measured_table_stands_once_among_the_evidence():
+    marks = [
+        (table, page.parent.name)
         for page in DOCS.rglob("*.md")
-        for table in pattern.findall(page.read_text("utf-8"))
-    }
-    links = re.findall(r"\[`([\w-]+)`\]\(([\w.-]*)#", (DOCS / "benchmarks.md").read_text("utf-8"))
-    assert {table: page or "benchmarks.md" for table, page in links} == places
-    assert places.keys() == TABLES.keys()
+        for table in re.findall(r"(?m)^<!-- ([\w-]+) -->$", page.read_text("utf-8"))
+    ]
+    assert sorted(marks) == [(table, "evidence") for table in sorted(TABLES)]
 
 
 def test_every_table_says_what_it_needs():
@@ -42,14 +39,14 @@ def test_without_the_public_data_only_the_quick_tables_run_unasked(only):
     only(needs.FASHION)
     plans = {name: needs.measurable(name, rows, named=False) for name, (rows, _) in TABLES.items()}
     assert {name for name, (rows, _) in plans.items() if rows} == set(needs.QUICK)
-    assert plans["bccd"][1] == f"Skipped bccd: missing {needs.PUBLIC / 'bccd'}"
-    assert needs.measurable("recipes", ["pgd"], named=True) == (["pgd"], None)
+    assert plans["voting"][1] == f"Skipped voting: missing {needs.PUBLIC / 'bccd'}"
+    assert needs.measurable("recipes", ["fast"], named=True) == (["fast"], None)
 
 
 def test_a_row_without_its_data_leaves_the_rest_of_its_table(only):
     only(needs.PUBLIC, needs.CLASSIFIERS)
-    rows, line = needs.measurable("linf", ["wk17a", "cnn-small, pgd"], named=False)
-    assert (rows, line) == (["wk17a"], f"Skipped 1 of the rows of linf: missing {needs.FASHION}")
+    rows, line = needs.measurable("l2", ["wk17a", "cnn-small, pgd"], named=False)
+    assert (rows, line) == (["wk17a"], f"Skipped 1 of the rows of l2: missing {needs.FASHION}")
 
 
 @pytest.mark.slow

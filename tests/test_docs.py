@@ -1,22 +1,32 @@
-"""The manual's links lead somewhere, its commands parse, and its examples run."""
+"""The manual is short, its links lead somewhere, its commands parse and its examples run."""
 
 import re
 import shlex
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
 
+from sparring.cli import main
 from sparring.cli.commands import COMMANDS, application, command_in
+from sparring.report.policy import read_policy
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+DOCS = ROOT / "docs"
+MANUAL = sorted(DOCS.rglob("*.md"))
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "benchmarks" / "README.md", *MANUAL]
+MOST_WORDS = 16_000  # as `wc -w` counts them. The aim is 15,000, which takes an hour to read.
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r'\]\(([^)\s]+)|(?:src|href)="([^"]+)"')
 # What may come before `sparring`: a prompt, variables, a launcher, or the folder that it is in.
 COMMAND = re.compile(r"^\s*(?:\$ )?(?:\w+=\S+ )*(?:.* -m |\S*/)?sparring (.+)$", re.MULTILINE)
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+def each_of(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def blocks(page, *languages):
@@ -42,7 +52,7 @@ def commands(page):
             yield ["1" if word == "N" else word for word in words]
 
 
-@each_page
+@each_of(PAGES)
 def test_every_relative_link_resolves(page):
     for link in map("".join, LINK.findall(re.sub(r"`[^`\n]*`", "", prose(page)))):
         if not re.match(r"\w+:", link):
@@ -52,7 +62,7 @@ def test_every_relative_link_resolves(page):
             assert not anchor or target.suffix != ".md" or anchor in anchors(target), link
 
 
-@each_page
+@each_of(PAGES)
 def test_every_command_parses(page):
     for words in commands(page):
         if words[0] == "flower":  # the rest is Flower's to parse
@@ -64,33 +74,42 @@ def test_every_command_parses(page):
 
 
 def test_commands_are_found_behind_a_launcher_too():
-    assert ["audit", "model.onnx", "photos", "--eps", "8/255"] in commands(ROOT / "docs/audit.md")
+    assert ["train", "resnet"] in [words[:2] for words in commands(DOCS / "guides/training.md")]
+
+
+@each_of([page for page in PAGES if blocks(page, "toml")])
+def test_every_policy_is_sound(page):
+    for content in map(tomllib.loads, blocks(page, "toml")):
+        assert "rule" not in content or read_policy(content).rules
+
+
+def test_the_manual_can_be_read_in_an_hour():
+    written = [page for page in MANUAL if page.parent.name != "reference"]
+    words = sum(len(page.read_text("utf-8").split()) for page in written)
+    assert words <= MOST_WORDS, "Move what is for look-up into the code, and so the reference."
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    [
-        "audit.md",
-        "attacks.md",
-        "boxes.md",
-        "capsules.md",
-        "detectors.md",
-        "embeddings.md",
-        "federation.md",
-        "migrating.md",
-        "multilabel.md",
-        "patches.md",
-        "pipeline.md",
-        "proofs.md",
-        "regression.md",
-        "tasks.md",
-        "training.md",
-    ],
-)
-def test_the_python_examples_run_in_order(name, tmp_path, monkeypatch):
+def test_the_site_loads_nothing_from_the_network(tmp_path):
+    words = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    subprocess.run(words, cwd=ROOT, check=True)
+    loading = re.compile(r"""(?:src=|<link[^>]*href=|url\(|@import )["']?(?:https?:)?//""")
+    files = [file for file in tmp_path.rglob("*") if file.suffix in (".html", ".css")]
+    assert len(files) > len(MANUAL)
+    assert [file.name for file in files if loading.search(file.read_text("utf-8"))] == []
+
+
+@pytest.mark.slow
+@each_of([page for page in PAGES if blocks(page, "python")])
+def test_the_python_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples, names = blocks(ROOT / "docs" / name, "python"), {}
-    assert examples
-    for number, code in enumerate(examples, 1):
-        exec(compile(code, f"{name}, example {number}", "exec"), names)
+    names = {}
+    for number, code in enumerate(blocks(page, "python"), 1):
+        exec(compile(code, f"{page.name}, example {number}", "exec"), names)
+
+
+@pytest.mark.slow
+def test_the_first_commands_run_in_order(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    statuses = {words[0]: main(words) for words in commands(DOCS / "index.md")}
+    assert statuses == {"demo": 0, "audit": 0, "verify": 0}

@@ -1,4 +1,4 @@
-"""The API reference and the reports' schema say what the code does today."""
+"""The reference and the reports' schema say what the code does today."""
 
 import json
 import re
@@ -8,7 +8,8 @@ import pytest
 from jsonschema import Draft202012Validator, ValidationError
 
 import sparring
-from scripts import make_api_page, make_report_schema
+from scripts import reference
+from scripts.reference import warnings
 from tests.test_public_surface import listed
 
 SAMPLES = sorted(Path(__file__).parent.glob("report/format-1/*/report.json"))
@@ -16,22 +17,50 @@ SAMPLES = sorted(Path(__file__).parent.glob("report/format-1/*/report.json"))
 
 @pytest.fixture(scope="module")
 def validator():
-    schema = json.loads(make_report_schema.FILE.read_text("utf-8"))
+    schema = json.loads(reference.SCHEMA.read_text("utf-8"))
     Draft202012Validator.check_schema(schema)
     return Draft202012Validator(schema)
 
 
-@pytest.mark.parametrize("script", [make_api_page, make_report_schema], ids=["api", "schema"])
-def test_the_published_file_is_current(script):
-    if script.FILE.read_text("utf-8") != script.content():
-        pytest.fail(f"{script.FILE.name} is out of date. Run `make reference`.")
+def page(name):
+    return (reference.DOCS / "reference" / f"{name}.md").read_text("utf-8")
 
 
-def test_the_reference_has_every_public_name_and_argument():
-    words = set(re.findall(r"\w+", make_api_page.FILE.read_text("utf-8")))
+@pytest.mark.parametrize("file", reference.FILES, ids=lambda file: file.name)
+def test_the_published_file_is_current(file):
+    if file.read_text("utf-8") != reference.content(file):
+        pytest.fail(f"{file.name} is out of date. Run `make reference`.")
+
+
+def test_the_reference_has_every_public_name_argument_and_flag():
     names = {re.findall(r"\w+", line.split(":")[0])[-1] for line in listed() if line[8] == "."}
-    assert len(names) > 100
-    assert names <= words
+    flags = {flag for line in listed() for flag in re.findall(r" (--[\w-]+)", line)}
+    assert min(len(names), len(flags)) > 100
+    assert names <= set(re.findall(r"\w+", page("api")))
+    assert flags <= set(re.findall(r"(?m)^\| `(--[\w-]+)` \| \S", page("commands")))
+
+
+def test_a_warning_is_read_with_its_own_message():
+    source = """
+message = "Never used, as it is replaced."
+message = f"{count} of the images {'is' if one else 'are'} dark."
+notes = [("dark-images", message), ("image-column", name)]
+Finding(code="collapse", message=message)
+TABLE = {"time-limit": "The time ended on {images} too soon.", "hf-hub": "hf"}
+"""
+    dark = "… of the images … dark."
+    expected = {
+        "dark-images": dark,
+        "collapse": dark,
+        "time-limit": "The time ended on … too soon.",
+    }
+    assert dict(warnings.raised_in(source)) == expected
+
+
+def test_the_warnings_that_are_listed_by_hand_still_exist():
+    source = "".join(file.read_text("utf-8") for file in warnings.SOURCE.rglob("*.py"))
+    codes = [code for own in warnings.ASSEMBLED.values() for code in own]
+    assert [code for code in codes if f'"{code}"' not in source] == []
 
 
 @pytest.mark.parametrize("file", SAMPLES, ids=lambda file: file.parent.name)

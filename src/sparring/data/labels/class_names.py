@@ -22,7 +22,7 @@ _Entry = tuple[int | None, str]  # a class's index, where the file gives one, an
 
 
 def read_class_names(path: Path, *, fewest: int = 2) -> Classes:
-    """Classes in the order of the model's outputs. docs/data.md lists the forms."""
+    """Classes in the order of the model's outputs. The package's docstring lists the forms."""
     text = read_text(path).replace("\xa0", " ").strip()
     structured = path.suffix.lower() == ".json" or re.match(r"\{|\[\s*[\"'\[{]", text)
     entries = _from_structure(_parse(text, path), path) if structured else _from_table(text, path)
