@@ -3,7 +3,7 @@
 import inspect
 from collections import defaultdict
 
-from scripts.reference.markdown import details, docstring, in_code, sentence, table
+from scripts.reference.markdown import details, in_code, sentence, table
 from sparring.cli.commands import ROWS, flags_of, flower
 from sparring.cli.running import ShellOptions
 from sparring.options.declaring import PYTHON, Section, help_of, option_in
@@ -51,14 +51,15 @@ def blocks():
         yield f"`{' '.join(['sparring', command, *arguments])}`: {ROWS[command].options.__doc__}"
         yield _table(each for each in own if each not in shared)
         yield f"Shared flags: {in_code(each[1] for each in own if each in shared)}."
-        yield details(NOTES[command]) if command in NOTES else ""
+        if command in NOTES:
+            yield from (f"### Notes on {command}", details(NOTES[command]))
     summary, _, words = inspect.getdoc(flower).partition("Parameters\n----------\nwords")
     yield from ("## flower", f"`sparring flower WORDS`: {summary.strip()}", sentence(words))
     yield "## Shared flags"
     for section in Section:
         if own := sorted((each for each in shared if each[0] is section), key=lambda it: it[1]):
             yield from (f"### {section.value}", _table(own))
-    yield from ("## Configuration files", docstring("cli.config"))
+    yield from ("## Configuration files", details("cli.config"))
 
 
 def _table(options):

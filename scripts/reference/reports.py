@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Union, get_args, get_origin, get_type_hin
 
 from pydantic import BaseModel
 
-from scripts.reference.markdown import comments, details, docstring, in_code, sentence, table
+from scripts.reference.markdown import comments, details, in_code, sentence, table
 from scripts.reference.schema import KINDS
 from sparring.commands.compare.record import PairedRow
 from sparring.commands.predict.record import Answer
@@ -16,6 +16,7 @@ from sparring.options.declaring import Options
 from sparring.patches.record import PatchRow
 from sparring.report import names
 from sparring.report.policy import Rule
+from sparring.report.record import Of, Per
 from sparring.report.schema import Row
 from sparring.tasks.detection.record import Box
 
@@ -24,9 +25,12 @@ _PLAIN = {int: "integer", float: "number", str: "text", bool: "boolean", NoneTyp
 
 def blocks():
     yield from ("# Reports and run folders", "## Files")
-    files = [(f"`{vars(names)[name]}`", sentence(text)) for name, text in comments(names).items()]
+    files = [(f"`{vars(names)[name]}`", _note(text)) for name, text in comments(names).items()]
     yield table(("File", "What it holds"), files)
-    yield from (details("report.folder"), docstring("report.paths"))
+    yield from (
+        details("report.folder"),
+        "No report holds an absolute path. " + details("report.paths"),
+    )
     yield from ("## CSV files", details("report.rows"))
     for row in (Row, PairedRow, Answer, Box, PatchRow):
         yield from _record(row, [])
@@ -43,8 +47,8 @@ def blocks():
 
 def policies():
     yield from ("# Policy rules", "These are the keys of a `[[rule]]`.")
-    yield _fields(Rule, [])
-    yield docstring("report.judging")
+    yield _fields(Rule, []).replace(" or null", "")  # a key is left out instead
+    yield details("report.judging")
 
 
 def _record(record, met):
@@ -65,8 +69,27 @@ def _fields(record, met):
         known = get_type_hints(record)
         hints = {field.name: known[field.name] for field in dataclasses.fields(record)}
     notes = comments(record)
-    rows = [(f"`{n}`", _type(hint, met), sentence(notes.get(n, ""))) for n, hint in hints.items()]
+    rows = [
+        (f"`{name}`", _type(hint, met), _note(notes.get(name) or _rules(record, name)))
+        for name, hint in hints.items()
+    ]
     return table(("Field", "Type", "Notes"), rows) if rows else ""
+
+
+def _note(comment):
+    return (
+        sentence(comment[:1].upper() + comment[1:])
+        .replace(" None", " null")
+        .replace("None", "Null")
+    )
+
+
+def _rules(record, name):
+    """What the rules by which a field's counts are checked say of it."""
+    rules = record.model_fields[name].metadata if issubclass(record, BaseModel) else ()
+    each = any(isinstance(rule, Per) and rule.name == "levels" for rule in rules)
+    wholes = [rule.name for rule in rules if isinstance(rule, Of)]
+    return ", ".join([*["for each eps or area"] * each, *(f"out of `{it}`" for it in wholes)])
 
 
 def _type(hint, met):

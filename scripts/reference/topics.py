@@ -1,34 +1,24 @@
 """Models, data and methods, from the packages' docstrings, tables and constants."""
 
-import inspect
-
-from scripts.reference.markdown import comments, details, docstring, in_code, sentence, table
+from scripts.reference.markdown import comments, details, docstring, in_code, table
+from sparring.core import text
 from sparring.data import limits
 from sparring.loading.built_in import BUILT_IN
 from sparring.loading.detectors.heads import RULES
 from sparring.report.stages import STAGES
-from sparring.search.efforts import EFFORTS, Round
+from sparring.search.efforts import EFFORTS
 from sparring.threats import corruptions
 from sparring.training.recipes import RECIPES
 
 
-def _sections(sections):
+def _sections(sections, level="##"):
     for title, name in sections.items():
-        yield from (f"## {title}", details(name))
+        yield from (f"{level} {title}", details(name))
 
 
 def _summaries(title, things):
-    rows = [(f"`{name}`", sentence(inspect.getdoc(each))) for name, each in things.items()]
-    return table((title, "What it is"), rows)
-
-
-def models():
-    yield from ("# Model formats", details("loading"))
-    yield from ("## Built-in networks", "Their options follow a colon: `capsules:iterations=3`.")
-    rows = [
-        (f"`{name}`", f"[`{net.__name__}`](api.md#{net.__name__.lower()})")
-        for name, net in BUILT_IN.items()
-    ]
+    classes = {name: net.__name__ for name, net in BUILT_IN.items()}
+    rows = [(f"`{name}`", f"[`{net}`](api.md#{net.lower()})") for name, net in classes.items()]
     yield table(("MODEL", "Network"), rows)
     yield from _sections(
         {
@@ -56,8 +46,13 @@ def data():
             "Masks": "data.masks",
         }
     )
-    rows = [(_limit(name, vars(limits)[name]), text) for name, text in comments(limits).items()]
-    yield from ("## Limits", docstring("data.limits"), table(("At most", "Of what"), rows))
+    rows = [
+        (_limit(name, vars(each)[name]), what)
+        for each in (limits, text)
+        for name, what in comments(each).items()
+        if name.startswith("MAX_")
+    ]
+    yield from ("## Limits", table(("At most", "Of what"), rows))
 
 
 def _limit(name, value):
@@ -68,24 +63,31 @@ def _limit(name, value):
 
 
 def methods():
-    yield from ("# Methods", "## Stages")
-    rows = [(f"`{name}`", *stage) for name, stage in STAGES.items()]
-    yield from (docstring("report.stages"), table(("Id", "Title", "What it does"), rows))
-    yield from ("## Efforts", inspect.getdoc(Round), _efforts())
-    yield from ("## The gradient", *map(docstring, ("attacks.smoothing", "search.plain")))
-    yield from ("## Several eps", details("search.sweep"), docstring("search.damage"))
-    yield from _sections({"Self-checks": "search"})
-    yield from ("## Queries", docstring("attacks.probing"))
-    yield from _sections({"Detectors": "tasks.detection", "Segmenters": "tasks.segmentation"})
-    yield details("tasks.segmentation.goal")
+    yield from ("# Methods", "## Stages", "Reports store each stage of an audit by its id.")
+    yield table(("Id", "Title", "What it does"), [(f"`{n}`", *it) for n, it in STAGES.items()])
+    yield from ("## Efforts", _efforts())
+    yield from _sections(
+        {
+            "The smoothed gradient": "attacks.smoothing",
+            "Several eps": "search.sweep",
+            "Self-checks": "search",
+            "Graded tasks": "search.damage",
+            "Detectors": "tasks.detection",
+            "Segmenters": "tasks.segmentation",
+        }
+    )
+    yield from (details("tasks.segmentation.goal"), "## Queries", docstring("attacks.probing"))
     yield from _sections({"Proofs": "proofs"})
-    yield from map(docstring, ("proofs.crown", "proofs.branching", "proofs.randomised"))
-    rows = [(f"`{n}`", ", ".join(map(str, it.levels))) for n, it in corruptions._BASIC.items()]
-    yield from ("## Corruptions", docstring("threats.corruptions"))
+    yield from _sections({"Linear bounds": "proofs.crown", "Branching": "proofs.branching"}, "###")
+    yield from _sections(
+        {"Randomised smoothing": "proofs.randomised", "Corruptions": "threats.corruptions"}
+    )
     yield f"ImageNet-C's names are {in_code(corruptions.corruption_names(imagenet_c=True))}."
+    rows = [(f"`{n}`", ", ".join(map(str, it.levels))) for n, it in corruptions._BASIC.items()]
     yield table(("Basic", "Levels, from the mildest"), rows)
     yield from ("## Recipes", _summaries("`--recipe`", RECIPES))
-    yield from map(docstring, ("training.warm_start", "training.muon"))
+    yield from ("### The warm start", docstring("training.warm_start"))
+    yield from ("### Muon", docstring("training.muon"))
 
 
 def _efforts():

@@ -1,7 +1,8 @@
 """`--config FILE.toml`: flags kept in a file. A flag on the command line wins.
 
-The keys are flags, with hyphens or underscores. Those in a command's own table, such as `[audit]`,
-win over those at the top. Fractions need quotes, and paths start from the current folder.
+The file's keys are flags, with hyphens or underscores. Those in a command's own table, such as
+`[audit]`, win over those at the top, and the command line over both. Fractions need quotes, and
+paths start from the current folder.
 """
 
 from pathlib import Path

@@ -8,7 +8,7 @@ from charset_normalizer import from_bytes
 
 from sparring.core.errors import InputError, first_line
 
-MAX_TEXT_BYTES = 2**30
+MAX_TEXT_BYTES = 2**30  # of a table, a list of classes or a COCO file
 _MAX_TOML_BYTES = 2**20
 
 

@@ -40,8 +40,8 @@ class Result(Verdicts):
 
     broken_8bit: Annotated[int, Of("broken")] = 0  # with an 8-bit example in the ball
     broken_jpeg: Annotated[int, Of("broken")] = 0  # whose example still fools the model as a JPEG
-    # In an audit by queries alone: (queries for each image, the images broken by then), ascending.
-    broken_within: list[tuple[int, int]] | None = None
+    # In an audit by queries alone, ascending.
+    broken_within: list[tuple[int, int]] | None = None  # (queries an image, images broken by then)
 
 
 class Cost(Record):
@@ -135,8 +135,8 @@ class Group(Record):
     smoothed: Smoothed | None = None
     skipped: int = 0
     trained_on: int = 0
-    # Each eps, with 0 for no attack, at which it is further behind than chance explains.
-    behind: list[float] = Field(default_factory=list)
+    # An eps of 0 stands for no attack.
+    behind: list[float] = Field(default_factory=list)  # each eps at which it lags beyond chance
 
 
 class ModelFacts(Record):
@@ -171,7 +171,7 @@ class DataFacts(Record):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Row:
-    """A line of `samples.csv`: one image at one eps. Slotted, as there may be a million."""
+    """A line of `samples.csv`: one image at one eps."""
 
     # The file has each group of columns only where some row fills the first.
     OPTIONAL: ClassVar = (
@@ -196,7 +196,7 @@ class Row:
     smoothed: int | None = None  # with `smooth`: that classifier's answer; -1 if it abstains
     radius: float | None = None  # in L2, within which that answer is certified
     # For a detector, whose label and prediction say only whether the image has objects:
-    objects: int | None = None
+    objects: int | None = None  # labelled on the image
     found: int | None = None  # with no attack
     lost: int | None = None  # of those, on the example or the strongest attempt at one
     flipped: str | None = None  # of a multi-label model's labels, such as "cat off|dog on"

@@ -99,4 +99,4 @@ class PairedRow:
     image: str
     label_name: str
     digest: str
-    statuses: tuple[Status, ...]  # for each run
+    statuses: tuple[Status, ...]  # a column `status:NAME` for each run
