@@ -27,10 +27,8 @@ def blocks():
     yield from ("# Reports and run folders", "## Files")
     files = [(f"`{vars(names)[name]}`", _note(text)) for name, text in comments(names).items()]
     yield table(("File", "What it holds"), files)
-    yield from (
-        details("report.folder"),
-        "No report holds an absolute path. " + details("report.paths"),
-    )
+    yield details("report.folder")
+    yield "No report holds an absolute path. " + details("report.paths")
     yield from ("## CSV files", details("report.rows"))
     for row in (Row, PairedRow, Answer, Box, PatchRow):
         yield from _record(row, [])
@@ -52,13 +50,19 @@ def policies():
 
 
 def _record(record, met):
-    yield f"### {record.__name__}"
+    yield f"### {_title(record, met)}"
     # A dataclass makes one up from its signature.
     if record.__doc__ and not record.__doc__.startswith(f"{record.__name__}("):
         yield inspect.cleandoc(record.__doc__)
     if issubclass(record, Options):
         yield f"It stores these [options](commands.md): {in_code(record.offered())}."
     yield _fields(record, met)
+
+
+def _title(record, met):
+    """Its name, after that of its package if an earlier record has taken it."""
+    first = next((each for each in met if each.__name__ == record.__name__), record)
+    return record.__module__.split(".")[1].title() * (first is not record) + record.__name__
 
 
 def _fields(record, met):
@@ -77,11 +81,8 @@ def _fields(record, met):
 
 
 def _note(comment):
-    return (
-        sentence(comment[:1].upper() + comment[1:])
-        .replace(" None", " null")
-        .replace("None", "Null")
-    )
+    text = comment.replace("None", "null")
+    return sentence(text[:1].upper() + text[1:])
 
 
 def _rules(record, name):
@@ -108,5 +109,5 @@ def _type(hint, met):
         return f"list of {inner[0]}" if len(inner) == 1 else f"({', '.join(inner)})"
     if inspect.isclass(hint) and (issubclass(hint, BaseModel) or dataclasses.is_dataclass(hint)):
         met += [hint] * (hint not in met)
-        return f"[{hint.__name__}](#{hint.__name__.lower()})"
+        return f"[{_title(hint, met)}](#{_title(hint, met).lower()})"
     return _PLAIN.get(hint, "any")

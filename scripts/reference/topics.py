@@ -1,6 +1,8 @@
 """Models, data and methods, from the packages' docstrings, tables and constants."""
 
-from scripts.reference.markdown import comments, details, docstring, in_code, table
+import inspect
+
+from scripts.reference.markdown import comments, details, docstring, in_code, sentence, table
 from sparring.core import text
 from sparring.data import limits
 from sparring.loading.built_in import BUILT_IN
@@ -17,6 +19,13 @@ def _sections(sections, level="##"):
 
 
 def _summaries(title, things):
+    rows = [(f"`{name}`", sentence(inspect.getdoc(each))) for name, each in things.items()]
+    return table((title, "What it is"), rows)
+
+
+def models():
+    yield from ("# Model formats", details("loading"))
+    yield from ("## Built-in networks", "Their options follow a colon: `capsules:iterations=3`.")
     classes = {name: net.__name__ for name, net in BUILT_IN.items()}
     rows = [(f"`{name}`", f"[`{net}`](api.md#{net.lower()})") for name, net in classes.items()]
     yield table(("MODEL", "Network"), rows)

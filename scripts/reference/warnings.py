@@ -87,11 +87,8 @@ def raised_in(source):
             code, message = text(first), re.sub(f"{GAP}( ?{GAP})+", GAP, text(second))
             is_named = isinstance(second, ast.Name) and second.id in ("message", "note", "text")
             is_sentence = message.count(" ") > 3 and re.match(f"[A-Z{GAP}]", message)
-            if (
-                CODE.fullmatch(code)
-                and code != "message"
-                and (is_named or (is_sentence and "-" in code))
-            ):
+            is_code = CODE.fullmatch(code) and code != "message"
+            if is_code and (is_named or (is_sentence and "-" in code)):
                 yield code, message
 
 
