@@ -16,6 +16,8 @@ import sparring
 from sparring import InputError
 from sparring.commands.demo import run as demo
 from sparring.commands.inputs import open_model
+from sparring.core.stats import Stats
+from sparring.federation.server.pooling import Pooling
 from sparring.search import auditor
 
 pytestmark = [pytest.mark.few_queries, pytest.mark.blank_charts]
@@ -229,6 +231,22 @@ def test_a_failed_write_names_its_file_and_the_run_resumes(name, file, run, monk
     assert (result.status, ".py:" in result.err) == (3, False)
     assert f"{Path('run', file)}: No space left" in result.err
     assert run(name, "--out", "run", "--resume").status == 0
+
+
+def test_a_client_that_was_half_counted_at_an_interrupt_is_asked_again(run, monkeypatch):
+    add, calls = Stats.add, []
+
+    def interrupted(*arguments):
+        if isinstance(sys._getframe(1).f_locals.get("self"), Pooling):
+            calls.append(arguments)
+            if len(calls) == 2:
+                raise KeyboardInterrupt
+        return add(*arguments)
+
+    monkeypatch.setattr(Stats, "add", interrupted)
+    assert run("federate audit", "--out", "run").status == 130
+    report = json.loads(run("federate audit", "--out", "run", "--resume", "--json").out)
+    assert report["pooled"]["samples"] == 40
 
 
 def test_sigterm_acts_as_ctrl_c(run, inputs, monkeypatch):

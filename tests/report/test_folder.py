@@ -86,6 +86,14 @@ def test_a_name_is_the_users_again_once_its_file_is_gone(tmp_path):
     assert names_in(tmp_path) == ["gone"]
 
 
+def test_what_a_killed_write_left_goes_when_the_next_run_ends(tmp_path):
+    write(tmp_path, "examples/1.npy")
+    fill(tmp_path, "examples/.1.npy.0123abcd.partial", ".mine.0123abcd.partial")
+    with locked(tmp_path):
+        pass
+    assert [path.name for path in tmp_path.rglob("*.partial")] == [".mine.0123abcd.partial"]
+
+
 def test_neither_a_link_nor_a_forged_list_leads_out_of_the_folder(tmp_path):
     fill(tmp_path, "elsewhere/1.npy", "run/report.json")
     (tmp_path / "run/examples").symlink_to(tmp_path / "elsewhere")

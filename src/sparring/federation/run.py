@@ -325,7 +325,7 @@ class FederatedRun(Run[Given, FederationReport]):
                     saved_at = time.monotonic()
             self.server.require_quorum(len(clients))
         finally:  # the report may yet fail to be written
-            if pooling.clients:
+            if pooling.clients and pooling.is_whole:
                 self.save(state | {"pooling": pooling.state_dict()})
         self.server.failed += self.clients.absent
         return pooling

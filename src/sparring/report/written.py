@@ -79,19 +79,24 @@ def refuse_foreign(folder: Path, wanted: Iterable[str]) -> None:
 
 def remove(folder: Path, own: Iterable[str]) -> None:
     """Remove files, what a killed write left of them, and any folder that is then empty."""
-    root, paths = folder.resolve(), [folder / name for name in own]
-    # The list may come from anyone, so neither `..` nor a link is followed out of the folder.
-    parents = {path.parent for path in paths}
-    inside = {parent for parent in parents if parent.resolve().is_relative_to(root)}
+    root, paths = folder.resolve(), _inside(folder, own)
     for path in paths:
-        if path.parent in inside and (path.is_file() or path.is_symlink()):
+        if path.is_file() or path.is_symlink():
             path.unlink()
-    remove_partial(path for path in paths if path.parent in inside)
-    for parent in inside:
+    remove_partial(paths)
+    for parent in {path.parent for path in paths}:
         with suppress(OSError):
             while parent.resolve() != root:
                 parent.rmdir()
                 parent = parent.parent
+
+
+def _inside(folder: Path, listed: Iterable[str]) -> list[Path]:
+    """The list may come from anyone, so neither `..` nor a link is followed out of the folder."""
+    root, paths = folder.resolve(), [folder / name for name in listed]
+    parents = {path.parent for path in paths}
+    inside = {parent for parent in parents if parent.resolve().is_relative_to(root)}
+    return [path for path in paths if path.parent in inside]
 
 
 def remove_partial(paths: Iterable[Path]) -> None:
@@ -104,12 +109,16 @@ def remove_partial(paths: Iterable[Path]) -> None:
 
 
 def forget_removed(folder: Path) -> None:
-    """Drop the names whose files are gone, as the user may come to have files of those names."""
+    """Drop the names whose files are gone, as the user may come to have files of those names.
+
+    What killed writes left goes too, as nothing else would once their files are written again.
+    """
     if (folder / WRITTEN).is_file():
         listed = _listed(folder)
         kept = {name for name in listed if os.path.lexists(folder / name)}
         if kept == {names.OUTPUTS}:  # of a run that was refused as it began
             kept.clear()
+        remove_partial(_inside(folder, [*kept, WRITTEN]))
         remove(folder, listed.keys() - kept)
         if not kept:
             (folder / WRITTEN).unlink()

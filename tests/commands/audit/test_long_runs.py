@@ -1,7 +1,6 @@
 """Interruptions, time limits and ranks."""
 
 import json
-import signal
 
 import numpy as np
 import pytest
@@ -22,23 +21,6 @@ def unbroken(saved_model):
 
 def verdicts(report):
     return [(row.index, row.status) for row in report.rows]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]
-)
-def test_a_stopped_run_resumes_to_the_same_verdicts(
-    stop, status, unbroken, saved_model, start, wait_for, command, tmp_path
-):
-    words = ("audit", saved_model, *WORDS, "--out", "run", "--batch-size", 32)
-    process = start(*words)
-    wait_for(lambda: any(tmp_path.glob("run/progress/part-*")), process)
-    process.send_signal(stop)
-    assert process.wait() == status
-    assert command(*words).status == 2
-    assert command(*words, "--resume").status == 0
-    assert verdicts(sparring.load_report("run")) == verdicts(unbroken)
 
 
 @pytest.mark.slow

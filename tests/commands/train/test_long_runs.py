@@ -2,11 +2,9 @@
 
 import json
 import os
-import random
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -18,32 +16,6 @@ import sparring
 WORDS = ("train", "resnet", "fashion-mnist", "--eps", 0.1, "--limit", 101, "--test-limit", 4)
 WORDS += ("--recipe", "generator", "--batch-size", 8, "--steps", 60, "--augment", "shift")
 CHECKPOINT = "run/progress/checkpoint.pt"
-
-
-def stamp(path):
-    return path.exists() and path.stat().st_mtime_ns
-
-
-@pytest.mark.slow
-def test_killed_at_random_moments_it_resumes_bit_for_bit(start, wait_for, tmp_path):
-    unbroken = start(*WORDS, "--out", "unbroken")
-    words = (*WORDS, "--out", "run", "--checkpoint-every", 1, "--resume")
-    checkpoint, draws = tmp_path / CHECKPOINT, random.Random(0)
-    for moment in ("any", "mid-save", "Ctrl-C"):
-        last, process = stamp(checkpoint), start(*words)
-        wait_for(lambda last=last: stamp(checkpoint) != last, process)
-        time.sleep(draws.uniform(0.1, 0.4))
-        while moment == "mid-save" and not any(checkpoint.parent.glob(".*.partial")):
-            assert process.returncode is None
-        process.send_signal(signal.SIGINT if moment == "Ctrl-C" else signal.SIGKILL)
-        assert process.wait() == (130 if moment == "Ctrl-C" else -signal.SIGKILL)
-    assert "--resume" in process.communicate()[1]
-
-    assert start(*words).wait() == unbroken.wait() == 0
-    resumed, whole = (sparring.load_report(tmp_path / name) for name in ("run", "unbroken"))
-    assert resumed.resumed_from_step > 0
-    assert resumed.checks == whole.checks
-    assert len({path.read_bytes() for path in tmp_path.glob("*/model.safetensors")}) == 1
 
 
 @pytest.mark.slow

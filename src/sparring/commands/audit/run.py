@@ -175,10 +175,12 @@ class AuditRun(Run[AuditOptions, AuditReport]):
         if saved is None and self.saved_work:
             self.begin()
             self.saved_work.begin()
-        earlier: list[Part] = saved or []
-        done = {index for part in earlier for index in part.indices}
         size = self.ranks.on_first(lambda: auditor.chunk_size)  # their free memory differs
         chunks = chunks_of(images.indices, size, self.ranks.size, settings.seed)
+        # In the order of an unbroken run, which the gallery and the sums' rounding follow.
+        place = {index: at for at, chunk in enumerate(chunks) for index in chunk}
+        earlier: list[Part] = sorted(saved or [], key=lambda part: place[part.indices[0]])
+        done = {index for part in earlier for index in part.indices}
         chunks = [left for chunk in chunks if (left := [i for i in chunk if i not in done])]
         room = 0 if settings.no_images else GALLERY_SIZE
         auditing = Auditing(

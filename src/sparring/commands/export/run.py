@@ -11,7 +11,7 @@ from sparring.core.files import write_atomically
 from sparring.loading import to_onnx
 from sparring.options.shared import ModelOptions
 from sparring.report.names import MODEL, ONNX
-from sparring.report.written import stored
+from sparring.report.written import remove_partial, stored
 
 
 @with_keywords(ExportOptions)
@@ -36,6 +36,7 @@ def export(options: ExportOptions) -> Path:
     content = to_onnx(open_model(options.model, **dict(ModelOptions.of(options, device="cpu"))))
     try:
         write_atomically(path, content)
+        remove_partial([path])  # of an export that was killed
     except OSError as error:
         raise InputError(f"Cannot write '{path}': {error.strerror}. Check the path.") from error
     return path

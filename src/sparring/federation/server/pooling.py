@@ -51,14 +51,19 @@ class Pooling:
         ]
         if len(outcomes) != self._strategies or not all(each.follows(own) for each in outcomes):
             raise ValueError("Its counts contradict each other.")
-        self.clients.append(own)
         self.outcomes.append(outcomes)
         self.counts.add(reply.counts)
         for each in reply.outcomes:  # their cost, and what their self-checks noticed
             self.counts.add({k: v for k, v in each.counts.items() if _OF_EVERY_AUDIT.search(k)})
         chained = f"{self.sha256},{client!a},{reply.sha256!a}"
         self.sha256 = hashlib.sha256(chained.encode()).hexdigest()
+        self.clients.append(own)  # last, for `is_whole`
         return own
+
+    @property
+    def is_whole(self) -> bool:
+        """False if an interrupt fell within `add`, and so it must not be saved."""
+        return len(self.clients) == len(self.outcomes)
 
     def drop_proofs(self) -> None:
         """For a run that tried none, which only the pooled counts show."""
