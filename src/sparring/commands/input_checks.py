@@ -134,16 +134,18 @@ def refuse_encoder(model: Model, source: Source, seed: int, meter: Meter, most: 
 
 def _reordered(answers: list[Answer]) -> list[Answer]:
     """Each half, with its labels in the order that suits the other half best."""
-    classes, seen = 1 + max(map(max, answers)), Counter[int]()
-    hits = np.stack([np.eye(classes) / 2] * 2)  # with no evidence, a class stays in its place
+    # Only the classes that occur take part, as the table of all would be their square.
+    classes, seen = sorted({max(each, 0) for answer in answers for each in answer}), Counter[int]()
+    place = {each: at for at, each in enumerate(classes)}
+    hits = np.stack([np.eye(len(classes)) / 2] * 2)  # with no evidence, a class stays in its place
     halves = []
     for label, prediction in answers:
         seen[label] += 1
         halves.append(seen[label] % 2)
-        hits[halves[-1], label, prediction] += prediction >= 0
+        hits[halves[-1], place[label], place[max(prediction, 0)]] += prediction >= 0
     orders = [linear_sum_assignment(each, maximize=True)[1] for each in hits]
     pairs = zip(halves, answers, strict=True)
-    return [Answer(int(orders[1 - half][label]), own) for half, (label, own) in pairs]
+    return [Answer(classes[orders[1 - half][place[label]]], own) for half, (label, own) in pairs]
 
 
 def likelier_size(usual: Model, fitting: Model, source: Source, seed: int, meter: Meter) -> Model:

@@ -73,7 +73,7 @@ def _grouped(pooled: Audit, keys: Sequence[Key], model: Model, counts: Stats) ->
     doubts = pooled.data.model_dump(include={"skipped", "trained_on"})  # which may be any group's
     for column, every in groupby(keys, lambda key: key[0]):
         parts = ((counts.within(view(scope_of(key))), key) for key in every)
-        own = [group_in(*each, counts, pooled.settings, task, **doubts) for each in parts]
+        own = [group_in(*each, pooled, task, **doubts) for each in parts]
         sizes = [each.samples for each in own if each.samples]
         if sum(sizes) == pooled.samples and min(sizes) >= FLOOR:
             groups += own

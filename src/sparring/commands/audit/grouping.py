@@ -16,17 +16,16 @@ from typing import Any
 import numpy as np
 
 from sparring.commands.audit.figures import CLASS
+from sparring.commands.audit.record import Audit
 from sparring.core.errors import InputError
 from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.data.columns import column_of
 from sparring.data.labels.parsing import natural_key
-from sparring.options.search import AuditSettings
 from sparring.report.intervals import FOLDS
 from sparring.report.policy import Policy
 from sparring.report.schema import Group, Row, Verdicts
 from sparring.search.auditor import Audited
-from sparring.search.findings import NO_PROOFS
 from sparring.search.tallies import verdicts_in, view
 from sparring.tasks.presentation import Presentation
 from sparring.tasks.task import Task, metrics_of
@@ -103,12 +102,10 @@ class Grouping:
         return counts
 
 
-def group_in(
-    own: Stats, key: Key, whole: Stats, settings: AuditSettings, task: Task, **more: Any
-) -> Group:
-    """From the counts of its `own` images, and those of the `whole` audit."""
-    notes = {name: 1 for name in whole if name.startswith(NO_PROOFS)}
-    fields, kept = verdicts_in(own + notes, settings, task), set(Verdicts.model_fields)
+def group_in(own: Stats, key: Key, whole: Audit, task: Task, **more: Any) -> Group:
+    """From the counts of its `own` images. It has proofs if the `whole` audit could try them."""
+    settings = whole.settings.replaced(certify=any(r.certified is not None for r in whole.results))
+    fields, kept = verdicts_in(own, settings, task), set(Verdicts.model_fields)
     results = [Verdicts(**each.model_dump(include=kept)) for each in fields.pop("results")]
     return Group(column=key[0], value=key[1], results=results, **fields, **more)
 

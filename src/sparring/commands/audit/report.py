@@ -1,7 +1,7 @@
 """An audit with its evidence."""
 
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -39,11 +39,12 @@ class AuditReport(Audit, ExamplesReport):
     def by_group(self) -> dict[tuple[str, str], "AuditReport"]:
         """By column and value: the audit with only that group's rows and figures."""
         rows, parts = rows_by_group(self.rows), {}
+        of_the_whole: dict[str, Any] = {"groups": [], "classes": []}
         for group in self.groups:
             key = group.column, group.value
             own = {name: value for name, value in group if name in Audit.model_fields}
             own["data"] = self.data.model_copy(update={"skipped": group.skipped})
-            parts[key] = self.model_copy(update=own | {"rows": rows[key], "groups": []})
+            parts[key] = self.model_copy(update=own | {"rows": rows[key]} | of_the_whole)
         return parts
 
     def _evidence_files(self) -> dict[str, bytes | str | None]:

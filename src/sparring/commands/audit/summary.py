@@ -128,7 +128,7 @@ def _grouped(
         own = folds.total(key).add(tallied(rows[key], settings.eps))
         samples = rows[key][:: max(1, len(settings.eps))]
         group = group_in(
-            *(own, key, counts, settings, task),
+            *(own, key, report, task),
             **_measures(auditor, own, samples, unfinished),
             skipped=unread[key] + unread[key[0], None],  # whose class is not known
             trained_on=sum(row.digest in auditor.model.trained_on for row in samples),
