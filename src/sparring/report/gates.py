@@ -6,6 +6,8 @@ from sparring.report.schema import DataFacts, Finding
 from sparring.report.text import counted
 
 LEAK = "tested-on-training-data"
+# The warning under which a metric under attack may be far from its worst, and why it cannot pass.
+NO_GRADIENTS, QUERIED = "no-gradients", "the model could only be queried"
 _STRAY_COPIES = 0.01  # of the images: public test sets repeat a few training images
 
 

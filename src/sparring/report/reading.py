@@ -1,7 +1,7 @@
 """Opening a run folder again. It is data that anyone may have edited, so all of it is checked."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from sparring.core.errors import InputError, first_line
 from sparring.report.names import PROGRESS, REPORT
-from sparring.report.record import FORMAT, check_counts
+from sparring.report.record import FORMAT, RunRecord, check_counts
 from sparring.report.text import printable
 
 if TYPE_CHECKING:
@@ -25,9 +25,13 @@ class DamagedRunError(InputError):
 
 
 def read_report(
-    path: str | PathLike[str], types: Iterable[type[R]], refusal: Callable[[str], str]
+    path: str | PathLike[str] | RunRecord, types: Collection[type[R]], refusal: Callable[[str], str]
 ) -> R:
     """A report of one of these types, with its evidence. `refusal` answers any other kind."""
+    if isinstance(path, RunRecord):  # which is open already
+        if not isinstance(path, tuple(types)):
+            raise InputError(refusal(path.kind))
+        return path
     file = _find_report(Path(path).expanduser())
     with blaming(file):
         content = read_json(file)

@@ -300,6 +300,9 @@ def pass_it(report):
 EXAMPLE = "run/examples/eps-0/27.npy"
 FORGERIES = {
     "SHA-256 is": lambda: Path("net.py").write_text(NET.replace("10.0", "11.00")),
+    "cannot be opened as": lambda: Path("net.py").write_text(
+        "import torch\nnet = lambda: torch.nn.Conv2d(1, 3, 1)"
+    ),
     "images and labels": lambda: edit_data("x", (3, 0, 0, 0), 0),
     "the label or the answer": lambda: edit_data("y", 3, 0),
     "other groups": lambda: edit_data("Site", 3, "south"),
@@ -335,3 +338,31 @@ def test_verify_recalls_the_runs_settings_but_never_its_code(audit, command):
     assert (done.status, "had no --save-examples" in done.out) == (0, True)
     assert command("verify", "run", *USUAL[:2], "--mean", 0.002).status == 1
     assert command("verify", "nowhere", *USUAL[:2]).status == 2
+    assert command("verify", "run", "gone.py:net", USUAL[1]).status == 2
+
+
+def test_a_row_that_was_moved_to_another_image_is_damage(audit, command):
+    command("audit", *USUAL[:2], "--eps", "0.01,0.05", "--limit", 4, "--out", "run")
+    edit_rows(lambda rows: rows[0].update(index=rows[-1]["index"]))
+    done = command("verify", "run", *USUAL[:2])
+    assert (done.status, "do not add up" in done.out) == (1, True)
+
+
+def test_a_missed_ceiling_of_zero_is_answered_with_hardening():
+    rules = [{"metric": "missed", "eps": subjects.EPS, "max": 0}]
+    report = subjects.audit(subjects.regress(graded=True), policy=rules)
+    assert report.advice[0].message.startswith("Harden the model")
+
+
+def test_no_drop_in_a_metric_passes_on_queries_alone():
+    """Every image falls, so none is inconclusive, but not as far as gradients take it."""
+    subject = subjects.values()
+    runs = {"old": subjects.audit(subject, eps=0.25)}
+    runs["new"] = subjects.audit(subject, eps=0.25, queries=200)
+    assert runs["new"].results[0].inconclusive == 0
+    rules = [{"max_drop": 0.5}, {"metric": "clean", "max_drop": 0}]
+    comparison = sparring.compare(runs, policy=rules)
+    attacked, clean = comparison.policy.rules
+    assert (attacked.passed, "queried" in attacked.message, clean.passed) == (False, True, True)
+    with pytest.raises(sparring.InputError, match="queried"):
+        comparison.worst_drop()

@@ -53,7 +53,7 @@ def _advice(audit: Audit, options: AuditOptions, model: Model) -> Iterator[Advic
             "Until then, none of them counts as robust, and a rule can only count them as unbroken."
         )
     for rule in missed:
-        if rule.more_images and (rule.min or 0) <= (rule.value or 0) <= (rule.max or 1e999):
+        if rule.more_images and _is_within_limits(rule):
             sizes = (each.samples for each in audit.groups if each.value == rule.group)
             size = min(filter(None, sizes), default=audit.samples)
             wanted = audit.samples * (size + rule.more_images) // size + 1
@@ -103,10 +103,15 @@ def _weak_at(audit: Audit, missed: list[Outcome]) -> float | None:
         return next((each.eps for each in results if 2 * each.broken > audit.clean), None)
     for rule in missed:
         is_attacked = rule.eps or (rule.metric in _UNDER_ATTACK and not rule.corruption)
-        is_met = rule.value is None or (rule.min or 0) <= rule.value <= (rule.max or 1e999)
-        if results and is_attacked and not is_met:
+        if results and is_attacked and not _is_within_limits(rule):
             return rule.eps or results[-1].eps
     return None
+
+
+def _is_within_limits(rule: Outcome) -> bool:
+    """Whether something other than its figure itself made the rule fail."""
+    limits = [each for each in (rule.min, rule.value, rule.max) if each is not None]
+    return limits == sorted(limits)
 
 
 def _hardening(audit: Audit, options: AuditOptions, model: Model, eps: float) -> Advice:

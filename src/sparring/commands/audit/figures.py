@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from sparring.commands.audit.record import Audit
-from sparring.report.gates import obstacles
+from sparring.report.gates import NO_GRADIENTS, QUERIED, obstacles
 from sparring.report.intervals import metric_interval
 from sparring.report.judging import MEAN, Figure, share_ends
 from sparring.report.schema import Group, Verdicts
@@ -24,7 +24,7 @@ def audit_figures(audit: Audit, more: Sequence[Group] = ()) -> Iterator[Figure]:
     task, codes = audit.presentation, {each.code for each in audit.warnings}
     obstacle = next(obstacles(audit.data, audit.samples, audit.warnings), "")
     unsearched = "the attacks did not run to their end" * bool(codes & _UNSEARCHED)
-    doubts = unsearched, "the model could only be queried" * ("no-gradients" in codes)
+    doubts = unsearched, QUERIED * (NO_GRADIENTS in codes)
     whole = list(figures_of(audit.as_group(), task, *doubts))
     parts = (each for own in (*audit.groups, *more) for each in figures_of(own, task, *doubts))
     for figure in (*whole, *parts, *_by_class(audit, whole)):

@@ -95,6 +95,8 @@ class Audit(TaskRecord, RunRecord):
         return (
             sizes == Counter(stated)
             and len(rows) == self.samples * (len(self.results) or 1)
+            and len({(row.index, row.eps) for row in rows}) == len(rows)
+            and len({row.index for row in rows}) == self.samples
             and all(
                 at_eps[result.eps] == self.samples
                 and sum(counts[result.eps, status] for status in STANDING) == result.robust

@@ -6,7 +6,7 @@ from typing import Any
 
 from sparring.commands.compare.record import ComparedRun, Comparison, Difference
 from sparring.core.errors import InputError
-from sparring.report.gates import LEAK, obstacles
+from sparring.report.gates import LEAK, NO_GRADIENTS, QUERIED, obstacles
 from sparring.report.intervals import paired_interval
 from sparring.report.judging import Figure
 from sparring.report.text import short_name
@@ -50,6 +50,7 @@ def drops(comparison: Comparison, where: str = "", **under: Any) -> Iterator[Fig
     baseline, differences = comparison.runs[0], iter(comparison.differences)
     task, before = baseline.presentation, comparison.views(baseline)
     metrics = [each for each in task.shown(baseline.metrics) if each in task.metrics]
+    queried = QUERIED * any(each.code == NO_GRADIENTS for each in comparison.warnings)
     for run in comparison.runs[1:]:
         for old, new in zip(before, comparison.views(run), strict=True):
             at = "with no attack" if old.level is None else f"at {old.title}"
@@ -70,7 +71,7 @@ def drops(comparison: Comparison, where: str = "", **under: Any) -> Iterator[Fig
                     own,
                     "unit" if metric.scale == "unit" else "share",
                     is_drop=True,
-                    obstacle="images are inconclusive" * bool(unsettled),
+                    obstacle="images are inconclusive" if unsettled else queried * bool(old.size),
                     is_spared=bool(old.size) and task.spares(metric.name),
                 )
 

@@ -8,7 +8,9 @@ from pydantic import Field
 from sparring.commands.compare import page
 from sparring.commands.compare.figures import drops, refuse_unlike
 from sparring.commands.compare.record import Comparison, PairedRow
+from sparring.core.errors import InputError
 from sparring.report.base import Report
+from sparring.report.gates import QUERIED
 from sparring.report.schema import GalleryItem
 
 
@@ -29,7 +31,10 @@ class ComparisonReport(Comparison, Report):
         Raises `InputError` for runs that are too unlike, or too incomplete, to tell.
         """
         refuse_unlike(self)
-        ends = (each.ends(None, 1) for each in drops(self) if None in each.metrics)
+        watched = [each for each in drops(self) if None in each.metrics]
+        if any(each.obstacle == QUERIED for each in watched):
+            raise InputError(f"A drop cannot be measured, as {QUERIED}. Audit with gradients.")
+        ends = (each.ends(None, 1) for each in watched)
         return max(0, *(each[1] or 0 for each in ends if each))
 
     def _spread_columns(self) -> list[str]:

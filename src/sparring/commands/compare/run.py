@@ -95,11 +95,8 @@ def _opened(run: Run) -> AuditReport | TrainReport:
             return f"{run} is federated, so it has no images to pair. Name central audits."
         return f"{run} holds no audit. Name audits or training runs."
 
-    kinds: tuple[type[Report], ...] = (AuditReport, TrainReport)
-    report = run if isinstance(run, Report) else read_report(run, kinds, refusal)
-    if not isinstance(report, AuditReport | TrainReport):
-        raise InputError(refusal(report.kind))
-    return report
+    kinds: list[type[AuditReport | TrainReport]] = [AuditReport, TrainReport]
+    return read_report(run, kinds, refusal)
 
 
 def _names(runs: Sequence[Run]) -> list[str]:

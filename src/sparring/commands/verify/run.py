@@ -13,7 +13,7 @@ from sparring.commands.audit.report import AuditReport
 from sparring.commands.audit.settings import AuditOptions
 from sparring.commands.calls import with_keywords
 from sparring.commands.facts import model_facts
-from sparring.commands.inputs import model_for, open_data, read_images, suited
+from sparring.commands.inputs import model_for, open_data, open_model, read_images, suited
 from sparring.commands.train.report import TrainReport
 from sparring.commands.verify.record import Verification
 from sparring.commands.verify.replay import Replay
@@ -25,7 +25,6 @@ from sparring.core.model import Model
 from sparring.data import Images
 from sparring.options.declaring import option_in
 from sparring.options.shared import DataOptions, ModelOptions, TaskOptions
-from sparring.report.base import Report
 from sparring.report.judging import judged
 from sparring.report.policy import read_policy
 from sparring.report.reading import DamagedRunError, read_report
@@ -35,6 +34,7 @@ from sparring.search.auditor import Auditor
 from sparring.search.tallies import classes_in, tallied, verdicts_in
 from sparring.tasks.built_in import TASKS
 
+_KINDS: list[type[AuditReport | TrainReport]] = [AuditReport, TrainReport]
 _COUNTS = ("samples", "clean", "robust", "broken", "inconclusive", "certified")
 _ROUNDING = 2e-3  # of a metric
 _CHANCE = 0.1  # of a random model's answers, and of its metrics
@@ -48,7 +48,7 @@ def verify(options: VerifyOptions) -> Verification:
     """
     found = Verification()
     try:
-        run = _opened(options.run)
+        run = read_report(options.run, _KINDS, _refusal)
     except DamagedRunError as error:
         found.note(False, "", str(error))
         return found
@@ -57,9 +57,15 @@ def verify(options: VerifyOptions) -> Verification:
     given = _as_audited(run, report, options)
     with kept_random_state(given.seed % 2**32):
         source = open_data(given)
-        model = model_for(given, source, checks=False)
-        if model.presumed_size and model.preprocessing.size != report.model.size:
-            model = model_for(given.replaced(size=report.model.size), source, checks=False)
+        try:
+            model = model_for(given, source, checks=False)
+            if model.presumed_size and model.preprocessing.size != report.model.size:
+                model = model_for(given.replaced(size=report.model.size), source, checks=False)
+        except InputError as error:
+            # What is no model at all is bad input. One that opens in its own way is another model.
+            open_model(options.model, source, **dict(ModelOptions.of(options)))
+            found.note(False, "", f"The model cannot be opened as the run had it. {error}")
+            return found
         if model.original is not None and _is_runs_own(options):
             found.unchecked.append(
                 "The model's hash, as the run's own folder opens through its ONNX. To check it, "
@@ -86,15 +92,8 @@ def _is_runs_own(options: VerifyOptions) -> bool:
     return are_paths and Path(model).resolve() == Path(run).resolve()
 
 
-def _opened(run: Any) -> AuditReport | TrainReport:
-    def refusal(kind: str) -> str:
-        return f"A report of the kind '{short_name(kind)}' cannot be replayed. Name an audit."
-
-    kinds: tuple[type[Report], ...] = (AuditReport, TrainReport)
-    report = run if isinstance(run, Report) else read_report(run, kinds, refusal)
-    if not isinstance(report, AuditReport | TrainReport):
-        raise InputError(refusal(report.kind))
-    return report
+def _refusal(kind: str) -> str:
+    return f"A report of the kind '{short_name(kind)}' cannot be replayed. Name an audit."
 
 
 def _as_audited(
