@@ -1,7 +1,10 @@
 """The errors that Sparring raises on purpose, and the warnings that it passes on."""
 
 import importlib
+import os
 import re
+from contextlib import suppress
+from importlib import metadata
 from numbers import Integral
 from types import ModuleType
 
@@ -14,6 +17,11 @@ _NO_MEMORY = re.compile(
     r"|unable to find (a valid cudnn algorithm|an engine)"  # none whose workspace fits
     r"|invalid buffer size",  # MPS
     re.IGNORECASE,
+)
+_SILENCERS = (
+    "HF_HUB_DISABLE_TELEMETRY",
+    "ORT_DISABLE_TELEMETRY",
+    "DISABLE_SAFETENSORS_CONVERSION",  # or transformers asks a service to convert old checkpoints
 )
 
 
@@ -30,14 +38,30 @@ class RunError(RuntimeError):
 
 
 def import_extra(module: str, *, extra: str, needed_for: str) -> ModuleType:
-    """Import an optional dependency, or say which extra brings it."""
+    """Import an optional dependency with its telemetry off, or say which extra brings it."""
+    for switch in _SILENCERS:  # the libraries read them as they start
+        os.environ.setdefault(switch, "1")
     try:
         return importlib.import_module(module)
-    except ImportError as error:
+    except ModuleNotFoundError as error:
+        missing = str(error.name or module).partition(".")[0]
+        raise InputError(f"{needed_for} needs '{missing}'. {how_to_install(extra)}") from error
+    except (ImportError, OSError, RuntimeError) as error:  # such as torchvision for another torch
         raise InputError(
-            f"{needed_for} needs the package '{module}', which does not import ({error}). "
-            f"Install Sparring's '{extra}' extra: pip install '.[{extra}]' in its source folder."
+            f"{needed_for} needs '{module}', which is installed but does not import "
+            f"({first_line(error)}). Give the '{extra}' extra the system libraries that it lacks, "
+            "or install it again together with torch, from one index."
         ) from error
+
+
+def how_to_install(extra: str) -> str:
+    """By its packages, which is right whether Sparring came from a wheel, git or a folder."""
+    needs = []
+    with suppress(metadata.PackageNotFoundError):
+        declared = (each.partition("; extra == ") for each in metadata.requires("sparring") or ())
+        needs = [f'"{need}"' for need, _, own in declared if own.strip("'\"") == extra]
+    listed = " ".join(needs) or f'".[{extra}]"'
+    return f"Install Sparring's '{extra}' extra: pip install {listed}"
 
 
 def damaged_file(path: object, reason: str) -> InputError:

@@ -8,17 +8,16 @@ import pytest
 import torch
 from torch import nn
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, import_extra
 from sparring.loading import load_model
 from sparring.loading.graphs.input_layout import Layout
-from sparring.loading.hubs.downloads import import_library
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 @pytest.fixture
 def onnx():
-    return import_library("onnx", extra="onnx", needed_for="This test")
+    return import_extra("onnx", extra="onnx", needed_for="This test")
 
 
 @pytest.fixture

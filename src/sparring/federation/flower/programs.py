@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from sparring.core.environment import QUIET
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, how_to_install
 from sparring.federation.flower.node import run_node
 from sparring.federation.flower.status import follow
 
@@ -21,10 +21,7 @@ def start(words: Sequence[str]) -> NoReturn:
     # Flower starts further programs by name, which must be this environment's.
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     if (program := shutil.which(name, path=path)) is None:
-        raise InputError(
-            f"{name} is not installed. Install Sparring's 'flwr' extra: pip install '.[flwr]' in "
-            "its source folder."
-        )
+        raise InputError(f"{name} is not installed. {how_to_install('flwr')}")
     environment = os.environ | QUIET | {"PATH": path}
     if first == "run" and not {"-h", "--help"} & set(rest):
         sys.exit(follow([program, *rest], environment))

@@ -17,12 +17,11 @@ from torch import Tensor, nn
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.copies import private_copy, widen
 from sparring.core.dense import EDGES, LOG_VARIANCE, ODDS, packed
-from sparring.core.errors import InputError, first_line
+from sparring.core.errors import InputError, first_line, import_extra
 from sparring.core.model import Model, dtype_of
 from sparring.core.outputs import as_scores, find_tensor
 from sparring.loading.detectors.torchvision_candidates import Candidates
 from sparring.loading.graphs.onnx_files import PREPROCESSING_KEY, RULES_KEY, TASK_KEY, open_session
-from sparring.loading.hubs.downloads import import_library
 from sparring.loading.trial_runs import Probe, agree
 from sparring.nets.capsules.inspection import gives_activations
 from sparring.tasks.task import BuiltIn
@@ -61,7 +60,7 @@ def to_onnx(model: Model) -> bytes:
     if model.quantised or model.remote:
         raise InputError("A quantised or served model is not exported. Name the float network.")
     runtime, *_ = (
-        import_library(name, extra="onnx", needed_for="Exporting to ONNX")
+        import_extra(name, extra="onnx", needed_for="Exporting to ONNX")
         for name in ("onnxruntime", "onnx", "onnxscript")
     )
     with torch.inference_mode(False):

@@ -19,14 +19,13 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Tensor, nn
 
 from sparring.core.dense import Dense
-from sparring.core.errors import InputError, Note, damaged_file, first_line
+from sparring.core.errors import InputError, Note, damaged_file, first_line, import_extra
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Configuration, Graph, Opened
 from sparring.loading.detectors.metadata import with_metadata
 from sparring.loading.digests import digest_of_files
 from sparring.loading.graphs.input_layout import Fed, Layout
-from sparring.loading.hubs.downloads import import_library
 from sparring.loading.options import LoadOptions
 from sparring.loading.quantised.onnx_graphs import make_float, quantisation_of
 
@@ -97,7 +96,7 @@ class _ByName(nn.Module):
 def open_onnx(path: Path, options: LoadOptions) -> Opened:
     options.refuse_weights("an ONNX file")
     runtime, onnx, converter = (
-        import_library(name, extra="onnx", needed_for="An ONNX model")
+        import_extra(name, extra="onnx", needed_for="An ONNX model")
         for name in ("onnxruntime", "onnx", "onnx2pytorch")
     )
     try:

@@ -1,27 +1,12 @@
-"""What the model libraries share: no telemetry, and short messages when a download fails."""
+"""What the model libraries share: the hub's commits, and short messages when a download fails."""
 
 import difflib
-import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
 
 from sparring.core.errors import InputError, first_line, import_extra
-
-_SILENCERS = (
-    "HF_HUB_DISABLE_TELEMETRY",
-    "ORT_DISABLE_TELEMETRY",
-    "DISABLE_SAFETENSORS_CONVERSION",  # or transformers asks a service to convert old checkpoints
-)
-
-
-def import_library(module: str, *, extra: str, needed_for: str) -> ModuleType:
-    """`import_extra` with telemetry off. The libraries read these switches as they start."""
-    for switch in _SILENCERS:
-        os.environ.setdefault(switch, "1")
-    return import_extra(module, extra=extra, needed_for=needed_for)
 
 
 @contextmanager
@@ -48,7 +33,7 @@ def commit_of_timm(network: object) -> str | None:
     repository, _, revision = (pretrained.get("hf_hub_id") or "").partition("@")
     if not repository or pretrained.get("source") == "local-dir":
         return None
-    hub = import_library("huggingface_hub", extra="timm", needed_for="A timm model")
+    hub = import_extra("huggingface_hub", extra="timm", needed_for="A timm model")
     names = (pretrained.get("hf_hub_filename"), "model.safetensors", "pytorch_model.bin")
     files = (
         hub.try_to_load_from_cache(repository, name, revision=revision or None)

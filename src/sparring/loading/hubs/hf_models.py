@@ -10,11 +10,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from sparring.core.errors import InputError, first_line
+from sparring.core.errors import InputError, first_line, import_extra
 from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.digests import digest_of_module
-from sparring.loading.hubs.downloads import commit_of, fetching, import_library
+from sparring.loading.hubs.downloads import commit_of, fetching
 from sparring.loading.hubs.hf_detectors import Queries, is_detector, whole_image
 from sparring.loading.hubs.hf_encoders import PROMPT, ImageTower, is_encoder, reads_text, zero_shot
 from sparring.loading.hubs.hf_processors import read_processor
@@ -225,7 +225,7 @@ def _configured(
 
 @contextmanager
 def quiet_transformers() -> Iterator[ModuleType]:
-    transformers = import_library("transformers", extra="hf", needed_for="A Hugging Face model")
+    transformers = import_extra("transformers", extra="hf", needed_for="A Hugging Face model")
     logging = transformers.utils.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

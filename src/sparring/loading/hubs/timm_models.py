@@ -9,12 +9,12 @@ from typing import Any, cast
 
 from torch import nn
 
-from sparring.core.errors import InputError, Note
+from sparring.core.errors import InputError, Note, import_extra
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.class_names import classes_from, imagenet_classes
 from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.digests import digest_of_module
-from sparring.loading.hubs.downloads import fetching, import_library, unknown_name
+from sparring.loading.hubs.downloads import fetching, unknown_name
 from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import built_for, read_checkpoint
 
@@ -145,4 +145,4 @@ def _classes(pretrained: Mapping[str, Any], count: int | None) -> Classes | None
 
 
 def _timm() -> ModuleType:
-    return import_library("timm", extra="timm", needed_for="A timm model")
+    return import_extra("timm", extra="timm", needed_for="A timm model")

@@ -6,12 +6,13 @@ from typing import Any
 
 from torch import nn
 
+from sparring.core.errors import import_extra
 from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Opened
 from sparring.loading.detectors.torchvision_candidates import Candidates, configuration_of
 from sparring.loading.detectors.torchvision_classes import fit_classes
 from sparring.loading.digests import digest_of_module
-from sparring.loading.hubs.downloads import fetching, import_library
+from sparring.loading.hubs.downloads import fetching
 from sparring.loading.options import LoadOptions
 from sparring.loading.saved.layers import rebuilt
 from sparring.loading.weights.checkpoints import Checkpoint
@@ -40,7 +41,7 @@ def open_detector(name: str, published: Any, stored: Checkpoint, options: LoadOp
 
 def _built(name: str, tensors: State, options: LoadOptions) -> nn.Module:
     """With random weights. `tensors` may have any prefix to their names."""
-    library = import_library("torchvision", extra="torchvision", needed_for="This model")
+    library = import_extra("torchvision", extra="torchvision", needed_for="This model")
     detector: Any = library.models.get_model(name, weights=None, weights_backbone=None)
     tails = [len(each) for key, each in tensors.items() if key.endswith("features.1.3.0.weight")]
     if name.startswith("ssdlite") and _FULL_TAIL in tails:

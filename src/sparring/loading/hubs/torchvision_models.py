@@ -7,12 +7,12 @@ from typing import Any
 
 from torch import nn
 
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, import_extra
 from sparring.core.preprocessing import Preprocessing
 from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.digests import digest_of_module
-from sparring.loading.hubs.downloads import fetching, import_library, unknown_name
+from sparring.loading.hubs.downloads import fetching, unknown_name
 from sparring.loading.hubs.torchvision_detectors import open_detector
 from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import Checkpoint, built_for, read_checkpoint
@@ -86,7 +86,7 @@ def name_of(network: nn.Module) -> str | None:
 
 
 def _models() -> Any:
-    return import_library("torchvision.models", extra="torchvision", needed_for="This model")
+    return import_extra("torchvision.models", extra="torchvision", needed_for="This model")
 
 
 def _published_weights(models: Any, name: str, tag: str) -> Any:

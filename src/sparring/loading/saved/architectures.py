@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from torch import Tensor, nn
 
 from sparring.core.borrowing import kept_random_state
-from sparring.core.errors import InputError
+from sparring.core.errors import InputError, import_extra
 from sparring.core.model import Model, dtype_of
 from sparring.core.modes import in_mode
 from sparring.core.preprocessing import Preprocessing
@@ -81,6 +81,7 @@ def build(
             outputs *= (blueprint.config or {}).get("head") is not False
             network = timm_models.build(name, preprocessing.channels, outputs, blueprint.image_size)
         elif architecture == DETECTOR:
+            import_extra("torchvision", extra="torchvision", needed_for="This model")
             network = Candidates(layers.rebuilt(blueprint.config))
         elif library == "torchvision":
             side = (blueprint.image_size or preprocessing.size)[0]
