@@ -37,7 +37,7 @@ JOBS = {
     "corruptions": ["audit net.py:make x.npz --eps 0 --corruptions --corruption-set imagenet-c"],
     "tensorboard": ["train net.py:make x.npz --recipe natural --steps 1 --tensorboard"],
     "flwr": [
-        "federate audit cnn-small sites:2 --eps 0.1 --out study --app app",
+        "federate audit cnn-small sites:2 --eps 0.1 --out run --app app",
         "flower --version",
     ],
 }

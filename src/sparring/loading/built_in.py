@@ -6,13 +6,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from torch import nn
 
-from sparring.core.errors import InputError, Note
+from sparring.core.errors import InputError
 from sparring.core.preprocessing import Preprocessing
 from sparring.loading.configuration import Configuration, Opened
-from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs import timm_models
 from sparring.loading.options import LoadOptions
-from sparring.loading.weights.checkpoints import built_for, read_checkpoint
+from sparring.loading.weights.checkpoints import Found, built_for, read_checkpoint
 from sparring.nets import CNN, CapsuleNet, Detector, ResNet, Segmenter, SmallCNN
 from sparring.nets.capsules.network import options_of
 
@@ -143,7 +142,7 @@ def open_built_in(spec: str, options: LoadOptions) -> Opened:
         channels, _reduced(size) if detects and not options.size else size
     )
     classes = options.classes or options.data_classes
-    notes: tuple[Note, ...] = ()
+    found = Found()
     fewest = 1 if detects or options.data_labels not in (None, "classes") else 2
 
     if options.weights is not None:
@@ -167,19 +166,9 @@ def open_built_in(spec: str, options: LoadOptions) -> Opened:
             f"'{name}' has random weights, so its results say nothing about a trained model. "
             "Give it weights with --weights."
         )
-        notes = (("untrained-model", message),)
+        found = Found(notes=(("untrained-model", message),))
 
     mean, std = timm_models.normalisation_of(getattr(network, "backbone", None), channels)
-    configuration = Configuration(
-        preprocessing,
-        mean,
-        std,
-        classes,
-        probabilities=isinstance(network, CapsuleNet),
-        notes=notes,
-        task=task_of_built_in(spec),
-    )
-    if options.weights is not None:
-        configuration = found.configure(configuration, network, options)
-    digest = digest_of_module(network)
-    return Opened(network.eval().to(options.device), digest, configuration, sized_from_data=True)
+    is_capsules, task = isinstance(network, CapsuleNet), task_of_built_in(spec)
+    stated = Configuration(preprocessing, mean, std, classes, is_capsules, task=task)
+    return found.opened(network, stated, options, sized_from_data=True)

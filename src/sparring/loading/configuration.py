@@ -36,27 +36,16 @@ class Configuration:
 
 
 @dataclass(frozen=True)
-class Graph:
-    """How to get a differentiable PyTorch network for a model that is a stored graph."""
-
-    # Makes a module that computes the same with torch, at the graph's own batch size. May raise.
-    in_torch: Callable[[], nn.Module]
-    layout: Layout | None = None  # None where the graph does not declare its input
-    code_if_unconverted: str | None = None  # of the note; None where the graph has gradients anyway
-
-
-@dataclass(frozen=True)
 class Opened:
     module: nn.Module  # the user's own model, from N x C x H x W
     digest: str
     configuration: Configuration = field(default_factory=Configuration)
-    graph: Graph | None = None
+    layout: Layout | None = None  # its input, where it declares that
+    # For a stored graph: makes a module that computes the same with torch, at the graph's own batch
+    # size, or the float twin of a quantised model. May raise.
+    in_torch: Callable[[], nn.Module] | None = None
+    code_if_unconverted: str | None = None  # of the note; None where it has gradients anyway
     converted: nn.Module | None = None  # where the conversion has been made already
+    quantised: Quantisation | None = None
     sized_from_data: bool = False
     revision: str | None = None  # a hub model's commit
-    quantised: Quantisation | None = None  # `graph` then makes its float twin
-    declared: Layout | None = None  # the input of a model that is no graph
-
-    @property
-    def layout(self) -> Layout | None:
-        return self.graph.layout if self.graph else self.declared

@@ -1,7 +1,6 @@
 """Telling which kind of model a MODEL string names."""
 
 import difflib
-from dataclasses import replace
 from pathlib import Path
 
 from sparring.core.errors import InputError, first_line
@@ -11,7 +10,6 @@ from sparring.loading.configuration import Opened
 from sparring.loading.file_kinds import FileKind, kind_of
 from sparring.loading.graphs.onnx_files import open_onnx
 from sparring.loading.graphs.pt2_programs import open_exported_file
-from sparring.loading.hubs.downloads import commit_of_timm
 from sparring.loading.hubs.hf_models import open_hugging_face
 from sparring.loading.hubs.timm_models import open_timm
 from sparring.loading.hubs.torchvision_models import open_torchvision
@@ -35,10 +33,7 @@ def open_named(spec: str, options: LoadOptions) -> Opened:
     if colon and prefix in _LIBRARIES:
         if not name:
             raise InputError(f"'{spec}' lacks the model's name. {_FORMS}")
-        opened = _LIBRARIES[prefix](name, options)
-        if prefix == "timm" and options.weights is None:
-            return replace(opened, revision=commit_of_timm(opened.module))
-        return opened
+        return _LIBRARIES[prefix](name, options)
     if prefix.lower() in ("http", "https") and colon:
         return open_endpoint(spec, options)
     if is_built_in(spec):

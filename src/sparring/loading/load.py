@@ -26,7 +26,6 @@ from sparring.loading.formats import open_named
 from sparring.loading.graphs.conversion import convert
 from sparring.loading.graphs.fixed_batch import InGroups
 from sparring.loading.hubs.hf_encoders import ImageTower
-from sparring.loading.hubs.hf_models import BlueFirst
 from sparring.loading.logits_or_probabilities import Reading, reading_of_scores
 from sparring.loading.modules import open_object
 from sparring.loading.options import LoadOptions, Shape
@@ -35,6 +34,7 @@ from sparring.loading.quantised.torch_modules import with_twin
 from sparring.loading.saved.folder import resolve_saved_weights
 from sparring.loading.served.service import Remote
 from sparring.loading.trial_runs import Probe, find_shape
+from sparring.loading.wrappers import BlueFirst
 from sparring.nets import Detector
 from sparring.tasks.built_in import inferred, task_named
 from sparring.tasks.task import BuiltIn, Task, Trial
@@ -110,7 +110,7 @@ def load_model(
     elif saved is None and not (is_named and name.startswith(HUBS) and weights is None):
         is_stated = (
             options.size is not None
-            or opened.graph
+            or opened.in_torch
             or opened.configuration.probabilities is not None
         )
         has_own = opened.configuration.preprocessing is not None and not opened.sized_from_data
@@ -131,36 +131,12 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
     if eight_bit and (mean is not None or std is not None):
         raise InputError("This model takes bytes and normalises them. Drop --mean and --std.")
 
-    is_zero_shot = isinstance(opened.module, ImageTower) and opened.module.classes is not None
-    if options.prompt is not None and not is_zero_shot:
-        raise InputError("--prompt is for a CLIP-like model with --classes. Drop it.")
-    if (
-        stated.task == "embed"
-        and options.task not in (None, "embed")
-        and isinstance(options.task, str)
-    ):
-        raise InputError(
-            f"{name} is an encoder, with no head for --task {options.task}. Drop that; or for a "
-            "CLIP-like model, name its classes with --classes."
-        )
+    _refuse_foreign_options(opened, name, options)
     own = options.task if isinstance(options.task, Task) else None
-    if stated.own_task is not None and options.task is None:
-        raise InputError(
-            f"{name} was trained for the task '{stated.own_task}'. Pass that as `task`."
-        )
-    probe, named = Probe(mean, std, own), None if own else options.task or stated.task
-    if own is None and named in (None, "detect"):
-        probe.find_head = partial(find_head, stated, options)
-    elif options.head or options.decode:
-        raise InputError(
-            "--head and --decode are for a detector. Drop them, or give --task detect."
-        )
-
-    known = options.classes or stated.classes
-    if own is None and named in (None, "segment"):
-        probe.read_masks = lambda: FromMasks(known or options.read_classes())
-    if own is None and named in (None, "classify"):
-        probe.read_listing = lambda first: FromListing(first, known, options.read_classes)
+    named = None if own else options.task or stated.task
+    probe = Probe(mean, std, own)
+    if own is None:
+        _add_readers(probe, named, stated, options)
     listed = opened.module if isinstance(opened.module, Listed) else None  # a Model, opened again
 
     def fits(output: Tensor) -> object:
@@ -173,9 +149,9 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         fit = replace(fit, module=InGroups(fit.module, 1))
     if probe.head is not None and probe.head.final:
         notes.append(_FINAL_BOXES)
-    elif opened.graph is not None and not probe.listing:
+    elif opened.in_torch is not None and not probe.listing:
         device = options.device or device_of(opened.module)
-        converted, conversion_notes = convert(opened.graph, fit, probe, device, opened.quantised)
+        converted, conversion_notes = convert(opened, fit, probe, device)
         notes += conversion_notes
     network = fit.module if converted is None else converted
     reading = Reading(bool(stated.probabilities))
@@ -242,6 +218,37 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
     )
     model.training = False  # `eval()` would reach into the caller's module
     return model
+
+
+def _refuse_foreign_options(opened: Opened, name: str, options: LoadOptions) -> None:
+    stated, task = opened.configuration, options.task
+    is_zero_shot = isinstance(opened.module, ImageTower) and opened.module.classes is not None
+    if options.prompt is not None and not is_zero_shot:
+        raise InputError("--prompt is for a CLIP-like model with --classes. Drop it.")
+    if stated.task == "embed" and isinstance(task, str) and task != "embed":
+        raise InputError(
+            f"{name} is an encoder, with no head for --task {task}. Drop that; or for a "
+            "CLIP-like model, name its classes with --classes."
+        )
+    if stated.own_task is not None and task is None:
+        raise InputError(
+            f"{name} was trained for the task '{stated.own_task}'. Pass that as `task`."
+        )
+    if (options.head or options.decode) and (task or stated.task) not in (None, "detect"):
+        raise InputError(
+            "--head and --decode are for a detector. Drop them, or give --task detect."
+        )
+
+
+def _add_readers(probe: Probe, task: Any, stated: Configuration, options: LoadOptions) -> None:
+    """One for each form of output that the task, if it is named, may have."""
+    known = options.classes or stated.classes
+    if task in (None, "detect"):
+        probe.find_head = partial(find_head, stated, options)
+    if task in (None, "segment"):
+        probe.read_masks = lambda: FromMasks(known or options.read_classes())
+    if task in (None, "classify"):
+        probe.read_listing = lambda first: FromListing(first, known, options.read_classes)
 
 
 def _normalisation(

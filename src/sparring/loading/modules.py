@@ -10,7 +10,7 @@ from sparring.core.copies import private_copy
 from sparring.core.errors import InputError, first_line
 from sparring.core.model import Model, device_of
 from sparring.core.modes import set_mode
-from sparring.loading.configuration import Configuration, Graph, Opened
+from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.detectors.metadata import metadata_in_archive, with_metadata, yolo_network
 from sparring.loading.detectors.torchvision_candidates import Candidates, configuration_of
 from sparring.loading.detectors.torchvision_classes import family_of, fit_classes
@@ -47,7 +47,7 @@ def open_object(module: object, options: LoadOptions, *, factory: str | None = N
         configuration = configuration_of_timm(module)
     configuration = found.configure(configuration, module, options)
     if isinstance(module, torch.jit.ScriptModule):
-        return replace(_open_script(module, digest_of_module(module)), configuration=configuration)
+        return _open_script(module, digest_of_module(module), configuration)
     return Opened(module, digest_of_module(module), configuration)
 
 
@@ -65,15 +65,15 @@ def open_torchscript_file(path: Path, options: LoadOptions) -> Opened:
     if hasattr(module, "training"):
         module.eval()
     stated = with_metadata(Configuration(), metadata_in_archive(path), options)
-    return replace(_open_script(module, digest_of_files([path])), configuration=stated)
+    return _open_script(module, digest_of_files([path]), stated)
 
 
-def _open_script(script: nn.Module, digest: str) -> Opened:
+def _open_script(script: nn.Module, digest: str, stated: Configuration) -> Opened:
     # Freezing removes the flag that every other module has.
     for part in script.modules():
         if not hasattr(part, "training"):
             vars(part)["training"] = False
-    return Opened(script, digest, graph=Graph(in_torch=lambda: script))
+    return Opened(script, digest, stated, in_torch=lambda: script)
 
 
 def _bare(module: nn.Module) -> nn.Module:
@@ -91,7 +91,7 @@ def _prepared(module: nn.Module, options: LoadOptions, *, owned: bool) -> tuple[
     moves = moves and not needs_cpu(module)
     # A lazy layer would be built by the first image, and inference tensors take no gradient.
     is_unready = any(nn.parameter.is_lazy(t) or t.is_inference() for t in tensors)
-    found = Found({}, None)
+    found = Found()
     if options.weights is not None:
         found = read_checkpoint(options.weights).find(module, any_head=options.fits_head)
     elif not owned and not moves and not is_unready:

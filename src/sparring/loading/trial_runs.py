@@ -20,6 +20,7 @@ from sparring.loading.options import LoadOptions, Shape
 from sparring.loading.partial_outputs import FromListing, FromMasks, Listing, has_masks, listing_in
 from sparring.tasks.task import BuiltIn, Task
 
+CHECKED_ROWS = (1, 5)  # not the batches that a graph is recorded or exported from
 _COMMON_SIDES = (224, 32, 28, 64, 96, 128, 256, 299, 384)
 
 
@@ -111,12 +112,12 @@ def find_shape(
     opened: Opened, options: LoadOptions, probe: Probe, check: Callable[[Tensor], object]
 ) -> Fit:
     """The first likely shape for which the model returns outputs that pass the `check`."""
-    layout = opened.graph.layout if opened.graph else None
+    layout = opened.layout if opened.in_torch else None  # a service groups its own images
     failures: list[tuple[Shape, Exception]] = []
     doubtful: list[Fit] = []
     for shape in _likely_shapes(opened, options):
         attempts = [(layout.rows(shape) if layout else None) or opened.configuration.rows]
-        if opened.graph and attempts == [None]:
+        if opened.in_torch and attempts == [None]:
             attempts.append(1)  # a batch of one may be baked into a graph that does not declare it
         for rows in attempts:
             module = opened.module if rows is None else InGroups(opened.module, rows)

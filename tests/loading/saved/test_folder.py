@@ -144,7 +144,7 @@ def test_an_altered_librarys_network_is_not_saved_under_its_name():
 def test_a_folder_can_only_name_a_registered_classifier(name, tmp_path):
     path = shutil.copytree(SAMPLE, tmp_path / "run") / "model.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"architecture": name}))
-    with pytest.raises(InputError, match=r"no (image )?classifier|object detector"):
+    with pytest.raises(InputError, match=r"no classifier|Unrecognized configuration"):
         load_model(path.parent)
 
 

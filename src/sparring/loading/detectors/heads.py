@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -107,11 +106,8 @@ def final_boxes(output: object) -> Sequence[Mapping[str, Tensor]] | None:
     if not (isinstance(output, list | tuple) and output):
         return None
     keys = {"boxes", "scores", "labels"}
-    return (
-        output
-        if all(isinstance(each, Mapping) and keys <= each.keys() for each in output)
-        else None
-    )
+    are_final = all(isinstance(each, Mapping) and keys <= each.keys() for each in output)
+    return output if are_final else None
 
 
 def from_final_boxes(output: object, size: Size, *, classes: int) -> Fields:
@@ -136,11 +132,7 @@ def as_named(output: object, size: Size) -> Mapping[str, Any]:
     return fields_of(output) or {}
 
 
-def own_head(function: Callable[[Any], Any]) -> Head:
-    return Head(partial(_by_the_user, function))
-
-
-def _by_the_user(function: Callable[[Any], Any], output: object, size: Size) -> Mapping[str, Any]:
+def by_the_user(function: Callable[[Any], Any], output: object, size: Size) -> Mapping[str, Any]:
     try:
         returned = function(output)
     except (TypeError, ValueError, LookupError, AttributeError) as error:

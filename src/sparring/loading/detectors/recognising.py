@@ -28,7 +28,8 @@ def find_head(
 ) -> Head | None:
     """None where the output is no detector's, or is the dict of candidates already."""
     if (decode := options.decode) is not None:
-        return heads.own_head(find_function(decode) if isinstance(decode, str) else decode)
+        function = find_function(decode) if isinstance(decode, str) else decode
+        return Head(partial(heads.by_the_user, function))
     name, rows = options.head or stated.head, heads.first_tensor(output)
     if rows is not None and rows.ndim == 3 and len(rows) == len(x):
         head = _of_tensor(rows.detach(), x, name, stated, options)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,56 +13,41 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.errors import Note, RunError, is_out_of_memory
 from sparring.core.model import dtype_of
-from sparring.loading.configuration import Graph, Quantisation
+from sparring.loading.configuration import Opened
 from sparring.loading.graphs.fixed_batch import AllGroupsAtOnce, InGroups
 from sparring.loading.graphs.input_layout import with_rows
 from sparring.loading.graphs.recording import for_any_batch, record, with_batch_first
-from sparring.loading.trial_runs import Fit, Probe, agree, last_words
+from sparring.loading.trial_runs import CHECKED_ROWS, Fit, Probe, agree, last_words
 
-_CHECKED_ROWS = (1, 5)  # not the sizes that a recording is made from
 # Of the outputs' length: the most by which a twin may differ. The search checks it on each image.
 _ROUNDING = 0.8
 _NOTABLE = 0.1
 
-
-class Mismatch(Exception):
-    """A conversion runs, but does not compute what the original does."""
+Conversion = tuple[nn.Module | None, list[Note]]
 
 
-def convert(
-    graph: Graph,
-    fit: Fit,
-    probe: Probe,
-    device: torch.device,
-    quantised: Quantisation | None = None,
-) -> tuple[nn.Module | None, list[Note]]:
+def convert(opened: Opened, fit: Fit, probe: Probe, device: torch.device) -> Conversion:
     """The checked conversion; or None, with a note if that leaves the model without gradients."""
+    assert opened.in_torch is not None
+    code, twin = opened.code_if_unconverted, bool(opened.quantised)
     try:
-        in_torch = graph.in_torch()
-        batches = [probe.images(rows, fit.shape) for rows in _CHECKED_ROWS]
+        in_torch = opened.in_torch()
+        batches = [probe.images(rows, fit.shape) for rows in CHECKED_ROWS]
         expected = [probe.run(fit.module, x) for x in batches]
-        check = partial(
-            _checked, batches=batches, expected=expected, probe=probe, twin=bool(quantised)
-        )
+        check = partial(_checked, batches=batches, expected=expected, probe=probe, twin=twin)
         *faster, plainest = _ways(in_torch, fit, probe)
         for make in faster:
-            try:
+            with suppress(Exception):
                 return check(make().to(device))
-            except Exception:
-                continue
-        if graph.code_if_unconverted is None:
-            return None, []
-        return check(copy.deepcopy(plainest()).to(device))
+        return check(copy.deepcopy(plainest()).to(device)) if code else (None, [])
     except Exception as error:
         if is_out_of_memory(error):
             raise RunError(f"Memory ran out converting the model: {last_words(error)}") from error
-        if graph.code_if_unconverted is None:
-            return None, []
         message = (
             f"The model could not be converted to PyTorch ({last_words(error).rstrip('.')}), so it "
             "has no gradients and only queries can attack it."
         )
-        return None, [(graph.code_if_unconverted, message)]
+        return None, [(code, message)] if code else []
 
 
 def _ways(module: nn.Module, fit: Fit, probe: Probe) -> list[Callable[[], nn.Module]]:
@@ -101,7 +87,7 @@ def _ways(module: nn.Module, fit: Fit, probe: Probe) -> list[Callable[[], nn.Mod
 
 def _checked(
     network: nn.Module, batches: list[Tensor], expected: list[Tensor], probe: Probe, twin: bool
-) -> tuple[nn.Module, list[Note]]:
+) -> Conversion:
     tensors = (*network.parameters(), *network.buffers())
     is_half = any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors)
     for x, wanted in zip(batches, expected, strict=True):
@@ -110,7 +96,7 @@ def _checked(
             output.sum().backward()  # some operators turn out to have no derivative
             network.zero_grad()
         if output.shape != wanted.shape:
-            raise Mismatch(f"the conversion returns scores of shape {tuple(output.shape)}")
+            raise ValueError(f"the conversion returns scores of shape {tuple(output.shape)}")
         output, wanted = probe.comparable(output), probe.comparable(wanted)
         error = output.detach().cpu() - wanted.cpu()
         # One image's probabilities may swing widely with the rounding.
@@ -118,7 +104,7 @@ def _checked(
         is_near = twin and (len(x) == 1 or share <= _ROUNDING)
         if not (is_near or agree(output, wanted, torch.float16 if is_half else torch.float32)):
             gap = float(error.abs().max())
-            raise Mismatch(f"the conversion's scores differ from the original's by {gap:.2g}")
+            raise ValueError(f"the conversion's scores differ from the original's by {gap:.2g}")
     return network, [_twin_note(share)] if twin else []
 
 

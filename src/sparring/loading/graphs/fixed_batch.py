@@ -30,13 +30,8 @@ class InGroups(nn.Module):
         return tree_map(joined, *outputs)
 
 
-class AllGroupsAtOnce(nn.Module):
+class AllGroupsAtOnce(InGroups):
     """Calls `network` once, on groups x `rows` x C x H x W."""
-
-    def __init__(self, network: nn.Module, rows: int) -> None:
-        super().__init__()
-        self.network = network
-        self.rows = rows
 
     def forward(self, x: Tensor) -> Any:
         output = self.network(_filled(x, self.rows).unflatten(0, (-1, self.rows)))

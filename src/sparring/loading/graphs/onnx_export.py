@@ -3,7 +3,6 @@
 import io
 import json
 import logging
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -22,11 +21,10 @@ from sparring.core.model import Model, dtype_of
 from sparring.core.outputs import as_scores, find_tensor
 from sparring.loading.detectors.torchvision_candidates import Candidates
 from sparring.loading.graphs.onnx_files import PREPROCESSING_KEY, RULES_KEY, TASK_KEY, open_session
-from sparring.loading.trial_runs import Probe, agree
+from sparring.loading.trial_runs import CHECKED_ROWS, Probe, agree
 from sparring.nets.capsules.inspection import gives_activations
 from sparring.tasks.task import BuiltIn
 
-_CHECKED_ROWS = (1, 5)  # not the size that is exported
 _COLUMNS = {"boxes": EDGES, "logits": ODDS, "log_variance": LOG_VARIANCE}
 
 
@@ -59,10 +57,8 @@ def to_onnx(model: Model) -> bytes:
         raise InputError("A model with a task of your own is not exported. Use torch.onnx.export.")
     if model.quantised or model.remote:
         raise InputError("A quantised or served model is not exported. Name the float network.")
-    runtime, *_ = (
+    for name in ("onnxruntime", "onnx", "onnxscript"):
         import_extra(name, extra="onnx", needed_for="Exporting to ONNX")
-        for name in ("onnxruntime", "onnx", "onnxscript")
-    )
     with torch.inference_mode(False):
         network = private_copy(model.network).cpu()
         network = widen(network) if model.original is None else network
@@ -73,14 +69,12 @@ def to_onnx(model: Model) -> bytes:
     singly = any(isinstance(part, Candidates) for part in network.modules())
     try:
         with _quiet(), kept_random_state(0):
-            batches = [probe.images(rows, shape) for rows in _CHECKED_ROWS[: 2 - singly]]
+            batches = [probe.images(rows, shape) for rows in CHECKED_ROWS[: 2 - singly]]
             expected = [probe.run(deployed, x) for x in batches]
             graph = _exported(deployed, probe.images(2 - singly, shape), names)
             _annotate(graph, model)
             content: bytes = graph.SerializeToString()
-            with tempfile.TemporaryDirectory() as folder:
-                (path := Path(folder, "model.onnx")).write_bytes(content)
-                session = open_session(runtime, path)
+            session = open_session(Path("model.onnx"), content)
             answers = (
                 map(torch.tensor, session.run(names, {"images": x.numpy()})) for x in batches
             )

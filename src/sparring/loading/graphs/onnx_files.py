@@ -22,7 +22,7 @@ from sparring.core.dense import Dense
 from sparring.core.errors import InputError, Note, damaged_file, first_line, import_extra
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.class_names import classes_from
-from sparring.loading.configuration import Configuration, Graph, Opened
+from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.detectors.metadata import with_metadata
 from sparring.loading.digests import digest_of_files
 from sparring.loading.graphs.input_layout import Fed, Layout
@@ -50,12 +50,10 @@ _LABEL_KEYS = ("names", "class_names", "classes", "labels", "id2label", "categor
 class OnnxRuntime(nn.Module):
     """Some outputs of an onnxruntime session, or its only one. It has no gradient."""
 
-    def __init__(
-        self, session: Any, outputs: list[str], reopen: Callable[[], Any] | None = None
-    ) -> None:
+    def __init__(self, session: Any, outputs: list[str], reopen: Callable[[], Any]) -> None:
         super().__init__()
         # By process: a session's threads do not survive a fork, and ending it would wait for them.
-        self._sessions, self._reopen = {os.getpid(): session}, reopen or (lambda: session)
+        self._sessions, self._reopen = {os.getpid(): session}, reopen
         self._input = session.get_inputs()[0].name
         self._outputs = outputs
 
@@ -95,9 +93,9 @@ class _ByName(nn.Module):
 
 def open_onnx(path: Path, options: LoadOptions) -> Opened:
     options.refuse_weights("an ONNX file")
-    runtime, onnx, converter = (
+    onnx, converter = (
         import_extra(name, extra="onnx", needed_for="An ONNX model")
-        for name in ("onnxruntime", "onnx", "onnx2pytorch")
+        for name in ("onnx", "onnx2pytorch")
     )
     try:
         outline = onnx.load(path, format="protobuf", load_external_data=False)
@@ -107,7 +105,7 @@ def open_onnx(path: Path, options: LoadOptions) -> Opened:
     content = None
     if any(each.HasField("g") for node in outline.graph.node for each in node.attribute):
         content = _with_sorted_branches(onnx, path, outline)
-    session = open_session(runtime, path, content)
+    session = open_session(path, content)
     if len(inputs := session.get_inputs()) != 1:
         raise InputError(
             f"'{path}' has {len(inputs)} inputs ({', '.join(i.name for i in inputs)}). "
@@ -129,30 +127,14 @@ def open_onnx(path: Path, options: LoadOptions) -> Opened:
         return Fed(network, layout, keep_gradient=keep_gradient)
 
     def in_torch() -> nn.Module:
-        model = onnx.load(path, format="protobuf")
-        with tempfile.TemporaryDirectory() as folder:
-            source: bytes | str | None = content
-            if quantised:
-                open_session(runtime, path, source, folded_to=Path(folder, "integers.onnx"))
-                model = onnx.load(Path(folder, "integers.onnx"))
-                _sort_nodes(model.graph)
-                make_float(onnx, model.graph)
-                floats = Path(folder, "floats.onnx")
-                open_session(runtime, path, model.SerializeToString(), folded_to=floats)
-                model, source = onnx.load(floats), str(floats)
-            # Twice, as onnxruntime casts half-precision weights after it has folded constants.
-            for folded in (Path(folder, "once.onnx"), Path(folder, "twice.onnx")):
-                if _computes_weights(model.graph):
-                    open_session(runtime, path, source, folded_to=folded)
-                    model, source = onnx.load(folded), str(folded)
-        _sort_nodes(model.graph)
+        model = _convertible(onnx, path, content, is_quantised=bool(quantised))
         if len(model.graph.output) > len(outputs):
             model = onnx.utils.Extractor(model).extract_model([inputs[0].name], outputs)
         _drop_training_mode(model.graph)
         converted = converter.ConvertModel(model).eval().requires_grad_(False)
         return fed(converted, keep_gradient=True)
 
-    runner = OnnxRuntime(session, outputs, lambda: open_session(runtime, path, content))
+    runner = OnnxRuntime(session, outputs, lambda: open_session(path, content))
     metadata = session.get_modelmeta().custom_metadata_map
     stated = Configuration(
         _preprocessing(metadata, layout),
@@ -162,13 +144,32 @@ def open_onnx(path: Path, options: LoadOptions) -> Opened:
         rules=_rules(metadata),
         has_nms=any(node.op_type == "NonMaxSuppression" for node in outline.graph.node),
     )
-    return Opened(
-        fed(runner).eval(),
-        digest_of_files(files),
-        with_metadata(stated, metadata, options, layout),
-        Graph(in_torch, layout, "onnx-not-converted"),
-        quantised=quantised,
-    )
+    stated, digest = with_metadata(stated, metadata, options, layout), digest_of_files(files)
+    opened = Opened(fed(runner).eval(), digest, stated, layout, in_torch, "onnx-not-converted")
+    return replace(opened, quantised=quantised)
+
+
+def _convertible(onnx: ModuleType, path: Path, content: bytes | None, *, is_quantised: bool) -> Any:
+    """The model in floats, with its weights as constants and its nodes in order."""
+    model = onnx.load(path, format="protobuf")
+    with tempfile.TemporaryDirectory() as folder:
+
+        def folded(source: bytes | str | None, name: str) -> tuple[Any, str]:
+            open_session(path, source, folded_to=(file := Path(folder, f"{name}.onnx")))
+            return onnx.load(file), str(file)
+
+        source: bytes | str | None = content
+        if is_quantised:
+            model, _ = folded(source, "integers")
+            _sort_nodes(model.graph)
+            make_float(onnx, model.graph)
+            model, source = folded(model.SerializeToString(), "floats")
+        # Twice, as onnxruntime casts half-precision weights after it has folded constants.
+        for name in ("once", "twice"):
+            if _computes_weights(model.graph):
+                model, source = folded(source, name)
+    _sort_nodes(model.graph)
+    return model
 
 
 def _tensors_in(graph: Any) -> Iterator[Any]:
@@ -266,14 +267,10 @@ def _drop_training_mode(graph: Any) -> None:
 
 
 def open_session(
-    runtime: ModuleType,
-    path: Path,
-    content: bytes | str | None = None,
-    *,
-    folded_to: Path | None = None,
-    exact_sums: bool = False,
+    path: Path, content: bytes | str | None = None, folded_to: Path | None = None
 ) -> Any:
     """A session for `path`, or `content` in its place. It can write the graph, constants folded."""
+    runtime = import_extra("onnxruntime", extra="onnx", needed_for="An ONNX model")
     runtime.disable_telemetry_events()
     settings = runtime.SessionOptions()
     settings.intra_op_num_threads = torch.get_num_threads()
@@ -281,8 +278,6 @@ def open_session(
     settings.log_severity_level = 4  # its errors reach us as exceptions
     # Threads that spin between calls take the cores from torch.
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if exact_sums:
-        settings.add_session_config_entry("session.x64quantprecision", "1")
     if folded_to is not None:
         # The basic level keeps to standard operators. It folds quantised weights only if asked.
         settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC

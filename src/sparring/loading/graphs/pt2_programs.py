@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import Tensor, fx, nn
 
 from sparring.core.errors import InputError, Note
 from sparring.core.model import device_of
-from sparring.loading.configuration import Configuration, Graph, Opened
+from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.detectors.metadata import metadata_in_archive, with_metadata
 from sparring.loading.digests import digest_of_files, digest_of_module
 from sparring.loading.graphs.input_layout import Fed, Layout
@@ -24,8 +25,7 @@ _ASSERTIONS = ("_guards_fn", "aten._assert_tensor_metadata", "aten._assert_scala
 def open_exported_file(path: Path, options: LoadOptions) -> Opened:
     options.refuse_weights("a .pt2 file")
     opened = open_exported(read_program(path).module(), options)
-    layout = opened.graph.layout if opened.graph else None
-    stated = with_metadata(opened.configuration, metadata_in_archive(path), options, layout)
+    stated = with_metadata(opened.configuration, metadata_in_archive(path), options, opened.layout)
     return replace(opened, digest=digest_of_files([path]), configuration=stated)
 
 
@@ -43,12 +43,8 @@ def open_exported(exported: Any, options: LoadOptions) -> Opened:
     dims = [n if isinstance(n, int) else None for n in inputs[0].shape]
     layout = Layout.declared(dims, inputs[0].dtype)
     module, notes = _as_plain_module(exported, options.device or device_of(exported))
-    return Opened(
-        Fed(module, layout).eval(),
-        digest_of_module(module),
-        Configuration(notes=notes),
-        Graph(lambda: Fed(module, layout, keep_gradient=True), layout),
-    )
+    fed, in_torch = Fed(module, layout).eval(), partial(Fed, module, layout, keep_gradient=True)
+    return Opened(fed, digest_of_module(module), Configuration(notes=notes), layout, in_torch)
 
 
 def _as_plain_module(exported: Any, device: torch.device) -> tuple[nn.Module, tuple[Note, ...]]:

@@ -12,9 +12,10 @@ from torch import nn
 from sparring.core.errors import InputError
 from sparring.loading.hubs.hf_encoders import is_encoder
 from sparring.loading.hubs.hf_models import (
+    DETECTS,
     blank_network,
     encoder_class,
-    is_segmenter,
+    head_of,
     quiet_transformers,
 )
 from sparring.loading.hubs.timm_models import require_registered
@@ -43,19 +44,14 @@ def describe(network: Any) -> tuple[str, dict[str, Any]]:
 def build(model_type: str, fields: Mapping[str, Any]) -> nn.Module:
     """The network that `describe` described, with random weights."""
     with quiet_transformers() as transformers, _offline():
-        auto = importlib.import_module("transformers.models.auto.modeling_auto")
-        kind = transformers.AutoModelForImageClassification
-        known = auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
-        if is_encoder(names := list(map(str, fields.get("architectures") or ()))):
-            kind, known = encoder_class(transformers, names), auto.MODEL_MAPPING_NAMES
-        if is_segmenter(names):
-            kind = transformers.AutoModelForSemanticSegmentation
-            known = auto.MODEL_FOR_SEMANTIC_SEGMENTATION_MAPPING_NAMES
-        if model_type not in known:
+        head = head_of(names := list(map(str, fields.get("architectures") or ())))
+        if model_type not in transformers.CONFIG_MAPPING or head == DETECTS:
             raise InputError(
                 "transformers has no image classifier, encoder or segmenter of the type "
                 f"'{model_type[:80]}'. Upgrade transformers."
             )
+        kind = getattr(transformers, f"AutoModel{head}")
+        kind = encoder_class(transformers, names) if is_encoder(names) else kind
         fields = _inert(fields)
         _check_timm_names(fields)
         config = transformers.CONFIG_MAPPING[model_type].from_dict(fields)

@@ -16,10 +16,6 @@ from sparring.loading.options import LoadOptions
 _A_BOX_FOR_EACH_QUERY = ("rt_detr", "d_fine", "deimv2", "rf_detr")
 
 
-def is_detector(architectures: list[str]) -> bool:
-    return any(name.endswith("ForObjectDetection") for name in architectures)
-
-
 class Queries(nn.Module):
     """`network`, with its queries as candidates in pixels."""
 

@@ -1,26 +1,26 @@
 """`hf:REPO[@REVISION]` or `hf:FOLDER`: a transformers model. No remote code runs."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from sparring.core.errors import InputError, first_line, import_extra
 from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Configuration, Opened
-from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs.downloads import commit_of, fetching
-from sparring.loading.hubs.hf_detectors import Queries, is_detector, whole_image
+from sparring.loading.hubs.hf_detectors import Queries, whole_image
 from sparring.loading.hubs.hf_encoders import PROMPT, ImageTower, is_encoder, reads_text, zero_shot
 from sparring.loading.hubs.hf_processors import read_processor
 from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import Found, read_checkpoint
-from sparring.loading.weights.state_dicts import load_weights, refuse_misfit
+from sparring.loading.weights.state_dicts import refuse_misfit
+from sparring.loading.wrappers import BlueFirst
 
 _INSTANCES = "a model that returns a mask for each object, not a map of scores"
 _OTHER_TASKS = {
@@ -32,18 +32,9 @@ _OTHER_TASKS = {
     "Owl": "a detector that needs text",
     "Grounding": "a detector that needs text",
 }
+DETECTS = "ForObjectDetection"
+_HEADS = {"ForDepthEstimation": "regress", "ForSemanticSegmentation": "segment", DETECTS: None}
 _PROBLEMS = {"multi_label_classification": "multilabel", "regression": "regress"}
-
-
-class BlueFirst(nn.Module):
-    """A network that takes BGR images."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, x: Tensor) -> Any:
-        return self.network(x.flip(1))
 
 
 def open_hugging_face(name: str, options: LoadOptions) -> Opened:
@@ -69,35 +60,24 @@ def open_hugging_face(name: str, options: LoadOptions) -> Opened:
         where = {"revision": commit or revision or "main"}
         # Read as plain JSON first: building some configurations downloads others.
         fields, _ = transformers.PretrainedConfig.get_config_dict(source, **where)
-        _refuse_other_tasks(fields.get("architectures") or [])
+        _refuse_other_tasks(names := fields.get("architectures") or [])
         if "auto_map" in fields and fields.get("model_type") not in transformers.CONFIG_MAPPING:
             raise InputError(
                 f"'hf:{name}' needs code from its repository, which Sparring never runs. "
                 "If you trust it, load it in a factory of your own: FILE.py:factory."
             )
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False, **where)
-        auto = transformers.AutoModelForImageClassification
-        if is_detector(config.architectures or []):
-            auto = transformers.AutoModelForObjectDetection
-        if is_segmenter(config.architectures or []):
-            auto = transformers.AutoModelForSemanticSegmentation
-        names = config.architectures or []
-        if _gives_depth(names):
-            auto = transformers.AutoModelForDepthEstimation
         is_classifier = options.weights is not None and options.task not in (None, "embed")
         if hasattr(config, "text_config") and is_encoder(names):
             auto, later = transformers.AutoModel, options.weights  # which are its image tower's
         elif options.task == "embed" or (is_encoder(names) and not is_classifier):
             auto = encoder_class(transformers, names)
-        own = options.replaced(weights=None) if later else options
-        network, found = _network(auto, source, config, own, **where)
-        module, configuration = _configured(transformers, network, source, options, **where)
-    if later:
-        found = read_checkpoint(later).find(module)
-        load_weights(module, found.state, found.source)
-    configuration = found.configure(configuration, module, options)
-    module = module.eval().to(options.device)
-    return Opened(module, digest_of_module(module), configuration, revision=commit)
+        else:
+            auto = getattr(transformers, f"AutoModel{head_of(names)}")
+        network, found = _network(auto, source, config, None if later else options.weights, where)
+        module, stated = _configured(transformers, network, source, options, **where)
+    found = read_checkpoint(later).load_into(module) if later else found
+    return found.opened(module, stated, options, revision=commit)
 
 
 def encoder_class(transformers: ModuleType, architectures: Sequence[str]) -> Any:
@@ -106,12 +86,10 @@ def encoder_class(transformers: ModuleType, architectures: Sequence[str]) -> Any
     return getattr(transformers, next(named, "AutoModel"))
 
 
-def _gives_depth(architectures: list[str]) -> bool:
-    return any(name.endswith("ForDepthEstimation") for name in architectures)
-
-
-def is_segmenter(architectures: list[str]) -> bool:
-    return any(name.endswith("ForSemanticSegmentation") for name in architectures)
+def head_of(architectures: Sequence[str]) -> str:
+    """The end of the name of the `AutoModel` class that builds them."""
+    heads = (head for head in _HEADS for name in architectures if name.endswith(head))
+    return next(heads, "ForImageClassification")
 
 
 def is_transformer(module: nn.Module) -> bool:
@@ -144,11 +122,11 @@ def blank_network(kind: Any, config: Any, **more: object) -> Any:
 
 
 def _network(
-    auto: Any, source: str, config: Any, options: LoadOptions, **where: object
+    auto: Any, source: str, config: Any, weights: Path | None, where: Mapping[str, str]
 ) -> tuple[Any, Found]:
-    found = Found({}, None)
+    found = Found()
     checked = {"config": config, "output_loading_info": True, "ignore_mismatched_sizes": True}
-    if options.weights is None:
+    if weights is None:
         network, info = auto.from_pretrained(
             source, trust_remote_code=False, weights_only=True, **where, **checked
         )
@@ -159,16 +137,16 @@ def _network(
     else:
         # Through transformers, which renames the keys of older checkpoints.
         blank = blank_network(auto, config)
-        found = read_checkpoint(options.weights).find(blank, renamed=True)
+        found = read_checkpoint(weights).find(blank, renamed=True)
         network, info = type(blank).from_pretrained(None, state_dict=found.state, **checked)
     missing = [key for key in info["missing_keys"] if "num_batches_tracked" not in key]
     if is_encoder([type(network).__name__]) and any(key.startswith("pooler.") for key in missing):
         network.pooler = None  # it was never trained, and the class token stands in
         missing = [key for key in missing if not key.startswith("pooler.")]
     refuse_misfit(
-        options.weights or f"hf:{source}",
+        weights or f"hf:{source}",
         missing=missing,
-        unexpected=info["unexpected_keys"] if options.weights else (),
+        unexpected=info["unexpected_keys"] if weights else (),
         misshapen=[key for key, *_ in info["mismatched_keys"]],
     )
     return network, found
@@ -181,12 +159,10 @@ def _configured(
     classes = classes_from([str(labels[key]) for key in sorted(labels)]) if labels else None
     if classes is not None and not classes.named:
         classes = None
-    task = _PROBLEMS.get(network.config.problem_type)
-    task = "segment" if is_segmenter([type(network).__name__]) else task
-    detects = is_detector([type(network).__name__])
-    module = Queries(network, network.config.num_labels) if detects else network
-    task = "regress" if _gives_depth([type(network).__name__]) else task
-    if is_encoder([type(network).__name__]):
+    head = head_of(names := [type(network).__name__])
+    task = _HEADS.get(head) or _PROBLEMS.get(network.config.problem_type)
+    module = Queries(network, network.config.num_labels) if head == DETECTS else network
+    if is_encoder(names):
         task, classes = "embed", None
     if is_tower := reads_text(network):
         module = ImageTower(network)
@@ -213,14 +189,9 @@ def _configured(
         )
         notes = () if is_stated and options.size else (("no-preprocessing", message),)
         return module, Configuration(classes=classes, notes=notes, task=task)
-    configuration, blue_first = read_processor(
-        processor, getattr(network.config, "num_channels", 3)
-    )
-    if detects:
-        configuration = whole_image(processor, configuration, options)
-    return BlueFirst(module) if blue_first else module, replace(
-        configuration, classes=classes, task=task
-    )
+    stated, blue_first = read_processor(processor, getattr(network.config, "num_channels", 3))
+    stated = whole_image(processor, stated, options) if head == DETECTS else stated
+    return BlueFirst(module) if blue_first else module, replace(stated, classes=classes, task=task)
 
 
 @contextmanager

@@ -7,19 +7,10 @@ from PIL import Image
 from torch import Tensor
 
 from sparring.core.errors import InputError, Note
-from sparring.core.preprocessing import Interpolation, Preprocessing
+from sparring.core.preprocessing import Preprocessing
 from sparring.loading.configuration import Configuration
 from sparring.loading.hubs.timm_models import timm_preprocessing
 
-# By Pillow's numbers for them.
-_FILTERS: tuple[Interpolation, ...] = (
-    "nearest",
-    "lanczos",
-    "bilinear",
-    "bicubic",
-    "box",
-    "hamming",
-)
 _CONVNEXT_WARPS_FROM = 384
 _APPROXIMATED = ("Donut", "Perceiver", "TextNet")  # they pad, crop first, or do not crop
 
@@ -60,7 +51,8 @@ def read_processor(processor: Any, channels: int) -> tuple[Configuration, bool]:
     warnings: tuple[Note, ...] = ()
     if processor.do_resize or getattr(processor, "do_center_crop", False):
         resample = getattr(processor, "resample", None)
-        interpolation = "bilinear" if resample is None else _FILTERS[int(resample)]
+        method = Image.Resampling.BILINEAR if resample is None else Image.Resampling(int(resample))
+        interpolation: Any = method.name.lower()
         size = (blank.shape[1], blank.shape[2])
         resize = _resize(processor) if processor.do_resize else None
         preprocessing = Preprocessing(len(blank), size, resize, interpolation, resize != size)

@@ -13,10 +13,9 @@ from sparring.core.errors import InputError, Note, import_extra
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.class_names import classes_from, imagenet_classes
 from sparring.loading.configuration import Configuration, Opened
-from sparring.loading.digests import digest_of_module
-from sparring.loading.hubs.downloads import fetching, unknown_name
+from sparring.loading.hubs.downloads import commit_of_timm, fetching, unknown_name
 from sparring.loading.options import LoadOptions
-from sparring.loading.weights.checkpoints import built_for, read_checkpoint
+from sparring.loading.weights.checkpoints import Found, built_for, read_checkpoint
 
 
 def open_timm(name: str, options: LoadOptions) -> Opened:
@@ -34,26 +33,24 @@ def open_timm(name: str, options: LoadOptions) -> Opened:
     if options.weights is None:
         with fetching(f"timm:{name}", "Check the connection, or give a file with --weights."):
             network = timm.create_model(name, pretrained=True, **head, **sized)
-        configuration = configuration_of_timm(network)
-    else:
-        checkpoint = read_checkpoint(options.weights)
-        inputs = {} if options.channels is None else {"in_chans": options.channels}
+        stated = configuration_of_timm(network)
+        return Found().opened(network, stated, options, revision=commit_of_timm(network))
+    checkpoint = read_checkpoint(options.weights)
+    inputs = {} if options.channels is None else {"in_chans": options.channels}
 
-        def for_classes(count: int) -> nn.Module:
-            with fetching(f"timm:{name}", "Check the name and --channels."):
-                built: nn.Module = timm.create_model(name, num_classes=count, **inputs, **sized)
-            return built
+    def for_classes(count: int) -> Any:
+        with fetching(f"timm:{name}", "Check the name and --channels."):
+            return timm.create_model(name, num_classes=count, **inputs, **sized)
 
-        try:
-            network, _, found = built_for(checkpoint, for_classes, 1000)
-            if head:
-                cast(Any, network).reset_classifier(0)
-        except InputError:
-            if not (head or options.fits_head):
-                raise
-            network, _, found = built_for(checkpoint, for_classes, 0)  # the file has no head
-        configuration = found.configure(configuration_of_timm(network), network, options)
-    return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
+    try:
+        network, _, found = built_for(checkpoint, for_classes, 1000)
+        if head:
+            cast(Any, network).reset_classifier(0)
+    except InputError:
+        if not (head or options.fits_head):
+            raise
+        network, _, found = built_for(checkpoint, for_classes, 0)  # the file has no head
+    return found.opened(network, configuration_of_timm(network), options)
 
 
 def name_of(network: nn.Module) -> str | None:

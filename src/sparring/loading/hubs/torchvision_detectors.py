@@ -11,12 +11,11 @@ from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Opened
 from sparring.loading.detectors.torchvision_candidates import Candidates, configuration_of
 from sparring.loading.detectors.torchvision_classes import fit_classes
-from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs.downloads import fetching
 from sparring.loading.options import LoadOptions
 from sparring.loading.saved.layers import rebuilt
 from sparring.loading.weights.checkpoints import Checkpoint
-from sparring.loading.weights.state_dicts import State, load_weights
+from sparring.loading.weights.state_dicts import State
 
 # Their published weights are for BatchNorm layers with no epsilon.
 _WITHOUT_EPS = ("fasterrcnn_resnet50_fpn", "retinanet_resnet50_fpn")
@@ -30,13 +29,10 @@ def open_detector(name: str, published: Any, stored: Checkpoint, options: LoadOp
         else:
             detector = _built(name, stored.tensors, options)
     network = Candidates(detector)
-    found = stored.find(network)
-    load_weights(network, found.state, found.source)
     stated, labels = configuration_of(detector, options), published.meta["categories"]
     if len(stated.classes or ()) == len(labels):
         stated = replace(stated, classes=classes_from(labels))
-    configuration = found.configure(stated, network, options)
-    return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
+    return stored.load_into(network).opened(network, stated, options)
 
 
 def _built(name: str, tensors: State, options: LoadOptions) -> nn.Module:

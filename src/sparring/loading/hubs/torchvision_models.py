@@ -11,7 +11,6 @@ from sparring.core.errors import InputError, import_extra
 from sparring.core.preprocessing import Preprocessing
 from sparring.loading.class_names import classes_from
 from sparring.loading.configuration import Configuration, Opened
-from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs.downloads import fetching, unknown_name
 from sparring.loading.hubs.torchvision_detectors import open_detector
 from sparring.loading.options import LoadOptions
@@ -58,8 +57,7 @@ def open_torchvision(spec: str, options: LoadOptions) -> Opened:
         scale = side / min(height, width) if count == len(labels) else 1
         whole = Preprocessing(3, (int(height * scale + 1e-6), int(width * scale + 1e-6)))
         configuration = replace(configuration, preprocessing=whole, task="segment")
-    configuration = found.configure(configuration, network, options)
-    return Opened(network.eval().to(options.device), digest_of_module(network), configuration)
+    return found.opened(network, configuration, options)
 
 
 def build(name: str, outputs: int, names: Collection[str], side: int) -> nn.Module:

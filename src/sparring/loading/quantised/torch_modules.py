@@ -16,8 +16,9 @@ from torch import Tensor, fx, nn
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
-from sparring.loading.configuration import Graph, Opened
+from sparring.loading.configuration import Opened
 from sparring.loading.graphs.recording import NotRecordable
+from sparring.loading.wrappers import Wrapper
 
 # In a model's outline: torch.ao's kernels; any quantised step; a scale that follows the batch.
 _NATIVE = re.compile(
@@ -42,7 +43,7 @@ def needs_cpu(module: nn.Module) -> bool:
 
 def with_twin(opened: Opened) -> Opened:
     """Unchanged, unless it is quantised."""
-    module, graph = opened.module, opened.graph or Graph(lambda: opened.module)
+    module = opened.module
     outline = "\n".join(_outline(module))
     packed = [each for each in module.parameters() if type(each).__module__.startswith("torchao.")]
     is_native = _NATIVE.search(outline)
@@ -51,7 +52,7 @@ def with_twin(opened: Opened) -> Opened:
         return opened
 
     def in_torch() -> nn.Module:
-        twin = graph.in_torch()
+        twin = opened.in_torch() if opened.in_torch else module
         if packed:
             twin = copy.deepcopy(twin, {id(each): _dequantised(each) for each in packed})
         return _Translated(twin) if has_operators else twin
@@ -60,7 +61,8 @@ def with_twin(opened: Opened) -> Opened:
     return replace(
         opened,
         module=_OnCpu(module) if is_native else module,
-        graph=replace(graph, in_torch=in_torch, code_if_unconverted="quantised-not-converted"),
+        in_torch=in_torch,
+        code_if_unconverted="quantised-not-converted",
         quantised="dynamic" if follows_batch or _DYNAMIC.search(outline) else "static",
     )
 
@@ -88,12 +90,8 @@ def _dequantised(weight: Any) -> nn.Parameter:
     return nn.Parameter(real.detach().to(weight.dtype), requires_grad=False)
 
 
-class _OnCpu(nn.Module):
+class _OnCpu(Wrapper):
     """torch.ao's kernels run nowhere else."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
 
     def forward(self, x: Tensor) -> Any:
         return self.network(x.cpu())
@@ -102,11 +100,7 @@ class _OnCpu(nn.Module):
         return self
 
 
-class _Translated(nn.Module):
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
+class _Translated(Wrapper):
     def forward(self, x: Tensor) -> Any:
         if not torch.is_inference_mode_enabled():  # only its recording has a gradient
             raise NotRecordable("it is not one fixed sequence of operators")

@@ -25,11 +25,12 @@ from sparring.loading.detectors.torchvision_candidates import Candidates
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs import hf_configs, timm_models, torchvision_models
 from sparring.loading.hubs.downloads import fetching
-from sparring.loading.hubs.hf_models import BlueFirst, is_transformer
+from sparring.loading.hubs.hf_models import is_transformer
 from sparring.loading.saved import layers
 from sparring.loading.trial_runs import Probe, agree
 from sparring.loading.weights.checkpoints import Checkpoint, Found
-from sparring.loading.weights.state_dicts import State, load_weights
+from sparring.loading.weights.state_dicts import State
+from sparring.loading.wrappers import BlueFirst
 
 DETECTOR = "torchvision:detector"  # whose config lists its layers
 _LIBRARIES = ("torch", "timm", "torchvision", "transformers", "sparring")
@@ -94,8 +95,7 @@ def build(
                 f"not built in ({', '.join(built_in.BUILT_IN)}) and not a library's. "
                 "Name the network as MODEL, and give it --weights."
             )
-    found = checkpoint.find(network)
-    load_weights(network, found.state, source)
+    found = checkpoint.load_into(network)
     return (BlueFirst(network) if blueprint.blue_first else network).eval(), found
 
 
@@ -119,13 +119,11 @@ def find_blueprint(model: Model) -> tuple[Blueprint, str] | None:
     ):
         for guess in _guesses(network, model.preprocessing):
             blueprint = guess.model_copy(update=shared)
-            try:
+            with suppress(Exception):
                 built, _ = build(blueprint, model.preprocessing, len(model.classes), stored)
                 digest = digest_of_module(built)  # before a pass can fill the network's caches
                 if agree(probe.run(built, x), expected, dtype_of(network)):
                     return blueprint, digest
-            except Exception:
-                continue
     return None
 
 

@@ -12,7 +12,6 @@ from sparring.core.errors import InputError, Note
 from sparring.core.files import write_atomically
 from sparring.core.model import Model
 from sparring.loading.configuration import Opened
-from sparring.loading.digests import digest_of_module
 from sparring.loading.file_kinds import weights_file
 from sparring.loading.graphs.onnx_export import to_onnx
 from sparring.loading.graphs.onnx_files import open_onnx
@@ -81,8 +80,7 @@ def open_saved(folder: Path, options: LoadOptions) -> Opened:
         return _open_graph(folder, saved, options)
     checkpoint = read_checkpoint(options.weights or folder / WEIGHTS)
     network, found = build(saved, saved.preprocessing, len(saved.classes), checkpoint)
-    configuration = found.configure(saved.configuration(folder), network, options)
-    return Opened(network.to(options.device), digest_of_module(network), configuration)
+    return found.opened(network, saved.configuration(folder), options)
 
 
 def resolve_saved_weights(options: LoadOptions) -> tuple[LoadOptions, Description | None]:

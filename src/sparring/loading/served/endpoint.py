@@ -20,7 +20,7 @@ from sparring.loading.graphs.input_layout import Layout
 from sparring.loading.options import LoadOptions
 from sparring.loading.served.protocol import Metadata, TensorSpec, answers_in, outputs_in
 from sparring.loading.served.retries import TOKEN
-from sparring.loading.served.service import Answer, Remote, as_picture
+from sparring.loading.served.service import Answer, Remote, picture_of
 
 TIMEOUT = 60  # seconds of silence, and a fifth of those that a whole reply may take
 LARGEST_REPLY = 2**28  # bytes
@@ -44,7 +44,7 @@ def open_endpoint(address: str, options: LoadOptions) -> Opened:
     )
     notes = () if endpoint.metadata.inputs else (("input-not-declared", message),)
     digest = hashlib.sha256(endpoint.metadata.model_dump_json().encode()).hexdigest()
-    return Opened(endpoint, digest, Configuration(notes=notes), declared=endpoint.layout)
+    return Opened(endpoint, digest, Configuration(notes=notes), endpoint.layout)
 
 
 class Endpoint(Remote):
@@ -164,5 +164,5 @@ def _client(url: httpx.URL) -> httpx.Client:
 
 
 def _as_png(image: Tensor) -> str:
-    as_picture(image).save(file := io.BytesIO(), "PNG", compress_level=1)
+    picture_of(image).save(file := io.BytesIO(), "PNG", compress_level=1)
     return base64.b64encode(file.getvalue()).decode()

@@ -11,6 +11,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from sparring.core.errors import InputError, RunError, require_counts
+from sparring.core.pictures import as_picture
 from sparring.core.traffic import Traffic
 from sparring.loading.served.retries import Rejected, Sender
 
@@ -92,7 +93,7 @@ class Service(Remote):
         self.function = function
 
     def request(self, x: Tensor) -> list[Answer]:
-        answer = self.function(as_picture(x[0]))
+        answer = self.function(picture_of(x[0]))
         if isinstance(answer, Mapping) and "boxes" in answer:
             return [{key: torch.as_tensor(answer[key]) for key in ("boxes", "scores", "labels")}]
         if (
@@ -110,11 +111,10 @@ class Service(Remote):
         return [plain_answer(array)]
 
 
-def as_picture(image: Tensor) -> Image.Image:
-    pixels = (image * 255).round().clamp(0, 255).byte()
-    if len(pixels) not in (1, 3):
+def picture_of(image: Tensor) -> Image.Image:
+    if len(image) not in (1, 3):
         raise InputError("This service takes grey or colour pictures. Give --channels 1 or 3.")
-    return Image.fromarray(pixels.permute(1, 2, 0).squeeze(2).numpy())
+    return as_picture(image.clamp(0, 1))
 
 
 def plain_answer(array: np.ndarray[Any, Any]) -> Answer:

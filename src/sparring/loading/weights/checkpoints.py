@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from sparring.core.errors import InputError, Note, damaged_file, first_line
-from sparring.loading.configuration import Configuration
+from sparring.loading.configuration import Configuration, Opened
+from sparring.loading.digests import digest_of_module
 from sparring.loading.file_kinds import FileKind, kind_of, split_key
 from sparring.loading.options import LoadOptions
 from sparring.loading.weights.pickles import unpickle
@@ -48,8 +49,8 @@ NOTE_CODES = ("weights-chosen", "weights-left-over", "stored-normalisation")
 class Found:
     """A network's weights under its own names, with any others that tell of more layers."""
 
-    state: State
-    source: object
+    state: State = field(default_factory=dict)
+    source: object = None
     notes: tuple[Note, ...] = ()
     normalisers: tuple[Normaliser, ...] = ()
 
@@ -60,6 +61,13 @@ class Found:
         stated = replace(stated, notes=(*stated.notes, *self.notes))
         return with_normaliser(stated, self.normalisers, network, options)
 
+    def opened(
+        self, network: nn.Module, stated: Configuration, options: LoadOptions, **more: Any
+    ) -> Opened:
+        """A network that Sparring has built, and given these weights."""
+        stated = self.configure(stated, network, options)
+        return Opened(network.eval().to(options.device), digest_of_module(network), stated, **more)
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -68,6 +76,11 @@ class Checkpoint:
     key: str | None = None  # of FILE:KEY
     entries: Collection[object] = ()  # the top-level keys
     numbers: Mapping[str, Any] = field(default_factory=dict)
+
+    def load_into(self, network: nn.Module) -> Found:
+        found = self.find(network)
+        load_weights(network, found.state, self.source)
+        return found
 
     def find(self, network: nn.Module, *, any_head: bool = False, renamed: bool = False) -> Found:
         """`any_head` allows other numbers of outputs; `renamed`, names that the caller maps."""

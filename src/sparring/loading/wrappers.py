@@ -1,0 +1,18 @@
+"""Modules that hand a network its images in another order."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+
+class Wrapper(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+
+class BlueFirst(Wrapper):
+    """A network that takes BGR images."""
+
+    def forward(self, x: Tensor) -> Any:
+        return self.network(x.flip(1))
