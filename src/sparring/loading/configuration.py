@@ -2,16 +2,35 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import AfterValidator, Field
 from torch import nn
 
 from sparring.core.errors import Note
-from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.core.preprocessing import AS_STORED, Classes, Preprocessing
 from sparring.loading.graphs.input_layout import Layout
+from sparring.options.shared import LARGEST_SIDE
 
 # A dynamic model takes its scales from the whole batch.
 Quantisation = Literal["static", "dynamic"]
+Side = Annotated[int, Field(ge=1, le=LARGEST_SIDE)]
+
+
+def _possible(stored: Preprocessing) -> Preprocessing:
+    if not all(1 <= length <= LARGEST_SIDE for length in stored.shape):
+        raise ValueError(f"images cannot be {' x '.join(map(str, stored.shape))}")
+    sides = stored.resize if isinstance(stored.resize, tuple) else (stored.resize,)
+    is_letterbox = stored.fit == "letterbox"
+    is_unset = stored.resize is None or (is_letterbox and stored.resize == AS_STORED)
+    if not (is_unset or all(side and 1 <= side <= 2 * LARGEST_SIDE for side in sides)):
+        raise ValueError(f"images cannot be resized to {stored.resize}")
+    if stored.cuts_padding and not is_letterbox:
+        raise ValueError("only a letterbox has padding to cut")
+    return stored
+
+
+StoredPreprocessing = Annotated[Preprocessing, AfterValidator(_possible)]
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ Size = tuple[int, int]
 Fields = dict[str, Any]
 
 MOST_FINAL_BOXES = 300
+SLACK = 1e-3  # by which a runtime's sigmoid may leave [0, 1]
 # The score of Ultralytics' `predict`, and the least one of its `val`.
 _YOLO = {"min_score": 0.25, "least_score": 0.001, "limit": 300, "fit": "letterbox"}
 _YOLO |= {"exclusive": True, "clips_last": True}
@@ -94,6 +95,11 @@ def from_picks(output: object, size: Size, *, form: BoxForm, classes: int) -> Fi
         raise LayoutError(
             f"The detector returns the class {int(rows[..., 5].max())}, but is known to have only "
             f"{classes}. List them all, from class 0, with --classes FILE."
+        )
+    if not is_exporting() and (rows[..., 4] > 1 + SLACK).any():
+        raise LayoutError(
+            f"The detector gives a box the score {float(rows[..., 4].max()):.3g}. Return scores "
+            "from 0 to 1, and not percentages or logits."
         )
     odds = log_odds(rows[..., 4].clamp(0, 1))
     return {"boxes": form.edges(rows, size), "logits": one_class_each(odds, rows[..., 5], classes)}

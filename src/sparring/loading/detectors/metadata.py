@@ -1,24 +1,30 @@
 """What a YOLO says of itself: in a file's metadata, or in the attributes of its module."""
 
-import ast
 import json
 import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+)
 from torch import nn
 
 from sparring.core.copies import private_copy
 from sparring.core.errors import InputError, require
 from sparring.core.preprocessing import Classes, Preprocessing
-from sparring.loading.configuration import Configuration
+from sparring.loading.class_names import literal, names_in
+from sparring.loading.configuration import Configuration, Side
 from sparring.loading.graphs.input_layout import Layout
 from sparring.loading.options import LoadOptions
-from sparring.options.shared import LARGEST_SIDE
 
 _USUAL_SIZE = (640, 640)
 _LONGEST_TEXT = 1 << 22
@@ -37,10 +43,10 @@ class _Metadata(BaseModel):
     """Under the keys of Ultralytics' exports. YOLOv5's have `names`, `stride` and `shape`."""
 
     stride: PositiveInt
-    names: list[str] = []
-    imgsz: tuple[PositiveInt, PositiveInt] | None = None
-    shape: tuple[int, PositiveInt, PositiveInt, PositiveInt] | None = None
-    channels: PositiveInt = 3
+    names: Annotated[list[str], BeforeValidator(names_in)] = []
+    imgsz: tuple[Side, Side] | None = None
+    shape: tuple[int, PositiveInt, Side, Side] | None = None
+    channels: int = Field(3, ge=1, le=1024)
     batch: int = Field(1, ge=1, le=1024)
     author: str = ""
     task: str = "detect"
@@ -49,17 +55,10 @@ class _Metadata(BaseModel):
     end2end: bool = False
     args: _Arguments = _Arguments()
 
-    @field_validator("names", mode="before")
-    @classmethod
-    def _in_order(cls, names: Any) -> list[str]:
-        if isinstance(names, Mapping):
-            names = [names[key] for key in sorted(names, key=lambda key: int(str(key)))]
-        return [str(name) for name in names] if isinstance(names, list | tuple) else []
-
     @field_validator("imgsz", mode="before")
     @classmethod
     def _both_sides(cls, size: Any) -> Any:
-        return (size, size) if isinstance(size, int) else size
+        return (size, size) if isinstance(size, int | str) else size
 
 
 def with_metadata(
@@ -72,7 +71,7 @@ def with_metadata(
     if "stride" not in metadata:
         return stated
     try:
-        said = _Metadata.model_validate({key: _value(each) for key, each in metadata.items()})
+        said = _Metadata.model_validate({key: literal(each) for key, each in metadata.items()})
     except ValidationError as error:
         if not {"names", "imgsz"} & metadata.keys():  # another tool's use of the word
             return stated
@@ -89,7 +88,7 @@ def with_metadata(
     own = said.imgsz or (said.shape and said.shape[2:]) or _USUAL_SIZE
     size = options.size or (own if own in fixed or not fixed else fixed[0])
     sides = f"sides that are multiples of the model's stride, {said.stride}"
-    is_sound = max(size) <= LARGEST_SIDE and not any(side % said.stride for side in size)
+    is_sound = not any(side % said.stride for side in size)
     require(is_sound or size in fixed, "--size", "x".join(map(str, size)), sides)
     is_ultralytics = said.author == "Ultralytics"  # which resizes with OpenCV
     names = tuple(said.names)
@@ -148,7 +147,7 @@ def yolo_network(module: nn.Module) -> tuple[nn.Module, Mapping[str, Any]]:
     strides = network.stride
     return network, {
         "stride": strides if isinstance(strides, int) else int(max(strides)),
-        "names": getattr(network, "names", []),
+        "names": getattr(network, "names", None) or [],
         "imgsz": arguments.get("imgsz"),
         "channels": getattr(network, "yaml", {}).get("channels", 3),
         "author": "Ultralytics" * is_ultralytics,
@@ -156,11 +155,3 @@ def yolo_network(module: nn.Module) -> tuple[nn.Module, Mapping[str, Any]]:
         "head": "".join(type(part).__name__ for part in last),
         "end2end": bool(getattr(network, "end2end", False)),
     }
-
-
-def _value(text: object) -> object:
-    """ONNX holds every value as text."""
-    if isinstance(text, str) and text[:1] in "[{(":
-        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-            return ast.literal_eval(text)
-    return text

@@ -11,12 +11,11 @@ from sparring.core.dense import fields_of
 from sparring.core.factories import find_function
 from sparring.loading.configuration import Configuration
 from sparring.loading.detectors import heads
-from sparring.loading.detectors.heads import RULES, BoxForm, Head, LayoutError
+from sparring.loading.detectors.heads import RULES, SLACK, BoxForm, Head, LayoutError
 from sparring.loading.options import LoadOptions
 
 _LARGEST_SHARE = 2  # of the image, in a box's numbers; beyond it they are pixels
 _ANCHORS, _FINEST_STRIDE = 3, 8
-_SLACK = 1e-3  # by which a runtime's sigmoid may leave [0, 1]
 _LAYOUTS = (
     "yolov5 is N x candidates x (5 + classes), yolov8 N x (4 + classes) x candidates, and end2end "
     "and rtdetr N x candidates x 6"
@@ -165,7 +164,7 @@ def _class_count(stated: Configuration, options: LoadOptions) -> int:
 
 
 def _are_shares(values: Tensor) -> bool:
-    return bool(((values >= -_SLACK) & (values <= 1 + _SLACK)).all())
+    return bool(((values >= -SLACK) & (values <= 1 + SLACK)).all())
 
 
 def _is_relative(rows: Tensor) -> bool:

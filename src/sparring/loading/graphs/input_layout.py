@@ -15,6 +15,7 @@ from sparring.loading.detectors.heads import final_boxes
 from sparring.loading.options import Shape
 
 _FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_MOST_VALUES = 2**30
 
 Axes = tuple[int | None, ...]  # None stands for an axis of any length
 
@@ -44,6 +45,8 @@ class Layout:
                 "Export the classifier with a float32 input."
             )
         layout = cls(tuple(dims), dtype)
+        if math.prod(n or 1 for n in dims) > _MOST_VALUES:
+            raise InputError(f"The model's input, {dims}, is too large for a batch of images.")
         if not layout._readings():
             raise InputError(
                 f"The model's input has {len(dims)} axes, so it is not a batch of images. "

@@ -1,15 +1,12 @@
 """ONNX files: onnxruntime gives the verdicts, and a conversion by onnx2pytorch the gradients."""
 
-import ast
 import copy
 import graphlib
-import json
 import os
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,12 +17,13 @@ from torch import Tensor, nn
 
 from sparring.core.dense import Dense
 from sparring.core.errors import InputError, Note, damaged_file, first_line, import_extra
-from sparring.core.preprocessing import Classes, Preprocessing
-from sparring.loading.class_names import classes_from
-from sparring.loading.configuration import Configuration, Opened
+from sparring.core.preprocessing import Classes
+from sparring.loading.class_names import classes_from, names_in
+from sparring.loading.configuration import Configuration, Opened, StoredPreprocessing
 from sparring.loading.detectors.metadata import with_metadata
 from sparring.loading.digests import digest_of_files
 from sparring.loading.graphs.input_layout import Fed, Layout
+from sparring.loading.named_outputs import likeliest_scores
 from sparring.loading.options import LoadOptions
 from sparring.loading.quantised.onnx_graphs import make_float, quantisation_of
 
@@ -42,7 +40,6 @@ _INPUT_TYPES = {**_FLOATS, "tensor(uint8)": torch.uint8}
 _WHOLE_NUMBERS = ("tensor(int", "tensor(uint8", "tensor(bool")
 _LAYERS = ("Conv", "ConvTranspose", "Gemm", "BatchNormalization", "InstanceNormalization")
 _ELEMENTWISE = ("Cast", "Identity", "Add", "Sub", "Mul", "Div")
-_SCORE_WORDS = ("logit", "score", "prob", "softmax", "pred", "class")
 _FINAL_WORDS = {"boxes": ("box",), "scores": ("score",), "labels": ("label", "class")}
 _LABEL_KEYS = ("names", "class_names", "classes", "labels", "id2label", "categories")
 
@@ -136,12 +133,15 @@ def open_onnx(path: Path, options: LoadOptions) -> Opened:
 
     runner = OnnxRuntime(session, outputs, lambda: open_session(path, content))
     metadata = session.get_modelmeta().custom_metadata_map
+    geometry = _stated(metadata, PREPROCESSING_KEY, StoredPreprocessing, path)
+    rules = _stated(metadata, RULES_KEY, Dense, path)
     stated = Configuration(
-        _preprocessing(metadata, layout),
+        # Another tool may have reshaped it.
+        geometry if geometry and geometry.shape in layout.shapes() else None,
         classes=_classes(metadata),
         notes=notes,
         task=metadata.get(TASK_KEY),
-        rules=_rules(metadata),
+        rules=asdict(rules) if rules else {},
         has_nms=any(node.op_type == "NonMaxSuppression" for node in outline.graph.node),
     )
     stated, digest = with_metadata(stated, metadata, options, layout), digest_of_files(files)
@@ -296,19 +296,14 @@ def open_session(
 
 
 def _score_output(outputs: list[Any], path: Path) -> tuple[str, tuple[Note, ...]]:
-    """The output that holds the class scores: by its shape, then by its name, then the first."""
+    """The output that holds the class scores, or else the first that might."""
     floats = [output for output in outputs if output.type in _FLOATS]
     if not floats:  # but perhaps a class or a mask
         answers = [o for o in outputs if sum(n != 1 for n in o.shape[1:]) in (0, 2)]
         if len(answers) == 1 and answers[0].type.startswith(_WHOLE_NUMBERS):
             return answers[0].name, ()
         raise InputError(f"'{path}' returns no scores. Export it with its logits as an output.")
-    flat = [o for o in floats if sum(n != 1 for n in o.shape[1:]) <= 1]
-    flat = flat or [o for o in floats if len(o.shape) == 3] or floats  # YOLO's maps come after it
-    names = [output.name for output in flat]
-    for word in _SCORE_WORDS:
-        if named := [name for name in names if word in name.lower()]:
-            return min(named, key=len), ()  # `logits` rather than `aux_logits`
+    names = likeliest_scores({output.name: output.shape for output in floats})
     if len(names) == 1:
         return names[0], ()
     message = (
@@ -318,31 +313,18 @@ def _score_output(outputs: list[Any], path: Path) -> tuple[str, tuple[Note, ...]
     return names[0], (("output-guessed", message),)
 
 
-def _preprocessing(metadata: Mapping[str, str], layout: Layout) -> Preprocessing | None:
+def _stated(metadata: Mapping[str, str], key: str, kind: Any, path: Path) -> Any:
+    """What Sparring wrote there, if anything."""
     try:
-        stated = TypeAdapter(Preprocessing).validate_json(metadata.get(PREPROCESSING_KEY, ""))
-    except ValidationError:
-        return None
-    return stated if stated.shape in layout.shapes() else None  # another tool may have reshaped it
-
-
-def _rules(metadata: Mapping[str, str]) -> dict[str, object]:
-    with suppress(ValueError, TypeError, RecursionError):
-        stated = dict(json.loads(metadata.get(RULES_KEY, "")))
-        return {each.name: stated[each.name] for each in fields(Dense) if each.name in stated}
-    return {}
+        return TypeAdapter(kind).validate_json(metadata[key]) if key in metadata else None
+    except ValidationError as error:
+        raise damaged_file(path, f"its '{key}': {error.errors()[0]['msg']}") from error
 
 
 def _classes(metadata: Mapping[str, str]) -> Classes | None:
-    """Class names stored as a list, a table from index to name, or separated text."""
     lowered = {key.lower(): value for key, value in metadata.items()}
-    text = next((lowered[key].strip() for key in _LABEL_KEYS if key in lowered), "")
-    try:
-        labels = ast.literal_eval(text)  # reads JSON's lists and tables of text too
-        if isinstance(labels, dict):
-            labels = [labels[key] for key in sorted(labels, key=int)]
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        labels = re.split(r"\s*\n\s*" if "\n" in text else r"\s*[,;]\s*", text)
-    if not isinstance(labels, list | tuple) or len(labels) < 2 - (RULES_KEY in metadata):
-        return None
-    return classes_from([str(label) for label in labels])
+    text = next((lowered[key] for key in _LABEL_KEYS if key in lowered), "")
+    with suppress(ValueError):  # other tools use these keys too
+        if len(labels := names_in(text, starts=(0, 1))) >= 2 - (RULES_KEY in metadata):
+            return classes_from(labels)
+    return None

@@ -20,6 +20,7 @@ from sparring.core.model import Model, dtype_of
 from sparring.core.modes import in_mode
 from sparring.core.preprocessing import Preprocessing
 from sparring.loading import built_in
+from sparring.loading.configuration import Side
 from sparring.loading.detectors.heads import Decoded
 from sparring.loading.detectors.torchvision_candidates import Candidates
 from sparring.loading.digests import digest_of_module
@@ -42,7 +43,7 @@ class Blueprint(BaseModel):
     # A built-in name, timm:NAME, torchvision:NAME or hf:MODEL_TYPE. None for the user's own code.
     architecture: str | None
     outputs: int | None = Field(None, ge=1)  # by default, one for each class
-    image_size: tuple[int, int] | None = None  # for a network that is built for one size
+    image_size: tuple[Side, Side] | None = None  # for a network that is built for one size
     config: dict[str, JsonValue] | None = None  # of a built-in network, or a transformers model
     blue_first: bool = False
 

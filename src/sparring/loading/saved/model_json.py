@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 from pydantic import Field, FiniteFloat, ValidationError
 
 from sparring.core.errors import InputError, damaged_file, first_line
-from sparring.core.preprocessing import Classes, Preprocessing
-from sparring.loading.configuration import Configuration
+from sparring.core.preprocessing import Classes
+from sparring.core.text import read_text
+from sparring.loading.configuration import Configuration, StoredPreprocessing
 from sparring.loading.saved.architectures import Blueprint
 from sparring.loading.saved.trained_on import read_trained_on
-from sparring.options.shared import LARGEST_SIDE
 from sparring.report.names import CHECKPOINT, MODEL
 
 _FORMAT = 2
@@ -20,7 +20,7 @@ _SINCE_2 = ("fit", "cuts_padding")  # of `preprocessing`
 
 class Description(Blueprint):
     format: Literal[1, 2]
-    preprocessing: Preprocessing
+    preprocessing: StoredPreprocessing
     mean: list[FiniteFloat] | None = None
     std: list[Annotated[FiniteFloat, Field(gt=0)]] | None = None
     classes: Classes
@@ -64,8 +64,8 @@ def read_description(folder: Path) -> Description:
         mend = f"Did you mean hf:{folder}?" if is_transformer else "MODEL comes before DATA."
         raise InputError(f"The folder '{folder}' has no {MODEL}, so it is no model. {mend}")
     try:
-        fields = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+        fields = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
         raise damaged_file(path, first_line(error, 80)) from error
     version = fields.get("format") if isinstance(fields, dict) else None
     if isinstance(version, int) and version > _FORMAT:
@@ -78,10 +78,9 @@ def read_description(folder: Path) -> Description:
     except ValidationError as error:
         first = error.errors()[0]
         raise damaged_file(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
-    lengths = (saved.preprocessing.channels, *saved.preprocessing.size)
-    if not all(1 <= length <= LARGEST_SIDE for length in (*lengths, *(saved.image_size or ()))):
-        raise damaged_file(path, f"images cannot be {' x '.join(map(str, lengths))}")
     names = len(saved.classes)
+    if not names or len(saved.classes.aliases) not in (0, names):
+        raise damaged_file(path, "its classes' names are missing, or do not fit their aliases")
     if saved.outputs is not None and names not in (saved.outputs, max(saved.outputs, 2)):
         raise damaged_file(path, f"{names} class names do not fit {saved.outputs} outputs")
     return saved

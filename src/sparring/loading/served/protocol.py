@@ -2,18 +2,20 @@
 
 import math
 import re
+from itertools import repeat
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from pydantic import BaseModel, StrictInt, ValidationError
 
-from sparring.loading.served.service import Answer, plain_answer
+from sparring.core.errors import InputError
+from sparring.loading.named_outputs import likeliest_scores
+from sparring.loading.served.service import Answer, detections, plain_answer
 
 Arrays = dict[str, NDArray[Any]]
 
-_SCORES = ("logit", "score", "prob", "conf", "softmax", "pred")
+_SCORES = ("logit", "score", "prob", "conf", "softmax")
 _LABELS = re.compile(r"label|class|ind(ex|ices)|categor")
 _KINDS = {"FP": "fiu", "BF": "fiu", "INT": "iu", "UINT": "iu", "BYTES": "U", "BOOL": "b"}
 
@@ -47,13 +49,14 @@ def outputs_in(content: bytes, request_id: str, rows: int) -> Arrays:
         raise ValueError("the reply is not one of the Open Inference Protocol") from None
     if reply.id and reply.id != request_id:
         raise ValueError("the reply is to another request")
+    if len({output.name.lower() for output in reply.outputs}) < len(reply.outputs):
+        raise ValueError("two of its outputs have one name")
     arrays = {}
     for output in reply.outputs:
-        kinds, values = (
-            _KINDS.get(output.datatype.rstrip("0123456789"), ""),
-            np.asarray(output.data),
-        )
+        kinds = _KINDS.get(output.datatype.rstrip("0123456789"), "")
+        values = np.asarray(output.data)  # flat, or nested as its shape says
         is_whole = min(output.shape, default=0) >= 0 and values.size == math.prod(output.shape)
+        is_whole &= values.ndim == 1 or not values.size or list(values.shape) == output.shape
         if not is_whole or (values.size and values.dtype.kind not in kinds):
             raise ValueError("an output's data does not fit its shape or type")
         # Class indices come wider than 8 bits, and a quantised model's scores do not.
@@ -72,20 +75,22 @@ def answers_in(arrays: Arrays) -> list[Answer]:
     """For each image. Outputs are told apart by their types and shapes, and then their names."""
     labels = [name for name, each in arrays.items() if _holds_labels(name, each, len(arrays))]
     labels.sort(key=lambda name: (not _LABELS.search(name), arrays[name].dtype.kind == "U"))
-    real = [name for name, each in arrays.items() if each.dtype.kind == "f" and name not in labels]
-    real.sort(key=lambda name: (*(word not in name for word in _SCORES), len(name)))
-    boxes = next((arrays[name] for name in real if "box" in name), None)
-    scores = next((arrays[name] for name in real if "box" not in name), boxes)
+    real = {name: a for name, a in arrays.items() if a.dtype.kind == "f" and name not in labels}
+    boxes = next((each for name, each in real.items() if "box" in name), None)
+    others = {name: a.shape for name, a in real.items() if not re.search("box|^num", name)}
+    if len(names := likeliest_scores(others)) > 1:
+        raise InputError(
+            f"Nothing tells which of the endpoint's outputs holds the scores: "
+            f"{', '.join(names)[:160]}. Name that one 'logits', or call it from a `sparring.Service`."
+        )
+    scores = real[names[0]] if names else boxes
     classes = _as_labels(arrays[labels[0]]) if labels else None
 
     if boxes is not None and scores is not None and scores is not boxes:
-        if classes is None or classes.dtype.kind == "U":
+        if classes is None:
             raise ValueError("boxes come with no class indices")
-        counts = next((each for name, each in arrays.items() if name.startswith("num")), None)
-        return [
-            _detections(*own, None if counts is None else int(counts[row].item()))
-            for row, own in enumerate(zip(boxes, scores, classes, strict=True))
-        ]
+        counts = next((a for name, a in arrays.items() if name.startswith("num")), repeat(None))
+        return [detections(*own) for own in zip(boxes, scores, classes, counts, strict=False)]
     if scores is not None and classes is not None and scores.size == classes.size:
         if (width := scores[0].size) == max(scores.shape[1:], default=1):
             pairs = zip(
@@ -102,17 +107,10 @@ def _holds_labels(name: str, array: NDArray[Any], outputs: int) -> bool:
     """Some servers give every output as floats."""
     if array.dtype.kind != "f":
         return not name.startswith("num")
-    is_named = bool(_LABELS.search(name)) and not any(word in name for word in _SCORES[:-1])
+    is_named = bool(_LABELS.search(name)) and not any(word in name for word in _SCORES)
     is_named = is_named and (outputs > 1 or array[0].size == 1)
     return bool(is_named and (np.abs(array) < 2**24).all() and (array == array.round()).all())
 
 
 def _as_labels(array: NDArray[Any]) -> NDArray[Any]:
     return array if array.dtype.kind == "U" else array.astype(np.int64)
-
-
-def _detections(boxes: Any, scores: Any, labels: Any, count: int | None) -> Answer:
-    """Without the padding that makes every image's list equally long."""
-    table = np.column_stack([boxes.reshape(-1, 4), scores.ravel(), labels.ravel()])[:count]
-    kept = torch.tensor(table[(table[:, 4] > 0) & (table[:, 5] >= 0)], dtype=torch.float32)
-    return {"boxes": kept[:, :4], "scores": kept[:, 4], "labels": kept[:, 5].long()}

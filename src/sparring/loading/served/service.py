@@ -95,12 +95,10 @@ class Service(Remote):
     def request(self, x: Tensor) -> list[Answer]:
         answer = self.function(picture_of(x[0]))
         if isinstance(answer, Mapping) and "boxes" in answer:
-            return [{key: torch.as_tensor(answer[key]) for key in ("boxes", "scores", "labels")}]
-        if (
-            isinstance(answer, tuple)
-            and len(answer) == 2
-            and np.asarray(answer[0]).dtype.kind != "f"
-        ):
+            own = (torch.as_tensor(answer[key]) for key in ("boxes", "scores", "labels"))
+            return [detections(*(each.detach().cpu().double().numpy() for each in own))]
+        is_pair = isinstance(answer, tuple) and len(answer) == 2
+        if is_pair and np.asarray(answer[0]).dtype.kind != "f":
             answer = dict([answer])
         if isinstance(answer, Mapping) and answer:
             labels = sorted(answer, key=lambda label: -float(answer[label]))
@@ -122,7 +120,25 @@ def plain_answer(array: np.ndarray[Any, Any]) -> Answer:
     if array.dtype.kind == "f" or (array.ndim > 1 and array.size > max(array.shape)):
         return array
     labels = array.ravel().tolist()
+    indices = [label for label in labels if isinstance(label, int) and label >= 0]
+    if len(set(indices)) < len(indices):  # such as one-hot flags, or votes
+        raise ValueError("its whole numbers repeat, so they rank no classes; give scores as floats")
     return {"labels": labels} if len(labels) > 1 else labels[0]
+
+
+def detections(boxes: Any, scores: Any, labels: Any, count: Any = None) -> Answer:
+    """Of one image, from arrays, without the padding that makes every image's list equally long."""
+    has_corners = boxes.size == 4 * scores.size and (boxes.ndim < 2 or boxes.shape[-1] == 4)
+    if scores.size != labels.size or not (has_corners or boxes.size == scores.size == 0):
+        raise ValueError("it does not give four corners, a score and a class for each box")
+    if labels.dtype.kind == "U" or (labels != labels.round()).any():
+        raise ValueError("boxes come with no class indices")
+    if count is not None and count.item() not in range(scores.size + 1):
+        raise ValueError("its count does not fit its boxes")
+    table = np.column_stack([boxes.reshape(-1, 4), scores.ravel(), labels.ravel()])
+    table = torch.tensor(table[: None if count is None else int(count.item())]).float()
+    kept = table[~(table[:, 4] <= 0) & (table[:, 5] >= 0)]  # a NaN is no vanished object
+    return {"boxes": kept[:, :4], "scores": kept[:, 4], "labels": kept[:, 5].long()}
 
 
 def collated(answers: Sequence[Answer]) -> Any:
