@@ -9,6 +9,7 @@ A factory takes no arguments and returns a module, and its file may import its s
 from Python is never changed. One with no configuration is tried at the data's shape and then at the
 usual sizes, so give `--size` to a model that runs at any. A timm or torchvision network with
 weights from elsewhere runs at the images' own size if it is right significantly more often there.
+At another `--size`, a timm or transformers ViT resamples its position embeddings.
 
 `hf:REPO@REVISION` and `timm:hf-hub:REPO@REVISION` name a revision. An encoder's embedding is its
 pooled output, its projected image features, or what its last layer would be given.

@@ -22,6 +22,7 @@ from sparring.loading.configuration import Configuration, Opened
 from sparring.loading.detectors.heads import Decoded
 from sparring.loading.detectors.recognising import find_head
 from sparring.loading.devices import choose_device
+from sparring.loading.flat_order import check_flat_order
 from sparring.loading.formats import open_named
 from sparring.loading.graphs.conversion import convert
 from sparring.loading.graphs.fixed_batch import InGroups
@@ -34,7 +35,7 @@ from sparring.loading.quantised.torch_modules import with_twin
 from sparring.loading.saved.folder import resolve_saved_weights
 from sparring.loading.served.service import Remote
 from sparring.loading.trial_runs import Probe, find_shape
-from sparring.loading.wrappers import BlueFirst
+from sparring.loading.wrappers import BlueFirst, Interleaved
 from sparring.nets import Detector
 from sparring.tasks.built_in import inferred, task_named
 from sparring.tasks.task import BuiltIn, Task, Trial
@@ -161,14 +162,20 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         reading, named = Reading(False), listing.task
     elif is_scored and stated.probabilities is None:
         reading = reading_of_scores(network, fit, probe)
+    elif is_scored and stated.probabilities and ((fit.output - 0.5).abs() > 0.51).any():
+        raise InputError(
+            f"{name} is said to give probabilities, but does not. Mend its model.json."
+        )
     has_names = any(each is not None and each.named for each in (options.classes, stated.classes))
     trial = Trial(fit.output, probe.dense, reading.sigmoids, has_names or is_ours)
     tasks = [] if own else inferred(trial, named, options.data_labels)
     if is_scored := is_scored and tasks[0].scored:
         notes += reading.notes
-    if layout and layout.order == "flat" and fit.shape[0] > 1:
-        message = "The model takes a flat input. It is given each channel in turn, row by row."
-        notes.append(("flat-input-order", message))
+    is_flat = layout is not None and layout.order == "flat" and fit.shape[0] > 1
+    if is_flat and options.flat_order is None:
+        notes += check_flat_order(network, fit.shape, probe, is_remote=remote is not None)
+    elif options.flat_order and not is_flat:
+        raise InputError("--flat-order is for a flat colour input of unknown order. Drop it.")
 
     preprocessing = _preprocessing(stated.preprocessing, fit.shape)
     if (own or not trial.is_flat) and preprocessing.fit is None:  # a crop would cut labels off
@@ -187,6 +194,7 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         raise InputError("--bgr is for a model with three channels. Drop it.")
 
     def adapted(module: nn.Module) -> nn.Module:
+        module = Interleaved(module) if options.flat_order == "hwc" else module
         module = module if probe.head is None else Decoded(module, probe.head)
         module = module if probe.listing is None else Listed(module, probe.listing)
         return BlueFirst(module) if options.bgr and not isinstance(module, BlueFirst) else module

@@ -16,3 +16,10 @@ class BlueFirst(Wrapper):
 
     def forward(self, x: Tensor) -> Any:
         return self.network(x.flip(1))
+
+
+class Interleaved(Wrapper):
+    """A network that flattens its images as they lie in memory, and wants them pixel by pixel."""
+
+    def forward(self, x: Tensor) -> Any:
+        return self.network(x.permute(0, 2, 3, 1).reshape(x.shape))

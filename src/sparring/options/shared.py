@@ -97,6 +97,9 @@ class ModelOptions(Options):
         check=must(lambda it: isinstance(it, str) or callable(it), "FILE.py:function"),
     )
     bgr: bool = option(MODEL, "The model takes blue first, as OpenCV reads images.", False)
+    flat_order: Literal["chw", "hwc"] | None = option(
+        MODEL, "How a flat input holds a colour image: channel by channel, or pixel by pixel."
+    )
     rate: float | None = option(
         MODEL, "The most requests a second, to a service.", check=above_zero
     )

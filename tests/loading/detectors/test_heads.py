@@ -304,6 +304,40 @@ def test_any_metadata_is_read_or_refused(metadata):
         assert stated.preprocessing is None or max(stated.preprocessing.size) <= 8192
 
 
+@given(
+    st.lists(st.text(min_size=1).map("a{}".format), min_size=1, max_size=12, unique=True),
+    st.tuples(st.integers(1, 40), st.integers(1, 40)),
+    st.sampled_from([repr, json.dumps, lambda value: value]),
+    st.sampled_from(["list", "by index", "by name", "with a gap"]),
+    st.randoms(use_true_random=False),
+)
+def test_metadata_is_read_as_it_was_written(names, cells, written, form, random):
+    pairs = random.sample(list(enumerate(names)), len(names))
+    stated = {
+        "list": names,
+        "by index": dict(pairs),
+        "by name": {name: index for index, name in pairs},
+        "with a gap": {index + (index == len(names) - 1): name for index, name in pairs},
+    }[form]
+    size, options = tuple(32 * n for n in cells), LoadOptions(weights=None, device=None)
+    values = {"stride": 32, "names": stated, "imgsz": size[0] if size[0] == size[1] else size}
+    values["args"] = {"nms": True, "conf": 0.5}
+    metadata = {key: written(value) for key, value in values.items()}
+    if form == "with a gap":
+        with pytest.raises(InputError, match="faulty 'names'"):
+            with_metadata(Configuration(), metadata, options)
+    else:
+        read = with_metadata(Configuration(), metadata, options)
+        assert (read.classes.names, read.preprocessing.size) == (tuple(names), size)
+        assert (read.has_nms, read.rules) == (True, {"min_score": 0.5})
+
+
+def test_damaged_rules_do_not_give_way_to_the_defaults(tmp_path):
+    stated = {"sparring.rules": '{"nms_iou": 0.4'}
+    with pytest.raises(InputError, match=r"damaged.*sparring\.rules"):
+        load_model(as_onnx(Yolo("yolov8"), tmp_path / "a.onnx", **stated))
+
+
 def test_what_metadata_rules_out_is_refused(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("a/extra/config.txt", '{"stride": 32, "task": "pose"}')
@@ -332,6 +366,6 @@ def test_real_files_score_as_under_pycocotools(public_data, file, given, ap50):
 @pytest.mark.slow
 def test_boxes_are_those_of_ultralytics(tmp_path):
     cases = ["yolov8n:object", "yolov8n:pickle", "yolov8n:onnx", "yolov8n:torchscript-nms"]
-    cases += ["yolo26n:torchscript-end2end", "yolov8n-rtdetr:object"]
+    cases += ["yolo26n:torchscript-end2end", "yolov8n-rtdetr:object", "yolov8n-rtdetr:onnx"]
     out = run(str(Path(__file__).with_name("ultralytics_job.py")), *cases, folder=tmp_path)
     assert out.count("agrees") == len(cases)

@@ -8,6 +8,7 @@ from torch import fx
 
 from sparring.core.errors import InputError, import_extra
 from sparring.loading import load_model
+from sparring.loading.class_names import names_in
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -145,14 +146,27 @@ def test_probabilities_and_one_sigmoid(wrap, images, export):
         assert (model.probabilities, model.notes) == (True, ())
 
 
-@pytest.mark.parametrize(
-    "text", ["a, b,c,d,e", '["a","b","c","d","e"]', "{1: 'b', 0: 'a', 2: 'c', 3: 'd', 4: 'e'}"]
-)
-def test_class_names_in_metadata(net, images, export, onnx, text):
+def test_class_names_in_metadata(net, images, export, onnx):
     graph = onnx.load(path := export(net, images))
-    onnx.helper.set_model_props(graph, {"names": text})
-    onnx.save(graph, path)
-    assert load(path).classes.names == tuple("abcde")
+    for text, expected in [("a, b,c,d,e", "abcde"), ('["a", "b", "c", "d", "e', "01234")]:
+        onnx.helper.set_model_props(graph, {"names": text})
+        onnx.save(graph, path)
+        assert load(path).classes.names == tuple(expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a;b;é;",
+        "a\r\nb\r\né\r\n",
+        ' ["a", "b", "\\u00e9"]',
+        "{1: 'b', 0: 'a', 2: 'é'}",
+        '{"1": "a", "2": "b", "3": "é"}',
+        '{"b": 1, "é": 2, "a": 0}',
+    ],
+)
+def test_each_form_of_class_names(text):
+    assert names_in(text, starts=(0, 1)) == ["a", "b", "é"]
 
 
 def test_a_graph_that_does_not_convert_has_no_gradient(net, images, export, onnx):

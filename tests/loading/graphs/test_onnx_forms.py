@@ -179,3 +179,31 @@ def test_the_graph_says_how_a_flat_colour_image_is_ordered(
     model = load(path, data_shape=(3, 8, 12))
     assert codes(model) == set()
     assert_same(model, lambda x: net(x * 2))
+
+
+@pytest.mark.parametrize("order", ["chw", "hwc"])
+def test_a_trained_flat_input_is_never_fed_in_the_wrong_order(export, assert_same, order):
+    def flat(x):
+        return (x.permute(0, 2, 3, 1) if order == "hwc" else x).flatten(1)
+
+    # Each class's weights are a smooth picture, as training leaves them.
+    pictures = nn.functional.interpolate(torch.randn(5, 3, 6, 6), (16, 24), mode="bilinear")
+    module = nn.Linear(3 * 16 * 24, 5)
+    module.weight.data = flat(pictures + 0.5 * torch.randn_like(pictures)) / 30
+    path, given = export(module, torch.rand(1, 1152), free=[0]), {"data_shape": (3, 16, 24)}
+    if order == "hwc":
+        with pytest.raises(InputError, match=r"suggest hwc\. Give --flat-order"):
+            load(path, **given)
+        given["flat_order"] = order
+    model = load(path, **given)
+    assert codes(model) == set()
+    assert_same(model, lambda x: module(flat(x)), torch.rand(3, 3, 16, 24))
+
+
+def test_an_untrained_flat_input_goes_channel_by_channel(export, assert_same):
+    path = export(module := Dense(48, (-1, 5)), torch.rand(1, 48), free=[0])
+    model = load(path)
+    assert codes(model) == {"flat-input-order"}
+    assert_same(model, module, torch.rand(3, *COLOUR))
+    with pytest.raises(InputError, match="--flat-order is for a flat colour input"):
+        load(path, data_shape=(1, 6, 8), flat_order="hwc")

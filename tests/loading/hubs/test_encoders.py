@@ -57,6 +57,8 @@ def test_without_classes_it_is_its_image_encoder(clip):
     model = sparring.load_model(name, **PLAIN)
     assert model.task.name == "embed"
     assert torch.cosine_similarity(model(X), answer(["a"]).image_embeds).min() > 0.9999
+    larger = sparring.load_model(name, classes=["cat", "hamster"], **PLAIN | {"size": 24})
+    assert larger(torch.rand(3, 3, 24, 24)).shape == (3, 2)
     with pytest.raises(InputError, match="--prompt is for"):
         sparring.load_model(name, prompt="{}", **PLAIN)
 

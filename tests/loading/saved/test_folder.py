@@ -1,5 +1,7 @@
+import copy
 import json
 import math
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -10,10 +12,13 @@ import timm
 import torch
 import torchvision
 import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
+from sparring.data.resizing import fit
 from sparring.loading import load_model, renewed, save_model, trainable_copy, with_new_head
 from sparring.loading.saved.architectures import find_blueprint
 
@@ -78,6 +83,9 @@ def test_the_stored_sample_still_opens():
         ({"classes": {"names": ["a", "b", "c"]}}, "do not fit"),
         ({"preprocessing": {"channels": 1}}, "preprocessing.size"),
         ({"preprocessing": {"channels": 0, "size": [4, 4]}}, "cannot be 0 x 4 x 4"),
+        ({"preprocessing": {"channels": 1, "size": [4, 4], "resize": 0}}, "cannot be resized"),
+        ({"classes": {"names": ["a", "b"], "aliases": [["c"]]}}, "aliases"),
+        ({"probabilities": True}, "probabilities"),
         ({"std": [0]}, "std"),
     ],
 )
@@ -86,6 +94,49 @@ def test_a_bad_description_is_refused(tmp_path, changes, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     with pytest.raises(InputError, match=message):
         load_model(path.parent)
+
+
+STORED = json.loads((SAMPLE.with_name("saved_format_2") / "model.json").read_text())
+PLACES = [
+    *((None, key) for key in (*STORED, "task", "own_task", "image_size", "config")),
+    *((part, key) for part in ("preprocessing", "classes") for key in STORED[part]),
+]
+VALUES = st.recursive(
+    st.sampled_from([None, True, False, -1, 0, 1, 2, 5, 10**12, 0.5, math.nan, "", "a", "crop"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("names"), inner),
+    max_leaves=3,
+)
+
+
+def test_any_description_is_refused_or_followed(tmp_path):
+    path = shutil.copytree(SAMPLE, tmp_path / "run") / "model.json"
+    network, picture = load_model(SAMPLE, device="cpu").network, torch.rand(1, 9, 7).numpy()
+
+    @settings(max_examples=200)
+    @given(st.sampled_from(PLACES), VALUES)
+    def check(place, value):
+        fields, (part, key) = copy.deepcopy(STORED), place
+        (fields[part] if part else fields)[key] = value
+        path.write_text(json.dumps(fields))
+        try:
+            model, refusal = load_model(path.parent, device="cpu"), ""
+        except InputError as error:
+            model, refusal = None, str(error).replace(str(tmp_path), "")
+        assert len(refusal) < 400
+        if model is not None:
+            x = torch.tensor(fit(picture, model.preprocessing))[None]
+            (mean,), (std,) = fields["mean"] or [0], fields["std"] or [1]
+            torch.testing.assert_close(model(x), network((x - float(mean)) / float(std)))
+            assert len(model.classes.aliases) in (0, len(model.classes))
+
+    check()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_description_that_an_editor_has_saved(tmp_path, encoding):
+    path = shutil.copytree(SAMPLE, tmp_path / "run") / "model.json"
+    path.write_text(path.read_text().replace("light", "pâle"), encoding, newline="\r\n")
+    assert load_model(path.parent).classes.names == ("dark", "pâle")
 
 
 def tiny_transformer(family):
@@ -131,6 +182,27 @@ def test_a_librarys_network_with_a_new_head_opens_by_name(kind, tmp_path):
         assert (again.classes, again.preprocessing) == (PETS, model.preprocessing)
         assert (again.digest, again.normalisation()) == (model.digest, model.normalisation())
         model = trainable_copy(again).eval()
+
+
+def test_a_transformer_takes_another_size_and_is_saved_at_it(tmp_path):
+    network, x = tiny_transformer("deit").eval(), torch.rand(2, 3, 24, 32)
+    network.deit.embeddings.position_embeddings.data.normal_()
+    expected = network(x, interpolate_pos_encoding=True).logits
+    network.save_pretrained(tmp_path / "hub")
+    sized = {"mean": [0], "std": [1], "size": (24, 32), "device": "cpu"}
+    for model in (load_model(f"hf:{tmp_path}/hub", **sized), load_model(network, **sized)):
+        torch.testing.assert_close(model(x), expected)
+    with pytest.raises(ValueError, match="size"):  # the caller's module is as it was
+        network(x)
+
+    trainee = trainable_copy(model)
+    trainee(x).sum().backward()
+    assert trainee.network.deit.embeddings.position_embeddings.grad.any()
+    assert network.deit.embeddings.position_embeddings.grad is None
+    assert save_model(trainee, tmp_path / "run") == []
+    alone = runpy.run_path(str(tmp_path / "run/standalone.py"))["load"]()
+    for each in (load_model(tmp_path / "run", device="cpu"), alone):
+        torch.testing.assert_close(each(x), expected)
 
 
 def test_an_altered_librarys_network_is_not_saved_under_its_name():

@@ -105,3 +105,14 @@ def test_a_detector(serve):
     x = torch.tensor([0.503, 0.8]).view(2, 1, 1, 1).expand(2, 1, 6, 6)
     report = sparring.audit(serve(detect, (-1, 1, 6, 6)).url, x, EPS, classes=NAMES, queries=60)
     assert [row.status for row in report.rows] == ["broken", "inconclusive"]
+
+
+def test_a_functions_boxes_are_read_unless_their_scores_are_percentages():
+    def load(score):
+        answer = {"boxes": [[1, 1, 5, 5]], "scores": [score], "labels": [2]}
+        return sparring.load_model(sparring.Service(lambda _: answer), classes=NAMES, size=6)
+
+    first = load(0.75)(torch.rand(1, 3, 6, 6))[0, 0]
+    assert [*first[:4], first[-1].sigmoid()] == pytest.approx([1, 1, 5, 5, 0.75])
+    with pytest.raises(sparring.InputError, match="the score 75"):
+        load(75.0)

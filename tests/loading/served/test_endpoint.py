@@ -11,6 +11,8 @@ from email.utils import formatdate
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from PIL import Image
 
 from sparring import InputError, RunError, audit, load_model
@@ -58,7 +60,12 @@ def from_pngs(texts):
 )
 def test_images_are_sent_as_the_metadata_says(serve, known, logits, shape, datatype, undo):
     server = serve(lambda x: logits(undo(x)), shape, datatype)
-    model = load_model(server.url, channels=3, size=None if len(shape) > 2 and shape[2] > 0 else 6)
+    sized = {"size": None if len(shape) > 2 and shape[2] > 0 else 6, "channels": 3}
+    if shape == (-1, 108):
+        with pytest.raises(InputError, match="--flat-order"):
+            load_model(server.url, **sized)
+        sized["flat_order"] = "chw"
+    model = load_model(server.url, **sized)
     assert (model.remote, model.eight_bit) == (True, datatype in ("UINT8", "BYTES"))
     assert model.probe_passes == 2
     assert ("input-not-declared" in dict(model.notes)) == (not shape)
@@ -132,6 +139,57 @@ def test_a_failed_request_is_tried_again_up_to_a_limit_and_is_no_answer(server, 
     with pytest.raises(RunError, match="keep failing"):
         model(known.x)
     assert len(server.seen) == retries.TRIES
+
+
+JUNK = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 13) | st.sampled_from(["", "FP32", "INT64", "x"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("name"), inner),
+    max_leaves=4,
+)
+
+
+def test_a_damaged_reply_gives_the_true_scores_or_a_short_error(server, known, monkeypatch):
+    monkeypatch.setattr(retries, "TRIES", 1)
+    model, scores = load_model(server.url), known(known.x[:2])
+    fields = st.sampled_from(["name", "datatype", "shape", "data", "parameters"])
+
+    @settings(max_examples=120)
+    @given(
+        st.dictionaries(fields, JUNK, max_size=1),
+        st.dictionaries(st.sampled_from(["id", "outputs", "error"]), JUNK, max_size=1),
+        st.none() | st.integers(0, 200),
+        st.just(200) | st.sampled_from([201, 204, 206, 302, 404, 500]),
+    )
+    def check(inner, outer, cut, status):
+        reply = output([2, 5], scores.flatten().tolist())
+        reply["outputs"][0] |= inner
+        server.fault = lambda *_: (status, json.dumps(reply | outer).encode()[:cut])
+        try:
+            answered, refusal = model(known.x[:2]), ""
+        except (RunError, InputError) as error:
+            answered, refusal = None, str(error)
+        assert 0 < len(refusal) < 400 or answered.equal(scores)
+        assert not refusal or inner or outer or cut is not None or status != 200
+
+    check()
+
+
+def test_any_metadata_gives_a_model_or_a_short_error(serve, monkeypatch):
+    monkeypatch.setattr(retries, "TRIES", 1)
+    server = serve(lambda x: {"logits": np.tile([2.0, -1.0], (len(x), 1))})
+    monkeypatch.setattr(endpoint.httpx, "create_ssl_context", lambda: False)  # slow, and unused
+    lengths = st.lists(st.sampled_from([-1, 0, 1, 2, 3, 4, 10**12]), max_size=5)
+
+    @given(lengths | JUNK, st.sampled_from(["FP16", "UINT8", "BYTES", "INT64"]) | JUNK)
+    def check(shape, datatype):
+        server.metadata["inputs"] = [{"name": "x", "datatype": datatype, "shape": shape}]
+        try:
+            model, refusal = load_model(server.url, size=4), ""
+        except (RunError, InputError) as error:
+            model, refusal = None, str(error)
+        assert 0 < len(refusal) < 400 or model(torch.rand(1, *model.preprocessing.shape))[0, 0] == 2
+
+    check()
 
 
 @pytest.mark.parametrize(("rows", "every"), [(-1, 4), (5, 1000), (8, 3), (-1, 1000)])

@@ -36,6 +36,7 @@ def model_for_sites(model: Model, options: ModelOptions) -> dict[str, Any]:
         "task": model.task.name if isinstance(model.task, BuiltIn) else None,
         "head": options.head,
         "bgr": options.bgr,
+        "flat_order": options.flat_order,
     }
 
 
@@ -49,7 +50,7 @@ def model_at_site(
             "Code and stored graphs are not sent. Name its copy as `model` in --node-config."
         )
     given: dict[str, Any] = {"head": facts.get("head"), "bgr": bool(facts.get("bgr"))}
-    given["device"] = device
+    given |= {"flat_order": facts.get("flat_order"), "device": device}
     if not weights:
         shape, task = stated.preprocessing, facts.get("task")
         if task == "detect":  # their number may be all that settles its head

@@ -1,9 +1,12 @@
 """`hf:REPO[@REVISION]` or `hf:FOLDER`: a transformers model. No remote code runs."""
 
+import copy
+import inspect
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -92,6 +95,18 @@ def head_of(architectures: Sequence[str]) -> str:
     return next(heads, "ForImageClassification")
 
 
+def at_size(network: Any, size: tuple[int, int] | None) -> Any:
+    """Where it is built for another size, a twin that resamples its position embeddings."""
+    usual = getattr(getattr(network.config, "vision_config", network.config), "image_size", None)
+    name = "get_image_features" if reads_text(network) else "forward"
+    takes = inspect.signature(getattr(network, name)).parameters
+    if size in (None, usual, (usual, usual)) or "interpolate_pos_encoding" not in takes:
+        return network
+    twin = copy.copy(network)  # which shares the weights
+    setattr(twin, name, partial(getattr(type(twin), name), twin, interpolate_pos_encoding=True))
+    return twin
+
+
 def is_transformer(module: nn.Module) -> bool:
     base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
     return base is not None and isinstance(module, base)
@@ -161,7 +176,8 @@ def _configured(
         classes = None
     head = head_of(names := [type(network).__name__])
     task = _HEADS.get(head) or _PROBLEMS.get(network.config.problem_type)
-    module = Queries(network, network.config.num_labels) if head == DETECTS else network
+    module = at_size(network, options.size)
+    module = Queries(module, network.config.num_labels) if head == DETECTS else module
     if is_encoder(names):
         task, classes = "embed", None
     if is_tower := reads_text(network):
@@ -170,6 +186,8 @@ def _configured(
         prompt = options.prompt or PROMPT
         texts = [prompt.replace("{}", name) for name in options.classes.names]
         module, task = zero_shot(transformers, network, texts, source, **where), "classify"
+    if is_tower:
+        module.network = at_size(module.network, options.size)
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(
             source, trust_remote_code=False, **where

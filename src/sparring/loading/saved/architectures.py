@@ -26,12 +26,12 @@ from sparring.loading.detectors.torchvision_candidates import Candidates
 from sparring.loading.digests import digest_of_module
 from sparring.loading.hubs import hf_configs, timm_models, torchvision_models
 from sparring.loading.hubs.downloads import fetching
-from sparring.loading.hubs.hf_models import is_transformer
+from sparring.loading.hubs.hf_models import at_size, is_transformer
 from sparring.loading.saved import layers
 from sparring.loading.trial_runs import Probe, agree
 from sparring.loading.weights.checkpoints import Checkpoint, Found
 from sparring.loading.weights.state_dicts import State
-from sparring.loading.wrappers import BlueFirst
+from sparring.loading.wrappers import BlueFirst, Interleaved
 
 DETECTOR = "torchvision:detector"  # whose config lists its layers
 _LIBRARIES = ("torch", "timm", "torchvision", "transformers", "sparring")
@@ -51,7 +51,7 @@ class Blueprint(BaseModel):
 def own_network(model: Model) -> nn.Module:
     """The network as its author's class defines it, which is where the weights get their names."""
     network = model.network
-    while isinstance(network, BlueFirst | Decoded):
+    while isinstance(network, BlueFirst | Interleaved | Decoded):
         network = network.network
     return network
 
@@ -89,7 +89,7 @@ def build(
             side = (blueprint.image_size or preprocessing.size)[0]
             network = torchvision_models.build(name, outputs, checkpoint.tensors, side)
         elif library == "hf":
-            network = hf_configs.build(name, blueprint.config or {})
+            network = at_size(hf_configs.build(name, blueprint.config or {}), blueprint.image_size)
         else:
             raise InputError(
                 f"The folder of '{source}' names the architecture '{architecture[:80]}', which is "
@@ -134,7 +134,8 @@ def _guesses(network: nn.Module, preprocessing: Preprocessing) -> Iterator[Bluep
             yield Blueprint(architecture=name, config=built_in.config_of(network))
     if is_transformer(network):
         model_type, config = hf_configs.describe(network)
-        yield Blueprint(architecture=f"hf:{model_type}", config=config)
+        size = preprocessing.size if "forward" in vars(network) else None  # see `at_size`
+        yield Blueprint(architecture=f"hf:{model_type}", config=config, image_size=size)
     elif isinstance(network, Candidates):
         with suppress(TypeError):  # it has a part of the user's own
             yield Blueprint(architecture=DETECTOR, config=layers.described(network.detector))

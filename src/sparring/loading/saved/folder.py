@@ -78,6 +78,8 @@ def open_saved(folder: Path, options: LoadOptions) -> Opened:
     saved = read_description(folder)
     if saved.architecture is None:
         return _open_graph(folder, saved, options)
+    if saved.architecture.startswith("hf:") and options.size:
+        saved = saved.model_copy(update={"image_size": options.size})
     checkpoint = read_checkpoint(options.weights or folder / WEIGHTS)
     network, found = build(saved, saved.preprocessing, len(saved.classes), checkpoint)
     return found.opened(network, saved.configuration(folder), options)

@@ -60,7 +60,7 @@ _FROM_WEIGHTS = Template("""\
     network.load_state_dict(weights)
     network.eval()
     mean, std = (torch.tensor(each).view(-1, 1, 1) for each in ($mean, $std))
-    return lambda x: $read(network(((x - mean) / std)$flip))""")
+    return lambda x: $read(network(((x - mean) / std)$flip$resample))""")
 _FROM_GRAPH = """\
     session = onnxruntime.InferenceSession(str(Path(folder, "model.onnx")))
     name, keys = session.get_inputs()[0].name, [each.name for each in session.get_outputs()]
@@ -101,6 +101,7 @@ def standalone_script(saved: Description, model: Model) -> str:
             mean=saved.mean or [0.0],
             std=saved.std or [1.0],
             flip=".flip(1)" * saved.blue_first,
+            resample=", interpolate_pos_encoding=True" * bool(is_transformer and saved.image_size),
             read="find_tensor" * is_transformer,
             pooler="\n    network.pooler = None"
             * (getattr(own_network(model), "pooler", 1) is None),

@@ -80,8 +80,8 @@ def answers_in(arrays: Arrays) -> list[Answer]:
     others = {name: a.shape for name, a in real.items() if not re.search("box|^num", name)}
     if len(names := likeliest_scores(others)) > 1:
         raise InputError(
-            f"Nothing tells which of the endpoint's outputs holds the scores: "
-            f"{', '.join(names)[:160]}. Name that one 'logits', or call it from a `sparring.Service`."
+            f"The endpoint's scores may be any of its outputs {', '.join(names)[:160]}. Name "
+            "them 'logits', or call it from a `sparring.Service`."
         )
     scores = real[names[0]] if names else boxes
     classes = _as_labels(arrays[labels[0]]) if labels else None
