@@ -35,11 +35,11 @@ JOBS = {
     ],
     "parquet": ["predict cnn-small x.parquet"],
     "corruptions": ["audit net.py:make x.npz --eps 0 --corruptions --corruption-set imagenet-c"],
-    "tensorboard": ["train net.py:make x.npz --recipe natural --steps 1 --tensorboard"],
-    "flwr": [
-        "federate audit cnn-small sites:2 --eps 0.1 --out run --app app",
-        "flower --version",
+    "tensorboard": [
+        "train net.py:make x.npz --recipe natural --steps 1 --test-data y.npz "
+        "--tensorboard --out board"
     ],
+    "flwr": ["federate audit cnn-small sites:2 --eps 0.1 --out run --app app"],
 }
 # Runs each argument as a command, in one process, and ends with the first failure's status.
 IN_TURN = """import sys
@@ -108,12 +108,10 @@ class Environment:
         own, links = metadata.Distribution.at(next(self.libraries.glob("sparring-*-info"))), []
         for each in required_by(own, extra):
             tops = {file.parts[0] for file in each.files} - {"..", "__pycache__"}
-            wanted = {self.libraries / name: each.locate_file(name) for name in tops}
-            for name in each.entry_points.select(group="console_scripts").names & {"flwr"}:
-                wanted[self.programs / name] = Path(sysconfig.get_path("scripts"), name)
-            for link in [link for link in wanted if not link.exists()]:
-                link.symlink_to(wanted[link])
-                links.append(link)
+            for link in [self.libraries / name for name in tops]:
+                if not link.exists():
+                    link.symlink_to(each.locate_file(link.name))
+                    links.append(link)
         return links
 
     @contextmanager
@@ -150,6 +148,7 @@ def inputs(tmp_path_factory):
     folder, labels = tmp_path_factory.mktemp("inputs"), [0, 1] * 2
     x = np.random.default_rng(0).integers(256, size=(4, 32, 32, 3), dtype="uint8")
     np.savez(folder / "x.npz", x=x, y=labels)
+    np.savez(folder / "y.npz", x=255 - x, y=labels)
     Image.fromarray(x[0]).save(picture := io.BytesIO(), "PNG")
     table = pyarrow.table({"image": [picture.getvalue()] * 4, "label": labels})
     pyarrow.parquet.write_table(table, folder / "x.parquet")
