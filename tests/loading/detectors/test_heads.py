@@ -344,6 +344,10 @@ def test_what_metadata_rules_out_is_refused(tmp_path):
     options = LoadOptions(weights=None, device=None)
     with pytest.raises(InputError, match="task is 'pose'"):
         with_metadata(Configuration(), metadata_in_archive(tmp_path / "a.zip"), options)
+    with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
+        archive.writestr("b/extra/config.txt", '{"stride": 32, "names": ["red"],}')
+    with pytest.raises(InputError, match=r"damaged.*config\.txt"):
+        metadata_in_archive(tmp_path / "b.zip")
     with pytest.raises(InputError, match="stride, 32"):
         with_metadata(Configuration(), {"stride": 32}, options.replaced(size=(100, 100)))
 

@@ -187,7 +187,8 @@ def test_any_metadata_gives_a_model_or_a_short_error(serve, monkeypatch):
             model, refusal = load_model(server.url, size=4), ""
         except (RunError, InputError) as error:
             model, refusal = None, str(error)
-        assert 0 < len(refusal) < 400 or model(torch.rand(1, *model.preprocessing.shape))[0, 0] == 2
+        assert len(refusal) < 400
+        assert refusal or model(torch.rand(1, *model.preprocessing.shape)).flatten()[0] == 2
 
     check()
 

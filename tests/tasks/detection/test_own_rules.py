@@ -313,3 +313,16 @@ def test_a_detectors_progress_of_format_1_resumes(tmp_path, monkeypatch):
     report = sparring.audit("net.py:Quarters", "voc", 0.15, resume=True, **given)
     assert [row.status for row in report.rows] == ["broken", "robust"]
     assert (report.detection.objects, report.detection.clean.ap) == (2, pytest.approx(1))
+
+
+@pytest.mark.slow
+@torch.no_grad()
+def test_an_exported_rt_detr_gives_its_processors_boxes(tmp_path):
+    network, x = tiny("RTDetr"), torch.rand(3, 3, 32, 48)
+    processor = transformers.RTDetrImageProcessor()
+    wanted = processor.post_process_object_detection(network(x), 0, [(32, 48)] * 3)
+    model = load_model(sparring.export(network, tmp_path / "a.onnx", size=(32, 48), mean=0, std=1))
+    assert model.notes == ()
+    for output in (model(x), model.judge(x)):
+        for ours, theirs in zip(decoded(output, model.dense, (32, 48)), wanted, strict=True):
+            assert_same_boxes(ours, theirs, (32, 48))

@@ -3,7 +3,6 @@
 import json
 import zipfile
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,7 +18,7 @@ from pydantic import (
 from torch import nn
 
 from sparring.core.copies import private_copy
-from sparring.core.errors import InputError, require
+from sparring.core.errors import InputError, damaged_file, first_line, require
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.loading.class_names import literal, names_in
 from sparring.loading.configuration import Configuration, Side
@@ -114,13 +113,18 @@ def with_metadata(
 
 def metadata_in_archive(path: Path) -> Mapping[str, Any]:
     """Of a TorchScript or .pt2 file, among whose extra files YOLO's exporters write it."""
-    with zipfile.ZipFile(path) as archive, suppress(ValueError, RecursionError):
-        for name in archive.namelist():
-            if name.endswith("extra/config.txt"):
-                with archive.open(name) as file:
-                    content = json.loads(file.read(_LONGEST_TEXT))
-                return content if isinstance(content, dict) else {}
-    return {}
+    text = b""
+    with zipfile.ZipFile(path) as archive:
+        for name in [name for name in archive.namelist() if name.endswith("extra/config.txt")][:1]:
+            with archive.open(name) as file:
+                text = file.read(_LONGEST_TEXT)
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if b'"stride"' in text and b'"names"' in text:  # or it is another tool's
+            raise damaged_file(path, f"its config.txt: {first_line(error, 80)}") from error
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
 def yolo_network(module: nn.Module) -> tuple[nn.Module, Mapping[str, Any]]:
