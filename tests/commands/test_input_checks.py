@@ -183,3 +183,10 @@ def test_names_in_an_order_that_no_rule_gives_stop_the_run_until_the_model_has_i
     assert sparring.predict(Rows(), data, classes=names).metrics == {"accuracy": 1}
     guesses = rows(np.random.default_rng(0).permutation(classes)), data[1]
     assert sparring.predict(Rows(), guesses).metrics["accuracy"] < 0.3
+
+
+@pytest.mark.parametrize("order", [[1, 0, 3, 2, *range(4, 12)], [*range(12)][::-1]])
+def test_numbers_in_another_order_than_the_outputs_give_no_figure(order):
+    classes = [*range(12)] * 3
+    with pytest.raises(InputError, match=r"order that was given, and 36 in another.*indices"):
+        sparring.predict(Rows(), (rows(classes), np.array(order)[classes]))

@@ -23,11 +23,13 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from sparring.cli.config import with_config
 from sparring.core.errors import InputError
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data import Images, open_source, read_class_names
 from sparring.options.search import SearchOptions
 from sparring.options.values import numbers
+from sparring.report.policy import read_policy
 
 MOST_BYTES = 2**30  # beyond what the imports take
 MOST_SECONDS = 60  # for one input
@@ -177,6 +179,8 @@ CLASS_LISTS = [
     '{"~id2label~": {"~0~": ~"cat"~, "1": ~["dog"]~}}',
     "[{'~id~': ~0~, '~name~': ~'cat'~}, {'id': 1, 'name': ~'dog'~}]",
 ]
+POLICY = '[[~rule~]]\n~metric~ = "~robust~"\neps = "~2~/~255~"\nmin = ~0.4~\n~~'
+CONFIG = '~eps~ = "~8/255~"\nmean = [~0.5~]\n[~audit~]\ncertify = ~true~\n~~'
 
 
 def use(path):
@@ -261,6 +265,12 @@ PARSERS = {
     ),
     "classes": files(
         "a.csv", {"a.csv": st.sampled_from(CLASS_LISTS).flatmap(reworded)}, read_class_names
+    ),
+    "policy": files("a.toml", {"a.toml": reworded(POLICY)}, read_policy),
+    "config": files(
+        "a.toml",
+        {"a.toml": reworded(CONFIG)},
+        lambda path: with_config(["audit", "--config", str(path)]),
     ),
     "eps": (
         st.tuples(

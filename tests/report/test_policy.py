@@ -1,3 +1,4 @@
+import json
 from xml.etree import ElementTree
 
 import numpy as np
@@ -48,6 +49,22 @@ def test_a_faulty_file_is_named_with_its_cause(tmp_path, text, cause):
     (tmp_path / "p.toml").write_text(text, "utf-8")
     with pytest.raises(InputError, match=cause):
         read_policy(tmp_path / "p.toml")
+
+
+@given(
+    name=st.text(
+        st.characters(min_codepoint=33, max_codepoint=0x24F, exclude_characters="\x7f\x85\xa0"),
+        min_size=1,
+    ),
+    limits=st.lists(st.floats(0, 1), min_size=2, max_size=2).map(sorted),
+    levels=st.integers(0, 255),
+)
+def test_a_written_rule_reads_back(tmp_path_factory, name, limits, levels):
+    rule = Rule(name=name, metric="robust", min=limits[0], max=limits[1], eps=levels / 255)
+    fields = rule.model_dump(exclude_none=True) | {"eps": f"{levels}/255"}
+    lines = ["[[rule]]", *(f"{key} = {json.dumps(value)}" for key, value in fields.items())]
+    (file := tmp_path_factory.getbasetemp() / "rule.toml").write_text("\n".join(lines))
+    assert read_policy(file).rules == [rule]
 
 
 VALUES = st.one_of(

@@ -28,6 +28,7 @@ _BOTH_FITS: tuple[FitName, ...] = ("stretch", "letterbox")
 _TRIED_BOTH_WAYS = 48
 _REFUTING = 4  # answers that only the present reading gets right, and more than the other does
 _SURE = 0.9  # the share of right answers at which no other order is looked for
+_PLAIN = 0.75  # the share that another order must get right, to overrule one that was given
 _NUMBERINGS = [
     Numbering(shift, order) for order in (None, "sorted", "natural") for shift in (0, -1, 1)
 ]
@@ -64,16 +65,18 @@ def check_labels(
 ) -> None:
     """Refuse labels that the model misses as they are read, and hits under another numbering.
 
-    If it is `trained` and the classes' order was assumed, every order is tried. An untrained
-    model may part easy classes well, in no order at all.
+    If it is `trained`, every order of the classes is tried. An untrained model may part easy
+    classes well, in no order at all.
     """
+    is_free = most is None and source.label_kind == "classes"  # no query is spent on a mere doubt
     with kept_random_state(seed % 2**32), borrowed(model):
         most = min(most or _MOST_IMAGES, _MOST_IMAGES)
         has_classes = source.labelled and not source.label_array
         if not has_classes or (images := _sample(model, source, seed, most)) is None:
             return
         others = _other_numberings(images, model)
-        is_guessed = trained and "assumed-class-order" in dict(images.notes)
+        is_assumed = "assumed-class-order" in dict(images.notes)
+        is_guessed = trained and (is_assumed or is_free)
         answers: list[Answer] = []
         for batch in _batches(images) if others or is_guessed else ():
             answers += _answers(model, batch, meter)
@@ -97,11 +100,13 @@ def check_labels(
             )
     if is_guessed and answers:
         gained, lost = _changes(answers, other := _reordered(answers))
-        if gained > max(3 * lost, len(answers) / 10) and _beats_chance(other):
+        is_plain = is_assumed or _right(other) >= _PLAIN * len(other)
+        if gained > max(3 * lost, len(answers) / 10) and is_plain and _beats_chance(other):
             raise MisreadLabelsError(
-                f"it gets {_right(answers)} of {len(answers)} right in the order that was assumed, "
-                f"and {_right(other)} in another",
-                "Name its classes in their order, with --classes FILE.",
+                f"it gets {_right(answers)} of {len(answers)} right in the order that was "
+                f"{'assumed' if is_assumed else 'given'}, and {_right(other)} in another",
+                "Name its classes in their order, with --classes FILE."
+                + " Labels that are numbers must be its outputs' indices." * (not is_assumed),
             )
 
 

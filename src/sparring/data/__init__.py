@@ -2,7 +2,7 @@
 
 Training takes the split `train`, and everything else the first of `test`, `val` and `validation`
 that has labels. Splits may be folders, files (`test.csv`, Parquet shards), arrays (`x_test`,
-`y_test`) or a table's column `split`. An image's index is its position in the whole of DATA, with
+`y_test`) or a column `split`. An image's index is its position in the whole of DATA, with
 files in natural order. With one seed, a larger `--limit` contains the smaller sample.
 
 JPEG, PNG, BMP, GIF, PPM, TIFF, WebP, JPEG 2000 and AVIF load upright by their EXIF tag, on white

@@ -15,14 +15,11 @@ from sparring.core.preprocessing import Classes
 from sparring.data.boxes.checks import Boxes, Faults
 from sparring.data.boxes.tensors import is_target, read_target
 from sparring.data.image_files import as_viewed
-from sparring.data.labels.columns import (
-    choose_labels,
-    given_name,
-)
+from sparring.data.labels.columns import choose_labels, given_name
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels, labels_from_array
-from sparring.data.limits import MAX_BOXES, check_rows
-from sparring.data.masks.files import MASK_KEYS, are_masks, with_mask_arrays
+from sparring.data.limits import MAX_BOXES
+from sparring.data.masks.files import are_masks, label_keys, with_mask_arrays
 from sparring.data.pixels import Pixels, as_array, channels_first
 from sparring.data.source import DamagedImageError, Source
 
@@ -37,7 +34,6 @@ class DatasetSource(Source):
     def __init__(
         self, dataset: Any, name: str, labels: Labels | None, options: LabelOptions
     ) -> None:
-        check_rows(len(dataset), name)
         super().__init__(name, len(dataset), labels)
         self._dataset = dataset
         self._options = options
@@ -196,8 +192,7 @@ class DatasetSource(Source):
         if "boxes" in item and options.label_column is None:
             return item[image], item
         if self._label_key is None and self._labels is None:
-            is_dense = options.kind == "masks"
-            usual = (*MASK_KEYS, *_LABEL_KEYS) if is_dense else (*_LABEL_KEYS, *MASK_KEYS)
+            usual = label_keys(_LABEL_KEYS, options)
             self._label_key = choose_labels(keys, [image], options, self.name, usual)
         return item[image], item.get(self._label_key)
 

@@ -1,6 +1,7 @@
 """Telling which form the data has, and opening it."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,16 +18,17 @@ from sparring.data.arrays.label_names import names_labels
 from sparring.data.arrays.npy import ARRAY_SUFFIXES
 from sparring.data.arrays.numpy_files import open_array_file, open_array_folder
 from sparring.data.arrays.smallnorb import SMALLNORB_IMAGES, open_smallnorb, refuse_other_mat
-from sparring.data.boxes.coco import open_coco
-from sparring.data.boxes.formats import open_annotated
-from sparring.data.boxes.yolo import open_yolo
+from sparring.data.boxes.coco import open_coco, open_coco_folder
+from sparring.data.boxes.voc import open_voc
+from sparring.data.boxes.yolo import open_yolo, open_yolo_folder
 from sparring.data.boxes.yolo_config import YAML_SUFFIXES
-from sparring.data.image_files import is_picture
+from sparring.data.image_files import SUFFIXES, is_picture
 from sparring.data.image_folders import FileSource, class_folders, holds_images, open_pictures
 from sparring.data.labels.arrays import ARRAY_KINDS, guessed_kind
 from sparring.data.labels.class_names import read_class_names
 from sparring.data.labels.columns import listed
 from sparring.data.labels.options import AS_GIVEN, LabelOptions
+from sparring.data.labels.parsing import NoClassesError
 from sparring.data.masks.folders import open_mask_folder
 from sparring.data.paths import all_files, by_prefix, list_folder
 from sparring.data.python_objects import open_object
@@ -34,11 +36,12 @@ from sparring.data.source import Source
 from sparring.data.splits import Split, split_of
 from sparring.data.tables import in_folders
 from sparring.data.tables.manifest import open_manifest
-from sparring.data.tables.parquet import ParquetSource, open_parquet_folder
-from sparring.data.tables.rows import TABLE_SUFFIXES
+from sparring.data.tables.parquet import open_parquet, open_parquet_folder
+from sparring.data.text_files import TABLE_SUFFIXES
 
 _NO_OPTIONS = LabelOptions()
 _SAMPLE = "fashion-mnist"
+_DEEPEST = 3  # folders around data with boxes, as in an unpacked archive's VOCdevkit/VOC2007
 _FORMS = (
     "Give a folder of images or of class folders, a .csv, .npz or .parquet file, a folder of IDX, "
     f"CIFAR or smallNORB files, VOC, COCO or YOLO data, images/ beside masks/, "
@@ -101,7 +104,10 @@ def _with_labels(data: object, name: str | None, split: Split, options: LabelOpt
         with suppress(InputError):
             source = _with_classes(data, name, split, options.replaced(kind="arrays"))
             if source.label_array:
-                return ARRAY_KINDS[guessed_kind(source)](source)
+                kind = guessed_kind(source)
+                # Any column of classes with a fault in it, or with an unknown name, reads as flags.
+                is_sure = kind != "flags" or isinstance(error, NoClassesError)
+                return ARRAY_KINDS[kind if is_sure else "arrays"](source)
         raise error
     return ARRAY_KINDS[options.kind](source) if options.kind in ARRAY_KINDS else source
 
@@ -184,7 +190,7 @@ def _open_path(path: Path, request: _Request) -> Source:
     if suffix in YAML_SUFFIXES:
         return open_yolo(path, split, options)
     if suffix == ".parquet":
-        return ParquetSource([path], options)
+        return open_parquet([path], split, options)
     if is_picture(path.name):
         return FileSource(str(path), path.parent, [path.name], None)
     if IDX_IMAGES.fullmatch(path.name):
@@ -210,7 +216,7 @@ def _open_folder(folder: Path, request: _Request) -> Source:
     if any(is_cifar(folder / file) for file in files if not is_picture(file)):
         return open_cifar_folder(folder, split, options)
     try:
-        if (source := open_annotated(folder, split, options)) is not None:
+        if (source := _open_annotated(folder, split, options)) is not None:
             return source
     except InputError:
         if request.labelled:  # without the boxes, it is a folder of images like any other
@@ -237,6 +243,24 @@ def _open_folder(folder: Path, request: _Request) -> Source:
     if len(folders) > 1 and len(everything) > len(files):
         raise InputError(f"{folder} holds no images. Name a folder in it: {listed(folders)}.")
     raise InputError(f"{folder} holds no images. {_FORMS}")
+
+
+def _open_annotated(folder: Path, split: Split, options: LabelOptions) -> Source | None:
+    """None for a folder with no boxes or masks. It looks only where the forms keep their files."""
+    boxes = (lambda root, split, _: open_voc(root, split), open_coco_folder, open_yolo_folder)
+    wants_masks = options.kind == "masks"  # VOC has both
+    for _ in range(_DEEPEST + 1):
+        for opener in (open_mask_folder, *boxes) if wants_masks else (*boxes, open_mask_folder):
+            if (source := opener(folder, split, options)) is not None:
+                return source
+        folders, pictures = list_folder(folder, SUFFIXES)
+        years = [name for name in folders if re.fullmatch(r"voc(devkit|[0-9]{4})", name.lower())]
+        if len(years) > 1:
+            raise InputError(f"{folder} holds {' and '.join(years)}. Give one of them as the data.")
+        if not years and (pictures or len(folders) != 1):
+            break
+        folder /= (years or folders)[0]
+    return None
 
 
 def _open_with_labels_file(folder: Path, request: _Request) -> Source:

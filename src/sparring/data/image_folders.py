@@ -7,7 +7,6 @@ from pathlib import Path
 
 from sparring.data.image_files import PictureSource, is_picture
 from sparring.data.labels.parsing import Labels, labels_from_text
-from sparring.data.limits import check_rows
 from sparring.data.paths import list_folder, walk
 from sparring.data.source import DamagedImageError, Source
 
@@ -21,7 +20,6 @@ class FileSource(PictureSource):
     """Picture files, given by their paths from `root`."""
 
     def __init__(self, name: str, root: Path, files: Sequence[str], labels: Labels | None) -> None:
-        check_rows(len(files), name)
         super().__init__(name, len(files), labels)
         self._root = root.absolute()
         self._files = files

@@ -85,11 +85,8 @@ class Images:
             self.label_shape = preprocessing.size
         elif source.label_array:
             self.label_shape = self._array(self.indices[0]).shape
-            if (
-                len(self.label_shape) > 1
-                and self.other_proportions
-                and self._fitting.method != "stretch"
-            ):
+            is_cut = self.other_proportions and self._fitting.method != "stretch"
+            if len(self.label_shape) > 1 and is_cut:
                 raise InputError(f"The labels of {source.name} are maps. Give --fit stretch.")
         if limit is not None and limit > len(self.indices):
             message = f"{limit:,} images were asked for, but the data has {len(self.indices):,}."
@@ -119,8 +116,7 @@ class Images:
         """The images at these positions of the source, less any that are damaged and skipped."""
         x = np.empty((len(indices), *self._shape), np.float32)
         kept: list[int] = []
-        masks: list[Pixels] = []
-        digests, boxes, arrays, frames = [], [], [], []
+        digests, labels, frames = [], [], []
         for position in map(int, indices):
             if not 0 <= position < len(self.source):
                 raise IndexError(f"{self.source.name} has no image {position}")
@@ -128,32 +124,24 @@ class Images:
                 continue
             try:
                 pixels = in_range(self.source.read(position), self.source.name)
-                if self.source.masks:  # now, as a Dataset may draw another on the next read
-                    masks.append(self._fitted_mask(position, (pixels.shape[1], pixels.shape[2])))
+                height, width = size = pixels.shape[1], pixels.shape[2]
+                self._check_shape(pixels, position)
+                if self.source.labelled:  # now, as a Dataset may draw another on the next read
+                    labels.append(self._fitted_label(position, size))
             except DamagedImageError as error:
                 self._skip(position, error)
                 continue
-            self._check_shape(pixels, position)
             fitted = fit(pixels, self._fitting)
             x[len(kept)] = fitted / np.float32(255) if fitted.dtype == np.uint8 else fitted
             kept.append(position)
             digests.append(digest(pixels))
-            height, width = size = pixels.shape[1], pixels.shape[2]
             across, down, left, top = placement(size, self._fitting)
             frames.append([-left, -top, width * across - left, height * down - top, *size])
-            if self.source.has_boxes:  # now, as a Dataset may draw others on the next read
-                boxes.append(self._fitted_boxes(position, size))
-            elif self.source.label_array:
-                arrays.append(self._array(position))
         y = None
-        if self.source.has_boxes:
-            y = torch.cat(boxes) if boxes else torch.empty(0, *self.label_shape)
-        elif self.source.masks:
-            y = torch.from_numpy(np.array(masks, np.int64)).view(-1, *self.label_shape)
-        elif self.source.label_array:
-            y = torch.from_numpy(np.array(arrays, np.float32)).view(-1, *self.label_shape)
-        elif self.source.labelled:
-            y = torch.tensor([self._label(position) for position in kept], dtype=torch.int64)
+        if self.source.labelled:
+            is_float = self.source.label_kind not in ("classes", "masks")
+            values = np.array(labels, np.float32 if is_float else np.int64)
+            y = torch.from_numpy(values).view(len(kept), *self.label_shape)
         self._digests.update(zip(kept, digests, strict=True))
         names = tuple(self.source.image_name(position) for position in kept)
         images, framed = torch.from_numpy(x[: len(kept)]), torch.tensor(frames).float().view(-1, 6)
@@ -293,17 +281,23 @@ class Images:
         boxes[:, 4] = [self._output(int(code), position) for code in boxes[:, 4]]
         return boxes
 
-    def _fitted_boxes(self, position: int, size: tuple[int, int]) -> torch.Tensor:
-        """1 x B x 6."""
+    def _fitted_label(self, position: int, size: tuple[int, int]) -> int | NDArray[Any]:
+        """Of an image of this stored size, as the model sees it."""
+        across, down, left, top = place = placement(size, self._fitting)
+        if self.source.masks:
+            return moved_mask(self._mask(position, size), self.preprocessing.size, place)
+        if not self.source.has_boxes:
+            return self._array(position) if self.source.label_array else self._label(position)
         boxes, padded = self._boxes(position), torch.tensor(PADDING).repeat(self.label_shape[0], 1)
         if len(boxes) > len(padded):
             raise InputError(
                 f"There are now {len(boxes)} boxes on {self.source.describe(position)}, but room "
                 f"was made for {len(padded)}. Let the Dataset's transforms add fewer."
             )
-        across, down, left, top = placement(size, self._fitting)
         padded[: len(boxes)] = torch.from_numpy(boxes * np.array([across, down] * 2 + [1, 1]))
-        return cropped(padded[None], torch.tensor([[left, top]]), self.preprocessing.size)
+        return cropped(padded[None], torch.tensor([[left, top]]), self.preprocessing.size)[
+            0
+        ].numpy()
 
     def _mask(self, position: int, size: tuple[int, int] | None) -> Pixels:
         """As uint8, at the stored size."""
@@ -313,10 +307,6 @@ class Images:
         for code in np.flatnonzero(np.bincount(codes.ravel())[1:]).tolist():
             classes[code + 1] = IGNORED if (output := self._output(code, position)) < 0 else output
         return classes.take(codes)
-
-    def _fitted_mask(self, position: int, size: tuple[int, int]) -> Pixels:
-        place = placement(size, self._fitting)
-        return moved_mask(self._mask(position, size), self.preprocessing.size, place)
 
     def _output(self, code: int, position: int) -> int:
         if code not in self._outputs:  # a Dataset's item from outside `indices`

@@ -10,7 +10,6 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from sparring.core.errors import InputError
 from sparring.data.arrays.label_names import find_label_array
-from sparring.data.arrays.source import ArraySource
 from sparring.data.boxes.tensors import are_targets, with_targets
 from sparring.data.datasets import DatasetSource
 from sparring.data.labels.columns import given_name
@@ -18,7 +17,7 @@ from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import labels_from
 from sparring.data.masks.files import are_masks, with_mask_arrays
 from sparring.data.pixels import as_array
-from sparring.data.source import Source
+from sparring.data.source import ArraySource, Source
 from sparring.data.splits import SPLIT_NAMES, Split, open_split
 
 
@@ -32,15 +31,10 @@ def open_object(data: object, split: Split, options: LabelOptions, name: str | N
         images = list(x) if isinstance(x, tuple) else x  # as torchvision's collate_fn gives them
         source = open_object((images, None), split, options, name)
         return with_targets(source, y) if labelled else source
-    if (
-        (isinstance(y, list | tuple) or getattr(y, "ndim", 0) > 2)
-        and len(y)
-        and are_masks(np.shape(y[0]), options)
-    ):
+    has_rows = (isinstance(y, list | tuple) or getattr(y, "ndim", 0) > 2) and len(y)
+    if has_rows and are_masks(np.shape(y[0]), options):
         source = open_object((x, None), split, options.replaced(no_labels=True), name)
-        if len(y) != len(source):
-            raise InputError(f"There are {len(source):,} images but {len(y):,} masks. Pair them.")
-        return with_mask_arrays(source, y.__getitem__, options)
+        return with_mask_arrays(source, y, options)
     is_array = isinstance(x, Tensor | np.ndarray) and x.dtype != object
     own_name = name or f"the given {'array' if is_array else type(x).__name__}"
     labels = labels_from(y, own_name, arrays=options.arrays) if labelled and y is not None else None

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 from sparring.core.errors import InputError, Note
 from sparring.core.preprocessing import Classes
 from sparring.data.boxes.checks import Boxes
+from sparring.data.labels.columns import CLIENT_COLUMNS, find_column
 from sparring.data.labels.options import AS_GIVEN
 from sparring.data.labels.parsing import Labels
-from sparring.data.pixels import Pixels
+from sparring.data.limits import check_rows
+from sparring.data.pixels import Pixels, as_array, channels_first
 
 if TYPE_CHECKING:
     from sparring.data.masks.coding import Masks
@@ -44,26 +46,20 @@ class Source(ABC):
     reopen: "Callable[[str], Source] | None" = None  # the same data, with labels of this kind
 
     def __init__(self, name: str, count: int, labels: Labels | None) -> None:
-        if labels is not None and labels.count != count:
-            raise InputError(
-                f"{name} has {count:,} images but {labels.count:,} labels. "
-                "Give one label for each image."
-            )
+        check_rows(count, name)
         self.name = name
         self.notes: list[Note] = []
-        self.labelled = labels is not None
+        self.labelled = False
         self.positions: Sequence[int] = range(count)  # of the images that may be used
-        self.read_clients: Callable[[], object] | None = None  # each image's, if the data says
         # Each reads a value for every position. See `data.columns`.
         self.columns: Mapping[str, Callable[[], object]] = {}
         # The data for a detector, where each image has one box whose class is its label.
         self.as_boxes: Callable[[], Source] | None = None
         self._count = count
-        self._labels = labels
+        self._labels: Labels | None = None
         self._boxes: Sequence[Boxes] | None = None
-        if labels is not None and (rows := labels.rows) is not None:
-            self.label_array = lambda position: np.atleast_1d(rows[position]).astype(np.float32)
-            self._labels = labels if len(labels.codes) else None
+        if labels is not None:
+            self.set_labels(labels)
 
     def __len__(self) -> int:
         return self._count
@@ -74,6 +70,12 @@ class Source(ABC):
         if self.masks:
             return "masks"
         return "boxes" if self.has_boxes else self.array_kind if self.label_array else "classes"
+
+    @property
+    def read_clients(self) -> Callable[[], object] | None:
+        """Reads who holds each image, if the data says."""
+        place = find_column(list(self.columns), CLIENT_COLUMNS)
+        return None if place is None else list(self.columns.values())[place]
 
     def only(self, positions: Sequence[int]) -> "Source":
         """A part of the source, in which each image keeps its position."""
@@ -95,6 +97,17 @@ class Source(ABC):
         own = self.without_labels()
         own.labelled, own.array_kind, own.label_array, own._labels = True, kind, read, columns
         return own
+
+    def set_labels(self, labels: Labels) -> "Source":
+        if labels.count != len(self):
+            raise InputError(
+                f"{self.name} has {len(self):,} images but {labels.count:,} labels. "
+                "Give one label for each image."
+            )
+        self.labelled, self._labels = True, labels if len(labels.codes) else None
+        if (rows := labels.rows) is not None:
+            self.label_array = lambda position: np.atleast_1d(rows[position]).astype(np.float32)
+        return self
 
     def set_boxes(
         self, boxes: Sequence[Boxes], classes: Labels, notes: Sequence[Note] = ()
@@ -181,3 +194,26 @@ class Source(ABC):
         """How a message refers to an image."""
         name = self.image_name(position)
         return f"'{name[-300:]}' in {self.name}" if name else f"image {position} of {self.name}"
+
+
+class ArraySource(Source):
+    """`read_row` gives each row of an array of the shape `shape`."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        read_row: Callable[[int], object],
+        labels: Labels | None,
+    ) -> None:
+        if not shape:
+            raise InputError(f"{name} holds a single value. Give images as N x C x H x W.")
+        super().__init__(name, shape[0], labels)
+        # A view of a single byte, so that the layout is checked before any row is read.
+        stand_in = np.broadcast_to(np.uint8(0), shape[1:])
+        channels, height, width = channels_first(stand_in, name).shape
+        self.shape = channels, height, width
+        self._read_row = read_row
+
+    def read(self, position: int) -> Pixels:
+        return channels_first(as_array(self._read_row(position)), self.name)

@@ -1,7 +1,8 @@
 """Choosing between the splits that a source has of its own."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -57,6 +58,27 @@ def open_split(
     if found not in wanted:
         message = f"The data has no {split} split, so its {found} split was used."
         source.notes.append(("other-split", message))
+    return source
+
+
+def open_rows(
+    name: object,
+    cells: Sequence[object],
+    opener: Callable[[Sequence[int]], Source],
+    split: Split,
+    *,
+    labelled: bool,
+) -> Source:
+    """Open a split's rows, if a column's `cells` name both a training and a test split; or all."""
+    parts: dict[str | None, list[int]] = {}
+    for row, own in enumerate(map(cache(split_of), map(str, cells))):
+        parts.setdefault(own, []).append(row)
+    if not (parts.keys() & TRAIN_NAMES and parts.keys() & TEST_NAMES):
+        return opener(range(len(cells)))
+    source = open_split(parts.items(), opener, split, labelled=labelled)
+    if rest := parts.get(None):
+        message = f"Rows of {name} in no known split were left out: {len(rest):,}."
+        source.notes.append(("images-left-out", message))
     return source
 
 

@@ -50,16 +50,13 @@ class Pool:
         `keys`, which a training step gives, place each window. Without them it is in the centre.
         """
         x, y = self._whole(positions)
-        corners = self.corners(len(x), keys)
-        for axis, length in enumerate(self._window or (), 2):
-            starts = corners[:, 3 - axis].long()
-            x = x.unfold(axis, length, 1).movedim(axis, 1)[torch.arange(len(x)), starts]
-            x = x.movedim(-1, axis).contiguous()
+        if self._window:
+            corners = self.corners(len(x), keys)
+            x = _cut(x, corners, self._window)
             if self.images.source.masks:
-                y = y.unfold(axis - 1, length, 1).movedim(axis - 1, 1)[torch.arange(len(y)), starts]
-                y = y.movedim(-1, axis - 1).contiguous()
-        if self._window and self.images.source.has_boxes:
-            y = cropped(y, corners, self._window)
+                y = _cut(y, corners, self._window)
+            elif self.images.source.has_boxes:
+                y = cropped(y, corners, self._window)
         if keys is not None and self.images.source.has_boxes:  # recipes know one kind of ignored
             y = torch.cat([y[..., :5], y[..., 5:].clamp_max(1)], -1)
         return x, y
@@ -79,10 +76,9 @@ class Pool:
         if self._kept is not None:
             x, y, rows = self._kept
             rows = rows[positions]
-            x = x.index_select(0, rows)
-            return x / 255 if x.dtype == torch.uint8 else x, y[
-                rows
-            ].long() if y.dtype == torch.uint8 else y[rows]
+            x, y = x.index_select(0, rows), y[rows]
+            x = x / 255 if x.dtype == torch.uint8 else x
+            return x, y.long() if y.dtype == torch.uint8 else y
         if self._reader is None:
             return self._read(positions.tolist())
         self.expect(positions)
@@ -135,3 +131,10 @@ class Pool:
             y[filled] = -1 if batch.y is None else batch.y
             rows[list(batch.index)] = torch.arange(filled.start, filled.stop)
         return x, y, rows
+
+
+def _cut(values: Tensor, corners: Tensor, size: tuple[int, int]) -> Tensor:
+    """From each of N images or masks, the window with this left and top."""
+    windows = values.unfold(-2, size[0], 1).unfold(-2, size[1], 1).movedim((-4, -3), (1, 2))
+    left, top = corners.long().T
+    return windows[torch.arange(len(values)), top, left].contiguous()

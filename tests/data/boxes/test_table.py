@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sparring.core.dense import DIFFICULT
 from sparring.core.errors import InputError
 from sparring.data import LabelOptions, open_source
 
@@ -94,6 +95,8 @@ def test_a_split_that_lacks_a_class_is_not_renumbered(prepare, table):
         ("id,label,x,y,w,h", "{name},{kind},.5,.5,.1,.1", "Neither the header"),
         ("id,label,x,y,w,h", "{name},{kind},{centre},{size}", "Neither the header"),
         ("id,label,x1,y1,x2,y2", "{name},{kind},{low},,9", "Line 2 .* four numbers"),
+        ("id,label,x1,y1,x2,y2", '{name},{kind},{low},"1,200",9.5', "'1,200'.*thousands"),
+        ("id;label;x1;y1;x2;y2", "{name};{kind};1;2,5;1.200;9", "'1.200'.*thousands"),
         ("id,label,x1,y1,x2,y2", "{name},,{low},{high}", "Line 2 .* no class"),
         ("id,kind,x1,y1,x2,y2", "{name},{kind},{low},{high}", "'kind'.*--label-column"),
         ("id,label,p,q,r,s", "{name},{kind},{low},{high}", "If the rows are boxes"),
@@ -102,3 +105,9 @@ def test_a_split_that_lacks_a_class_is_not_renumbered(prepare, table):
 def test_what_is_ambiguous_is_refused(table, header, row, message):
     with pytest.raises(InputError, match=message):
         open_source(table(header, row))
+
+
+def test_boxes_have_clients_and_difficult_ones_in_any_case(table):
+    path = table("image,class,x1,y1,x2,y2,Difficult,client", "{name},{kind},{low},{high},1,{name}")
+    source = open_source(path)
+    assert (source.read_clients(), source.boxes(1)[0, 5]) == (["a", "b"], DIFFICULT)

@@ -23,6 +23,10 @@ def read(tmp_path):
         ("txt", "cat\t0\nsea lion\t1\némeu\t2"),
         ("txt", "{0: 'cat',\n 1: 'sea lion',\n 2: 'émeu'}"),
         ("csv", 'Animals\n\nIndex;Name\n1;"sea lion"\n0;cat\n2;émeu\n;\n'),
+        ("csv", "0.0,cat\n1.0,sea lion\n2E+00,émeu"),
+        ("csv", "name,code\némeu,2\ncat,0\nsea lion,1"),
+        ("csv", "name,value\ncat,5\nsea lion,20\némeu,10"),
+        ("txt", "cat 1 2 3\nsea lion 0 0 255\némeu #ff0000"),
         ("csv", ",label\n0,cat\n1,sea lion\n2,émeu"),
         ("csv", "Exported: today\nClass name\ncat\nsea lion\némeu"),
         ("json", '["cat", "sea lion", "émeu"]'),
@@ -69,6 +73,7 @@ def test_odd_names_stay_as_they_are(read, names):
         ("", "two or more"),
         ("1,cat\n2,dog", "none with the index 0"),
         ("0,cat\n0,dog", "none with the index 1"),
+        ("0,cat\n1,dog\n?,eel\n3,hen", "'[?],eel' .* no whole number"),
         ('["cat", ', "not valid JSON"),
         ('{"width": 3.5}', "holds no class names"),
     ],
@@ -76,3 +81,7 @@ def test_odd_names_stay_as_they_are(read, names):
 def test_faults_are_named(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_a_first_class_called_label_is_no_header(read):
+    assert read("0,label\n1,bottle", "csv").names == ("label", "bottle")

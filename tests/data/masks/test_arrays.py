@@ -57,3 +57,9 @@ def test_a_mask_comes_from_the_same_draw_as_its_image():
 def test_what_is_no_mask_of_the_image_is_named(y, words):
     with pytest.raises(InputError, match=words):
         read((X, y))
+
+
+def test_masks_may_lie_in_the_file_beside_their_images(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "y.npy", TRUTH)
+    assert (read(tmp_path / "x.npy") == TRUTH).all()

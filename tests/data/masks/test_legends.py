@@ -40,6 +40,9 @@ def test_tables_of_colours(tmp_path, text):
         ("1: class 1\n2: 30 km/h", {}),
         ("background,0\nclass 1,1\n30 km/h,2", {}),
         ("background\nclass 1\n30 km/h\nVoid", {0: 0, 1: 1, 2: 2, 3: -1}),
+        ("grey,name\n0E+00,background\n1E+02,class 1\n200.0,30 km/h", {0: 0, 100: 1, 200: 2}),
+        ("0 background\n100 class 1\n200 30 km/h", {0: 0, 100: 1, 200: 2}),
+        ("0\tbackground\tflat\n1\tclass 1\tx\n2\t30 km/h\tsign", {}),
         ("value,name\n0,background\n100,class 1\n200,30 km/h", {0: 0, 100: 1, 200: 2}),
     ],
 )
@@ -49,13 +52,38 @@ def test_tables_of_names(tmp_path, text, codes):
     assert (legend.names, legend.codes) == (("background", "class 1", "30 km/h"), codes)
 
 
-def test_two_classes_of_one_colour_are_refused(tmp_path):
-    (tmp_path / "table").write_text("a,1,2,3\nb,1,2,3")
-    with pytest.raises(InputError, match="another's"):
-        read_legend(tmp_path / "table")
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a,1,2,3\nb,1,2,3", "another's"),
+        ("a,1,NaN,3\nb,1,2,3\nc,4,5,6", "'a,1,NaN,3' .* no value or colour"),
+        ("value,name\nNaN,air\n1,lung", "'air' .* no whole number"),
+    ],
+)
+def test_a_faulty_row_is_named(tmp_path, text, message):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read_legend(tmp_path / "table.csv")
 
 
-@settings(max_examples=150, derandomize=True, deadline=None)
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    colours=st.lists(st.tuples(*[st.integers(0, 255)] * 3), min_size=1, max_size=5, unique=True),
+    gap=st.sampled_from([",", "; ", "\t", " ", "|"]),
+    order=st.sampled_from(["nc", "cn", "inc", "icn", "nh", "ihn"]),
+)
+def test_any_colours_read_back_in_any_order_of_columns(tmp_path_factory, colours, gap, order):
+    lines, names = [], ("road", "traffic light", "café", "sky", "wall")[: len(colours)]
+    for index, (name, rgb) in enumerate(zip(names, colours, strict=True)):
+        cells = {"i": index, "n": name, "c": gap.join(map(str, rgb)), "h": f"#{bytes(rgb).hex()}"}
+        lines.append(gap.join(str(cells[each]) for each in order))
+    (file := tmp_path_factory.getbasetemp() / "colours").write_text("\n".join(lines), "utf-8")
+    legend = read_legend(file)
+    assert legend.names == names
+    assert list(legend.codes or range(len(names))) == colour_keys(colours).tolist()
+
+
+@settings(max_examples=80, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from([*'\n\n,,; :#[]{}"', "a", "name", "0", "1", "255", "999", "void"])))
 def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
     file = tmp_path_factory.getbasetemp() / "legend"

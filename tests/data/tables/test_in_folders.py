@@ -121,8 +121,10 @@ def test_what_is_not_plain_stops_until_a_flag_says(root, text, message, options)
     ("text", "message"),
     [
         ("image,cat,dog\na1,0,1\nb2,1,1\nc3,0,1\n", "line 3 marks 2"),
-        ("image,cat,dog\na1,0,1\nb2,0,0\nc3,0,1\n", "line 3 marks 0"),
+        ("image,cat,dog\na1,0,1\nb2,0,0\nc3,0,1\n", "Line 3 .* no label"),
         ("image,label\na1,dog\nb2,\nc3,dog\n", "Line 3 .* no label"),
+        ("image,label\na1,2\nb2,NaN\nc3,0\n", "Line 3 .* no label"),
+        ("image,label\na1,dog\nb2,#REF!\nc3,dog\n", "Line 3 .* no label"),
         ("image,diagnosis\n" + ROWS, "--no-labels"),
     ],
 )
@@ -288,3 +290,25 @@ def test_a_column_of_splits_numbers_the_classes_of_boxes_alike(pictures):
     source = open_source(table)
     assert (len(source), source.own_classes().names) == (1, ("cat", "dog"))
     assert source.labels(source.positions).codes.tolist() == [1, 1]
+
+
+NAMES = st.text("abé ,;|\"'", min_size=1, max_size=5).map(lambda text: f"x{text}y")
+
+
+@settings(
+    max_examples=30,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(
+    labels=st.lists(NAMES, min_size=3, max_size=3),
+    delimiter=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_what_the_csv_module_writes_reads_back(root, labels, delimiter, quoting, encoding):
+    with (root / "table.csv").open("w", encoding=encoding, newline="") as file:
+        rows = [("label", "image"), *zip(labels, IDS, strict=True)]
+        csv.writer(file, delimiter=delimiter, quoting=quoting).writerows(rows)
+    assert [label for _, label in read(root)] == [" ".join(each.split()) for each in labels]

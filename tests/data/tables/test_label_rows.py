@@ -8,9 +8,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from torch import nn
 from torch.utils.data import TensorDataset
 
-from sparring import InputError
+from sparring import InputError, predict
 from sparring.core.preprocessing import Classes, Preprocessing
 from sparring.data import Images, LabelOptions, open_source
 
@@ -91,6 +92,7 @@ def test_values_from_columns(table):
     ("cells", "kind", "message"),
     [
         (['"1,234",0', "2,0", "3,0", "4,0"], "values", "thousands"),
+        (["1.200,0", "250,0", "3,0", "4,0"], "values", "thousands"),
         (["1,0", "2 kg,0", "3,0", "4,0"], "values", "Line 3 .* '2 kg'"),
         (["1,0", "2,0", "0,0", "1,0"], "flags", "hold 2"),
     ],
@@ -144,3 +146,30 @@ def test_an_image_has_the_labels_of_its_objects():
         for own in objects
     ]
     check(read((X, targets), "flags"), "flags", PETS)
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "message"),
+    [
+        ("diagnosis", ["cat", "dog", "hen", "cat"], "'diagnosis'.*--label-column"),
+        ("label", ["cat", "dog", "hen", ""], "Line 5 .* no label"),
+        ("label", ["cat", "dog", "hen", "cat", "dog"], "Line 6 .* another class"),
+        ("cat,dog,hen", ["1,0,0", "0,1,0", "0,0,1", "0,0,0"], "Line 5 .* no label"),
+        ("grade,a,b,c", ["x,1,1,0", "y,0,1,0", "z,0,0,1", "x,0,0,0"], "'grade'.*--label-column"),
+    ],
+)
+def test_faulty_classes_do_not_make_a_classifier_multilabel(table, header, cells, message):
+    network, data = nn.Sequential(nn.Flatten(), nn.Linear(64, 3)), table(header, cells)
+    with pytest.raises(InputError, match=message):
+        predict(network, data)
+    assert predict(network, data, task="multilabel").samples == 4
+
+
+def test_a_split_with_one_mark_on_each_image_has_the_kind_of_the_whole_table(table):
+    data = table("cat,dog,hen,split", ["1,1,0,train", "0,0,1,train", "1,0,0,test", "0,1,0,test"])
+    check(read(data, "any"), "flags", [[1, 0, 0], [0, 1, 0]])
+
+
+def test_a_faulty_cell_among_values_is_named(table):
+    with pytest.raises(InputError, match=r"Line 3 .* '\(2\)' for 'b'"):
+        read(table("a,b", ["0.5,1", "1,(2)", "2,3", "3,4"]), "values", 2)

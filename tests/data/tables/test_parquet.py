@@ -72,3 +72,18 @@ def test_faults_are_named(tmp_path, x, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(InputError, match="'parquet' extra"):
         open_source(path)
+
+
+def test_a_column_of_splits_keeps_training_images_out_of_the_test(load, tmp_path, x):
+    content = {
+        "image": list(map(cell, x)),
+        "label": ["ant", "cow", "bee", "cow", None, "ant"],
+        "split": ["train", "val", "train", "val", "test", "spare"],
+        "client": list("pqrstu"),
+    }
+    parquet.write_table(arrow.table(content), path := tmp_path / "a.parquet", row_group_size=4)
+    for split, rows, y in (("train", [0, 2], [0, 1]), ("test", [1, 3], [2, 2])):
+        batch = load(path, 3, split=split)
+        assert (batch.digests, batch.y.tolist()) == (load(x[rows]).digests, y)
+    assert open_source(path).read_clients() == ["q", "s"]
+    assert [code for code, _ in open_source(path).notes] == ["images-left-out"]

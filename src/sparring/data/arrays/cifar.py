@@ -19,14 +19,13 @@ from numpy.typing import NDArray
 from sparring.core.errors import InputError, damaged_file, first_line
 from sparring.core.pickles import CodeInPickleError, Record, as_bytes, as_numpy, read_records
 from sparring.data.arrays.on_disk import StoredArray, reading
-from sparring.data.arrays.source import ArraySource
 from sparring.data.labels.class_names import read_class_names
 from sparring.data.labels.columns import given_column
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import labels_from_array
 from sparring.data.limits import MAX_LOADED_BYTES, check_bytes, check_rows
 from sparring.data.pixels import Pixels
-from sparring.data.source import Source
+from sparring.data.source import ArraySource, Source
 from sparring.data.splits import Split, open_split
 
 _SHAPE = (3, 32, 32)

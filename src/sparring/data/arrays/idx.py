@@ -13,10 +13,9 @@ import numpy as np
 
 from sparring.core.errors import damaged_file
 from sparring.data.arrays.on_disk import Header, StoredArray, read_fields
-from sparring.data.arrays.source import ArraySource
 from sparring.data.labels.parsing import labels_from_array
 from sparring.data.paths import by_prefix
-from sparring.data.source import Source
+from sparring.data.source import ArraySource, Source
 
 IDX_IMAGES = re.compile(r"(.*)images[-._]idx[34][-._]\w+(\.gz)?", re.IGNORECASE)
 _LABELS = re.compile(r"(.*)labels[-._]idx1[-._]\w+(\.gz)?", re.IGNORECASE)

@@ -3,6 +3,7 @@
 import io
 import tokenize
 import zipfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -20,7 +21,7 @@ class NumpyFile:
     """The arrays of an .npz by their names in lower case, or that of an .npy under the name 'x'."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._members: dict[str, Member] = {"x": None}
         if path.suffix.lower() == ".npz":
             with reading(path), zipfile.ZipFile(path) as archive:
@@ -28,12 +29,24 @@ class NumpyFile:
             self._members = {each.filename.removesuffix(".npy").lower(): each for each in members}
         self.names = list(self._members)
 
+    def find(self, keys: Sequence[str], split: str) -> str:
+        """The first of `keys`, or "". With a split, as Keras' x_test or MedMNIST's test_images."""
+        names = (
+            own
+            for key in keys
+            for own in ([f"{key}_{split}", f"{split}_{key}"] if split else [key])
+        )
+        return next((name for name in names if name in self._members), "")
+
+    def whole(self, name: str) -> object:
+        return self.array(name).whole
+
     def array(self, name: str) -> StoredArray:
-        return StoredArray(self._path, _plain_header, self._members[name], exact=False)
+        return StoredArray(self.path, _plain_header, self._members[name], exact=False)
 
     def shape(self, name: str) -> tuple[int, ...]:
         """Empty for what is no array, as that need not belong to the data."""
-        path, member = self._path, self._members[name]
+        path, member = self.path, self._members[name]
         with suppress(InputError), reading(path), open_stream(path, member) as stream:
             return _header(stream, path)[0]
         return ()

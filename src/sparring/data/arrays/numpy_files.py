@@ -1,6 +1,6 @@
 """Images in an .npz or .npy file, with their labels in it or in a file beside it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,14 +15,19 @@ from sparring.data.arrays.label_names import (
     names_labels,
 )
 from sparring.data.arrays.npy import ARRAY_SUFFIXES, NumpyFile, stored_shape
-from sparring.data.arrays.source import ArraySource
-from sparring.data.boxes.annotations import as_number
 from sparring.data.labels import columns
 from sparring.data.labels.options import LabelOptions
-from sparring.data.labels.parsing import Labels, labels_from, labels_from_cells
-from sparring.data.masks.files import MASK_KEYS, are_masks, with_mask_arrays
+from sparring.data.labels.parsing import (
+    Labels,
+    UnknownLabelsError,
+    as_number,
+    is_gap,
+    labels_from,
+    labels_from_cells,
+)
+from sparring.data.masks.files import are_masks, label_keys, with_mask_arrays
 from sparring.data.paths import list_folder
-from sparring.data.source import Source
+from sparring.data.source import ArraySource, Source
 from sparring.data.splits import (
     SPLIT_NAMES,
     Split,
@@ -31,11 +36,10 @@ from sparring.data.splits import (
     open_split_file,
     split_of,
 )
-from sparring.data.tables.rows import DELIMITERS, HEADER_ROWS, TABLE_SUFFIXES, read_rows
+from sparring.data.text_files import DELIMITERS, HEADER_ROWS, TABLE_SUFFIXES, read_rows
 
 _IMAGE_KEYS = ("x", "images", "image", "data", "arr_0")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
-_CLIENT_KEYS = ("client", "clients", "client_id")
 
 
 def open_array_folder(folder: Path, split: Split, options: LabelOptions) -> Source | None:
@@ -51,83 +55,84 @@ def open_array_folder(folder: Path, split: Split, options: LabelOptions) -> Sour
 
 
 def open_array_file(path: Path, split: Split, options: LabelOptions) -> Source:
-    file = NumpyFile(path)
-    names = file.names
+    file, given = NumpyFile(path), options.image_column
+    keys = _IMAGE_KEYS if given is None else [given.lower()]
+    parts = [(part or None, part) for part in ("", *SPLIT_NAMES) if file.find(keys, part)]
+    if parts:  # an array that names no split goes before those that do
+        parts = parts if parts[0][0] else parts[:1]
+        return open_split(
+            parts, lambda part: _open_part(file, file.find(keys, part), part, options), split
+        )
+    if given is None:
+        raise InputError(
+            f"{path} has no array 'x', only {file.names[:8]}. Name the images' with "
+            "--image-column, or write it with numpy.savez(file, x=images, y=labels)."
+        )
+    x = columns.given_name(file.names, given.lower(), "--image-column", path)
+    return _open_part(file, x, "", options)
 
-    def find(keys: Sequence[str], part: str) -> str | None:
-        if part:  # as in Keras' x_test and MedMNIST's test_images
-            keys = [name for key in keys for name in (f"{key}_{part}", f"{part}_{key}")]
-        return next((key for key in keys if key in names), None)
 
-    def read_whole(name: str) -> object:
-        return file.array(name).whole
-
-    def find_chosen(given: str, flag: str, part: str) -> str:
-        return find([given.lower()], part) or columns.given_name(names, given.lower(), flag, path)
-
-    def labels_of(x: str, part: str, count: int) -> Labels | None:
-        y = None
-        if options.labels is not None:
-            if part:
-                raise InputError(f"{path} has splits. With --labels, give --image-column too.")
-        elif options.label_column is None:
-            y = find(_LABEL_KEYS, part) or find_label_array(x, count, names, file.shape, path)
-        elif len(names) > 1:
-            y = find_chosen(options.label_column, "--label-column", part)
-            if part and split_of(y) and not is_of_split(y, part):
-                raise InputError(f"'{y}' in {path} is not of '{x}'. Give --image-column too.")
-        if y:
-            return labels_from(file.array(y).whole, str(path), arrays=options.arrays)
-        beside = _labels_beside(path, count, options, part)
-        return None if beside is None else _read_labels(beside, count, path, options)
-
-    def masks_of(x: str, part: str, count: int) -> Callable[[int], object] | None:
-        given, is_dense = options.label_column, options.kind == "masks"
-        usual = (*MASK_KEYS, *_LABEL_KEYS) if is_dense else (*_LABEL_KEYS, *MASK_KEYS)
-        holder, y = file, find([given.lower()] if given else usual, part)
-        if str(options.labels).lower().endswith(".npy") and not part:
-            y = (holder := NumpyFile(Path(str(options.labels)))).names[0]
-        if y is None or (holder, y) == (file, x) or not are_masks(holder.shape(y)[1:], options):
-            return None
-        if (rows := holder.shape(y)[0]) != count:
-            raise InputError(f"{path} has {count:,} images but {rows:,} masks. Pair them.")
-        return holder.array(y).__getitem__
-
-    def open_part(part: str, x: str = "") -> Source:
-        rows = file.array(x := x or str(find(keys, part)))
-        count = len(
-            ArraySource(str(path), rows.shape, rows.__getitem__, None)
-        )  # if they are images
-        masks = masks_of(x, part, count)
-        labels = None if options.no_labels or masks else labels_of(x, part, count)
-        source = ArraySource(str(path), rows.shape, rows.__getitem__, labels)
-        if masks:
-            with_mask_arrays(source, masks, options)
-        source.has_columns = True
-        source.columns = {  # as site, or as site_test and test_site
-            name.removesuffix(f"_{part}").removeprefix(f"{part}_"): partial(read_whole, name)
-            for name in names
-            if name != x and not (part and split_of(name) and not is_of_split(name, part))
-        }
-        if client := find(_CLIENT_KEYS, part):
-            source.read_clients = partial(read_whole, client)
-        if not (source.labelled or part) and len(names) > 1 + bool(client):
-            message = f"{path} has no array 'y', so none of {names} was read as labels."
+def _open_part(file: NumpyFile, x: str, part: str, options: LabelOptions) -> Source:
+    """`x` is the array of images, and `part` the split in its name, if it was found by that."""
+    rows = file.array(x)
+    source = ArraySource(str(file.path), rows.shape, rows.__getitem__, None)
+    # Any other array of this split is a column: as site, or as site_test and test_site.
+    own = {
+        name.removesuffix(f"_{part}").removeprefix(f"{part}_"): name
+        for name in file.names
+        if name != x and not (part and split_of(name) and not is_of_split(name, part))
+    }
+    source.has_columns = True
+    source.columns = {short: partial(file.whole, name) for short, name in own.items()}
+    if options.no_labels:
+        return source
+    holder, y = _find_labels(file, x, part, len(source), options)
+    if isinstance(holder, NumpyFile) and are_masks(holder.shape(y)[1:], options):
+        return with_mask_arrays(source, holder.array(y), options)
+    if holder is None:
+        if not part and len(own) > bool(source.read_clients):
+            message = f"{file.path} has no array 'y', so none of {file.names} was read as labels."
             source.notes.append(("labels-not-used", message))
         return source
+    if isinstance(holder, NumpyFile):
+        labels = labels_from(holder.whole(y), str(holder.path), arrays=options.arrays)
+    else:
+        cells = _label_cells(holder, len(source), options)
+        numbers = list(map(as_number, cells)) if options.arrays else [None]
+        labels = labels_from_cells(cells) if None in numbers else Labels(rows=np.array(numbers))
+    if labels.count != len(source) and holder is not file:
+        raise InputError(
+            f"{file.path} has {len(source):,} images but {getattr(holder, 'path', holder)} has "
+            f"{labels.count:,} labels. Name the right file with --labels, or give --no-labels."
+        )
+    return source.set_labels(labels)
 
-    given = options.image_column
-    keys = _IMAGE_KEYS if given is None else [given.lower()]
-    if find(keys, ""):
-        return open_part("")
-    if parts := [(part, part) for part in SPLIT_NAMES if find(keys, part)]:
-        return open_split(parts, open_part, split)
-    if given is not None:
-        return open_part("", find_chosen(given, "--image-column", ""))
-    raise InputError(
-        f"{path} has no array 'x', only {names[:8]}. Name the images' with --image-column, or "
-        "write it with numpy.savez(file, x=images, y=labels)."
-    )
+
+def _find_labels(
+    file: NumpyFile, x: str, part: str, count: int, options: LabelOptions
+) -> tuple[NumpyFile | Path | None, str]:
+    """A file and its array that has the labels or masks of `x`; or a table, or nothing."""
+    path, given, y = file.path, options.label_column, None
+    if options.labels is not None:
+        if part:
+            raise InputError(f"{path} has splits. With --labels, give --image-column too.")
+    elif given is None:
+        y = file.find(label_keys(_LABEL_KEYS, options), part)
+        if y and not are_masks(file.shape(y)[1:], options):
+            y = file.find(_LABEL_KEYS, part)
+        y = y or find_label_array(x, count, file.names, file.shape, path)
+    elif len(file.names) > 1:
+        y = file.find([given.lower()], part)
+        y = y or columns.given_name(file.names, given.lower(), "--label-column", path)
+        if part and split_of(y) and not is_of_split(y, part):
+            raise InputError(f"'{y}' in {path} is not of '{x}'. Give --image-column too.")
+    if y:
+        return file, y
+    beside = _labels_beside(path, count, options, part)
+    if beside is None or beside.suffix.lower() not in ARRAY_SUFFIXES:
+        return beside, ""
+    other = NumpyFile(beside)
+    return other, other.names[_label_place(other.names, beside, options)]
 
 
 def _labels_beside(path: Path, count: int, options: LabelOptions, part: str = "") -> Path | None:
@@ -151,28 +156,11 @@ def _labels_beside(path: Path, count: int, options: LabelOptions, part: str = ""
     paths = [files[name] for name in found]
     paths = [each for each in paths if each.suffix.lower() in ARRAY_SUFFIXES] or paths
     if len(paths) > sure:
-        raise columns.UnknownLabelsError(
+        raise UnknownLabelsError(
             f"The labels of {path} may be in {columns.listed([each.name for each in paths])} "
             "beside it. Name the file with --labels, or give --no-labels."
         )
     return paths[0] if paths else None
-
-
-def _read_labels(file: Path, count: int, images: Path, options: LabelOptions) -> Labels:
-    if file.suffix.lower() in ARRAY_SUFFIXES:
-        arrays = NumpyFile(file)
-        name = arrays.names[_label_place(arrays.names, file, options)]
-        labels = labels_from(arrays.array(name).whole, str(file), arrays=options.arrays)
-    else:
-        cells = _label_cells(file, count, options)
-        numbers = list(map(as_number, cells)) if options.arrays else [None]
-        labels = labels_from_cells(cells) if None in numbers else Labels(rows=np.array(numbers))
-    if labels.count != count:
-        raise InputError(
-            f"{images} has {count:,} images but {file} has {labels.count:,} labels. Name the "
-            "right file with --labels, or give --no-labels."
-        )
-    return labels
 
 
 def _label_cells(file: Path, count: int, options: LabelOptions) -> list[str]:
@@ -193,7 +181,7 @@ def _label_cells(file: Path, count: int, options: LabelOptions) -> list[str]:
     if headers:  # below any title
         header, rows = rows[headers[-1]], rows[headers[-1] + 1 :]
     place = _label_place(header, file, options)
-    if any(len(row) > len(header) or len(row) <= place or not row[place] for row in rows):
+    if any(len(row) > len(header) or len(row) <= place or is_gap(row[place]) for row in rows):
         raise InputError(f"A row of {file} has no label, or too many cells. Give {count:,} labels.")
     return [row[place] for row in rows]
 

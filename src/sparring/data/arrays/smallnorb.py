@@ -13,10 +13,9 @@ import numpy as np
 
 from sparring.core.errors import InputError, damaged_file
 from sparring.data.arrays.on_disk import Header, StoredArray, read_fields
-from sparring.data.arrays.source import ArraySource
 from sparring.data.labels.parsing import Labels, labels_from_array
 from sparring.data.paths import by_prefix
-from sparring.data.source import Source
+from sparring.data.source import ArraySource, Source
 
 _CLASSES = ("animal", "human", "airplane", "truck", "car")
 _CAMERAS = 2

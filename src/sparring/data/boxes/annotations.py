@@ -1,6 +1,5 @@
 """From the boxes that a file states to boxes on the picture as a viewer shows it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +10,10 @@ from numpy.typing import NDArray
 from sparring.core.errors import InputError
 from sparring.data.boxes.checks import Faults, mended
 from sparring.data.image_folders import FileSource
-from sparring.data.labels.parsing import Labels
+from sparring.data.labels.parsing import Labels, as_number
 from sparring.data.source import DamagedImageError, Source
 
 Rows = NDArray[np.float64]  # K x 6, as in `Source.boxes`
-
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
-_LARGEST = 1e9
 
 
 @dataclass(frozen=True)
@@ -29,15 +25,6 @@ class Drawing:
     rows: Rows
     stated: tuple[float, float] | None = None  # the height and width on which they were drawn
     relative: bool = False  # corners are shares of the picture's sides
-
-
-def as_number(value: object) -> float | None:
-    """A coordinate, as a number or as text, where some locales write a decimal comma."""
-    if isinstance(value, str) and len(value) < 400 and _NUMBER.fullmatch(value.strip()):
-        value = float(value.replace(",", "."))
-    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < _LARGEST:
-        return float(value)
-    return None
 
 
 def stated_size(height: object, width: object) -> tuple[float, float] | None:

@@ -1,7 +1,6 @@
 """Boxes as rows of left, top, right, bottom, class and ignored: checking, keeping and cropping."""
 
 from collections import Counter, defaultdict
-from itertools import islice
 
 import numpy as np
 import torch
@@ -33,19 +32,21 @@ class Faults:
     """Counts what was wrong with the boxes, and where."""
 
     def __init__(self) -> None:
-        self._places: dict[str, Counter[str]] = defaultdict(Counter)
+        self._counts = Counter[str]()
+        self._places: dict[str, dict[str, None]] = defaultdict(dict)  # the first few, in order
 
     def add(self, code: str, place: str, count: int = 1) -> None:
-        if count:
-            self._places[code][place] += count
+        self._counts[code] += count
+        if count and len(self._places[code]) <= _NAMED:
+            self._places[code][place] = None
 
     def notes(self) -> list[tuple[str, str]]:
-        return [(code, self._message(code)) for code in _FAULTS if code in self._places]
+        return [(code, self._message(code)) for code in _FAULTS if self._counts[code]]
 
     def _message(self, code: str) -> str:
-        places = self._places[code]
+        places = list(self._places[code])
         more = " and others" if len(places) > _NAMED else ""
-        return f"{_FAULTS[code]}: {places.total():,}, in {', '.join(islice(places, _NAMED))}{more}."
+        return f"{_FAULTS[code]}: {self._counts[code]:,}, in {', '.join(places[:_NAMED])}{more}."
 
 
 def mended(rows: NDArray[np.float64], size: tuple[int, int], place: str, faults: Faults) -> Boxes:

@@ -9,13 +9,7 @@ from typing import Any
 
 from sparring.core.errors import InputError, first_line
 from sparring.core.text import read_text
-from sparring.data.boxes.annotations import (
-    Drawing,
-    as_number,
-    as_rows,
-    open_drawings,
-    stated_size,
-)
+from sparring.data.boxes.annotations import Drawing, as_rows, open_drawings, stated_size
 from sparring.data.boxes.checks import Faults
 from sparring.data.boxes.folders import (
     BOX_FOLDERS,
@@ -23,15 +17,15 @@ from sparring.data.boxes.folders import (
     split_folders,
     subfolder,
 )
-from sparring.data.boxes.text_files import contains, text_after
 from sparring.data.image_folders import FileSource
 from sparring.data.labels.options import LabelOptions
-from sparring.data.labels.parsing import Labels, as_index, tidied
+from sparring.data.labels.parsing import Labels, as_index, as_number, is_true, tidied
 from sparring.data.limits import check_rows
 from sparring.data.masks.outlines import with_outlines
 from sparring.data.paths import as_on_disk, find_root, list_folder
 from sparring.data.source import Source
 from sparring.data.splits import Split, open_split, split_of
+from sparring.data.text_files import contains, text_after
 
 _Category = tuple[int, str]  # its id and its name
 _SHAPES = ('"bbox"', '"segmentation"')
@@ -84,11 +78,10 @@ def open_coco(file: Path, options: LabelOptions, others: Sequence[Path] = ()) ->
         place = f"Annotation {number} of {file}"
         if (code := codes.get(_id(entry.get("category_id")))) is None:
             raise InputError(f"{place} has a category_id that 'categories' lacks. Add it there.")
-        ignored = entry.get("iscrowd") in (1, "1", "true", "True")
         if (image_id := _id(entry.get("image_id"))) in rows and as_masks:
             outlines[image_id].append((code, entry.get("segmentation")))
         elif image_id in rows:
-            rows[image_id].append([*_corners(entry, place), code, ignored])
+            rows[image_id].append([*_corners(entry, place), code, is_true(entry.get("iscrowd"))])
         else:
             faults.add("boxes-without-image", f"'{file.name}'")
     edges = [edge for image in rows.values() for row in image for edge in row[:4]]

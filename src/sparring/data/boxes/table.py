@@ -1,7 +1,6 @@
 """Tables with a row for each box, as TensorFlow's tutorials, Roboflow and Kaggle have them."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,13 +12,20 @@ from numpy.typing import NDArray
 
 from sparring.core.dense import CROWD, DIFFICULT
 from sparring.core.errors import InputError
-from sparring.data.boxes.annotations import Drawing, as_number, open_drawings, stated_size
+from sparring.data.boxes.annotations import Drawing, as_rows, open_drawings, stated_size
 from sparring.data.boxes.checks import Faults
 from sparring.data.image_folders import FileSource
-from sparring.data.labels.parsing import as_index, labels_from_array, labels_from_cells
+from sparring.data.labels.columns import column_key, find_column
+from sparring.data.labels.parsing import (
+    as_index,
+    as_number,
+    is_gap,
+    is_true,
+    labels_from_array,
+    labels_from_cells,
+)
 from sparring.data.source import DamagedImageError, Source
 from sparring.data.tables.header import PictureTable
-from sparring.data.tables.rows import NO_VALUE, column_key, find_column
 
 _Numbers = NDArray[np.float64]  # a row for each box
 
@@ -86,57 +92,60 @@ def find_box_columns(table: PictureTable, but: Sequence[int]) -> BoxColumns | No
 
 
 def open_box_table(
-    table: PictureTable, columns: BoxColumns, classes: Sequence[str] | None, known: Sequence[str]
+    table: PictureTable,
+    rows: Sequence[int],
+    columns: BoxColumns,
+    classes: Sequence[str] | None,
+    known: Sequence[str],
 ) -> Source:
-    """`classes` are each row's. With none, every box is an 'object'. `known` are all splits'."""
-    name, root, files = str(table.path), table.root, table.files
+    """The images of `rows`. The other splits' rows count towards the classes and the reading.
+
+    `classes` are each row's. With none, every box is an 'object'. They may be some of `known`.
+    """
+    name, files = str(table.path), table.files
+    if len(columns.numbers) > 1:
+        table.refuse_thousands(columns.numbers)
     boxes = {row: box for row in range(len(files)) if (box := _box(table, columns, row))}
     cells = ["object" if classes is None else classes[row] for row in boxes]
     if not all(cells):
         place = table.place(list(boxes)[cells.index("")])
         raise InputError(f"{place} has a box with no class. Fill it in or delete the line.")
-    every = [*cells, *(known if set(cells) <= set(known) else ())]
-    indices = [as_index(cell) for cell in every]
-    labels = labels_from_cells(every) if None in indices else labels_from_array(indices, name)
-    labels = replace(labels, codes=labels.codes[: len(cells)])
+    labels = labels_from_cells(cells, known)
+    if None not in (indices := list(map(as_index, labels.names))):
+        labels = labels_from_array([indices[code] for code in labels.codes], name)
+        labels = replace(labels, width=int(labels.codes.max(initial=0)) + 1)
     numbers = np.array(list(boxes.values()), np.float64).reshape(-1, 4)
     relative = bool(numbers.max(initial=0) < 1.01 and (numbers % 1).any())
     stated: dict[str, tuple[float, float] | None] = dict.fromkeys(files)
     if columns.height is not None and columns.width is not None:
+        table.refuse_thousands([columns.height, columns.width])
         sizes = map(stated_size, table.columns[columns.height], table.columns[columns.width])
         stated |= {file: size for file, size in zip(files, sizes, strict=True) if size}
-    owners = [files[row] for row in boxes]
     reading = columns.readings[0]
     if len(columns.readings) > 1 and boxes:
-        extents = np.ones((1, 2)) if relative else _extents(name, root, owners, stated)
+        owners = [files[row] for row in boxes]
+        extents = np.ones((1, 2)) if relative else _extents(name, table.root, owners, stated)
         reading = _reading(table, columns.readings, numbers, extents, relative=relative)
-    ignored = [
-        columns.ignored is not None
-        and table.columns[columns.ignored][row].casefold() in ("1", "1.0", "true")
-        for row in boxes
-    ]
-    is_voc = columns.ignored is not None and table.header[columns.ignored] == "difficult"
-    kinds = np.array(ignored) * (DIFFICULT if is_voc else CROWD)
-    rows = np.column_stack([numbers @ _TO_CORNERS[reading], labels.codes, kinds])
-    own = defaultdict(list)
-    for box_number, file in enumerate(owners):
-        own[file].append(box_number)
+    ignored = np.zeros(len(boxes))
+    if (at := columns.ignored) is not None:
+        kind = DIFFICULT if column_key(table.header[at]) == "difficult" else CROWD
+        ignored[[is_true(table.columns[at][row]) for row in boxes]] = kind
+    drawn = np.column_stack([numbers @ _TO_CORNERS[reading], labels.codes, ignored])
+    by_row = dict(zip(boxes, drawn.tolist(), strict=True))
+    own: dict[str, list[list[float]]] = {files[row]: [] for row in rows}
+    for row in filter(by_row.__contains__, rows):
+        own[files[row]].append(by_row[row])
     drawings = [
-        Drawing(file, f"'{file}' of {table.path.name}", rows[own[file]], size, relative)
-        for file, size in stated.items()
+        Drawing(file, f"'{file}' of {table.path.name}", as_rows(each), stated[file], relative)
+        for file, each in own.items()
     ]
-    source = open_drawings(name, root, drawings, Faults(), labels)
-    source.has_columns = True
-    source.columns = table.readers(list(map(source.image_name, range(len(source)))))
+    source = open_drawings(name, table.root, drawings, Faults(), labels)
+    source.has_columns, source.columns = True, table.rows(rows).readers(list(own))
     return source
 
 
-def _is_blank(cell: str) -> bool:
-    return not cell or NO_VALUE.fullmatch(cell) is not None
-
-
 def _holds_numbers(cells: Sequence[str]) -> bool:
-    return all(_is_blank(cell) or as_number(cell) is not None for cell in set(cells))
+    return all(is_gap(cell) or as_number(cell) is not None for cell in set(cells))
 
 
 def _box(table: PictureTable, columns: BoxColumns, row: int) -> list[float]:
@@ -144,7 +153,7 @@ def _box(table: PictureTable, columns: BoxColumns, row: int) -> list[float]:
     cells = [table.columns[place][row] for place in columns.numbers]
     if len(cells) == 1:
         cells = re.split(r"[\s,;]+", cells[0].strip("[]() "))
-    if all(map(_is_blank, cells)):
+    if all(map(is_gap, cells)):
         return []
     numbers = [number for cell in cells if (number := as_number(cell)) is not None]
     if len(numbers) != 4 or len(cells) != 4:

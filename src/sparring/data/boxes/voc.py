@@ -6,21 +6,15 @@ from xml.etree import ElementTree
 
 from sparring.core.dense import DIFFICULT
 from sparring.core.errors import InputError, first_line
-from sparring.data.boxes.annotations import (
-    Drawing,
-    as_number,
-    as_rows,
-    open_drawings,
-    stated_size,
-)
+from sparring.data.boxes.annotations import Drawing, as_rows, open_drawings, stated_size
 from sparring.data.boxes.folders import Part, find_parts, subfolder
-from sparring.data.boxes.text_files import contains, read_box_text, read_lines
 from sparring.data.image_files import is_picture
-from sparring.data.labels.parsing import Labels, labels_from_cells
+from sparring.data.labels.parsing import Labels, as_number, is_true, labels_from_cells
 from sparring.data.limits import check_boxes
 from sparring.data.paths import folded, list_folder
 from sparring.data.source import Source
 from sparring.data.splits import SPLIT_NAMES, Split, open_split
+from sparring.data.text_files import contains, read_lines, read_small_text
 
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
@@ -88,7 +82,7 @@ def _find(line: str, by_id: dict[str, str], start: Sequence[str]) -> str:
 
 def _read(file: Path) -> tuple[list[_Object], tuple[float, float] | None]:
     """The objects, and the stated height and width."""
-    text = read_box_text(file).strip(" \t\r\n\ufeff\x1a")
+    text = read_small_text(file).strip()
     if "<!ENTITY" in text:  # which can unfold to any size
         raise InputError(f"{file} declares XML entities, which are not read. Take them out.")
     try:
@@ -122,4 +116,4 @@ def _object(element: ElementTree.Element, number: int, file: Path) -> _Object:
         if corners[axis] != corners[axis + 2]:
             low = min(axis, axis + 2, key=corners.__getitem__)
             corners[low] -= min(max(corners[low], 0), 1)
-    return name, corners, element.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
+    return name, corners, is_true(element.findtext("difficult"))

@@ -7,19 +7,19 @@ from functools import cache
 from pathlib import Path
 
 from sparring.core.errors import InputError
-from sparring.data.boxes.annotations import Drawing, Rows, as_number, as_rows, open_drawings
+from sparring.data.boxes.annotations import Drawing, Rows, as_rows, open_drawings
 from sparring.data.boxes.folders import Part, find_parts
-from sparring.data.boxes.text_files import read_lines
 from sparring.data.boxes.yolo_config import Config, find_config, read_config
 from sparring.data.image_folders import FileSource
 from sparring.data.labels.class_names import read_class_names
 from sparring.data.labels.options import LabelOptions
-from sparring.data.labels.parsing import Labels, as_index
+from sparring.data.labels.parsing import Labels, as_index, as_number
 from sparring.data.limits import MAX_CLASSES, check_boxes
 from sparring.data.masks.outlines import Outlines, with_outlines
 from sparring.data.paths import list_folder
 from sparring.data.source import Source
 from sparring.data.splits import TRAIN_NAMES, Split, open_split
+from sparring.data.text_files import read_lines
 
 _NAME_FILES = ("classes.txt", ".names", "_darknet.labels", "labels.txt")
 _FORM = "Write a class's number, then the centre's x and y, the width and the height"

@@ -18,13 +18,13 @@ from sparring.data.boxes.folders import (
     pair_up,
     subfolder,
 )
-from sparring.data.boxes.text_files import contains, read_box_text, read_lines
 from sparring.data.image_files import is_picture
 from sparring.data.labels.class_names import listed_names
 from sparring.data.labels.parsing import as_index
 from sparring.data.limits import MAX_CLASSES, MAX_YAML_BYTES
 from sparring.data.paths import exists, list_folder
 from sparring.data.splits import SPLIT_NAMES
+from sparring.data.text_files import contains, read_lines, read_small_text
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _DEEPEST = 20
@@ -70,7 +70,7 @@ def read_config(file: Path) -> Config:
 
 
 def _parse(file: Path) -> dict[str, Any]:
-    text = read_box_text(file, MAX_YAML_BYTES).rstrip("\x1a")
+    text = read_small_text(file, MAX_YAML_BYTES)
     # What an editor or a copy from a web page leaves, and YAML does not allow.
     text = re.sub(r"(?m)^```", "#", text.replace("\t", "  ").replace("\xa0", " "))
     steps = (1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", text))

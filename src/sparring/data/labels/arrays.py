@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparring.core.errors import InputError
+from sparring.data.labels.options import AS_GIVEN
 from sparring.data.labels.parsing import Labels
 from sparring.data.source import Source
 
@@ -96,7 +97,7 @@ def _as_identities(source: Source) -> Source:
         return source
     labels = source.labels(range(len(source)))
     assert labels is not None
-    if source.numbering.described() != "left alone":
+    if source.numbering != AS_GIVEN:
         raise InputError("--label-shift and --class-order mean nothing for identities. Drop them.")
     # Names that are all numbers stand for those numbers.
     number = {code: int(name) for code, name in enumerate(labels.names) if not classes.named}

@@ -3,27 +3,32 @@
 import re
 from collections.abc import Collection, Sequence
 
-from sparring.core.errors import InputError
 from sparring.data.labels.options import LabelOptions
-from sparring.data.tables.rows import column_key, find_column
+from sparring.data.labels.parsing import UnknownLabelsError
 
-LABEL_COLUMNS = (
+SURE_LABEL_COLUMNS = (
     *("label", "labels", "truelabel", "class", "classname", "classid", "target", "category"),
-    *("trueclass", "groundtruth", "gt", "ytrue", "predictionstring"),
 )
-CLIENT_COLUMNS = ("client", "clientid")
+LABEL_COLUMNS = (*SURE_LABEL_COLUMNS, "trueclass", "groundtruth", "gt", "ytrue", "predictionstring")
+CLIENT_COLUMNS = ("client", "clients", "clientid")
 _LABEL_WORDS = {"label", "labels", "class", "cls", "category"}
 # Beside a word above, these leave it the true class, as 'predicted' or 'confidence' would not.
 _PLAIN_WORDS = {"id", "idx", "index", "name", "no", "num", "number", "code", "image", "img"}
 _TRUTH_WORDS = {"true", "gt", "ground", "truth", "actual", "correct", "fine", "object"}
 _BOOKKEEPING = re.compile(
-    r"|unnamed0|client(id)?|split|url|"
+    r"|unnamed0|client(s|id)?|split|url|"
     r"(image|img|file)?(id|idx|index|width|height|(file)?path|filename)|(image|img)name"
 )
 
 
-class UnknownLabelsError(InputError):
-    """Something may hold labels, and nothing says whether it does."""
+def column_key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def find_column(header: Sequence[str], names: Sequence[str]) -> int | None:
+    """The place of the first of `names` in `header`, whatever its case, spaces and underscores."""
+    keys = list(map(column_key, header))
+    return next((keys.index(name) for name in names if name in keys), None)
 
 
 def words_in(name: str) -> list[str]:

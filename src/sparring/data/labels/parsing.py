@@ -14,6 +14,18 @@ from sparring.core.preprocessing import Classes
 from sparring.data.limits import MAX_ARRAY_BYTES, MAX_CLASSES, check_bytes
 from sparring.data.pixels import as_array
 
+_GAP = re.compile(r"|nan|null|#?n/a|#[a-z/0]+[!?]", re.IGNORECASE)  # of pandas and Excel
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]{1,3})?")
+_LARGEST = 1e9
+
+
+class UnknownLabelsError(InputError):
+    """Something may hold labels, and nothing says whether it does."""
+
+
+class NoClassesError(UnknownLabelsError):
+    """The labels are plainly something else than one class for each image."""
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -33,6 +45,12 @@ class Labels:
     def count(self) -> int:
         return len(self.codes if self.rows is None else self.rows)
 
+    def taken(self, places: Sequence[int]) -> "Labels":
+        """Those of some of the images."""
+        if self.rows is None:
+            return replace(self, codes=self.codes[list(places)])
+        return replace(self, rows=self.rows[list(places)])
+
     def classes(self, fewest: int = 2) -> Classes:
         if not self.names:
             return Classes.numbered(max(int(self.codes.max(initial=0)) + 1, self.width, fewest))
@@ -49,15 +67,18 @@ def labels_from_text(texts: Sequence[str], also: Iterable[str] = ()) -> Labels:
     return Labels(np.array([code_of[text] for text in texts], np.int64), names, numbered=False)
 
 
-def labels_from_cells(cells: Sequence[str]) -> Labels:
-    """Labels that someone typed, where 'Sea_lion' and 'sea lion' are one class, unlike A and a."""
+def labels_from_cells(cells: Sequence[str], known: Collection[str] = ()) -> Labels:
+    """Labels that someone typed, where 'Sea_lion' and 'sea lion' are one class, unlike A and a.
+
+    If they are some of the `known` classes, the rest of those count too.
+    """
     spellings: dict[object, str] = {}
     merged = {}
-    for cell in sorted(set(cells)):
+    for cell in sorted(set(known) if set(cells) <= set(known) else set(cells)):
         index = as_index(cell)
         text = tidied(cell) if index is None else str(index)
         merged[cell] = spellings.setdefault(name_key(text) if len(text) > 1 else (text,), text)
-    return labels_from_text([merged[cell] for cell in cells])
+    return labels_from_text([merged[cell] for cell in cells], merged.values())
 
 
 def labels_from_array(values: object, name: str, names: Sequence[str] = ()) -> Labels:
@@ -65,7 +86,7 @@ def labels_from_array(values: object, name: str, names: Sequence[str] = ()) -> L
     try:
         array = as_array(values)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(
+        raise NoClassesError(
             f"The labels of {name} do not form an array ({first_line(error)}). "
             "Give one class for each image."
         ) from error
@@ -77,7 +98,7 @@ def labels_from_array(values: object, name: str, names: Sequence[str] = ()) -> L
     if array.shape[1:] == (1,) or array.ndim == 0:
         array = array.reshape(-1)
     if array.ndim != 1 or array.dtype.kind not in "buifSU":
-        raise InputError(
+        raise NoClassesError(
             f"The labels of {name} have the shape {array.shape} and the type {array.dtype}. "
             "Give one class for each image, as an index, a name or a one-hot row."
         )
@@ -125,7 +146,7 @@ def _from_one_hot(rows: NDArray[np.generic], name: str) -> NDArray[np.intp]:
     # Smoothed labels pass: one class has most of a total of 1.
     single = (abs(values.sum(1) - 1) < 0.01) & (values.max(1) > 0.5) & (values.min(1) >= 0)
     if not single.all():
-        raise InputError(
+        raise NoClassesError(
             f"The labels of {name} have the shape {rows.shape}, but row {single.argmin()} is not "
             "one-hot. Multi-label data needs --task multilabel, and a classifier one class each."
         )
@@ -142,6 +163,24 @@ def as_index(text: str) -> int | None:
         number = float(text.replace(",", "."))
         return int(number) if number.is_integer() else None
     return None
+
+
+def as_number(value: object) -> float | None:
+    """From a number or from text, where some locales write a decimal comma."""
+    if isinstance(value, str) and len(value) < 400:
+        text = unicodedata.normalize("NFKC", value).replace("\N{MINUS SIGN}", "-").strip()
+        value = float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+    if isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < _LARGEST:
+        return float(value)
+    return None
+
+
+def is_gap(cell: str) -> bool:
+    return _GAP.fullmatch(cell) is not None
+
+
+def is_true(value: object) -> bool:
+    return str(value).strip().casefold() in ("1", "1.0", "true")
 
 
 def tidied(name: str) -> str:

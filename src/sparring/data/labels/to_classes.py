@@ -9,7 +9,6 @@ import numpy as np
 
 from sparring.core.errors import InputError, Note
 from sparring.core.preprocessing import BACKGROUND, Classes
-from sparring.data.labels.coco_names import COCO_NAMES
 from sparring.data.labels.columns import listed
 from sparring.data.labels.options import AS_GIVEN, Numbering
 from sparring.data.labels.parsing import Labels, as_index, name_key, natural_key
@@ -20,6 +19,18 @@ LEVELS_MEND = (
     "in --labels FILE; or if their edges are blended, save them again by nearest neighbour."
 )
 _NO_LABEL = ("no finding", "none")
+# In the order of their ids, as detectors number them.
+_COCO_LIST = """
+person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light,
+fire hydrant, stop sign, parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant,
+bear, zebra, giraffe, backpack, umbrella, handbag, tie, suitcase, frisbee, skis, snowboard,
+sports ball, kite, baseball bat, baseball glove, skateboard, surfboard, tennis racket,
+bottle, wine glass, cup, fork, knife, spoon, bowl, banana, apple, sandwich, orange,
+broccoli, carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed,
+dining table, toilet, tv, laptop, mouse, remote, keyboard, cell phone, microwave, oven,
+toaster, sink, refrigerator, book, clock, vase, scissors, teddy bear, hair drier, toothbrush
+"""
+COCO_NAMES = tuple(name.strip() for name in _COCO_LIST.split(","))
 # Where Pascal VOC and COCO name the same thing differently.
 _VOC_TO_COCO = {
     "aeroplane": "airplane",

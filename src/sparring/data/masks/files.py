@@ -1,6 +1,6 @@
 """One mask, from a picture file or an array."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence, Sized
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from sparring.data.masks.legends import colour_keys
 from sparring.data.pixels import as_array
 from sparring.data.source import DamagedImageError, Source
 
-MASK_KEYS = ("mask", "masks", "segmentation", "annotation", "seg")  # of arrays and columns
+_MASK_KEYS = ("mask", "masks", "segmentation", "annotation", "seg")  # of arrays and columns
 _MOST_FLAT = 0.01  # of a JPEG's pixels, in flat areas that are neither black nor white
 
 
@@ -75,14 +75,24 @@ def _black_or_white(values: NDArray[Any]) -> NDArray[Any]:
     return np.where(values > 127, 255, 0)
 
 
+def label_keys(usual: Sequence[str], options: LabelOptions) -> tuple[str, ...]:
+    """The names under which labels are looked for, the likeliest first."""
+    return (*_MASK_KEYS, *usual) if options.kind == "masks" else (*usual, *_MASK_KEYS)
+
+
 def are_masks(shape: Sequence[int], options: LabelOptions) -> bool:
     """Whether labels of this shape, for one image, are to be read as masks."""
     is_wanted = options.kind in (None, "any", "masks") and not options.no_labels
     return is_wanted and len(shape) in (2, 3) and sum(length > 1 for length in shape) > 1
 
 
-def with_mask_arrays(source: Source, row: Callable[[int], object], options: LabelOptions) -> Source:
-    """`row` gives each image's label: H x W, with or without a channel axis."""
+def with_mask_arrays(source: Source, rows: Any, options: LabelOptions) -> Source:
+    """`rows` holds, or gives, each image's label: H x W, with or without a channel axis."""
+    if isinstance(rows, Sized) and len(rows) != len(source):
+        raise InputError(
+            f"{source.name} has {len(source):,} images but {len(rows):,} masks. Pair them."
+        )
+    row = rows if callable(rows) else rows.__getitem__
 
     def read(position: int) -> Stored:
         try:

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparring.data.boxes.annotations import as_number
 from sparring.data.image_files import PictureSource
 from sparring.data.labels.options import LabelOptions
-from sparring.data.labels.parsing import Labels, name_key
+from sparring.data.labels.parsing import Labels, as_number, name_key
 from sparring.data.masks.coding import Masks, Stored
 from sparring.data.masks.files import turned
 from sparring.data.masks.legends import Legend

@@ -16,7 +16,9 @@ header is optional. Parquet is read as Hugging Face writes it, with class names 
 - Multi-label data has a column for each label (`1`, `0`, `yes`, `false`), a list in one cell
   (`cat|dog`, `cat;dog`, `['cat', 'dog']`) or a line for each label. In a column, an empty cell, NaN
   and -1 are unknown. In a list, an empty cell, `none` and `No Finding` are no label, and a label
-  that is not listed is off.
+  that is not listed is off. Without `--task`, only lists, and columns of which some row marks two,
+  show that the data is multi-label.
 - A regression's values are in a column with a usual name, or in all columns if all are numbers. A
   decimal comma is read unless it could mark thousands. An empty cell or NaN is unknown.
+- `NaN`, `null`, `N/A` and a spreadsheet's errors are empty cells, never classes.
 """

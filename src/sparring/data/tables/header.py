@@ -13,28 +13,24 @@ from sparring.data.image_files import is_picture
 from sparring.data.labels.columns import (
     CLIENT_COLUMNS,
     LABEL_COLUMNS,
+    column_key,
+    find_column,
     find_given,
     given_column,
     listed,
 )
 from sparring.data.labels.options import LabelOptions
-from sparring.data.labels.parsing import as_index, tidied
+from sparring.data.labels.parsing import as_index, is_gap, tidied
 from sparring.data.limits import MAX_ROWS, check_rows
 from sparring.data.tables.image_paths import PictureFinder
-from sparring.data.tables.rows import (
-    DELIMITERS,
-    HEADER_ROWS,
-    NO_VALUE,
-    column_key,
-    find_column,
-    read_rows,
-)
+from sparring.data.text_files import DELIMITERS, HEADER_ROWS, read_rows
 
 IMAGE_COLUMNS = (
     *("image", "imagepath", "filepath", "path", "filename", "file", "imagename", "img"),
     *("imageid", "imgid", "imgpath", "imgname", "imagefile", "fname"),
 )
 _NOT_IMAGES = {*LABEL_COLUMNS, *CLIENT_COLUMNS, "width", "height", "", "unnamed0"}
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
 _TOTALS = ("", "total", "totals", "grand total")
 
 _Row = list[str]
@@ -56,12 +52,30 @@ class PictureTable:
     files: list[str]  # each row's picture, from the root
 
     def rows(self, kept: Sequence[int]) -> "PictureTable":
+        if len(kept) == len(self.files):
+            return self
         columns = [[column[row] for row in kept] for column in self.columns]
         lines, files = [self.lines[row] for row in kept], [self.files[row] for row in kept]
         return replace(self, columns=columns, lines=lines, files=files)
 
     def place(self, row: int) -> str:
         return f"Line {self.lines[row]} of {self.path}"
+
+    def refuse_thousands(self, places: Sequence[int]) -> None:
+        """In these columns of numbers, stop at a mark that could part thousands or decimals."""
+        cells = {cell for place in places for cell in self.columns[place]}
+        commas, points = ({cell for cell in cells if mark in cell} for mark in ",.")
+        # A point is a decimal one, unless commas are too, or only numbers above 999 have one.
+        has_hundreds = any(len(cell) == 3 for cell in cells - points)
+        is_doubtful = commas or (has_hundreds and all(len(cell) == 5 for cell in points))
+        for marked in (commas, points) if is_doubtful else ():
+            if marked and all(map(_THOUSANDS.fullmatch, marked)):
+                cell = min(marked)
+                row = min(self.columns[at].index(cell) for at in places if cell in self.columns[at])
+                raise InputError(
+                    f"{self.place(row)} has '{cell}', where the mark may part thousands or "
+                    "decimals. Write numbers as 1234 or 1.2340."
+                )
 
     def readers(self, files: Sequence[str] | None = None) -> dict[str, Callable[[], list[str]]]:
         """`Source.columns`: a value for each row, or for each of `files` if those have several."""
@@ -79,13 +93,14 @@ class PictureTable:
                     )
             return [by_file.get(file, "") for file in files]
 
-        return {name: partial(read, self.header.index(name)) for name in self.header}
+        firsts: dict[str, int] = {}
+        return {n: partial(read, firsts.setdefault(n, at)) for at, n in enumerate(self.header)}
 
 
 def _value_name(cell: str) -> str:
     """Empty where there is none. 7.0 is 7, but 007 is a name, and 7.000 may be thousands."""
     index = None if re.fullmatch(r"[0-9]+([.,]000)?", cell) else as_index(cell)
-    return "" if NO_VALUE.fullmatch(cell) else tidied(cell) if index is None else str(index)
+    return "" if is_gap(cell) else tidied(cell) if index is None else str(index)
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,11 @@ from pathlib import Path
 
 from sparring.core.errors import InputError
 from sparring.core.text import NotTextError
-from sparring.data.boxes.text_files import contains
 from sparring.data.image_files import is_picture
 from sparring.data.image_folders import FileSource
-from sparring.data.labels.columns import UnknownLabelsError, find_label_column, words_in
+from sparring.data.labels.columns import find_column, find_label_column, words_in
 from sparring.data.labels.options import LabelOptions
-from sparring.data.labels.parsing import name_key
+from sparring.data.labels.parsing import UnknownLabelsError, name_key
 from sparring.data.paths import exists, list_folder
 from sparring.data.source import Source
 from sparring.data.splits import Split, open_split, split_of
@@ -25,7 +24,7 @@ from sparring.data.tables.header import (
 )
 from sparring.data.tables.image_paths import TABLE_FOLDERS, PictureFinder
 from sparring.data.tables.manifest import open_table
-from sparring.data.tables.rows import TABLE_SUFFIXES, find_column
+from sparring.data.text_files import TABLE_SUFFIXES, contains
 
 SHEET_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers")
 # A model's answers, or stand-ins for them, have the form of labels.

@@ -16,16 +16,12 @@ import numpy as np
 from sparring.core.errors import InputError, damaged_file, first_line, import_extra
 from sparring.data.arrays.on_disk import ByteStore, reading
 from sparring.data.image_files import PictureSource
-from sparring.data.labels.columns import (
-    choose_labels,
-    given_name,
-)
+from sparring.data.labels.columns import choose_labels, find_column, given_name
 from sparring.data.labels.options import LabelOptions
 from sparring.data.labels.parsing import Labels, labels_from
 from sparring.data.limits import MAX_ARRAY_BYTES, check_bytes, check_rows
 from sparring.data.source import DamagedImageError, Source
-from sparring.data.splits import Split, by_split, open_split
-from sparring.data.tables.rows import find_column
+from sparring.data.splits import Split, by_split, open_rows, open_split
 
 _IMAGE_COLUMNS = ("image", "img", "images", "jpg", "png")
 _LABEL_COLUMNS = ("label", "labels", "finelabel", "class", "target")
@@ -36,32 +32,62 @@ def open_parquet_folder(
     folder: Path, files: Sequence[str], split: Split, options: LabelOptions
 ) -> Source:
     """`files` are the Parquet files under `folder`, relative to it."""
-    opener = partial(_open_shards, folder, options=options)
-    return open_split(by_split(folder, files).items(), opener, split)
+
+    def open_shards(paths: list[Path]) -> Source:
+        if len(parents := sorted({path.parent for path in paths})) > 1:
+            raise InputError(
+                f"{folder} holds several sets of Parquet files. Name a folder, as {parents[0]}."
+            )
+        return open_parquet(paths, split, options)
+
+    return open_split(by_split(folder, files).items(), open_shards, split)
 
 
-def _open_shards(folder: Path, paths: list[Path], options: LabelOptions) -> Source:
-    if len(parents := sorted({path.parent for path in paths})) > 1:
-        raise InputError(
-            f"{folder} holds several sets of Parquet files. Name one folder, such as {parents[0]}."
+def open_parquet(paths: Sequence[Path], split: Split, options: LabelOptions) -> Source:
+    shards = _Shards(paths, options)
+    values = shards.read_column(shards.label) if shards.label else [None] * len(shards)
+    names = shards.names.get(shards.label or "", ())
+
+    def open_part(rows: Sequence[int]) -> Source:
+        return _ParquetSource(
+            shards, rows, _labels(values, rows, names, shards.name, options.arrays)
         )
-    return ParquetSource(paths, options)
+
+    place = find_column(shards.columns, ("split",))
+    every = range(len(shards))
+    cells = [""] * len(shards) if place is None else shards.named(shards.columns[place], every)
+    return open_rows(shards.name, cells, open_part, split, labelled=not options.no_labels)
 
 
-class ParquetSource(PictureSource):
-    """A row group can only be read from its start, so each is unpacked once, when first needed."""
-
+class _ParquetSource(PictureSource):
     has_columns = True
 
+    def __init__(self, shards: "_Shards", rows: Sequence[int], labels: Labels | None) -> None:
+        super().__init__(shards.name, len(rows), labels)
+        self._shards, self._rows = shards, rows
+        self.columns = {column: partial(shards.named, column, rows) for column in shards.columns}
+
+    def locate(self, position: int) -> Path | bytes:
+        return self._shards.locate(self._rows[position])
+
+    def image_name(self, position: int) -> str:
+        return self._shards.image_name(self._rows[position])
+
+
+class _Shards:
+    """A row group can only be read from its start, so each is unpacked once, when first needed."""
+
     def __init__(self, paths: Sequence[Path], options: LabelOptions) -> None:
-        name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
+        self.name = str(paths[0]) if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more"
+        self._paths = paths
         self._groups: list[tuple[Path, int]] = []
         self._starts = [0]  # each row group's first position, and then the end
-        values: list[Any] = []
         with _opened(paths[0]) as file:
-            layout = _find_columns(file.schema_arrow, paths[0], options)
-            columns, named = file.schema_arrow.names, _class_names(file.schema_arrow)
-        self._column, label_column, names = layout
+            self._column, self.label, _ = layout = _find_columns(
+                file.schema_arrow, paths[0], options
+            )
+            self.columns = [name for name in file.schema_arrow.names if name != self._column]
+            self.names = _class_names(file.schema_arrow)
         for path in paths:
             with _opened(path) as file:
                 if _find_columns(file.schema_arrow, path, options) != layout:
@@ -69,32 +95,40 @@ class ParquetSource(PictureSource):
                         f"{path} and {paths[0]} differ in their columns or classes. Name one file."
                     )
                 self._add_groups(path, file.metadata)
-                if label_column is not None:
-                    table = file.read([label_column], use_threads=False)
-                    values += table.column(0).to_pylist()
-        check_rows(self._starts[-1], name)
-        super().__init__(name, self._starts[-1], _labels(values, names, name, options.arrays))
-        self.columns = {
-            column: partial(_read_column, paths, column, named.get(column, ()))
-            for column in columns
-            if column != self._column
-        }
         self._store = ByteStore()
         self._spans = np.full((len(self), 2), -1, np.int64)  # offset and size in the store
-        self._names: dict[int, str] = {}
+        self._files: dict[int, str] = {}
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def read_column(self, column: str) -> list[Any]:
+        values = []
+        for path in self._paths:
+            with _opened(path) as file:
+                if column not in file.schema_arrow.names:
+                    raise InputError(f"{path} lacks the column '{column}'. Name one file.")
+                values += file.read([column], use_threads=False).column(0).to_pylist()
+        return values
+
+    def named(self, column: str, rows: Sequence[int]) -> list[object]:
+        """The column's values, by their names where it has any."""
+        values, names = self.read_column(column), self.names.get(column, ())
+        own = (values[row] for row in rows)
+        return [names[each] if each in range(len(names)) else each for each in own]
 
     def locate(self, position: int) -> Path | bytes:
         path = self._unpack_group_of(position)
         offset, size = self._spans[position].tolist()
         if size:
             return self._store.read(offset, size)
-        if position in self._names:  # written without embedding the files
-            return path.parent / self._names[position]
+        if position in self._files:  # written without embedding the files
+            return path.parent / self._files[position]
         raise DamagedImageError("is empty")
 
     def image_name(self, position: int) -> str:
         self._unpack_group_of(position)
-        return self._names.get(position, "")
+        return self._files.get(position, "")
 
     def _add_groups(self, path: Path, metadata: Any) -> None:
         size = 0
@@ -119,7 +153,7 @@ class ParquetSource(PictureSource):
                 content = (cell.get("bytes") if isinstance(cell, dict) else cell) or b""
                 self._spans[row] = self._store.append(content), len(content)
                 if isinstance(cell, dict) and cell.get("path"):
-                    self._names[row] = cell["path"]
+                    self._files[row] = cell["path"]
         return path
 
 
@@ -133,15 +167,6 @@ def _opened(path: Path) -> Iterator[Any]:
             yield file
     except arrow.ArrowException as error:
         raise damaged_file(path, first_line(error)) from error
-
-
-def _read_column(paths: Sequence[Path], column: str, names: Sequence[str]) -> list[object]:
-    values = []
-    for path in paths:
-        with _opened(path) as file:
-            if column in file.schema_arrow.names:
-                values += file.read([column], use_threads=False).column(0).to_pylist()
-    return [names[each] if each in range(len(names)) else each for each in values]
 
 
 def _find_columns(
@@ -184,11 +209,15 @@ def _class_names(schema: Any) -> dict[str, tuple[str, ...]]:
         return {}
 
 
-def _labels(values: list[Any], names: tuple[str, ...], name: str, arrays: bool) -> Labels | None:
-    withheld = [row for row, value in enumerate(values) if value is None or value == -1]
-    if len(withheld) == len(values):  # as in a benchmark's hidden test split
+def _labels(
+    values: list[Any], rows: Sequence[int], names: tuple[str, ...], name: str, arrays: bool
+) -> Labels | None:
+    """Those of `rows`, with the classes of all the rows."""
+    known = {row for row, value in enumerate(values) if value is not None and value != -1}
+    if known.isdisjoint(rows):  # as in a benchmark's hidden test split
         return None
-    if withheld and not arrays:
-        raise InputError(f"Row {withheld[0]} of {name} has no label. Fill it in or drop the row.")
-    values = [np.nan if value is None else value for value in values]
-    return labels_from(values, name, arrays=arrays, names=names)
+    if not arrays and (withheld := set(rows) - known):
+        raise InputError(f"Row {min(withheld)} of {name} has no label. Fill it in or drop the row.")
+    order = [*rows, *sorted(known - set(rows))]
+    own = [np.nan if values[row] is None else values[row] for row in order]
+    return labels_from(own, name, arrays=arrays, names=names).taken(range(len(rows)))

@@ -8,11 +8,11 @@ from pydantic import Field
 
 from sparring.core.errors import InputError
 from sparring.data import LabelOptions, Source
-from sparring.data.arrays.source import ArraySource
 from sparring.data.labels.parsing import Labels, labels_from_text
 from sparring.data.limits import MAX_CLASSES
 from sparring.data.masks.coding import Masks, Stored
 from sparring.data.masks.legends import Legend
+from sparring.data.source import ArraySource
 from sparring.options.shared import LARGEST_SIDE
 from sparring.report.record import Record
 
