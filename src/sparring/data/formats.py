@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 from sparring.core.errors import InputError
@@ -79,7 +80,7 @@ def open_source(
         return data.without_labels() if options.no_labels and data.labelled else data
     name = data if isinstance(data, str) and is_factory(data) and not _exists(data) else None
     if name is not None:
-        _refuse_labels_file(name, _Request(split, options))
+        _refuse_labels_file(name, options)
         data = call_factory(name)
 
     def open_as(kind: str | None) -> Source:
@@ -133,10 +134,10 @@ def _with_classes(data: object, name: str | None, split: Split, options: LabelOp
 
 def _open(data: object, name: str | None, request: _Request) -> Source:
     if name or not isinstance(data, str | Path):
-        _refuse_labels_file("the given data", request)
+        _refuse_labels_file("the given data", request.options)
         return open_object(data, request.split, request.options, name)
     if str(data) == _SAMPLE and (isinstance(data, str) or not data.exists()):
-        _refuse_labels_file(_SAMPLE, request)
+        _refuse_labels_file(_SAMPLE, request.options)
         return _open_sample(request.split)
     try:
         if (labels := request.options.labels) is not None:
@@ -157,8 +158,8 @@ def _as_path(given: str | Path) -> Path:
     return Path(given).expanduser() if str(given).startswith("~/") else Path(given)
 
 
-def _refuse_labels_file(name: object, request: _Request) -> None:
-    if request.options.labels is not None:
+def _refuse_labels_file(name: object, options: LabelOptions) -> None:
+    if options.labels is not None:
         raise InputError(
             f"--labels goes with a folder of images, an .npy or an .npz, and {name} is none of "
             "them. Leave it out."
@@ -182,7 +183,7 @@ def _open_path(path: Path, request: _Request) -> Source:
         return _open_folder(path, request)
     if suffix in ARRAY_SUFFIXES:
         return open_array_file(path, split, options)
-    _refuse_labels_file(path, request)
+    _refuse_labels_file(path, options)
     if suffix in TABLE_SUFFIXES:
         return open_manifest(path, split, options, request.classes)
     if suffix == ".json":
@@ -268,9 +269,7 @@ def _open_with_labels_file(folder: Path, request: _Request) -> Source:
     is_table = str(request.options.labels).lower().endswith(TABLE_SUFFIXES)
     if pictures and is_table:
         return in_folders.open_given_table(folder, pictures, request.split, request.options)
-    if arrays := [
-        file for file in list_folder(folder, ARRAY_SUFFIXES)[1] if not names_labels(file)
-    ]:
+    if arrays := list(filterfalse(names_labels, list_folder(folder, ARRAY_SUFFIXES)[1])):
         if any(map(split_of, arrays)):  # the file has one split's labels, and nothing says whose
             raise InputError(
                 f"With --labels, name one file of images in {folder}: {listed(arrays)}."
@@ -278,7 +277,7 @@ def _open_with_labels_file(folder: Path, request: _Request) -> Source:
         if source := open_array_folder(folder, request.split, request.options):
             return source
     if not pictures:
-        _refuse_labels_file(folder, request)
+        _refuse_labels_file(folder, request.options)
     raise InputError(
         f"--labels for the images of {folder} must be a .csv, .tsv or .txt table that names them."
     )
@@ -296,9 +295,8 @@ def _open_pictures(
             in_folders.refuse_other_classes(folder, pictures, request.split)
         return open_pictures(folder, files, request.classes)
     tables = [*in_folders.tables_in(folder), *request.tables]
-    lone = (
-        folder / min(inner) if not flat and len(inner) == 1 and holds_images(min(inner)) else None
-    )
+    is_lone = not flat and len(inner) == 1 and holds_images(min(inner))
+    lone = folder / min(inner) if is_lone else None
     if lone and (source := _open_splits(lone, replace(request, tables=tables))):
         return source
     split, options, classes = request.split, request.options, request.classes
@@ -328,25 +326,17 @@ def _open_splits(root: Path, request: _Request) -> Source | None:
     if paths or not any(map(is_picture, files)):
         named = [root / name for name in files if name.lower().endswith((".csv", ".tsv", ".npz"))]
         paths += [path for path in named if path.stem.lower() in splits.SPLIT_NAMES]
-    tables = [
-        table for table in (*in_folders.tables_in(root), *request.tables) if table not in paths
-    ]
+    tables = [each for each in (*in_folders.tables_in(root), *request.tables) if each not in paths]
     names = [path.stem.lower() for path in paths]
 
     def open_part(path: Path) -> Source:
         name = path.stem.lower()
+        own = [t for t in tables if splits.is_of_split(t.stem, name) or not split_of(t.stem)]
         # A split that is a file as well as a folder has its labels in that file.
-        own = [
-            table
-            for table in tables
-            if splits.is_of_split(table.stem, name) or not split_of(table.stem)
-        ]
         own = own if names.count(name) == 1 else []
         return _open_path(path, replace(request, classes=classes, tables=own))
 
-    parts = list(zip(names, paths, strict=True))
-    return (
-        splits.open_split(parts, open_part, request.split, labelled=request.labelled)
-        if parts
-        else None
-    )
+    if not paths:
+        return None
+    parts = zip(names, paths, strict=True)
+    return splits.open_split(parts, open_part, request.split, labelled=request.labelled)

@@ -8,12 +8,8 @@ import numpy as np
 
 from sparring.core.errors import InputError
 from sparring.core.text import read_text
-from sparring.data.arrays.label_names import (
-    find_label_array,
-    find_labels,
-    names_images,
-    names_labels,
-)
+from sparring.data import splits
+from sparring.data.arrays import label_names
 from sparring.data.arrays.npy import ARRAY_SUFFIXES, NumpyFile, stored_shape
 from sparring.data.labels import columns
 from sparring.data.labels.options import LabelOptions
@@ -28,14 +24,7 @@ from sparring.data.labels.parsing import (
 from sparring.data.masks.files import are_masks, label_keys, with_mask_arrays
 from sparring.data.paths import list_folder
 from sparring.data.source import ArraySource, Source
-from sparring.data.splits import (
-    SPLIT_NAMES,
-    Split,
-    is_of_split,
-    open_split,
-    open_split_file,
-    split_of,
-)
+from sparring.data.splits import Split, is_of_split, split_of
 from sparring.data.text_files import DELIMITERS, HEADER_ROWS, TABLE_SUFFIXES, read_rows
 
 _IMAGE_KEYS = ("x", "images", "image", "data", "arr_0")
@@ -44,23 +33,27 @@ _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
 
 def open_array_folder(folder: Path, split: Split, options: LabelOptions) -> Source | None:
     """None if no file in `folder` is an array of images."""
-    names = [name for name in list_folder(folder, ARRAY_SUFFIXES)[1] if not names_labels(name)]
-    names = list(filter(names_images, names)) or [
+    names = [
+        name
+        for name in list_folder(folder, ARRAY_SUFFIXES)[1]
+        if not label_names.names_labels(name)
+    ]
+    names = list(filter(label_names.names_images, names)) or [
         name
         for name in names
         if name.lower().endswith(".npz") or len(stored_shape(folder / name)) > 1
     ]
     open_file = partial(open_array_file, split=split, options=options)
-    return open_split_file(folder, names, open_file, split) if names else None
+    return splits.open_split_file(folder, names, open_file, split) if names else None
 
 
 def open_array_file(path: Path, split: Split, options: LabelOptions) -> Source:
     file, given = NumpyFile(path), options.image_column
     keys = _IMAGE_KEYS if given is None else [given.lower()]
-    parts = [(part or None, part) for part in ("", *SPLIT_NAMES) if file.find(keys, part)]
+    parts = [(part or None, part) for part in ("", *splits.SPLIT_NAMES) if file.find(keys, part)]
     if parts:  # an array that names no split goes before those that do
         parts = parts if parts[0][0] else parts[:1]
-        return open_split(
+        return splits.open_split(
             parts, lambda part: _open_part(file, file.find(keys, part), part, options), split
         )
     if given is None:
@@ -120,7 +113,7 @@ def _find_labels(
         y = file.find(label_keys(_LABEL_KEYS, options), part)
         if y and not are_masks(file.shape(y)[1:], options):
             y = file.find(_LABEL_KEYS, part)
-        y = y or find_label_array(x, count, file.names, file.shape, path)
+        y = y or label_names.find_label_array(x, count, file.names, file.shape, path)
     elif len(file.names) > 1:
         y = file.find([given.lower()], part)
         y = y or columns.given_name(file.names, given.lower(), "--label-column", path)
@@ -140,7 +133,7 @@ def _labels_beside(path: Path, count: int, options: LabelOptions, part: str = ""
     if options.labels is not None:
         return Path(options.labels)
     arrays = list_folder(path.parent, ARRAY_SUFFIXES)[1]
-    tables = filter(names_labels, list_folder(path.parent, TABLE_SUFFIXES)[1])
+    tables = filter(label_names.names_labels, list_folder(path.parent, TABLE_SUFFIXES)[1])
     # An array goes before a table of the same name, which may list the classes.
     files = {
         Path(name).stem: path.with_name(name) for name in (*tables, *arrays) if name != path.name
@@ -152,7 +145,7 @@ def _labels_beside(path: Path, count: int, options: LabelOptions, part: str = ""
         lines = len(read_text(files[name]).strip().splitlines())
         return (count,) if lines in (count, count + 1) else ()  # with or without a header
 
-    found, sure = find_labels(f"{path.stem} {part}", count, files, shape_of)
+    found, sure = label_names.find_labels(f"{path.stem} {part}", count, files, shape_of)
     paths = [files[name] for name in found]
     paths = [each for each in paths if each.suffix.lower() in ARRAY_SUFFIXES] or paths
     if len(paths) > sure:

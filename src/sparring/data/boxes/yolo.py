@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from sparring.core.errors import InputError
-from sparring.data.boxes.annotations import Drawing, Rows, as_rows, open_drawings
+from sparring.data.boxes.annotations import Drawing, as_rows, open_drawings
 from sparring.data.boxes.folders import Part, find_parts
 from sparring.data.boxes.yolo_config import Config, find_config, read_config
 from sparring.data.image_folders import FileSource
@@ -23,6 +23,8 @@ from sparring.data.text_files import read_lines
 
 _NAME_FILES = ("classes.txt", ".names", "_darknet.labels", "labels.txt")
 _FORM = "Write a class's number, then the centre's x and y, the width and the height"
+
+_Object = tuple[list[float], list[float]]  # its row, as in `Source.boxes`, and any polygon
 
 
 def open_yolo_folder(root: Path, split: Split, options: LabelOptions) -> Source | None:
@@ -54,37 +56,29 @@ def open_yolo(file: Path, split: Split, options: LabelOptions) -> Source:
 
 def _open(name: str, root: Path, config: Config, split: Split, options: LabelOptions) -> Source:
     names = config.names or _names_nearby(root, config.parts)
+    home, count = root.absolute(), len(names) or config.count or MAX_CLASSES
 
-    @cache
-    def rows_of(file: str | None) -> Rows:
-        count = len(names) or config.count or MAX_CLASSES
-        return as_rows(_read(root / file, count, keypoints=config.keypoints) if file else [])
+    def objects(file: str | None, start: Path = root) -> list[_Object]:
+        return _read(start / file, count, keypoints=config.keypoints) if file else []
 
+    rows_of = cache(lambda file: as_rows([row for row, _ in objects(file)]))
     width = config.count
     if not names and not width:  # only all the splits together tell how many classes there are
-        files = (file for part in config.parts for file in part.pairs.values())
-        width = 1 + max(int(rows_of(file)[:, 4].max(initial=0)) for file in files)
+        every = (file for part in config.parts for file in part.pairs.values())
+        width = 1 + max(int(rows_of(file)[:, 4].max(initial=0)) for file in every)
 
-    def open_outlined(part: Part) -> Source | None:
+    def open_part(part: Part) -> Source:
         source, files = FileSource(name, root, list(part.pairs), None), list(part.pairs.values())
 
         def outlines(position: int) -> Outlines:
-            rows_of(file := files[position])  # which checks each line
-            scale = source.size(position)[::-1]
-            return [(code, _in_pixels(own, scale)) for code, own in polygons(file)], None
+            sides = source.size(position)[::-1]
+            return [
+                (int(row[4]), [share * sides[at % 2] for at, share in enumerate(polygon)])
+                for row, polygon in objects(files[position], home)
+            ], None
 
-        def polygons(file: str | None) -> list[tuple[int, list[float]]]:
-            rows = (_as_row(cells) for _, cells in (_cells(home / file) if file else ()))
-            return [(code, own if len(own) > 5 else []) for code, own in filter(None, rows)]
-
-        home = root.absolute()
-        if config.keypoints or not any(own for file in files for _, own in polygons(file)):
-            return None
-        return with_outlines(source, outlines, Labels(names=names), options)
-
-    def open_part(part: Part) -> Source:
-        if options.kind == "masks" and (outlined := open_outlined(part)):
-            return outlined
+        if options.kind == "masks" and any(own for file in files for _, own in objects(file)):
+            return with_outlines(source, outlines, Labels(names=names), options)
         drawings = [
             Drawing(picture, f"'{file or picture}'", rows_of(file), relative=True)
             for picture, file in part.pairs.items()
@@ -98,10 +92,6 @@ def _open(name: str, root: Path, config: Config, split: Split, options: LabelOpt
             message = f"No images were found at '{entry}', which {name} gives as '{key}'."
             source.notes.append(("images-left-out", message))
     return source
-
-
-def _in_pixels(shares: Sequence[float], sides: tuple[int, int]) -> list[float]:
-    return [share * sides[place % 2] for place, share in enumerate(shares)]
 
 
 def _names_nearby(root: Path, parts: Sequence[Part]) -> tuple[str, ...]:
@@ -140,8 +130,8 @@ def _as_row(cells: Sequence[str]) -> tuple[int, list[float]] | None:
     return (code, values) if code is not None and len(values) == len(cells) - 1 >= 4 else None
 
 
-def _read(file: Path, count: int, *, keypoints: bool) -> list[list[float]]:
-    rows: list[list[float]] = []
+def _read(file: Path, count: int, *, keypoints: bool) -> list[_Object]:
+    rows: list[_Object] = []
     for number, cells in _cells(file):
         place = f"Line {number} of {file}"
         if (row := _as_row(cells)) is None:
@@ -149,7 +139,7 @@ def _read(file: Path, count: int, *, keypoints: bool) -> list[list[float]]:
         code, values = row
         if len(values) <= 5 or keypoints:  # a fifth value is a prediction's confidence
             x, y, width, height = values[:4]
-            corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+            corners, values = [x - width / 2, y - height / 2, x + width / 2, y + height / 2], []
         elif len(values) % 2 == 0:
             corners = [min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])]
         else:
@@ -164,6 +154,6 @@ def _read(file: Path, count: int, *, keypoints: bool) -> list[list[float]]:
                 f"{place} has the class {code}, but the classes run from 0 to {count - 1:,}. "
                 "Mend the line, or add the class to the names."
             )
-        rows.append([*corners, code, 0])
+        rows.append(([*corners, code, 0], values))
         check_boxes(len(rows), str(file))
     return rows

@@ -160,9 +160,17 @@ def _as_given(labels: Labels, used: list[int], classes: Classes, source: str) ->
         return _by_index(numbers, classes, source)
     if classes.named:
         return _by_name(labels, used, classes, source, indices_allowed=not numeric_names)
-    if labels.numbered:
-        return _in_own_order(labels, used, classes, source)
-    return _in_sorted_order(labels, used, classes, source)
+    if not labels.numbered:
+        return _in_sorted_order(labels, used, classes, source)
+    # The data numbers its classes and the model names none, so the numbers stand.
+    outputs = _by_index(_own_numbers(labels, used, len(classes)), classes, source).outputs
+    if own_order:
+        return Match(outputs, Classes(labels.names))
+    message = (
+        f"The data has {len(labels.names)} classes and the model {len(classes)}, with no names. "
+        f"The data's numbers were taken as the model's. To match by name, {_GIVE_NAMES}."
+    )
+    return Match(outputs, classes, (("assumed-class-order", message),))
 
 
 def _by_convention(labels: Labels, used: list[int], classes: Classes, source: str) -> Match | None:
@@ -222,18 +230,6 @@ def _own_numbers(labels: Labels, used: list[int], count: int) -> dict[int, int]:
     # COCO's ids have gaps. A model with room for them has outputs there too; any other has none.
     by_id = len(labels.names) != count and 0 <= max(labels.ids, default=-1) < count
     return {code: labels.ids[code] if by_id else code for code in used}
-
-
-def _in_own_order(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:
-    """The data numbers its classes and the model names none, so the numbers stand."""
-    outputs = _by_index(_own_numbers(labels, used, len(classes)), classes, source).outputs
-    if len(labels.names) == len(classes):
-        return Match(outputs, Classes(labels.names))
-    message = (
-        f"The data has {len(labels.names)} classes and the model {len(classes)}, with no names. "
-        f"The data's numbers were taken as the model's. To match by name, {_GIVE_NAMES}."
-    )
-    return Match(outputs, classes, (("assumed-class-order", message),))
 
 
 def _in_sorted_order(labels: Labels, used: list[int], classes: Classes, source: str) -> Match:

@@ -102,31 +102,15 @@ VOC = Legend(
     origin="Pascal VOC's classes",
 )
 
-# The 19 that are scored, in the order of their trainIds, each with its id.
-_CITYSCAPES = {
-    "road": 7,
-    "sidewalk": 8,
-    "building": 11,
-    "wall": 12,
-    "fence": 13,
-    "pole": 17,
-    "traffic light": 19,
-    "traffic sign": 20,
-    "vegetation": 21,
-    "terrain": 22,
-    "sky": 23,
-    "person": 24,
-    "rider": 25,
-    "car": 26,
-    "truck": 27,
-    "bus": 28,
-    "train": 31,
-    "motorcycle": 32,
-    "bicycle": 33,
-}
+# The 19 that are scored, in the order of their trainIds.
+_CITYSCAPES_IDS = (7, 8, 11, 12, 13, 17, *range(19, 29), 31, 32, 33)
 CITYSCAPES = Legend(
-    tuple(_CITYSCAPES),
-    dict.fromkeys(range(34), VOID) | {key: code for code, key in enumerate(_CITYSCAPES.values())},
-    ids=tuple(_CITYSCAPES.values()),
+    (
+        *("road", "sidewalk", "building", "wall", "fence", "pole", "traffic light"),
+        *("traffic sign", "vegetation", "terrain", "sky", "person", "rider", "car", "truck"),
+        *("bus", "train", "motorcycle", "bicycle"),
+    ),
+    dict.fromkeys(range(34), VOID) | {key: code for code, key in enumerate(_CITYSCAPES_IDS)},
+    ids=_CITYSCAPES_IDS,
     origin="Cityscapes' ids",
 )

@@ -17,6 +17,7 @@ from sparring.data.labels.parsing import (
     as_index,
     as_number,
     is_gap,
+    labels_from_cells,
     labels_from_lists,
     tidied,
 )
@@ -113,8 +114,15 @@ def class_cells(table: PictureTable, places: Sequence[int], kind: str | None) ->
     return cells
 
 
-def one_hot_labels(table: PictureTable, places: Sequence[int]) -> Labels:
-    codes, names = _marks(table, places).argmax(1), _names(table, places)
+def class_labels(
+    table: PictureTable, places: Sequence[int], cells: Sequence[str], known: Collection[str]
+) -> Labels:
+    """Of `class_cells` with no gap. They may be some of the `known` classes."""
+    if len(places) == 1:
+        return labels_from_cells(cells, known)
+    names = _names(table, places)
+    code_of = {name: code for code, name in enumerate(names)}
+    codes = np.array([code_of[cell] for cell in cells], np.int64)
     if not table.headed:
         return Labels(codes, width=len(names))
     # Columns in sorted order say no more than their names do. Any other order was chosen.

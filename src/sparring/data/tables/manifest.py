@@ -9,7 +9,7 @@ from sparring.data.boxes.table import find_box_columns, open_box_table
 from sparring.data.image_folders import FileSource
 from sparring.data.labels.columns import find_column, find_label_column
 from sparring.data.labels.options import LabelOptions
-from sparring.data.labels.parsing import Labels, labels_from_cells
+from sparring.data.labels.parsing import Labels
 from sparring.data.source import Source
 from sparring.data.splits import Split, open_rows
 from sparring.data.tables import label_columns
@@ -64,10 +64,8 @@ def open_table(
                 f"{table.place(gaps[0])} has no label. Fill it in or delete the line. If an image "
                 "may have none, give --task multilabel."
             )
-        if len(places) > 1:
-            labels = label_columns.one_hot_labels(table, places)
-        else:
-            labels = labels_from_cells([cell or cells[rows[0]] for cell in cells], classes)
+        filled = [cell or cells[rows[0]] for cell in cells]  # another split may have gaps
+        labels = label_columns.class_labels(table, places, filled, classes)
         for row in rows:
             if labels.codes[row] != labels.codes[first := firsts[table.files[row]]]:
                 raise InputError(
