@@ -52,6 +52,16 @@ def test_wk17a_on_real_writers(public_data):
     assert (pooled.clean, pooled.results[0].robust) == (central.clean, central.results[0].robust)
 
 
+def test_an_image_with_nothing_to_score_moves_no_verdict_to_another_client(world, judge):
+    x = world.data[0][:12]
+    y = judge(x).detach() + 9 * (torch.arange(12) >= 6)[:, None]  # all of b's are missed
+    y[:2] = torch.nan
+    options = {"task": "regress", "tolerance": 1, "workers": 1, "metrics": brightness}
+    report = sparring.federate_audit(judge, (x, y), clients=[*"aaaaaabbbbbb"], **options)
+    assert [(each.samples, each.clean) for each in report.clients] == [(4, 4), (6, 0)]
+    assert report.clients[0].metrics == {"brightness": pytest.approx(float(x[2:6].mean()))}
+
+
 def test_only_sums_leave_a_client(world, judge, monkeypatch):
     sizes, answer = [], Site.answer
 

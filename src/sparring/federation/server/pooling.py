@@ -95,14 +95,11 @@ class Pooling:
         if not all(isinstance(count, int) and count >= 0 for count in own):
             raise ValueError("Its counts are not whole numbers from 0.")
         if not samples:
-            raise ValueError("None of its images can be read.")
-        settled = [held + fell for held, fell in zip(robust, broken, strict=True)]
+            raise ValueError("None of its images can be read and scored.")
         if clean > samples or not all(
-            each <= min(clean, samples - rest)
-            for each, rest in zip(settled, unsettled, strict=True)
+            sure <= held and held + fell <= min(clean, samples - rest)
+            for held, fell, rest, sure in zip(robust, broken, unsettled, proved, strict=True)
         ):
-            raise ValueError("Its counts contradict each other.")
-        if any(some > held for some, held in zip(proved, robust, strict=True)):
             raise ValueError("Its counts contradict each other.")
         if counts["unanswered"] == samples:
             raise ValueError("The model's outputs there are not finite.")

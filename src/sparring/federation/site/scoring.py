@@ -18,7 +18,7 @@ from sparring.core.model import Model, device_of
 from sparring.core.stats import Stats
 from sparring.data import Images, Source
 from sparring.options.search import AuditSettings
-from sparring.report.schema import STANDING, Row
+from sparring.report.schema import STANDING
 from sparring.search.auditor import Auditor
 from sparring.search.tallies import tallied, view
 
@@ -73,10 +73,11 @@ class Scorer:
                     if images is not self._met:
                         self._auditor.meet(images)
                         self._met = images
-                    self._add([scores[each] for each in owners], [batches[each] for each in owners])
+                    own = [scores[each] for each in owners], [batches[each] for each in owners]
+                    self._add(*own, images.source)
         return scores
 
-    def _add(self, scores: Sequence[Score], batches: Sequence[Batch]) -> None:
+    def _add(self, scores: Sequence[Score], batches: Sequence[Batch], source: Source) -> None:
         auditor, x = self._auditor, torch.cat([batch.x for batch in batches])
         labels = [batch.y for batch in batches if batch.y is not None]
         blank = ("",) * len(x)
@@ -84,34 +85,34 @@ class Scorer:
         y = torch.cat(labels) if labels else None
         joined = Batch(x, y, tuple(range(len(x))), blank, blank, frames)
         audited = auditor.audit(joined, auditor.effort, lambda share: None)
-        step = len(auditor.balls)
-        marks = [row.label for row in audited.rows[::step]]
-        values = self._values(x, torch.tensor(marks) if joined.y is None else joined.y)
-        if audited.losses:
-            values["loss"] = torch.tensor(audited.losses, dtype=torch.float64)
         scores[0].counts.add(audited.counts)
-
-        ends = list(itertools.accumulate(map(len, batches), initial=0))
-        for score, batch, start, end in zip(scores, batches, ends, ends[1:], strict=False):
-            rows = audited.rows[start * step : end * step]
-            for own in (tallied(rows, self._eps), *audited.stats[start:end]):
-                score.counts.add(own)
-            if self._met is not None and (grouping := self._groupings.get(self._met.source)):
-                for at, index in enumerate(batch.index):
-                    its = rows[at * step : (at + 1) * step]
-                    own = tallied(its, self._eps).add(audited.stats[start + at])
-                    for key in grouping.of(index, its[0].label_name).items():
-                        score.counts.add(own, view(scope_of((key[0], str(key[1])))))
-            score.counts["trained on"] += sum(d in self._model.trained_on for d in batch.digests)
-            score.held += [
-                _held(rows[at : at + step], self._eps) for at in range(0, len(rows), step)
-            ]
+        step = len(auditor.balls)
+        each_image = [audited.rows[at : at + step] for at in range(0, len(audited.rows), step)]
+        kept = [rows[0].index for rows in each_image]  # less any that has nothing to be scored on
+        if not kept:
+            return
+        marks = torch.tensor([rows[0].label for rows in each_image]) if y is None else y[kept]
+        values = self._values(x[kept], marks) | ({"loss": audited.losses} if audited.losses else {})
+        grouping = self._groupings.get(source)
+        owners = [
+            (score, index, digest)
+            for score, batch in zip(scores, batches, strict=True)
+            for index, digest in zip(batch.index, batch.digests, strict=True)
+        ]
+        for place, rows in enumerate(each_image):
+            first, (score, index, digest) = rows[0], owners[kept[place]]
+            own = tallied(rows, self._eps).add(audited.stats[place])
+            score.counts.add(own)
+            for column, value in grouping.of(index, first.label_name).items() if grouping else ():
+                score.counts.add(own, view(scope_of((column, str(value)))))
+            score.counts["trained on"] += digest in self._model.trained_on
+            standing = [row.status in STANDING for row in rows[: len(self._eps)]]
+            score.held.append([first.prediction == first.label, *standing])
             for name, each in values.items():
-                score.sums[name] = score.sums.get(name, 0.0) + float(each[start:end].sum())
-            for digest, label in zip(batch.digests, marks[start:end], strict=True):
-                score.hasher.update(f"{digest},{label};".encode())
+                score.sums[name] = score.sums.get(name, 0.0) + each[place]
+            score.hasher.update(f"{digest},{first.label};".encode())
 
-    def _values(self, x: Tensor, y: Tensor) -> dict[str, Tensor]:
+    def _values(self, x: Tensor, y: Tensor) -> dict[str, list[float]]:
         if self._metrics is None:
             return {}
         size, device = self._auditor.stage_log.meter.batch_size or len(x), device_of(self._model)
@@ -119,7 +120,7 @@ class Scorer:
             measured(self._metrics, self._model, some.to(device), labels.to(device))
             for some, labels in zip(x.split(size), y.split(size), strict=True)
         ]
-        return {f"metric/{name}": torch.cat([each[name] for each in parts]) for name in parts[0]}
+        return {f"metric/{k}": torch.cat([each[k] for each in parts]).tolist() for k in parts[0]}
 
 
 def measured(metrics: Metrics, model: Model, x: Tensor, y: Tensor) -> dict[str, Tensor]:
@@ -134,8 +135,3 @@ def measured(metrics: Metrics, model: Model, x: Tensor, y: Tensor) -> dict[str, 
             "for each image. A mean will not do, as means of batches and of clients do not add up."
         )
     return {name: values.detach().cpu().double() for name, values in found.items()}
-
-
-def _held(rows: Sequence[Row], eps: Sequence[float]) -> list[bool]:
-    standing = [row.status in STANDING for row in rows[: len(eps)]]
-    return [rows[0].prediction == rows[0].label, *standing]
