@@ -59,6 +59,17 @@ def test_the_tasks_options_reach_the_audits_of_clients_and_of_a_training(command
         sparring.federate_audit("detector", "cells", 0.1, clients="iid:2", certify=True)
 
 
+def test_a_goal_reaches_each_client_and_is_part_of_the_run(command):
+    write_boxes(Path("cells"), "yolo")
+    options = {"effort": "quick", "limit": 3, "goal": "vanish"}
+    central = sparring.audit("detector", "cells", 0.05, **options)
+    options |= {"clients": "iid:1", "workers": 1, "out": "run", "resume": True}
+    pooled = sparring.federate_audit("detector", "cells", 0.05, **options).pooled
+    assert (pooled.settings.goal, pooled.detection) == ("vanish", central.detection)
+    with pytest.raises(sparring.InputError, match="other settings"):
+        sparring.federate_audit("detector", "cells", 0.05, **options | {"goal": "move"})
+
+
 def test_a_site_tells_the_server_that_it_has_boxes(tmp_path):
     write_boxes(tmp_path, "voc")
     hello = Payload({"task": "greet", "version": sparring.__version__, "wanted": {}})

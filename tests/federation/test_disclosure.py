@@ -3,7 +3,6 @@
 import csv
 import itertools
 
-import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -15,7 +14,6 @@ import sparring
 from sparring import InputError
 from sparring.core.errors import RunError
 from sparring.federation.disclosure import FLOOR, sharing_a_row
-from sparring.federation.flower.transport import Sites
 from sparring.report.judging import judged
 from sparring.report.policy import read_policy
 
@@ -88,23 +86,6 @@ def test_a_report_on_too_few_images_in_all_is_refused(world, judge):
     options = {"clients": ["a", "a", "b", "b"] * 2, "max_clients": 1, "strategies": "head"}
     with pytest.raises(InputError, match="leaves 2 images to score"):
         sparring.federate_personalize(judge, tuple(each[:8] for each in world.data), **options)
-
-
-@pytest.fixture
-def sites(world, wire, tmp_path):
-    """Real sites with so many of the world's images each, or with these settings."""
-
-    def make(**wanted):
-        configs, starts = [], itertools.count(0, 20)
-        for name, own in wanted.items():
-            config = {"name": name, "data": str(tmp_path / f"{name}.npz")}
-            config |= own if isinstance(own, dict) else {"size": own}
-            rows = slice(start := next(starts), start + config.pop("size", 0))
-            np.savez(tmp_path / f"{name}.npz", x=world.data[0][rows], y=world.data[1][rows])
-            configs.append(config)
-        return Sites(wire.to(configs), len(configs))
-
-    return make
 
 
 @pytest.mark.parametrize("size", [1, 4])

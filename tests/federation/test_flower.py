@@ -5,7 +5,6 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -139,6 +138,32 @@ def test_personalize(both, saved_model):
 
 
 @pytest.mark.slow
+def test_secure_aggregation_gives_the_mean_of_three_sites(clothes, command, tmp_path):
+    three = tmp_path / "three"
+    network = Network(folder := tmp_path / "flower")
+    folder.mkdir(), three.mkdir()
+    words = ("--recipe", "natural", "--rounds", 1, "--batch-size", 4)
+    try:
+        network.open()
+        for number, name in enumerate("abc"):
+            x, y = (each[30 * number :][:30] for each in clothes)
+            np.savez(three / f"{name}.npz", x=x, y=y)
+            network.add_node(name, f'data="{three / name}.npz"')
+        app = ("--secure-aggregation", "--app", "app", "--out", "real")
+        assert not command("federate", "train", "cnn-small", "sites:3", *words, *app).status
+        log = network.flwr("run", Path("app").absolute(), "link")
+    finally:
+        network.close()
+    assert network.status == 0, log
+    assert not command("federate", "train", "cnn-small", three, *words, "--out", "plain").status
+    real, plain = (load_file(f"{run}/model.safetensors") for run in ("real", "plain"))
+    assert_close(real, plain, rtol=0, atol=1e-5)
+    report = sparring.load_report("real")
+    assert [(each.clients, each.loss) for each in report.rounds] == [(3, None)]
+    assert (report.failed, report.loss) == ([], None)
+
+
+@pytest.mark.slow
 def test_below_quorum_it_keeps_the_last_good_model(over_flower, flower):
     words = ("--recipe", "own.py:late_nan", "--rounds", 2, "--quorum", 1)
     out, log = over_flower("train", "cnn-small", *words)
@@ -227,7 +252,7 @@ def test_an_app_and_personal_layers_of_format_1_still_serve(monkeypatch):
     assert PersonalLayers(stored, "north").read(2)["model.9.bias"].tolist() == [1, 2]
 
     def checked_only(run):
-        calls.append((run.audit_settings.eps, run.options.data.expected))
+        calls.append((run.audit_settings.eps, run.options.data.site_count))
         raise KeyboardInterrupt
 
     monkeypatch.setattr("sparring.commands.run.Run.carry_out", checked_only)
@@ -236,14 +261,10 @@ def test_an_app_and_personal_layers_of_format_1_still_serve(monkeypatch):
     assert calls == [([0.1], 3)]
 
 
-def test_a_link_that_goes_away_is_a_plain_failure(monkeypatch):
+def test_a_link_that_goes_away_is_a_plain_failure(wire):
     def gone(ids):
         raise ConnectionError("Socket closed")
 
-    monkeypatch.setitem(sys.modules, "flwr.app", SimpleNamespace(Message=lambda *_, **__: None))
-    monkeypatch.setattr("sparring.federation.flower.transport.packed", lambda payload: None)
-    grid = SimpleNamespace(
-        get_node_ids=lambda: [7], push_messages=lambda _: ["sent"], pull_messages=gone
-    )
+    wire.pull_messages = gone
     with pytest.raises(RunError, match=r"SuperLink stopped answering.*Socket closed"):
-        Sites(grid, 1).greet()
+        Sites(wire.to([{"name": "north"}]), 1).greet()

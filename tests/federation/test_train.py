@@ -29,23 +29,6 @@ def descent(model):
     )
 
 
-@pytest.fixture
-def train(world):
-    def run(model, eps=None, **options):
-        test = tuple(each.flip(0) for each in world.data)  # so that none is held out
-        usual = {"clients": world.clients, "test_data": test, "test_limit": 12, "workers": 1}
-        usual |= {"rounds": 3, "effort": "quick", "recipe": "pgd" if eps else "natural"}
-        return sparring.federate_train(model, world.data, eps, **usual | options)
-
-    return run
-
-
-@pytest.fixture(autouse=True)
-def _no_onnx(monkeypatch):
-    """Exporting a network of one's own takes seconds, and is tested elsewhere."""
-    monkeypatch.setattr("sparring.loading.saved.folder.to_onnx", lambda model: None)
-
-
 def state(report):
     return report.trained_model.state_dict()
 

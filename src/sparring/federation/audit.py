@@ -46,7 +46,9 @@ class FederatedAudit(FederatedRun[FederatedAuditOptions]):
                 'read. A rule may have each = "client" or "class".'
             )
         self.open_clients()
-        self.connect(model := self.open_model())
+        model = self.open_model()
+        model.task.aimed(self.audit_settings)  # which refuses a goal that the model cannot have
+        self.connect(model)
         if self.policy:
             shown = presentation_of(model.task, self.clients.outline.labelled)
             names = metric_names(model, shown, self.identity.images)

@@ -47,7 +47,7 @@ def rows_of(clients: Sequence[C]) -> list[C]:
 
 def without_rare_losses(rounds: Sequence[Round]) -> list[Round]:
     blank = {"loss": None}
-    return [each.model_copy(update=blank) if each.samples < FLOOR else each for each in rounds]
+    return [r.model_copy(update=blank) if (r.samples or 0) < FLOOR else r for r in rounds]
 
 
 def pooled_mean(clients: Sequence[ClientResult], metric: str | None) -> float | None:

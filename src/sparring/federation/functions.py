@@ -2,13 +2,16 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from sparring.core.errors import InputError, require
+from sparring.core.errors import InputError, SiteError, require
 from sparring.core.factories import find_function, is_factory
 
 
 class Functions(dict[str, Callable[..., Any]]):
+    def __missing__(self, name: str) -> NoReturn:
+        raise SiteError(f"It has no function '{name}'. Name its file as `code` in --node-config.")
+
     def add(self, given: object, flag: str, takes: Sequence[str], name: str | None = None) -> str:
         """A function, or FILE.py:function. It returns its name."""
         require(not isinstance(given, str) or is_factory(given), flag, given, "FILE.py:function")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +14,7 @@ from sparring.commands.audit.proof_wording import brackets
 from sparring.commands.audit.wording import audit_headline
 from sparring.federation.disclosure import FLOOR
 from sparring.federation.ranking import by_evidence
-from sparring.federation.record import ClientResult, Federation, StrategyResult
+from sparring.federation.record import ClientResult, Federation, Privacy, StrategyResult
 from sparring.report.charts import Series, progress_chart, value_at
 from sparring.report.drawing import BLUE, INK, RED, drawn, scale_x_as_counts, scale_y
 from sparring.report.intervals import interval, paired_interval
@@ -95,7 +96,12 @@ def headline(run: Federation) -> str:
         share = f"{percent(own.standing, own.samples)} of {counted(own.samples, 'image')}"
         worst = f' The worst client is "{short_name(own.id)}", with {share}.'
     worst = f"{worst} {worst_group(run.pooled)}".rstrip()
-    return f"{after} {clients}: {pooled[0].lower()}{pooled[1:]}{worst}{doubt}"
+    private = f" The weights are private to {_budget(run.privacy)}." if run.privacy else ""
+    return f"{after} {clients}: {pooled[0].lower()}{pooled[1:]}{worst}{doubt}{private}"
+
+
+def _budget(privacy: Privacy) -> str:
+    return f"epsilon {math.ceil(100 * privacy.epsilon) / 100:g}, delta {privacy.delta:g}"
 
 
 def values(run: Federation) -> dict[str, object]:
@@ -111,7 +117,9 @@ def values(run: Federation) -> dict[str, object]:
         "effects": _effects_table(run),
         "paired_interval": paired_interval,
         "funnel": drawn(partial(_plot_clients, run), label),
-        "losses": run.rounds and progress_chart(losses, "Round", "The loss in each round", "free"),
+        "losses": any(each.loss is not None for each in run.rounds)
+        and progress_chart(losses, "Round", "The loss in each round", "free"),
+        "budget": run.privacy and _budget(run.privacy),
     }
 
 
@@ -128,7 +136,8 @@ def summary(run: Federation) -> Iterator[Table | str]:
         yield table
     means = {"loss": run.loss, **run.metrics}
     shown = [f"{short_name(k, 24)} {mean:.4g}" for k, mean in means.items() if mean is not None]
-    yield f"Pooled: {', '.join(shown)}".strip()
+    if shown:
+        yield f"Pooled: {', '.join(shown)}"
     yield from audit_page.summary(run.pooled)
 
 

@@ -59,10 +59,11 @@ class Personalizing(FederatedRun[PersonalizeOptions]):
         self.contexts = read_context(options.context)
 
     def prepare(self) -> None:
-        clients, settings = self.open_clients(), self.strategies
-        if not clients.outline.labelled:
-            raise InputError(f"{clients.held_by.name} has no labels, and personalising needs them.")
-        model = self.open_model()
+        self.open_clients()
+        if not self.clients.outline.labelled:
+            name = self.clients.held_by.name
+            raise InputError(f"{name} has no labels, and personalising needs them.")
+        model, clients, settings = self.open_model(), self.clients, self.strategies
         require_trainable(model)
         for name in {*settings.names, settings.baseline} & {*BUILT_IN}:
             require_own_loss(model, name)

@@ -69,9 +69,20 @@ class StrategyResult(Record):
 
 class Round(Record):
     number: int  # from 1
-    clients: int  # whose weights were used
-    samples: int  # their training images
+    # Differential privacy withholds all three, and secure aggregation the last two.
+    clients: int | None  # whose weights were used
+    samples: int | None  # their training images
     loss: float | None  # the mean over those; None in a report if they are too few
+
+
+class Privacy(Record):
+    """The (epsilon, delta) of the trained weights, for all the images of any one client."""
+
+    epsilon: float  # of all rounds, by Opacus's Renyi accountant
+    delta: float
+    noise_multiplier: float  # the noise's standard deviation on a round's sum, against the clip
+    sampling_rate: float  # each client's chance to be in a round
+    clip: float  # the longest L2 length of a client's change
 
 
 class Failure(Record):
@@ -96,6 +107,7 @@ class Federation(RunRecord):
     loss: float | None
     metrics: dict[str, float | None]
     rounds: list[Round]
+    privacy: Privacy | None = None
     resumed_from_round: int | None
     personal_rounds: dict[str, int] = Field(default_factory=dict)  # of each client's own layers
     strategies: list[StrategyResult]

@@ -28,7 +28,7 @@ from sparring.core.plans import refuse_changes
 from sparring.data import Source
 from sparring.data.labels.to_classes import match_labels
 from sparring.federation.clients.image_cache import ImageCache
-from sparring.federation.clients.participants import Participants, open_participants
+from sparring.federation.clients.participants import open_participants
 from sparring.federation.clients.population import DataNeeds, Population
 from sparring.federation.clients.splitting import FOLDERS, Simulated
 from sparring.federation.flower.models import model_for_sites
@@ -52,7 +52,12 @@ from sparring.tasks.task import BuiltIn
 _SAVE_EVERY = 30.0  # seconds, while clients are audited
 _SHAPE = ("classes", "channels", "size", "resize", "interpolation", "mean", "std")
 _RECHECKED = 8  # of the clients whose counts a run has saved
-_ASKED = {*ThreatOptions.offered(), *TaskOptions.offered(), "seed"}  # of an audit's settings
+_ASKED = {
+    *ThreatOptions.offered(),
+    *TaskOptions.offered(),
+    "goal",
+    "seed",
+}  # of audit settings
 
 Given = TypeVar("Given", bound=FederatedOptions)
 
@@ -98,14 +103,14 @@ class FederatedRun(Run[Given, FederationReport]):
             return command_line(name, options, data=options.data.name, app="app", out="run")
         return command_line(name, options)
 
-    def open_clients(self) -> Participants:
+    def open_clients(self) -> None:
         sizes = self.settings.model_dump(include={"test_share", "limit", "test_limit"})
         wanted = DataNeeds(**sizes, seed=self.options.seed, labels=label_options(self.options))
         self.clients = open_participants(self.options, wanted, self.log)
         self.notes = self.clients.notes
-        return self.clients
 
     def open_model(self) -> Model:
+        """It reads the `clients` again if only the model shows what their labels are."""
         options, clients, outline = self.options, self.clients.held_by, self.clients.outline
         sources = [] if isinstance(clients, Sites) else clients.sources  # sites check their own
         opened = model_for(options, outline, checks=len(sources) == 1)
@@ -121,8 +126,8 @@ class FederatedRun(Run[Given, FederationReport]):
                     f"The labels of {outline.name} were not read as a {opened.task.noun} takes "
                     f"them. Check them, and give --task {opened.task.name}."
                 )
-            self.options, clients_then = options.replaced(task=opened.task.name), self.clients
-            vars(clients_then).update(vars(self.open_clients()))  # which the command may hold
+            self.options = options.replaced(task=opened.task.name)
+            self.open_clients()
             return self.open_model()
         needs_labels = outline.labelled or (
             self.kind != "federate-audit" and dict(options).get("recipe") != "fare"
@@ -217,17 +222,6 @@ class FederatedRun(Run[Given, FederationReport]):
     ) -> dict[Source, Grouping]:
         """For each source of the simulator's test images. It also settles `group_keys`."""
         return {}
-
-    def training_digests(self) -> frozenset[str]:
-        """Those of simulated clients' images. A real site's never leave it."""
-        if self.cache is None or isinstance(clients := self.clients.held_by, Sites):
-            return frozenset()
-        return frozenset().union(
-            *(
-                self.cache.images(source).digests(positions.tolist())
-                for source, positions in clients.training.values()
-            )
-        )
 
     def confirm(self, report: FederationReport) -> None:
         folder = self.home
@@ -345,7 +339,7 @@ def _plan_of(report: Federation) -> dict[str, Any]:
         ),
     }
     if training := report.training:
-        plan |= training.model_dump(exclude={"local"}) | training.local.model_dump()
+        plan |= training.plan()
     if report.personalize:
         plan["strategies"] = report.personalize.model_dump()
     return plan | {"model": report.pooled.model.model_dump()}

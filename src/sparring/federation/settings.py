@@ -1,8 +1,10 @@
 """The options of the three federated commands, and those that their reports store."""
 
+import re
 from typing import Any, Literal
 
 from sparring.commands.train.settings import TrainOptions
+from sparring.core.errors import InputError, flag_of, require
 from sparring.options.checks import above_zero, count, duration, from_zero, must, part
 from sparring.options.declaring import (
     CLIENTS,
@@ -18,11 +20,18 @@ from sparring.options.declaring import (
 )
 from sparring.options.policy import GateOptions, GroupOptions
 from sparring.options.search import Norm, ThreatOptions
-from sparring.options.shared import InputOptions, TaskOptions
+from sparring.options.shared import BoxGoalName, GoalOptions, InputOptions, TaskOptions
 from sparring.options.training import LoopOptions, TrainSettings
 from sparring.options.values import names, seconds
 
 LOCAL_BATCH = 32
+FEWEST_MASKED = 3  # sites in a masked sum: of two, each could work out the other's change
+
+
+def sites_in(data: object) -> int:
+    """The N of sites:N, or of the `Sites` that stand for it. 0 for any other DATA."""
+    found = re.fullmatch(r"sites:([1-9]\d{0,5})", data) if isinstance(data, str) else None
+    return int(found[1]) if found else getattr(data, "site_count", 0)
 
 
 class _Patience(Options):
@@ -78,6 +87,8 @@ class FederatedOptions(_Patience, InputOptions, TaskOptions, ThreatOptions):
 class FederatedAuditOptions(GroupOptions, GateOptions, FederatedOptions):
     """Audit a model at each client, and find the least safe one."""
 
+    goal: BoxGoalName | None = like(GoalOptions, "goal", help="Against a detector, by default any.")
+
 
 class FederationSettings(_Patience):
     transport: Literal["simulator", "flower"] = "simulator"
@@ -122,7 +133,31 @@ class _Rounds(Options):
     )
 
 
-class FederatedTrainOptions(_HeldOut, _Rounds, LoopOptions):
+class PrivacyOptions(Options):
+    dp_epsilon: float | None = option(
+        CLIENTS,
+        "Train with client-level differential privacy, on this budget for all rounds, such as 8. "
+        "It has nothing to do with the attack's --eps.",
+        check=must(lambda budget: 0 < budget <= 1000, "a budget up to 1000, such as 8"),
+    )
+    dp_delta: float | None = option(
+        CLIENTS,
+        "The delta of --dp-epsilon. By default 1e-5, or 0.1 / the number of clients if less.",
+        check=part(1e-5),
+    )
+    dp_clip: float | None = option(
+        CLIENTS,
+        "Under --dp-epsilon, the longest L2 length of a client's change in a round. The noise "
+        "grows with it. By default the noise of all rounds comes to twice the size of a new "
+        "model's weights, or a twentieth of a trained one's.",
+        check=above_zero,
+    )
+    secure_aggregation: bool = option(
+        CLIENTS, "On real sites: the server gets only the sum of their changes, by SecAgg+.", False
+    )
+
+
+class FederatedTrainOptions(_HeldOut, _Rounds, PrivacyOptions, LoopOptions):
     """Train a model over the clients with FedAvg, and audit it at each."""
 
     recipe: Any = like(
@@ -141,18 +176,60 @@ class FederatedTrainOptions(_HeldOut, _Rounds, LoopOptions):
         TrainOptions, "augment", help="shift, flip or warp, with commas.", default=[]
     )
     cohort: int | None = option(
-        CLIENTS, "Clients in each round. By default a tenth of them, and at least 10.", check=count
+        CLIENTS,
+        "Clients in each round; on average, under --dp-epsilon. By default a tenth of them, and "
+        "at least 10.",
+        check=count,
     )
     test_limit: int = option(
         DATA, "Images in the final audit, over all clients.", 2000, check=count
     )
 
+    def check(self) -> None:
+        if self.dp_epsilon is None:
+            for name in ("dp_delta", "dp_clip"):
+                if getattr(self, name) is not None:
+                    raise InputError(f"{flag_of(name)} needs the budget, --dp-epsilon.")
+        else:
+            self._check_private()
+        if self.dp_epsilon or self.secure_aggregation:
+            wanted = "mean, as noise and masks work on a sum"
+            require(self.aggregate == "mean", "--aggregate", self.aggregate, wanted)
+        sites = sites_in(self.data)
+        if self.secure_aggregation and min(sites, self.cohort or sites) < FEWEST_MASKED:
+            raise InputError(
+                f"--secure-aggregation needs {FEWEST_MASKED} or more real sites in each round. "
+                "Give sites:N as DATA, and no smaller --cohort."
+            )
 
-class RoundSettings(_Rounds):
+    def _check_private(self) -> None:
+        if self.personal or self.batch_norm == "local":
+            raise InputError(
+                "Personal layers get no noise, and show who was in each round. Under --dp-epsilon, "
+                "drop --personal and --batch-norm local, and personalise afterwards."
+            )
+        if self.secure_aggregation and self.cohort:
+            raise InputError(
+                "Under --dp-epsilon a cohort is drawn by chance, and may be too small for "
+                "--secure-aggregation. Drop --cohort, and every site is in every round."
+            )
+        is_dealt = isinstance(self.clients, str) and ":" in self.clients
+        if self.limit and not (is_dealt or sites_in(self.data)):
+            raise InputError(
+                "--limit samples over all clients, so one client's images would decide which of "
+                "another's are used, and --dp-epsilon would not hold. Drop --limit."
+            )
+
+
+class RoundSettings(_Rounds, PrivacyOptions):
     local: TrainSettings  # of each client's loop; its steps vary, and are given as 0
     rounds: int
     cohort: int  # clients in each round
     server_learning_rate: float = 1.0
+
+    def plan(self) -> dict[str, Any]:
+        unset = {"secure_aggregation": self.secure_aggregation or None}  # as in older plans' hashes
+        return self.model_dump(exclude={"local"}) | self.local.model_dump() | unset
 
 
 class _Strategies(Options):

@@ -8,13 +8,23 @@ from sparring.commands.train.recipes import recipe_settings
 from sparring.core.errors import InputError, RunError, require
 from sparring.core.model import Model
 from sparring.core.modes import set_mode
-from sparring.federation.flower.transport import Sites
+from sparring.core.plans import changed_error
+from sparring.federation.clients.population import Population
 from sparring.federation.record import Round
 from sparring.federation.report import FederationReport
 from sparring.federation.run import FederatedRun
 from sparring.federation.server.aggregation import SERVER_RATES, Aggregator
+from sparring.federation.server.privacy import Mechanism, planned
+from sparring.federation.server.requests import require_answers
 from sparring.federation.server.rounds import Rounds
-from sparring.federation.settings import LOCAL_BATCH, FederatedTrainOptions, RoundSettings
+from sparring.federation.settings import (
+    FEWEST_MASKED,
+    LOCAL_BATCH,
+    FederatedTrainOptions,
+    PrivacyOptions,
+    RoundSettings,
+    sites_in,
+)
 from sparring.federation.site.local_training import LocalTrainer
 from sparring.federation.summary import federation_report
 from sparring.federation.weights import assign
@@ -26,6 +36,17 @@ from sparring.training.losses import require_own_loss
 from sparring.training.recipes import RECIPES
 
 _PASSES = 20  # over all clients, unless --rounds says otherwise
+_UNCOVERED = (
+    "privacy-covers-the-weights",
+    "Epsilon covers the model's weights and nothing else. It takes the number of clients, the "
+    "classes and the images' shape as public. This report, with its exact audit of each client, "
+    "the log and the folder's other files are not covered: share only the model.",
+)
+_HIDDEN = (
+    "clients-failed-privately",
+    "Some clients failed in training, and counted as no change. Only the log names them, as that "
+    "shows who was in a round.",
+)
 
 
 @with_keywords(FederatedTrainOptions, "eps")
@@ -64,12 +85,11 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
         )
 
     def prepare(self) -> None:
-        options, clients = self.options, self.open_clients()
-        if not (clients.training and clients.test):
-            raise InputError(
-                f"{clients.held_by.name} leaves no images to train on, or none to test on."
-            )
-        model = trainable_copy(self.open_model())
+        self.open_clients()
+        if not (self.clients.training and self.clients.test):
+            name = self.clients.held_by.name
+            raise InputError(f"{name} leaves no images to train on, or none to test on.")
+        model, options, clients = trainable_copy(self.open_model()), self.options, self.clients
         require_own_loss(model, options.recipe if self.training.local.recipe in RECIPES else None)
         is_new = any(code == "untrained-model" for code, _ in model.notes)
         model, self.head, notes = fitted_head(
@@ -80,12 +100,15 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
             recipe=options.recipe,
         )
         self.notes += notes
-        is_real = isinstance(options.data, Sites)
-        everyone = options.data.expected if is_real else len(clients.training)
+        everyone = sites_in(options.data) or len(clients.training)
         own = self.training = _settled(
             self.training, everyone, rate_by_size(model, knows=not is_new)
         )
-        self.connect(model, own.model_dump(exclude={"local"}) | own.local.model_dump())
+        if own.secure_aggregation:
+            asked = len(clients.training) + len(clients.absent)
+            require_answers(FEWEST_MASKED, asked, clients.absent)
+        self.privacy = planned(own, everyone, model, is_new=is_new) if own.dp_epsilon else None
+        self.connect(model, own.plan() | {"privacy": self.privacy and self.privacy.model_dump()})
 
     def work(self) -> FederationReport:
         settings = self.training
@@ -99,8 +122,10 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
             clients=list(self.clients.training),
             facts={"settings": settings.model_dump(), "head": self.head},
             has_personal_layers=bool(trainer.personal),
+            mechanism=self.privacy and Mechanism(self.privacy, settings.cohort, self.ranks),
         )
         if state := self.state():
+            self._refuse_late_privacy()
             rounds.load_state_dict(state["rounds"])
         resumed_from = len(rounds.history) if state else None
         self.save(state or {"rounds": rounds.state_dict()})
@@ -108,8 +133,10 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
         self._take(rounds, trainer)
         trained = self._saved(rounds, trainer)
         self.accepted = rounds.accepted
+        self.notes += [_UNCOVERED] * bool(self.privacy) + [_HIDDEN] * rounds.hid_failures
         state |= {"rounds": rounds.state_dict()}
-        pooling = self.audit(rounds.aggregator.weights, list(self.clients.test), state, {})
+        facts = {"without_loss": settings.secure_aggregation}
+        pooling = self.audit(rounds.aggregator.weights, list(self.clients.test), state, facts)
         return federation_report(
             self,
             trained,
@@ -117,10 +144,18 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
             personal_rounds=rounds.accepted,
             rounds=rounds.history,
             training=settings,
+            privacy=self.privacy,
             model_folder=self.home,
             resumed_from_round=resumed_from,
             trained_model=trained,
         )
+
+    def _refuse_late_privacy(self) -> None:
+        """A resume compares only what the saved plan has, and an older one has none of these."""
+        before = self.checkpoints.loaded_plan if self.checkpoints else {}
+        late = [name for name in PrivacyOptions.offered() if self.plan[name] and name not in before]
+        if late:
+            raise changed_error(self.home, late)
 
     def _take(self, rounds: Rounds, trainer: LocalTrainer) -> None:
         total = rounds.settings.rounds
@@ -129,18 +164,21 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
             self.save({"rounds": rounds.state_dict()})
             self.progress("Training", last.number, total)
             if last.number % max(1, total // 20) == 0:
-                clients = counted(last.clients, "client")
-                self.log(f"Round {last.number:,}: {clients}, loss {last.loss:.3f}")
+                clients = f": {counted(last.clients, 'client')}" if last.clients else ""
+                loss = "" if last.loss is None else f", loss {last.loss:.3f}"
+                self.log(f"Round {last.number:,}{clients}{loss}")
 
         self.progress("Training", len(rounds.history), total)
         try:
             rounds.run(after_round)
         except RunError as error:
-            if all("not finite" in each.reason for each in self.server.failed[-2:]):
+            last = self.server.failed[-2:]
+            if last and all("not finite" in each.reason for each in last):
                 error.add_note(
                     "If the training diverges, start afresh with a lower --learning-rate."
                 )
-            if rounds.history and self.folder:
+            # If it was the checkpoint that failed, a resume would release this round twice.
+            if rounds.history and self.folder and not self.privacy:
                 self._saved(rounds, trainer)
                 error.add_note(f"The model of round {len(rounds.history):,} is in {self.folder}.")
             raise
@@ -149,7 +187,14 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
         assign(trainer.state(), rounds.aggregator.weights)
         name = str(self.folder or f"{trainer.model.name}, trained")
         trained, home = renewed(trainer.model, name), self.home
-        trained.trained_on |= self.training_digests()
+        # The hashes tell of each image whether it was trained on. A real site's never leave it.
+        if self.cache and isinstance(self.clients.held_by, Population) and not self.privacy:
+            trained.trained_on = trained.trained_on.union(
+                *(
+                    self.cache.images(source).digests(positions.tolist())
+                    for source, positions in self.clients.held_by.training.values()
+                )
+            )
         notes = self.ranks.on_first(lambda: save_model(trained, home))
         set_mode(trained, False)  # after saving, as undoing a merge leaves rounding errors
         self.notes += [(code, message) for code, message in notes]
@@ -157,7 +202,8 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
 
 
 def _settled(settings: RoundSettings, clients: int, rate: float) -> RoundSettings:
-    cohort = min(settings.cohort or max(10, clients // 10), clients)
+    usual = clients if settings.dp_epsilon and settings.secure_aggregation else clients // 10
+    cohort = min(settings.cohort or max(10, usual), clients)
     rounds = settings.rounds or math.ceil(_PASSES * clients / cohort / settings.local_epochs)
     local = settings.local
     if local.recipe in RECIPES and local.learning_rate is None:

@@ -46,11 +46,7 @@ def zeros_like(weights: Any) -> Any:
 def paired(target: Any, source: Any, path: str) -> Iterator[tuple[Tensor, Tensor]]:
     """Each tensor of `target` with its counterpart, checked."""
     if isinstance(target, Tensor) and isinstance(source, Tensor):
-        if (target.shape, target.dtype, target.layout) != (
-            source.shape,
-            source.dtype,
-            source.layout,
-        ):
+        if any(getattr(target, k) != getattr(source, k) for k in ("shape", "dtype", "layout")):
             raise _mismatch(path, target, source)
         spread = zip(target.shape, target.stride(), strict=True) if not target.is_sparse else ()
         if source.is_meta or any(length > 1 and not step for length, step in spread):

@@ -33,14 +33,9 @@ class Outline(Record):
     def of(cls, source: Source) -> "Outline":
         if (labels := source.labels(range(len(source)))) is None:
             return cls(shape=source.shape, used=None, kind=source.label_kind)
-        own = {
-            "names": labels.names,
-            "numbered": labels.numbered,
-            "width": labels.width,
-            "ids": labels.ids,
-            "kind": source.label_kind,
-        }
-        return cls(shape=source.shape, used=np.unique(labels.codes).tolist(), **own)
+        own = {name: getattr(labels, name) for name in ("names", "numbered", "width", "ids")}
+        used = np.unique(labels.codes).tolist()
+        return cls(shape=source.shape, used=used, kind=source.label_kind, **own)
 
 
 def stand_in(name: str, outlines: Sequence[Outline]) -> Source:

@@ -13,7 +13,7 @@ from sparring.federation.clients.population import DataNeeds, Population, open_p
 from sparring.federation.disclosure import FLOOR
 from sparring.federation.flower.transport import Sites
 from sparring.federation.record import Failure
-from sparring.federation.server.requests import require_quorum
+from sparring.federation.server.requests import needed, require_answers
 from sparring.federation.settings import FederatedOptions
 from sparring.report.text import counted
 
@@ -74,7 +74,7 @@ def _of_sites(
     sites: Sites, options: FederatedOptions, wanted: DataNeeds, log: Callable[[str], None]
 ) -> Participants:
     limits = {"limit": wanted.limit, "test_limit": wanted.test_limit}
-    even = {name: limit and math.ceil(limit / sites.expected) for name, limit in limits.items()}
+    even = {name: limit and math.ceil(limit / sites.site_count) for name, limit in limits.items()}
     sites.timeout = options.timeout or sites.timeout
     sites.shared = {
         "version": sparring.__version__,
@@ -84,7 +84,8 @@ def _of_sites(
     greetings, absent = sites.greet(log)
     greetings.sort(key=lambda each: natural_key(each.name))
     failed = [Failure(id=name, round=None, reason=why) for name, why in absent.items()]
-    require_quorum(options.quorum, len(greetings) + len(failed), failed)
+    asked = len(greetings) + len(failed)
+    require_answers(needed(options.quorum, asked), asked, failed)
     noted = dict.fromkeys(code for each in greetings for code in each.notes)
     return Participants(
         held_by=sites,

@@ -21,6 +21,8 @@ from sparring.federation.settings import (
     FederatedOptions,
     FederatedTrainOptions,
     PersonalizeOptions,
+    PrivacyOptions,
+    sites_in,
 )
 from sparring.federation.train import FederatedTraining
 from sparring.loading.built_in import is_built_in
@@ -29,7 +31,7 @@ from sparring.options.policy import GateOptions
 from sparring.report.folder import refuse_occupied
 from sparring.report.names import MODEL
 
-_FORMAT = 2  # which adds gates
+_FORMAT = 2  # which adds gates and privacy
 _JOB = "job.json"
 _COMMANDS: dict[str, tuple[type[FederatedOptions], Callable[[Any], FederatedRun[Any]]]] = {
     "audit": (FederatedAuditOptions, FederatedAudit),
@@ -69,8 +71,7 @@ def write_app(folder: Path, command: str, keywords: Mapping[str, Any]) -> None:
     given = dict(keywords)
     data = given.pop("data")
     import_extra("sparring.flower", extra="flwr", needed_for="--app")
-    count = re.fullmatch(r"sites:([1-9]\d{0,5})", data)
-    require(count, "With --app, DATA", data, "sites:N, the number of sites to wait for")
+    require(sites_in(data), "With --app, DATA", data, "sites:N, the number of sites to wait for")
     for name in _OF_THE_SIMULATOR:
         if name in given:
             raise InputError(f"{flag_of(name)} is for the simulator. Each site names its own data.")
@@ -87,9 +88,9 @@ def write_app(folder: Path, command: str, keywords: Mapping[str, Any]) -> None:
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     if not (is_free or (folder / "sparring_job.py").exists()):
         raise InputError(f"{folder} holds something else. Name a new folder with --app.")
-    job = {"format": 1, "command": command, "sites": int(data[6:]), "arguments": given}
-    if given.keys() & GateOptions.offered():  # an older Sparring must refuse it, and not skip it
-        job["format"] = _FORMAT
+    job = {"format": 1, "command": command, "sites": sites_in(data), "arguments": given}
+    if given.keys() & {*GateOptions.offered(), *PrivacyOptions.offered()}:
+        job["format"] = _FORMAT  # an older Sparring must refuse them, and not skip them
     write_atomically(folder / "pyproject.toml", _PROJECT)
     write_atomically(folder / "sparring_job.py", _MODULE)
     write_atomically(folder / _JOB, json.dumps(job, indent=2) + "\n")
@@ -108,8 +109,7 @@ def carry_out(
     if job["format"] > _FORMAT or job["command"] not in _COMMANDS:
         raise InputError("This app is from a newer Sparring. Upgrade the SuperLink's machine.")
     function = getattr(sparring, f"federate_{job['command']}")
-    gate = {name: job[name] for name in ("fail_under",) if name in job}  # where it once stood
-    report = function(data=Sites(grid, job["sites"]), **job["arguments"], **gate, log=log)
+    report = function(data=Sites(grid, job["sites"]), **job["arguments"], log=log)
     return report, Path(job["arguments"]["out"])
 
 

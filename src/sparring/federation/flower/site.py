@@ -3,10 +3,9 @@
 import json
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
 
 from pydantic import ConfigDict, Field, PositiveInt, ValidationError
 
@@ -24,6 +23,7 @@ from sparring.federation.clients.outline import Outline
 from sparring.federation.clients.population import DataNeeds, Population, open_one_client, sizes_of
 from sparring.federation.flower.models import model_at_site
 from sparring.federation.flower.transport import Greeting, Refusal
+from sparring.federation.functions import Functions
 from sparring.federation.site.answering import Site, withholding
 from sparring.options.values import names
 from sparring.report.record import Record
@@ -54,11 +54,6 @@ def answer(config: Mapping[str, object], request: Payload) -> Payload:
         is_safe = isinstance(error, SiteError | RunError)
         reason = str(error) if is_safe else f"It met {type(error).__name__}. Its own log says more."
     return Payload({"failed": reason})
-
-
-class _Functions(dict[str, Callable[..., Any]]):
-    def __missing__(self, name: str) -> NoReturn:
-        raise SiteError(f"It has no function '{name}'. Name its file as `code` in --node-config.")
 
 
 def _answer(config: Mapping[str, object], request: Payload) -> Payload:
@@ -105,7 +100,7 @@ def _answer(config: Mapping[str, object], request: Payload) -> Payload:
         model=model,
         population=population,
         cache=ImageCache(model, facts["skip_damaged"]),
-        functions=_Functions(
+        functions=Functions(
             {spec.rpartition(":")[2]: find_function(spec) for spec in names(own.code)}
         ),
         context={own.name: context},

@@ -13,6 +13,7 @@ from sparring.federation.clients.outline import Outline
 from sparring.federation.server.requests import Reply, too_slow
 from sparring.report.record import Record
 
+_FAILED = "sparring-failed"  # the record that a site sends in place of its reply
 _POLL = 0.25  # seconds
 _FIRST_NOTICE = 10.0  # seconds, of waiting for sites to connect; then at twice that, and so on
 _TURNED_AWAY = (
@@ -45,6 +46,12 @@ def packed(payload: Payload) -> Any:
     return RecordDict({"sparring": ArrayRecord({"parcel": content})})
 
 
+def refusal(reason: str) -> Any:
+    from flwr.app import ConfigRecord, RecordDict
+
+    return RecordDict({_FAILED: ConfigRecord({"reason": reason})})
+
+
 def unpacked(message: Any) -> Payload:
     return Payload.from_bytes(message.content["sparring"]["parcel"].numpy().tobytes())
 
@@ -53,11 +60,11 @@ class Sites:
     """The SuperNodes of a run. It stands in DATA's place."""
 
     def __init__(self, grid: Any, expected: int) -> None:
-        self.expected, self.name = expected, f"sites:{expected}"
+        self.site_count, self.name = expected, f"sites:{expected}"
         self.timeout = 3600.0
         self.shared: dict[str, Any] = {}  # facts that go with every request
         self._grid = grid
-        self._nodes: dict[str, int] = {}
+        self.nodes: dict[str, int] = {}
 
     def greet(
         self, say: Callable[[str], None] = lambda line: None
@@ -65,12 +72,12 @@ class Sites:
         """The sites that take part, and why each of the others does not."""
         nodes = self._connected(say)
         absent = {
-            f"site {n + 1} of {self.expected}": f"It did not connect within {self.timeout:g} s."
-            for n in range(len(nodes), self.expected)
+            f"site {n + 1} of {self.site_count}": f"It did not connect within {self.timeout:g} s."
+            for n in range(len(nodes), self.site_count)
         }
         greetings = []
         hello = Payload(self.shared | {"task": "greet"})
-        for node, reply in self._exchange(dict.fromkeys(nodes, hello)).items():
+        for node, reply in zip(nodes, self._ask(dict.fromkeys(nodes, hello)), strict=True):
             try:
                 if isinstance(reply, str):
                     raise ValueError(reply)
@@ -79,7 +86,7 @@ class Sites:
             except ValueError as error:
                 absent[f"node {node}"] = first_line(error)
                 continue
-            if self._nodes.setdefault(greeting.name, node) != node:
+            if self.nodes.setdefault(greeting.name, node) != node:
                 raise InputError(f"Two sites are named '{greeting.name}'. Give each its own name.")
             if isinstance(greeting, Refusal):
                 absent[greeting.name] = greeting.reason
@@ -90,45 +97,50 @@ class Sites:
             raise RunError(f"No site can take part. {reasons}")
         return greetings, absent
 
-    def dispatch(self, request: Payload, clients: Sequence[str]) -> Iterator[Reply]:
-        def own(client: str) -> Payload:
-            facts = self.shared | request.facts
-            if accepted := facts.get("accepted"):  # no site learns of another
-                facts["accepted"] = {client: accepted.get(client)}
-            return Payload(facts, request.tensors)
+    def addressed(self, request: Payload, client: str) -> Payload:
+        facts = self.shared | request.facts
+        if accepted := facts.get("accepted"):  # no site learns of another
+            facts["accepted"] = {client: accepted.get(client)}
+        return Payload(facts, request.tensors)
 
-        replies = self._exchange({self._nodes[client]: own(client) for client in clients})
-        return (replies.pop(self._nodes[client]) for client in clients)
+    def dispatch(self, request: Payload, clients: Sequence[str]) -> Iterator[Reply]:
+        return self._ask({self.nodes[name]: self.addressed(request, name) for name in clients})
 
     def _connected(self, say: Callable[[str], None]) -> list[int]:
         began, notice = time.monotonic(), min(_FIRST_NOTICE, self.timeout)
-        while len(nodes := sorted(_from_link(self._grid.get_node_ids))) < self.expected:
+        while len(nodes := sorted(_from_link(self._grid.get_node_ids))) < self.site_count:
             if (waited := time.monotonic() - began) >= notice:
-                say(f"Only {len(nodes):,} of {self.expected:,} sites connected yet. {_TURNED_AWAY}")
+                so_far = f"{len(nodes):,} of {self.site_count:,}"
+                say(f"Only {so_far} sites connected yet. {_TURNED_AWAY}")
                 notice *= 2
             if waited > self.timeout:
                 break
             time.sleep(_POLL)
         return nodes
 
-    def _exchange(self, requests: Mapping[int, Payload]) -> dict[int, Reply]:
+    def _ask(self, requests: Mapping[int, Payload]) -> Iterator[Reply]:
         from flwr.app import Message
 
-        replies: dict[int, Reply] = dict.fromkeys(requests, too_slow(self.timeout))
+        replies = self.exchange(Message(packed(each), n, "query") for n, each in requests.items())
+        return (_read(replies.pop(node)) for node in requests)
+
+    def exchange(self, messages: Iterable[Any]) -> dict[int, Any]:
+        """By node: its reply as Flower's message, or why there is none."""
+        replies: dict[int, Any] = {}
         waiting: dict[str, int] = {}
         deadline = time.monotonic() + self.timeout
-        for node, request in requests.items():
-            # Its time to live keeps a site that was away from taking up a round that has passed.
-            message = Message(packed(request), node, "query", ttl=self.timeout + 1)
+        for message in messages:
+            node = message.metadata.dst_node_id
+            message.metadata.ttl = self.timeout + 1  # or a site that was away takes up a past round
             try:
                 (sent,) = filter(None, self._grid.push_messages([message]))
-                waiting[sent] = node
+                waiting[sent], replies[node] = node, too_slow(self.timeout)
             except Exception:
                 replies[node] = "It could not be reached."
         while waiting and time.monotonic() < deadline:
             time.sleep(_POLL)
-            for message in _from_link(self._grid.pull_messages, list(waiting)):
-                replies[waiting.pop(message.metadata.reply_to_message_id)] = _read(message)
+            for reply in _from_link(self._grid.pull_messages, list(waiting)):
+                replies[waiting.pop(reply.metadata.reply_to_message_id)] = _failure(reply) or reply
         return replies
 
 
@@ -142,11 +154,15 @@ def _from_link(ask: Callable[..., Iterable[Any]], *arguments: object) -> list[An
         ) from error
 
 
-def _read(message: Any) -> Reply:
+def _failure(message: Any) -> str | None:
     if message.has_error():
         return f"Flower reports: {message.error.reason}"
+    failed = message.content.config_records.get(_FAILED)
+    return failed and str(failed.get("reason"))
+
+
+def _read(reply: Any) -> Reply:
     try:
-        payload = unpacked(message)
-        return str(payload.facts["failed"]) if "failed" in payload.facts else payload
+        return reply if isinstance(reply, str) else unpacked(reply)
     except Exception:
         return "Its reply cannot be read."

@@ -14,6 +14,10 @@ SERVER_RATES = {"average": 1.0, "momentum": 0.3, "adam": 0.003}
 _TRIMMED = 0.2  # of the clients, at each end
 
 
+def flat(weights: Mapping[str, Tensor], names: Sequence[str]) -> Tensor:
+    return torch.cat([weights[name].flatten() for name in names])
+
+
 class Aggregator:
     """FedAvg (McMahan et al., arXiv 1602.05629), with the server optimisers of Reddi et al.
 
@@ -31,7 +35,7 @@ class Aggregator:
         self.weights, self._rule = weights, settings.aggregate
         self._floats = [*trained, *(name for name in buffers if weights[name].is_floating_point())]
         self._counters = [name for name in buffers if not weights[name].is_floating_point()]
-        self._trained = self._flat(weights, trained).double().requires_grad_()
+        self._trained = flat(weights, trained).double().requires_grad_()
         rate, momentum = settings.server_learning_rate, 0.9 * (settings.server == "momentum")
         self._optimiser: torch.optim.Optimizer = (
             torch.optim.Adam([self._trained], rate, (0.9, 0.99), eps=1e-3)
@@ -44,27 +48,42 @@ class Aggregator:
         self._rows: list[Tensor] = []  # all of them, for a robust rule; else their running sum
         self._total, self._counts = 0, dict[str, Tensor]()
 
-    def add(self, reply: Mapping[str, Tensor], samples: int) -> None:
-        """A reply that will not do raises `ValueError`, and leaves no trace."""
-        own = {name: self.weights[name] for name in self._floats + self._counters}
-        list(paired(own, reply, "weights"))
-        flat = self._flat(reply, self._floats)
-        if not flat.isfinite().all():
+    @property
+    def shared(self) -> dict[str, Tensor]:
+        """The weights that a reply holds."""
+        return {name: self.weights[name] for name in self._floats + self._counters}
+
+    def checked(self, reply: Mapping[str, Tensor]) -> Tensor:
+        """Its floats, in a row. One that will not do raises `ValueError`."""
+        list(paired(self.shared, reply, "weights"))
+        if not (row := flat(reply, self._floats)).isfinite().all():
             raise ValueError("Its weights are not finite.")
+        return row
+
+    def add(self, reply: Mapping[str, Tensor], samples: int) -> None:
+        row = self.checked(reply)
         if self._rule != "mean":
-            self._rows.append(flat)
+            self._rows.append(row)
         elif self._rows:
-            self._rows[0].add_(flat, alpha=samples)
+            self._rows[0].add_(row, alpha=samples)
         else:
-            self._rows.append(flat.double() * samples)
+            self._rows.append(row.double() * samples)
         self._total += samples
         for name in self._counters:
-            self._counts[name] = torch.maximum(reply[name], self._counts.get(name, own[name]))
+            self._counts[name] = reply[name].maximum(self._counts.get(name, self.weights[name]))
 
     def apply(self) -> None:
-        mean, size = self._combined(), len(self._trained)
+        """The replies that were added."""
+        self._step_to(self._combined())
+
+    def move(self, change: Tensor) -> None:
+        """By a mean change that was found elsewhere."""
+        self._step_to(flat(self.weights, self._floats) + change)
+
+    def _step_to(self, mean: Tensor) -> None:
+        size = len(self._trained)
         with torch.no_grad():
-            self._trained.copy_(self._flat(self.weights, self._floats)[:size])
+            self._trained.copy_(flat(self.weights, self._floats)[:size])
             self._trained.grad = self._trained - mean[:size]
             self._optimiser.step()
             mean[:size] = self._trained
@@ -90,15 +109,8 @@ class Aggregator:
             return self._rows[0] / self._total
         # By coordinate, and unweighted: a client could claim any size (Yin et al., 1803.01498).
         count = len(self._rows)
-        cut = (
-            (count - 1) // 2
-            if self._rule == "median"
-            else int(_TRIMMED * count + 0.5) * (count > 2)
-        )
+        trimmed = int(_TRIMMED * count + 0.5) * (count > 2)
+        cut = (count - 1) // 2 if self._rule == "median" else trimmed
         blocks = zip(*(row.split(2**16) for row in self._rows), strict=True)
         middles = (torch.stack(block).sort(0).values[cut : count - cut] for block in blocks)
         return torch.cat([middle.double().mean(0) for middle in middles])
-
-    @staticmethod
-    def _flat(weights: Mapping[str, Tensor], names: Sequence[str]) -> Tensor:
-        return torch.cat([weights[name].flatten() for name in names])

@@ -54,25 +54,31 @@ class Server:
                 except ValueError as error:
                     reason = first_line(error)
             if isinstance(reason, str):
-                self.failed.append(Failure(id=client, round=number, reason=reason[:500]))
-                self.on_failure(self.failed[-1])
+                self.fail(client, number, reason)
             yield client, result
 
-    def require_quorum(self, asked: int, number: int | None = None) -> None:
+    def fail(self, client: str, number: int | None, reason: str) -> None:
+        self.failed.append(Failure(id=client, round=number, reason=reason[:500]))
+        self.on_failure(self.failed[-1])
+
+    def require_quorum(self, asked: int, number: int | None = None, fewest: int = 1) -> None:
         failures = [each for each in self.failed if each.round == number]
-        require_quorum(self.quorum, asked, failures, number)
+        require_answers(max(fewest, needed(self.quorum, asked)), asked, failures, number)
 
 
-def require_quorum(
-    quorum: float, asked: int, failures: Sequence[Failure], number: int | None = None
+def needed(quorum: float, asked: int) -> int:
+    return max(1, math.ceil(round(quorum * asked, 9)))
+
+
+def require_answers(
+    fewest: int, asked: int, failures: Sequence[Failure], number: int | None = None
 ) -> None:
-    needed = max(1, math.ceil(round(quorum * asked, 9)))
-    if asked - len(failures) >= needed:
+    if asked - len(failures) >= fewest:
         return
     named = " ".join(f"'{short_name(each.id)}': {each.reason}" for each in failures[:5])
     more = f" And {len(failures) - 5:,} more." * (len(failures) > 5)
     when = "" if number is None else f" in round {number:,}"
     raise RunError(
         f"Only {asked - len(failures):,} of {counted(asked, 'client')} answered{when}, and the "
-        f"quorum is {needed:,}. {named}{more}"
+        f"quorum is {fewest:,}. {named}{more}"
     )

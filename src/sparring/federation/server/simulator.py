@@ -43,9 +43,8 @@ class Simulator:
                 content = b""
                 if self._rank_of[client] == ranks.rank:
                     reply = next(mine)
-                    content = (
-                        Payload({"failed": reply}) if isinstance(reply, str) else reply
-                    ).to_bytes()
+                    sent = Payload({"failed": reply}) if isinstance(reply, str) else reply
+                    content = sent.to_bytes()
                 payload = Payload.from_bytes(ranks.from_rank(self._rank_of[client], content))
                 yield payload.facts.get("failed", payload)
 

@@ -63,6 +63,12 @@ class Site:
         self._scorer: tuple[Payload, Scorer] | None = None  # with the request that it serves
 
     def answer(self, request: Payload, clients: Sequence[str]) -> list[Payload]:
+        replies = self._answer(request, clients)
+        for reply in replies if request.facts.get("without_loss") else ():
+            reply.facts["sums"].pop("loss", None)
+        return replies
+
+    def _answer(self, request: Payload, clients: Sequence[str]) -> list[Payload]:
         if shares_batches(request):
             if self._scorer is None or self._scorer[0] is not request:
                 self._scorer = request, self._new_scorer(request, self._loaded(request.tensors))

@@ -38,10 +38,8 @@ class LocalTrainer:
         settings: RoundSettings,
         head: str | None,
     ) -> None:
-        self.model, self.settings = (
-            trainable_copy(model).replaced(aim=Aim.of(settings.local)),
-            settings,
-        )
+        self.model = trainable_copy(model).replaced(aim=Aim.of(settings.local))
+        self.settings = settings
         network, local = own_network(self.model), settings.local
         norms = [name for name, part in network.named_modules() if isinstance(part, _NormBase)]
         freeze({"": self.model.network}, local.freeze)
@@ -80,6 +78,15 @@ class LocalTrainer:
             and tensor.dtype != torch.bool
             and tensor.isfinite().all()
         ]
+        if settings.secure_aggregation:  # a sum does not show the largest counter
+            self.buffers = [name for name in self.buffers if live[name].is_floating_point()]
+        if settings.dp_epsilon:  # noise could make a variance negative, so all stay as they are
+            if _matching(live, norms).intersection(self.buffers):
+                raise InputError(
+                    "BatchNorm's statistics describe clients' images, and --dp-epsilon cannot "
+                    "cover them. Give --batch-norm frozen, or a model with GroupNorm."
+                )
+            self.buffers = []
         if not self.trained:
             raise InputError("Every weight is personal or frozen, so nothing is left to federate.")
         self._updater: Updater | None = None
@@ -126,9 +133,8 @@ class LocalTrainer:
         for group in optimiser.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None and weight in self._anchors:
-                    weight.grad.add_(
-                        weight.detach() - self._anchors[weight], alpha=self.settings.prox
-                    )
+                    drift = weight.detach() - self._anchors[weight]
+                    weight.grad.add_(drift, alpha=self.settings.prox)
 
 
 def _matching(live: Mapping[str, Any], patterns: Sequence[str]) -> set[str]:
