@@ -64,6 +64,7 @@ ONE_THREAD = {
     "riding-patch": (list(detector_attacks.AREAS), detector_attacks.patch_row),
     "locator": (detectors.LOCATOR, detectors.locator_row),
     "sea": (list(segmentation_attack.CASES), segmentation_attack.row),
+    "privacy": (list(federation.BUDGETS), federation.privacy_row),
     "patches": (list(patches.CASES), patches.success_row),
     "patch-art": ([patches.RACE], patches.art_row),
     "patch-networks": (list(patch_defences.NETWORKS), patch_defences.network_row),
@@ -80,10 +81,8 @@ WHOLE_MACHINE = {
     "pipeline-model": (list(pipeline.CASES), pipeline.model_row),
     "pipeline-accuracy": (pipeline.WAYS, pipeline.accuracy_row),
     "federated-audit": (["wk17a"], federation.audit_row),
-    "federated-training": (list(federation.WAYS), federation.training_row),
-    "personalising": (federation.STRATEGIES, federation.strategy_row),
+    "federated-training": (["federated"], federation.training_row),
     "pfl": (list(federation.RACES), federation.pfl_row),
-    "federated-memory": (["3,000 against 300"], federation.memory_row),
 }
 TABLES = ONE_THREAD | WHOLE_MACHINE
 

@@ -1,6 +1,5 @@
-"""Federation: the audit beside a central one, training, personalising, pfl, and memory."""
+"""Federation: the audit beside a central one, training, privacy, and pfl."""
 
-import functools
 import itertools
 import os
 import subprocess
@@ -11,23 +10,18 @@ import torch
 import torch.nn.functional as F
 
 import sparring
-from benchmarks import pipeline
 from benchmarks.commands import run
-from benchmarks.subjects import CACHE, CLASSIFIERS, FASHION, PUBLIC
-from sparring.federation.page import effects
-from sparring.report.text import format_points
+from benchmarks.subjects import CLASSIFIERS, FASHION, PUBLIC
 from sparring.training import Recipe
 
 EPS = 0.1
-TUNED = "federated, `--rounds 240 --server-learning-rate 1.5`"
-WAYS = {"central": None, "federated": (), TUNED: ("--rounds", 240, "--server-learning-rate", 1.5)}
-STRATEGIES = ("baseline", "all", "head", "adversarial")
 # Clients, the cohort, and rounds.
 RACES = {
     "100 of 600 images, 10 a round": (100, 10, 11),
     "3,000 of 20 images, 100 a round": (3000, 100, 11),
 }
 RATE, BATCH = 0.05, 32
+BUDGETS = {"none": (), "8": ("--dp-epsilon", 8), "2": ("--dp-epsilon", 2)}
 
 
 def audit_row(name):
@@ -43,59 +37,25 @@ def audit_row(name):
     }
 
 
-@functools.cache
-def _trained(way):
-    folder = CACHE / " ".join(map(str, ["cnn-small, federated", *WAYS[way]]))
-    if not (folder / "report.json").exists():
-        words = ("federate", "train", "cnn-small", FASHION, "--clients", "dirichlet:100:0.5")
-        run(*words, *WAYS[way], "--eps", EPS, "--test-limit", 10_000, keep=folder)
-    return folder
-
-
 def training_row(way):
-    if way == "central":
-        return pipeline.accuracy_row("serial") | {"Training": way, "Work": "12 epochs"}
-    report = sparring.load_report(_trained(way))
-    pooled, minutes = report.pooled, report.pooled.cost.seconds / 60
-    return {
-        "Training": way,
-        "Clean": f"{pooled.clean / pooled.samples:.1%}",
-        "Robust": f"{pooled.results[0].robust / pooled.samples:.1%}",
-        "Work": f"{len(report.rounds)} rounds of {report.training.cohort}, in {minutes:.0f} min",
-    }
+    words = ("federate", "train", "cnn-small", FASHION, "--clients", "dirichlet:100:0.5")
+    report = run(*words, "--eps", EPS, "--test-limit", 10_000).report
+    minutes, cohort = report["pooled"]["cost"]["seconds"] / 60, report["training"]["cohort"]
+    work = f"{len(report['rounds'])} rounds of {cohort}, in {minutes:.0f} min"
+    return {"Training": way, **_shares(report["pooled"]), "Work": work}
 
 
-@functools.cache
-def _personalised():
-    (test,) = FASHION.glob("t10k-images*")
-    words = (
-        "federate",
-        "personalize",
-        _trained(TUNED),
-        test,
-        "--clients",
-        "dirichlet:20:0.5",
-        "--eps",
-        EPS,
-    )
-    run(*words, "--min-images", 200, keep=(folder := CACHE / "cnn-small, personalised"))
-    return sparring.load_report(folder)
+def privacy_row(name):
+    words = ("federate", "train", "cnn-small", FASHION, "--clients", "iid:3000", "--cohort", 100)
+    words += ("--rounds", 40, "--eps", EPS, "--attack-steps", 2, "--test-limit", 1000)
+    report = run(*words, *BUDGETS[name], threads=1).report
+    noise = f"{report['privacy']['noise_multiplier']:.2f}" if BUDGETS[name] else "0"
+    return {"Epsilon": name, "Noise multiplier": noise, **_shares(report["pooled"])}
 
 
-def strategy_row(name):
-    report = _personalised()
-    pooled, row = report.pooled, {"Strategy": name}
-    own = next((each for each in report.strategies if each.name == name), None)
-    for place, title in enumerate(("Clean", "Robust")):
-        count = (pooled.clean, pooled.results[0].robust)[place]
-        row[title], clients = f"{count / pooled.samples:.1%}", f"of {len(report.clients)}"
-        if own is not None:
-            effect = effects(report, own)[place]
-            low, high = map(format_points, effect.bounds)
-            row[title] = f"{format_points(effect.change)} ({low} to {high})"
-            clients = f"{effect.winners}, {effect.losers}"
-        row[f"{title}: clients that gain, lose"] = clients
-    return row
+def _shares(audit):
+    counts = {"Clean": audit["clean"], "Robust": audit["results"][0]["robust"]}
+    return {name: f"{count / audit['samples']:.1%}" for name, count in counts.items()}
 
 
 def descent(model):
@@ -149,10 +109,3 @@ def _pfl(job, processes):
     lines = subprocess.check_output(command, env=environment, text=True).splitlines()
     result = next(itertools.dropwhile(lambda line: not line.startswith("result"), lines))
     return tuple(map(float, result.split()[1:]))
-
-
-def memory_row(name):
-    words = ("federate", "train", "cnn-small", FASHION, "--recipe", "natural", "--rounds", 30)
-    words += ("--cohort", 20, "--test-limit", 10_000)
-    few, many = (run(*words, "--clients", f"iid:{count}").megabytes for count in (300, 3000))
-    return {"Clients": name, "Peak memory": f"{many / few:.2f}x ({many:,.0f} MB, {few:,.0f} MB)"}

@@ -16,7 +16,7 @@ _TABLES_NEEDING = {
     PUBLIC / "bccd": "fine-tuning voting detector-peers detector-goals",
     PUBLIC / "camvid": "camvid sea tasks",
     FASHION: """certified smoothing art default-recipe recipes patch-networks patch-alarm pipeline
-        pipeline-model pipeline-accuracy federated-training personalising pfl federated-memory""",
+        pipeline-model pipeline-accuracy federated-training privacy pfl""",
 }
 
 

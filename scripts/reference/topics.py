@@ -97,6 +97,11 @@ def methods():
     yield from ("## Recipes", _summaries("`--recipe`", RECIPES))
     yield from ("### The warm start", docstring("training.warm_start"))
     yield from ("### Muon", docstring("training.muon"))
+    yield "## Federation"
+    yield from (details(f"federation.{part}") for part in ("clients", "server", "site"))
+    yield from ("### Differential privacy", docstring("federation.server.privacy"))
+    yield from ("### Real sites", details("federation.flower"))
+    yield from ("### Secure aggregation", docstring("federation.flower.masking"))
 
 
 def _efforts():
