@@ -62,6 +62,33 @@ def test_one_class_for_every_image_raises_the_alarm_and_is_not_kept():
     assert "collapse" in {warning.code for warning in report.warnings}
 
 
+@pytest.mark.parametrize(
+    ("constant", "images", "warns"),
+    [
+        ((0, 0.6), 100, False),  # it had not learnt yet
+        ((0.3, 0.6), 100, False),  # it recovered
+        ((0, 1), 100, True),
+        ((0, 1), 30, False),  # too few to tell
+    ],
+)
+def test_only_a_collapse_that_lasts_is_reported(constant, images, warns):
+    network = nn.Sequential(nn.Flatten(), nn.Linear(16, 3, bias=False))
+    data = (X * 0.1 + 0.9 * (torch.arange(16) == Y[:, None]).view_as(X))[:images], Y[:images]
+
+    def recipe(model):
+        def phase(step):  # never right, and in the end always, but for a while all scores are 0
+            scale = 0 if constant[0] < step.done < constant[1] else 1 if step.done > 0.6 else -1
+            model.network[1].weight.data.copy_(scale * torch.eye(3, 16))
+            return {"model": 0 * model(step.x).sum()}
+
+        optimiser = torch.optim.SGD(model.parameters(), 1)
+        return Recipe(networks={"model": model}, optimisers=optimiser, phases=[phase])
+
+    report = sparring.train(network, data, **BRIEF | {"recipe": recipe, "average": False})
+    found = [warning.message for warning in report.warnings if warning.code == "collapse"]
+    assert [each.endswith("Try a lower --learning-rate.") for each in found] == [True] * warns
+
+
 def test_a_finished_run_is_given_back_only_for_the_same_question(dense, tmp_path):
     lines, same = [], {"steps": 2, "out": tmp_path, "resume": True}
     first = train(dense(), **same, log=lines.append)

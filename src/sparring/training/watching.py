@@ -87,12 +87,13 @@ class ModelWatcher:
             merit, fields = self._examine()
         check = Check(step=step, losses=losses, **fields)
         is_watched = self.collapsed_at is None and step > self._warm
-        alarm = self._alarm(merit) if is_watched else None
+        alarm = self._alarm(merit, step) if is_watched else None
         self.collapsed_at = step if alarm else self.collapsed_at
         self.checks.append(check)
         # Never the starting weights: those the user has.
         if not self.kept_step or merit > self._merit:
             self._merit, self._improved_at = merit, step
+            self.collapsed_at = step if alarm else None  # it may have recovered
         if merit == self._merit:
             self.kept_step = step
             self.best = copy.deepcopy(self._shadow.network.state_dict())
@@ -158,7 +159,7 @@ class ModelWatcher:
             varied, passed if self.proof_metric else held * self.hardens, right
         ), fields
 
-    def _alarm(self, merit: CheckScore) -> str | None:
+    def _alarm(self, merit: CheckScore, step: int) -> str | None:
         """Why training seems to have collapsed, if it does."""
         if isinstance(best := self._merit.clean, float):
             collapsed = best >= _LEAST_FOR_ALARM and merit.clean < best / 2
@@ -171,7 +172,10 @@ class ModelWatcher:
         if best >= _FEWEST_FOR_ALARM and merit.robust < best / 2:
             words = self.proof_metric.words if self.proof_metric else "resist PGD"
             return f"held-out images that {words} fell from {best:,} to {merit.robust:,}"
-        return None if merit.varied else "the model gives every held-out image the same class"
+        # A new network may give one class at first, which is no collapse unless it ends so.
+        is_late = (self.kept_step and self._merit.varied) or step == self.steps
+        is_stuck = is_late and not merit.varied and len(self.held_out) >= _FEWEST_FOR_ALARM
+        return "the model gives every held-out image the same class" if is_stuck else None
 
     def _validate(self) -> Stats:
         """Of this rank's held-out images."""

@@ -388,6 +388,8 @@ def _findings(watcher: ModelWatcher, tally: Tally, settings: TrainSettings) -> l
         mend = "--recipe pgd with more --attack-steps, a smaller --eps or a lower --learning-rate"
         if settings.warm_start:
             mend = "--attack-steps 7, a smaller --eps or a lower --learning-rate"
+        if settings.recipe in WITHOUT_EPS or not settings.eps:
+            mend = "a lower --learning-rate"
         if watcher.proof_metric:
             smaller = "--smooth" if settings.smooth else "--eps"
             mend = f"more --epochs, a smaller {smaller} or a lower --learning-rate"
