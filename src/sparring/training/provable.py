@@ -1,4 +1,4 @@
-"""Training for proofs: the losses of `certified` and `noise`, and how each is measured."""
+"""Training for proofs: the loss of `certified`, and how it and `noise` are measured."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils._pytree import tree_leaves
 
-from sparring.core import randomness
 from sparring.core.errors import InputError
 from sparring.core.model import Model
 from sparring.core.modes import acts_on_mode
@@ -75,19 +74,6 @@ def _require_traced_weights(model: Model, traced: Trace) -> None:
                     f"The certified recipe cannot train '{name}', which {type(part).__name__} does "
                     "not use after eval(). Merge such adapters for good, or use --recipe noise."
                 )
-
-
-def noise_loss(model: Model, sigma: float, clean_share: float) -> Callable[[Step], Tensor]:
-    """The model's own loss under the noise that smoothing will add (arXiv 1902.02918)."""
-
-    def loss(step: Step) -> Tensor:
-        x = noisy(step.x, sigma, randomness.derive(step.keys, "noise"))
-        value = own_loss(model, x, step.y, step.done)
-        if clean_share:
-            return value.lerp(own_loss(model, step.x, step.y, step.done), clean_share)
-        return value
-
-    return loss
 
 
 def proof_metric_for(settings: TrainSettings) -> ProofMetric | None:

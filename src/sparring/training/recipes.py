@@ -12,17 +12,19 @@ from torch.nn.modules.batchnorm import _NormBase
 from sparring.attacks import PGD
 from sparring.attacks.driver import walk
 from sparring.attacks.state import State
+from sparring.core import randomness
 from sparring.core.copies import private_copy
 from sparring.core.model import Model, device_of
 from sparring.core.modes import set_mode
 from sparring.nets.perturber import Perturber
+from sparring.proofs.randomised import noisy
 from sparring.tasks.classification import ClassGoal, divergence, objective_named
 from sparring.tasks.goal import Goal, Objective
 from sparring.threats import Ball, Patch
 from sparring.training.attacking import Attacker, AttackingRecipe, Plan, evaluating
 from sparring.training.losses import own_loss, scores_and_loss
 from sparring.training.muon import Muon, hidden_matrices
-from sparring.training.provable import certified_loss, noise_loss
+from sparring.training.provable import certified_loss
 from sparring.training.recipe import Recipe, Step
 from sparring.training.warm_start import WarmPGD, start_along, steps_at
 
@@ -65,7 +67,7 @@ def pgd(model: Model, choices: Choices) -> Recipe:
     def plan(step: Step) -> Plan:
         ball, steps = choices.ball_at(step), choices.attack_steps
         if step.perturbation is None:
-            return Plan(_pgd(PGD, model, ball, steps), step.x)
+            return Plan(_pgd(PGD, ball, steps), step.x)
         steps = steps_at(step.done, steps, 1 + choices.fine_tuning)
         attack = WarmPGD(ball.eps, norm=ball.norm, steps=steps)
         return Plan(attack, step.x, start=partial(start_along, ball, step.x, step.perturbation))
@@ -77,7 +79,7 @@ def trades(model: Model, choices: Choices) -> Recipe:
     """Clean loss, plus the divergence that an attack can cause (Zhang et al., 1901.08573)."""
 
     def plan(step: Step) -> Plan:
-        attack = _pgd(_Divergence, model, choices.ball_at(step), choices.attack_steps)
+        attack = _pgd(_Divergence, choices.ball_at(step), choices.attack_steps)
         return Plan(attack, step.x, relative=True)
 
     attacker = Attacker(model, plan)
@@ -99,7 +101,8 @@ def fast(model: Model, choices: Choices) -> Recipe:
 
     def loss(step: Step) -> Tensor:
         ball = choices.ball_at(step)
-        start = replace(ball, eps=min(2 * ball.eps, _largest(ball))).sample(step.x, step.keys)
+        reach = min(2 * ball.eps, 1.0) if ball.norm == "linf" else 2 * ball.eps
+        start = replace(ball, eps=reach).sample(step.x, step.keys)
         examples = ball.step(start, _gradient(model, start, step), ball.eps).clamp_(0, 1)
         return _mixed_loss(model, step, examples, choices.clean_share)
 
@@ -116,8 +119,8 @@ def generator(model: Model, choices: Choices) -> Recipe:
         uphill = ball.step(torch.zeros_like(x), _gradient(model, start, step), 1.0)
         size = 1.0 if ball.norm == "linf" else x[0].numel() ** 0.5  # of values that are all 1
         change = perturber(x, size * (start - x) / (ball.eps or 1), size * uphill).float()
-        change = (2 * change).tanh() if ball.norm == "linf" else _at_length_1(change)
-        examples = (x + ball.eps * change).clamp(0, 1)
+        change = (2 * change).tanh() if ball.norm == "linf" else F.normalize(change.flatten(1))
+        examples = (x + ball.eps * change.view(x.shape)).clamp(0, 1)
         loss = _mixed_loss(model, step, examples, choices.clean_share)
         return {"model": loss, "generator": -loss}
 
@@ -135,7 +138,7 @@ def patch(model: Model, choices: Choices) -> Recipe:
     """Train on each image with its own worst patch, at a random place (Rao et al., 2005.02313)."""
     threat = choices.patch
     assert threat is not None
-    attack = _pgd(PGD, model, Ball("linf", 0.5), choices.attack_steps)  # about grey, so any colour
+    attack = _pgd(PGD, Ball("linf", 0.5), choices.attack_steps)  # about grey, so any colour
 
     def plan(step: Step) -> Plan:
         grey = step.x.new_full((*step.x.shape[:2], *threat.mask.shape), 0.5)
@@ -151,8 +154,13 @@ def certified(model: Model, choices: Choices) -> Recipe:
 
 
 def noise(model: Model, choices: Choices) -> Recipe:
-    """Train under Gaussian noise, for randomised smoothing."""
-    return _alone("noise", model, choices, noise_loss(model, choices.sigma, choices.clean_share))
+    """Train under the Gaussian noise that smoothing will add (Cohen et al., arXiv 1902.02918)."""
+
+    def loss(step: Step) -> Tensor:
+        x = noisy(step.x, choices.sigma, randomness.derive(step.keys, "noise"))
+        return _mixed_loss(model, step, x, choices.clean_share)
+
+    return _alone("noise", model, choices, loss)
 
 
 def fare(model: Model, choices: Choices) -> Recipe:
@@ -167,7 +175,7 @@ def fare(model: Model, choices: Choices) -> Recipe:
     def loss(step: Step) -> Tensor:
         with torch.no_grad():
             goal = _Anchor(original(step.x))
-        attack = _pgd(PGD, model, choices.ball_at(step), choices.attack_steps)
+        attack = _pgd(PGD, choices.ball_at(step), choices.attack_steps)
         rows = torch.arange(len(step.x), device=step.x.device)
         with evaluating(model) as oracle:
             examples = walk(attack, oracle, State(rows, step.x, goal, step.keys, step.x))
@@ -242,15 +250,10 @@ class _Anchor(Goal):
         return self.lead(outputs)
 
 
-def _pgd(kind: type[PGD], model: Model, ball: Ball, steps: int) -> PGD:
+def _pgd(kind: type[PGD], ball: Ball, steps: int) -> PGD:
     # A few long steps reach the far side of the ball, which a short attack needs most.
     length = ball.eps * min(1.25, 2.5 / steps)
-    return kind(
-        ball.eps,
-        norm=ball.norm,
-        steps=steps,
-        step_size=length or None,
-    )
+    return kind(ball.eps, norm=ball.norm, steps=steps, step_size=length or None)
 
 
 def _gradient(model: Model, point: Tensor, step: Step) -> Tensor:
@@ -258,11 +261,3 @@ def _gradient(model: Model, point: Tensor, step: Step) -> Tensor:
         return oracle.read(
             point, model.task.training_goal(step.y), objective_named("ce"), 0
         ).gradient
-
-
-def _at_length_1(change: Tensor) -> Tensor:
-    return F.normalize(change.flatten(1)).view(change.shape)
-
-
-def _largest(ball: Ball) -> float:
-    return 1.0 if ball.norm == "linf" else torch.inf
