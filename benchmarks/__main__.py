@@ -78,7 +78,6 @@ WHOLE_MACHINE = {
     "frame-memory": (list(segmentation_attack.SIZES), segmentation_attack.memory_row),
     "capsule-speed": (list(capsule_speed.THREADS), capsule_speed.row),
     "pipeline": (list(pipeline.CASES), pipeline.speed_row),
-    "pipeline-model": (list(pipeline.CASES), pipeline.model_row),
     "pipeline-accuracy": (pipeline.WAYS, pipeline.accuracy_row),
     "federated-audit": (["wk17a"], federation.audit_row),
     "federated-training": (["federated"], federation.training_row),

@@ -15,8 +15,8 @@ _TABLES_NEEDING = {
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",
     PUBLIC / "bccd": "fine-tuning voting detector-peers detector-goals",
     PUBLIC / "camvid": "camvid sea tasks",
-    FASHION: """certified smoothing art default-recipe recipes patch-networks patch-alarm pipeline
-        pipeline-model pipeline-accuracy federated-training privacy pfl""",
+    FASHION: """certified smoothing art default-recipe recipes patch-networks patch-alarm
+        pipeline-accuracy federated-training privacy pfl""",
 }
 
 

@@ -26,6 +26,7 @@ class Pipeline:
     """Gives each device a copy of the model and a block of the attack's steps.
 
     The examples are those of `attack(model, x, y)`. Only a `stream` keeps all the devices busy.
+    Restarts count as further steps, and early stopping leaves the later stages with less to do.
     """
 
     def __init__(self, model: nn.Module, devices: Sequence[str | torch.device]) -> None:

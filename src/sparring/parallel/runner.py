@@ -40,6 +40,10 @@ class Stage:
 class Runner:
     """With S stages, the batch that is fed on call n comes out on call n + S - 1.
 
+    Each stage's inputs must be the outputs of the one before, in any order, and other keys are
+    dropped. Tensors are moved also within dicts, sequences and dataclasses. Stages follow the
+    caller's `no_grad`, and those on the CPU share torch's threads, with at least one each.
+
     Use it in a `with` block, or `close` it. One thread at a time may call it.
     """
 
@@ -60,7 +64,7 @@ class Runner:
         self._share_the_cores()
 
     def run(self, batch: Mapping[str, Any] | None = None) -> Values:
-        """One tick. It returns the last stage's outputs, or an empty dict if that stage was idle.
+        """One tick; None is a bubble. It returns the last stage's outputs, or {} if that was idle.
 
         A batch's other keys are ignored. A stage's error is raised here, and empties the pipeline.
         """

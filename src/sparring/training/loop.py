@@ -162,14 +162,14 @@ class Loop:
         tally = self._tally
         with self._arriving(tally.step, draining) as parts:
             losses, finite = self._updater.update(parts, parts[0].step.done)
-        self.feed.keep_perturbations(tally.step)
-        tally.step += 1
+            self.feed.keep_perturbations(tally.step)
+            tally.step += 1
+            if self.watcher:
+                self.watcher.after_step(tally.step)
         tally.skipped += not finite
         tally.skipped_in_a_row = 0 if finite else tally.skipped_in_a_row + 1
         if tally.skipped_in_a_row >= _HOPELESS:
             raise RunError(f"The last {_HOPELESS} steps were not finite. Lower the learning rate.")
-        if self.watcher:
-            self.watcher.after_step(tally.step)
         return losses
 
     def _arriving(self, step: int, draining: bool) -> AbstractContextManager[list[Part]]:

@@ -2,9 +2,13 @@
 
 Rank 0 runs the ordinary loop. It sends each batch round the ring a few steps early, with the
 weights of that moment. Ranks 1, 2, ... each take a block of the attack, and rank 0 the last.
+
+The blocks follow the stages' latest times, so a slower device gets fewer steps. The ring is drained
+before each checkpoint, which so holds no batch on its way. Ctrl-C drains it at a step of its own,
+and that changes the staleness of a few batches. `trades` takes its attack's reference scores in
+evaluation mode, and with `--accumulate` all parts are attacked before any moves BatchNorm.
 """
 
-import itertools
 import threading
 import time
 from collections import deque
@@ -19,11 +23,17 @@ from sparring.core.nested import mapped
 from sparring.core.payloads import Payload, prefixed
 from sparring.parallel.ring import Ring
 from sparring.training.attacking import AttackedStep, Attacker
-from sparring.training.balance import Cost, divided, guessed_costs
+from sparring.training.balance import divided, ends_for, guessed_costs, measured_costs
 from sparring.training.recipe import Step
 from sparring.training.updating import Part, Updater
 
-_SETTLING, _MEASURED = 3, 12  # batches at each start that are not timed; then, before dividing
+_SETTLING = 1  # batches at each start that are not timed: they compile and allocate
+_MEASURED = 32  # the latest batches, by whose times the steps are divided
+
+
+def under_way(stages: int) -> int:
+    """Batches in the pipeline. Without a spare one, every stage waits for each tick's slowest."""
+    return stages + 1
 
 
 def stage_name(rank: int) -> str:
@@ -34,8 +44,7 @@ def stage_name(rank: int) -> str:
 class StageTimes:
     """What the pipeline has done, over every stretch of a run. Lists are in the batch's order."""
 
-    shares: list[int]
-    settled: bool  # whether the shares are final
+    shares: list[float]
     timed: int = 0  # batches
     seconds: float = 0.0  # of the clock
     busy: list[float] = field(default_factory=list)
@@ -54,16 +63,17 @@ class Head:
         steps: int,
         stages: int,
         sync_every: int,
-        shares: Sequence[int] | None,
+        shares: Sequence[float] | None,
     ) -> None:
         self._ring, self._attacker, self._sync_every = ring, attacker, sync_every
         first = list(shares or divided(steps, guessed_costs(stages)))
-        self.totals = StageTimes(first, settled=shares is not None, busy=[0.0] * stages)
+        self.totals = StageTimes(first, busy=[0.0] * stages)
+        self._steps, self._balances = steps, shares is None
         self.interrupted = False  # a signal reached another stage
         self._sent: deque[list[Part]] = deque()
         self._version = 0  # the step at which weights were last sent
         self._seen = 0
-        self._samples: list[list[Cost]] = []
+        self._times: deque[list[Sequence[float]]] = deque(maxlen=_MEASURED)
 
     @property
     def pending(self) -> int:
@@ -77,8 +87,9 @@ class Head:
         ring, began = self._ring, time.perf_counter()
         ring.busy, was_empty = True, not self._sent
         stale = was_empty or step - self._version >= self._sync_every
-        for later in range(step + self.pending, min(step + len(self.totals.shares), until)):
-            self._send(fetch(later), step if stale else None)
+        until = min(until, step + under_way(len(self.totals.shares)))
+        for later in range(step + self.pending, until):
+            self._send(later, fetch(later), step if stale else None)
             stale = False
         sent = time.perf_counter()
         payload = ring.receive()
@@ -92,7 +103,8 @@ class Head:
 
         seconds = _clock(updater.device) - began
         ring.busy = False
-        self._note(step, facts, [*facts["times"], (seconds - waited, attacking)], seconds)
+        own_times = (seconds - waited, attacking, self._steps - facts["taken"])
+        self._note(step - facts["version"], [*facts["times"], own_times], seconds)
 
     def finish(self, finished: bool) -> None:
         """Batches that are still on their way, as after an early stop, are dropped."""
@@ -103,13 +115,15 @@ class Head:
         return asdict(self.totals)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        before, now = StageTimes(**state), self.totals
-        if len(before.shares) == len(now.shares) and (
-            not now.settled or now.shares == before.shares
-        ):
-            self.totals = before
+        """Of a stretch with another division, only the staleness still counts."""
+        shares = state["shares"]
+        is_alike = len(shares) == len(self.totals.shares) and (
+            self._balances or shares == self.totals.shares
+        )
+        for name in vars(self.totals) if is_alike else ("batches", "staleness", "stalest"):
+            setattr(self.totals, name, state[name])
 
-    def _send(self, parts: list[Part], version: int | None) -> None:
+    def _send(self, batch: int, parts: list[Part], version: int | None) -> None:
         tensors = {} if version is None else prefixed("weights", self._attacker.model.state_dict())
         self._version = self._version if version is None else version
         for number, (step, _) in enumerate(parts):
@@ -118,7 +132,7 @@ class Head:
             "parts": len(parts),
             "done": parts[0].step.done,
             "version": self._version,
-            "ends": list(itertools.accumulate(self.totals.shares)),
+            "ends": ends_for(batch, self.totals.shares),
             "taken": 0,
             "times": [],
             "interrupted": False,
@@ -126,29 +140,18 @@ class Head:
         self._ring.send(Payload(facts, tensors))
         self._sent.append(parts)
 
-    def _note(
-        self, step: int, facts: dict[str, Any], times: list[tuple[float, float]], seconds: float
-    ) -> None:
-        """`times` has each stage's busy seconds, and the part of them that it spent attacking."""
-        totals, lag = self.totals, step - facts["version"]
+    def _note(self, lag: int, times: list[Sequence[float]], seconds: float) -> None:
+        """`times` are each stage's, as `measured_costs` takes them."""
+        totals = self.totals
         totals.batches, self._seen = totals.batches + 1, self._seen + 1
         totals.staleness, totals.stalest = totals.staleness + lag, max(totals.stalest, lag)
         if self._seen <= _SETTLING:
             return
         totals.timed, totals.seconds = totals.timed + 1, totals.seconds + seconds
-        totals.busy = [total + busy for total, (busy, _) in zip(totals.busy, times, strict=True)]
-        if totals.settled:
-            return
-        usual = sum(attacking for _, attacking in times) / sum(totals.shares)
-        self._samples.append(
-            [
-                Cost(busy - attacking, attacking / share if share else usual)
-                for (busy, attacking), share in zip(times, totals.shares, strict=True)
-            ]
-        )
-        if len(self._samples) == _MEASURED:
-            costs = map(Cost._make, torch.tensor(self._samples).median(0).values.tolist())
-            totals.shares, totals.settled = divided(sum(totals.shares), list(costs)), True
+        totals.busy = [total + own[0] for total, own in zip(totals.busy, times, strict=True)]
+        if self._balances:
+            self._times.append(times)
+            totals.shares = divided(self._steps, measured_costs(self._times))
 
 
 def serve(
@@ -176,7 +179,7 @@ def serve(
         tensors = {} if is_last else dict(payload.tensors)  # rank 0 has the batch and the weights
         for number, each in enumerate(advanced):
             tensors |= {f"point/{number}": each.point, **prefixed(f"memory {number}", each.memory)}
-        facts["times"].append((time.perf_counter() - began, attacking))
+        facts["times"].append((time.perf_counter() - began, attacking, until - facts["taken"]))
         facts["interrupted"] |= interrupted.is_set()
         ring.send(Payload(facts | {"taken": until}, tensors))
 

@@ -3,11 +3,13 @@
 import os
 import time
 from contextlib import suppress
+from unittest import mock
 
 import torch
 from torch import nn
 
 import sparring
+from sparring.parallel import ring
 from tests import shortcuts
 
 _FROZEN = {"learning_rate": 1e-30, "checkpoint_every": 100}
@@ -17,7 +19,7 @@ JOBS = {
     "frozen pgd": _FROZEN | {"accumulate": 2},
     "frozen trades": _FROZEN | {"recipe": "trades"},
     "frozen patch": _FROZEN | {"recipe": "patch", "area": 0.3},
-    "full": {"checkpoint_every": 100},
+    "full": {"checkpoint_every": 100, "stage_steps": [2.5, 1.25, 2, 1.25]},
     "seldom sent": {"checkpoint_every": 100, "sync_every": 3},
     "usual": {"attack_steps": None},
     "warm": {"attack_steps": None, "checkpoint_every": 1, "resume": True},  # see `begin_alone`
@@ -26,8 +28,12 @@ JOBS = {
 
 
 class Slow(nn.Identity):
+    """On rank 2, each pass puts the clock forward."""
+
+    lost = 0
+
     def forward(self, x):
-        time.sleep(0.02 * (os.environ.get("RANK") == "2"))
+        Slow.lost += 100 * (os.environ["RANK"] == "2")
         return x
 
 
@@ -59,13 +65,30 @@ def outcome(report):
     return facts | {"weights": report.trained_model.network.state_dict()}
 
 
+def with_rank_1_unseen(**options):
+    """As on another host: rank 2 finds another process under its number."""
+    slots, find = [], ring.neighbours_slots
+
+    def found(ranks, *arguments):
+        with mock.patch("os.getpid", os.getppid if ranks.rank == 1 else os.getpid):
+            both = find(ranks, *arguments)
+        slots.extend(map(len, both))
+        return both
+
+    with mock.patch.object(ring, "neighbours_slots", found):
+        return outcome(trained("full", "other host", **JOBS["full"], **options)) | {"slots": slots}
+
+
 if __name__ == "__main__":
     shortcuts.take_all()
     torch.distributed.init_process_group("gloo")
     if os.environ["RANK"] == "0":
         begin_alone("warm")
     shared = {"pipeline": True, "distributed": True}
+    JOBS["warm"] |= {"stage_steps": [1, 1, 1, 0]}
     found = {name: outcome(trained(name, name, **shared | job)) for name, job in JOBS.items()}
-    found["slow"] = outcome(trained("slow", "slow", Slow(), steps=16, **shared))
+    with mock.patch("time.perf_counter", side_effect=lambda: time.monotonic() + Slow.lost):
+        found["slow"] = outcome(trained("slow", "slow", Slow(), **shared))
+    found["other host"] = with_rank_1_unseen(**shared)
     torch.save(found, f"{os.environ['RANK']}.pt")
     torch.distributed.destroy_process_group()

@@ -77,16 +77,22 @@ def test_it_has_a_warm_start_only_in_a_run_that_began_with_one(four, serial):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["frozen pgd", "frozen trades", "frozen patch"])
 def test_with_frozen_weights_a_full_pipeline_meets_the_serial_examples(name, four, serial):
-    assert four[0][name]["pipeline"]["most_staleness"] == 3
+    assert four[0][name]["pipeline"]["most_staleness"] == 4
     assert four[0][name]["checks"] == serial(name)["checks"]  # which hold the losses
 
 
 @pytest.mark.slow
 def test_staleness_is_bounded_and_has_an_effect(four):
     drained, full, seldom = (four[0][name] for name in ("drained", "full", "seldom sent"))
-    assert full["pipeline"]["mean_staleness"] == pytest.approx((0 + 1 + 2 + 6 * 3) / 9)
-    assert seldom["pipeline"]["most_staleness"] == 3 + 2
+    assert full["pipeline"]["mean_staleness"] == pytest.approx((0 + 1 + 2 + 3 + 5 * 4) / 9)
+    assert seldom["pipeline"]["most_staleness"] == 4 + 2
     assert len({each["checks"][-1]["losses"]["model"] for each in (drained, full, seldom)}) == 3
+
+
+@pytest.mark.slow
+def test_messages_over_gloo_give_the_weights_that_shared_memory_gives(four):
+    assert_close(four[0]["other host"]["weights"], four[0]["full"]["weights"], rtol=0, atol=0)
+    assert [rank["other host"]["slots"] for rank in four] == [[5, 5], [5, 0], [0, 5], [5, 5]]
 
 
 @pytest.mark.slow
@@ -94,7 +100,7 @@ def test_a_slow_stage_gets_fewer_steps(four):
     stages = four[0]["slow"]["pipeline"]["stages"]
     assert [stage["rank"] for stage in stages] == [1, 2, 3, 0]
     assert sum(stage["steps"] for stage in stages) == 7
-    assert stages[1]["steps"] == 1 < four[0]["full"]["pipeline"]["stages"][1]["steps"]
+    assert stages[1]["steps"] == 1  # of 2.25 at first
 
 
 @pytest.mark.slow
@@ -108,7 +114,9 @@ def test_it_can_stop_with_batches_on_their_way(four):
         ((), "Add --devices 2"),
         (("--recipe", "fast"), "no attack steps"),
         (("--stage-steps", "3,3"), "add up to 5"),
-        (("--stage-steps", "0,5"), "only the last may be 0"),
+        (("--stage-steps", "0.5,4.5"), "only the last may be below 1"),
+        (("--stage-steps", "6,-1"), "only the last may be below 1"),
+        (("--recipe", "fare"), "no attack steps"),
         (("--sync-every", 0), "--sync-every is 0"),
         (("--stage-timeout", 0), "seconds above 0"),
     ],
@@ -130,7 +138,17 @@ def ranks_of(launcher):
 
 @pytest.mark.slow
 def test_a_dead_stage_is_named_and_the_run_resumes_bit_for_bit(start, wait_for, tmp_path):
-    words = (*WORDS, "--devices", 2, "--steps", 80, "--checkpoint-every", 7, "--stage-steps", "3,2")
+    words = (
+        *WORDS,
+        "--devices",
+        2,
+        "--steps",
+        80,
+        "--checkpoint-every",
+        7,
+        "--stage-steps",
+        "2.5,2.5",
+    )
     unbroken, launcher = start(*words, "--out", "unbroken"), start(*words, "--out", "run")
     checkpoint = tmp_path / CHECKPOINT
     wait_for(checkpoint.exists, launcher)

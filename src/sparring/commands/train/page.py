@@ -17,7 +17,7 @@ from sparring.commands.audit.proof_wording import (
 from sparring.commands.audit.record import Audit
 from sparring.commands.audit.wording import attacked_results, doubts_about, metric_under_attack
 from sparring.commands.train.failure import failure_of
-from sparring.commands.train.record import PipelineFacts, Training
+from sparring.commands.train.record import HoldoutFacts, PipelineFacts, Training
 from sparring.options.search import Norm
 from sparring.report.charts import Series, progress_chart, share_at, value_at
 from sparring.report.drawing import BLUE, GREEN, SLATE
@@ -115,7 +115,7 @@ def _outcome(training: Training) -> str:
 
 
 def pipeline_summary(pipeline: PipelineFacts) -> str:
-    steps = " + ".join(str(stage.steps) for stage in pipeline.stages)
+    steps = " + ".join(f"{stage.steps:g}" for stage in pipeline.stages)
     busy = ", ".join(f"{stage.busy:.0%}" for stage in pipeline.stages if stage.busy is not None)
     return (
         f"{steps} attack steps{busy and f', busy {busy} of the time'}. The attack's weights were "

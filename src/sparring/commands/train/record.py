@@ -11,7 +11,7 @@ from sparring.training.record import Check
 
 class StageFacts(Record):
     rank: int
-    steps: int  # of the attack
+    steps: float  # of the attack, for a batch on average, as last divided
     busy: float | None  # its share of the training's time; None in a run too short to time
 
 

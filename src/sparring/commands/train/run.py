@@ -29,9 +29,9 @@ from sparring.commands.train.inputs import (
 )
 from sparring.commands.train.locator_data import Pasted
 from sparring.commands.train.log import logging_checks
-from sparring.commands.train.pipeline import Pipelining
+from sparring.commands.train.pipeline import check_pipeline, run_pipeline
 from sparring.commands.train.recipes import recipe_settings
-from sparring.commands.train.record import WholeTest
+from sparring.commands.train.record import HoldoutFacts, WholeTest
 from sparring.commands.train.report import TrainReport
 from sparring.commands.train.settings import TrainOptions
 from sparring.core.borrowing import kept_random_state
@@ -88,15 +88,14 @@ class TrainRun(Run[TrainOptions, TrainReport]):
     def __init__(self, options: TrainOptions) -> None:
         super().__init__(options)
         self.settings = recipe_settings(options, options.recipe, options.augment or [])
-        self.pipelining = Pipelining.checked(options, self.settings) if options.pipeline else None
 
     def writes(self) -> Collection[str]:
         return *REPORT_FILES, *MODEL_FILES, SAMPLES_BEFORE, CHECKPOINT
 
     def prepare(self) -> None:
         options, test_data = self.options, self.options.test_data
-        if self.pipelining:
-            self.pipelining.check_ranks(self.ranks.size)
+        if options.pipeline and not options.resume:  # a resumed run may have other attack steps
+            check_pipeline(options, self.settings, self.ranks.size)
         source = open_data(options, "train")
         if options.recipe == "locator":
             scenes = open_test_data(options, test_data)
@@ -111,9 +110,11 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         freeze({"": model.network}, options.freeze)
         refuse_frozen_head(model, self.head)
         self._settle(self._read(model, source, test_data))
+        if options.pipeline:
+            check_pipeline(options, self.settings, self.ranks.size)
         self.start = renewed(copy.deepcopy(self.model), self.model.name)
         size = len(self.parts.training)
-        self.plan = _plan(model_facts(self.start), self.data, self.settings, size)
+        self.plan = _plan(model_facts(self.start), self.data, self.settings, size, self.holdout)
         self.identity = Identity({"model": self.start}, self.feed.pool.images)
 
     def _read(self, model: Model, source: Source, test_data: object) -> Pool:
@@ -209,16 +210,13 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         if earlier:
             if not earlier.get("warm_start"):
                 return
-        elif self.pipelining or self.settings.steps <= feed.steps_per_epoch:
+        elif options.pipeline or self.settings.steps <= feed.steps_per_epoch:
             return
         elif obstacle := obstacle_to_warm_start(feed):
             self.log(f"Training is slower, as no perturbations are kept: {obstacle}.")
             return
         self.settings = self.settings.replaced(warm_start=True, attack_steps=MOST_STEPS)
         feed.perturbations = Perturbations(feed.positions, feed.pool.images.preprocessing.shape)
-        if self.pipelining:  # which a resumed run may take up
-            self.pipelining = Pipelining.checked(options, self.settings)
-            self.pipelining.check_ranks(self.ranks.size)
 
     def confirm(self, report: TrainReport) -> None:
         folder, options = self.home, self.options
@@ -258,7 +256,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
                 self.log("There is no checkpoint to resume, so training starts afresh.")
 
         # A pipeline's batches are whole, and its first rank alone trains and checks.
-        feed = replace(self.feed, ranks=Ranks()) if self.pipelining else self.feed
+        feed = replace(self.feed, ranks=Ranks()) if options.pipeline else self.feed
         with logging_checks(self.log, len(self.parts.validation), board, resumed_from) as on_check:
             watcher = ModelWatcher(
                 model=self.model,
@@ -291,8 +289,8 @@ class TrainRun(Run[TrainOptions, TrainReport]):
                 progress=lambda done, total: self.progress("Training", done, total),
                 started=self.started,
             )
-            if self.pipelining:
-                tally, pipeline = self.pipelining.run(loop, ranks, state, on_start)
+            if options.pipeline and (steps := settings.attack_steps):
+                tally, pipeline = run_pipeline(options, steps, loop, ranks, state, on_start)
             else:
                 tally, pipeline = loop.run(state, on_start), None
 

@@ -29,16 +29,21 @@ class PipelineOptions(Options):
         False,
     )
     sync_every: int = option(
-        WORK, "For --pipeline: steps between sendings of the weights.", 1, check=count
+        WORK,
+        "For --pipeline: steps between sendings of the weights. Raise it for a slow link.",
+        1,
+        check=count,
     )
     stage_steps: list[float] | None = option(
         WORK,
-        "For --pipeline: each stage's attack steps, such as 3,2. By default by measured cost.",
+        "For --pipeline: each stage's attack steps, such as 3,2, with the training stage's last. "
+        "2.5 is 2 and 3 in turn. By default they follow the stages' measured times.",
         parse=numbers,
     )
     stage_timeout: float = option(
         WORK,
-        "For --pipeline: the silence after which a stage is taken for stuck, in seconds or as 5m.",
+        "For --pipeline: the silence after which a stage is taken for stuck, in seconds or as 5m. "
+        "Allow for the slowest batch and a third more; checks and saves are not timed.",
         300.0,
         parse=seconds,
         check=duration,
