@@ -14,6 +14,10 @@
   `--pipeline`, in a run of one epoch, where those bytes exceed 1 GB or a 32nd of the memory, for a
   Dataset that changes its images, and for any graded task but segmentation. On a small set the warm
   start and Muon may cost a little robustness: compare `--attack-steps 5 --optimiser adamw`.
+- `--holdout-by` gives the held-out and test parts whole groups, of about a tenth of the images
+  (up to 1,000) each, with every class where it can. Training keeps over half of each class if the
+  groups allow it, and always some; masks' classes are not looked at. It refuses blank values, and
+  `--val-data` or test data that shares a group. A validation split that does is not used.
 - Up to 1,000 held-out images are scored after each epoch, under a fresh 10-step PGD. A step whose
   loss or gradient is not finite is skipped, and 100 in a row end the run.
 - A segmenter's cross-entropy weighs each class by its share of the image to the power -1/4. A

@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.flop_counter import FlopCounterMode
 
 from sparring.commands.inputs import open_data, read_images, suited
+from sparring.commands.train.holdout import Groups
 from sparring.commands.train.settings import TrainOptions
 from sparring.core.borrowing import borrowed
 from sparring.core.errors import InputError, Note, require
@@ -117,7 +118,7 @@ def with_margins(model: Model, source: Source, resize: int | None) -> tuple[Mode
 
 
 def own_validation(
-    model: Model, options: TrainOptions, source: Source, test: Source
+    model: Model, options: TrainOptions, source: Source, test: Source, groups: Groups | None
 ) -> Images | None:
     """--val-data, or else DATA's validation split, unless that is trained or tested on."""
     is_named = options.val_data is not None
@@ -129,12 +130,20 @@ def own_validation(
         raise InputError(f"--val-data {fault}. Name other images with labels, or drop it.")
     if not (is_apart and found.labelled):
         return None
+    if groups and not groups.admit_validation(found, test, is_named):
+        return None
     limit = min(len(found.positions), _MOST_HELD_OUT)
     return read_images(model, suited(found, model, needs_labels=True), options, limit)
 
 
 def divided(
-    model: Model, pool: Pool, test: Source, is_named: bool, seed: int, held_out: Pool | None = None
+    model: Model,
+    pool: Pool,
+    test: Source,
+    is_named: bool,
+    seed: int,
+    held_out: Pool | None = None,
+    groups: Groups | None = None,
 ) -> Parts:
     """Hold out images to choose the weights by, and others to audit if there is no test data.
 
@@ -143,21 +152,32 @@ def divided(
     source = pool.images.source
     shuffled = np.random.default_rng(seed % 2**64).permutation(pool.positions).tolist()
     size = min(len(shuffled) // 10, _MOST_HELD_OUT)
-    validation, training = sorted(shuffled[:size]), shuffled[size:]
-    if held_out is not None:
-        validation, training = held_out.positions, shuffled
-    notes = []
     alike = are_alike(test, source)
+    cuts_test = alike and not is_named
+    if cuts_test and not size:
+        raise InputError(
+            f"{counted(len(shuffled), 'image')} leave none to test on. Name others with "
+            "--test-data."
+        )
+    wanted = ["test"] * cuts_test + ["held-out"] * (held_out is None)
+    if groups:
+        if not cuts_test:
+            groups.admit_test(test)
+        cut = groups.cut(wanted, size, seed)
+    else:
+        cut = {part: shuffled[n * size : (n + 1) * size] for n, part in enumerate(wanted[::-1])}
+        cut["training"] = shuffled[len(wanted) * size :]
+    if held_out is None:  # a group may be far larger than the checks can afford
+        own = set(cut["held-out"])
+        validation = sorted([each for each in shuffled if each in own][:_MOST_HELD_OUT])
+    else:
+        validation = held_out.positions
+    notes = []
     if alike and is_named:
         message = "The test data is the training data, so the audit's figures are too good."
         notes = [(LEAK, message)]
     elif alike:
-        if not size:
-            raise InputError(
-                f"{counted(len(shuffled), 'image')} leave none to test on. Name others with "
-                "--test-data."
-            )
-        test, training = source.only(training[:size]), training[size:]
+        test, size = source.only(cut["test"]), len(cut["test"])
         message = (
             f"The data has no test split, so this run kept {counted(size, 'image')} out of "
             "training for the audit. To train on all, name others with --test-data."
@@ -168,7 +188,7 @@ def divided(
                 "images, and the figures are then too good."
             )
         notes = [("test-data-held-out", message)]
-    return Parts(sorted(training), held_out or pool, validation, test, notes)
+    return Parts(sorted(cut["training"]), held_out or pool, validation, test, notes)
 
 
 def knows_something(model: Model, pool: Pool) -> bool:

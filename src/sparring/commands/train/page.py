@@ -124,6 +124,11 @@ def pipeline_summary(pipeline: PipelineFacts) -> str:
     )
 
 
+def holdout_summary(holdout: HoldoutFacts) -> str:
+    parts = ", ".join(f"{count:,} {part}" for part, count in reversed(holdout.groups.items()))
+    return f"The images were divided by '{holdout.column}', in whole groups: {parts}."
+
+
 def values(training: Training) -> dict[str, object]:
     audit, shown = training.audit, changes(training)
     return {
@@ -134,6 +139,7 @@ def values(training: Training) -> dict[str, object]:
         "smoothing": smoothing_table(audit),
         "held_out": _held_out_chart(training),
         "losses": _loss_charts(training),
+        "holdout": training.holdout and holdout_summary(training.holdout),
         "pipeline": training.pipeline and pipeline_summary(training.pipeline),
     }
 
@@ -154,6 +160,8 @@ def summary(training: Training) -> Iterator[Table | str]:
         f"Training: {counted(training.steps, 'step')} at {training.images_per_second:,.0f} images "
         f"a second, {format_duration(training.seconds)} in all{resumed}"
     )
+    if training.holdout:
+        yield holdout_summary(training.holdout)
     if training.pipeline:
         yield f"Pipeline: {pipeline_summary(training.pipeline)}"
     if training.kept_step != training.steps:

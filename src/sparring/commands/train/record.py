@@ -24,6 +24,14 @@ class PipelineFacts(Record):
     most_staleness: int
 
 
+class HoldoutFacts(Record):
+    """How `--holdout-by` divided the training data. It names no group."""
+
+    column: str
+    groups: dict[str, int]  # in "training", and in "held-out" and "test" if cut from that data
+    sha256: str  # of which images each part has
+
+
 class WholeTest(Record):
     """With no attack, on all the test images, where the audits took only a sample."""
 
@@ -46,6 +54,7 @@ class Training(RunRecord):
     kept_step: Annotated[int, Of("steps")]  # the check whose weights were saved
     training_samples: int
     validation_samples: int  # 0 where the data is too small to hold any out
+    holdout: HoldoutFacts | None = None
     checks: list[Check]
     pipeline: PipelineFacts | None = None
     before: Audit  # of the starting weights, on the same images as `audit`

@@ -14,6 +14,7 @@ from sparring.commands.identity import Identity, gets_right
 from sparring.commands.inputs import model_for, open_data, open_test_data, read_images, suited
 from sparring.commands.leaks import fingerprint_and_leak
 from sparring.commands.run import Plan, Run
+from sparring.commands.train.holdout import Groups
 from sparring.commands.train.inputs import (
     affordable_images,
     divided,
@@ -127,9 +128,11 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         model = self.model = model.replaced(classes=classes)
         pool = Pool(images, self.progress, model.preprocessing.size if options.resize else None)
         test = open_test_data(options, test_data)
-        held_out = self._held_out(source, test)
-        parts = divided(model, pool, test, test_data is not None, options.seed, held_out)
-        self.parts = parts
+        column = options.holdout_by
+        groups = None if column is None else Groups(source, pool.positions, column)
+        held_out = self._held_out(source, test, groups)
+        parts = divided(model, pool, test, test_data is not None, options.seed, held_out, groups)
+        self.parts, self.holdout = parts, groups.facts() if groups else None
         self.learnt = model.trained_on | images.digests(parts.training)
         self.test_limit = options.test_limit or min(
             affordable_images(model), len(parts.test.positions)
@@ -137,17 +140,17 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         tested = read_images(model, suited(parts.test, model), options, self.test_limit)
         fingerprint, leak = fingerprint_and_leak(images, parts.training, tested)
         self.data = data_facts(images, fingerprint, available=len(source))
-        self.notes += parts.notes
+        self.notes += parts.notes + (groups.notes if groups else [])
         if leak is not None:
             self.notes = [leak, *(note for note in self.notes if note[0] != LEAK)]
         return pool
 
-    def _held_out(self, source: Source, test: Source) -> Pool | None:
+    def _held_out(self, source: Source, test: Source, groups: Groups | None) -> Pool | None:
         options, earlier = self.options, self._earlier_settings
-        began_without = bool(earlier) and not earlier.get("validation")
+        began_without = bool(earlier) and not (earlier.get("validation") or groups)
         if options.val_data is None and (began_without or options.recipe == "locator"):
             return None
-        if (images := own_validation(self.model, options, source, test)) is None:
+        if (images := own_validation(self.model, options, source, test, groups)) is None:
             return None
         self.settings = self.settings.replaced(validation=images.fingerprint())
         return Pool(images, self.progress)
@@ -223,8 +226,9 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         further = (
             f"That run has finished. To train further, give {folder} as MODEL and a new --out."
         )
+        size = report.training_samples
         self.refuse_other_run(
-            _plan(report.before.model, report.data, report.settings, report.training_samples),
+            _plan(report.before.model, report.data, report.settings, size, report.holdout),
             lambda: self._gets_right(report.checks[0].clean),
             further if self.settings.steps > report.settings.steps else None,
         )
@@ -315,6 +319,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
             kept_step=watcher.kept_step,
             training_samples=len(self.parts.training),
             validation_samples=len(self.parts.validation),
+            holdout=self.holdout,
             checks=watcher.checks,
             pipeline=pipeline,
             before=before,
@@ -372,10 +377,17 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         )
 
 
-def _plan(model: ModelFacts, data: DataFacts, settings: TrainSettings, size: int) -> Plan:
+def _plan(
+    model: ModelFacts,
+    data: DataFacts,
+    settings: TrainSettings,
+    size: int,
+    holdout: HoldoutFacts | None,
+) -> Plan:
     return {
         "model": model.model_dump(exclude={"name"}),
-        "data": [data.sha256, size],
+        "data": [data.sha256, size, *([holdout.sha256] if holdout else [])],
+        "holdout_by": holdout and holdout.column,
         **settings.model_dump(exclude=_FREE_ON_RESUME),
     }
 

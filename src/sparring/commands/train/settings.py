@@ -82,6 +82,11 @@ class TrainOptions(PictureOptions, FeedOptions, PipelineOptions, InputOptions, H
         "split too, or else a tenth of the training images.",
         is_path=True,
     )
+    holdout_by: str | None = option(
+        DATA,
+        "A column, such as patient or site. Images with one value stay together: in training, held "
+        "out, or in the test part.",
+    )
     test_limit: int | None = option(
         DATA,
         "Test images to use. By default all for the clean figures, and 1,000 in the audit, or "
@@ -91,5 +96,7 @@ class TrainOptions(PictureOptions, FeedOptions, PipelineOptions, InputOptions, H
     tensorboard: bool = option(OUTPUT, "Write TensorBoard's events into the run folder.", False)
 
     def check(self) -> None:
+        if self.holdout_by is not None and self.recipe == "locator":
+            raise InputError("The locator recipe makes its own images. Drop --holdout-by.")
         if self.tensorboard:
             import_extra("tensorboard", extra="tensorboard", needed_for="--tensorboard")
