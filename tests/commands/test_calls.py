@@ -49,7 +49,7 @@ def test_python_shows_each_keyword_with_its_default_and_meaning():
     parameters = inspect.signature(sparring.audit).parameters
     assert [*parameters][:3] == ["model", "data", "eps"]
     assert (parameters["eps"].default, parameters["norm"].default) == (None, "linf")
-    assert "effort: How hard to search: quick, standard (the default)" in sparring.audit.__doc__
+    assert "effort: How hard to search. One of quick, standard (the" in sparring.audit.__doc__
 
 
 @pytest.mark.parametrize(

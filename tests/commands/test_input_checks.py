@@ -10,6 +10,7 @@ from torch import nn
 
 import sparring
 from sparring import InputError
+from sparring.commands import input_checks
 from sparring.core.preprocessing import Classes
 from sparring.data.labels.options import Numbering
 from sparring.data.labels.parsing import labels_from_text
@@ -190,3 +191,8 @@ def test_numbers_in_another_order_than_the_outputs_give_no_figure(order):
     classes = [*range(12)] * 3
     with pytest.raises(InputError, match=r"order that was given, and 36 in another.*indices"):
         sparring.predict(Rows(), (rows(classes), np.array(order)[classes]))
+
+
+def test_the_search_for_another_order_takes_no_room_for_classes_that_do_not_occur():
+    swapped = [input_checks.Answer(7, 10**6), input_checks.Answer(10**6, 7)] * 4
+    assert all(label == answer for label, answer in input_checks._reordered(swapped))

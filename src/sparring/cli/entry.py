@@ -35,9 +35,8 @@ def _status(words: list[str]) -> int:
             return launching.launch(words, devices)
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError as error:
-        if words[:1] in (["train"], ["patch"], ["federate"]) and "--lr" in (
-            w.partition("=")[0] for w in words
-        ):
+        flags = [word.partition("=")[0] for word in words]
+        if "--lr" in flags and words[0] in ("train", "patch", "federate"):
             return _fail(BAD_INPUT, "Unknown option: --lr. Did you mean --learning-rate?")
         error.verbose = False
         return _fail(BAD_INPUT, f"{' '.join(str(error).split())} See --help.")

@@ -17,7 +17,7 @@ from sparring.cli.folders import is_first_rank
 from sparring.report.base import Report
 from sparring.report.names import PAGE
 from sparring.report.paths import without_paths
-from sparring.report.tables import Cell, Table
+from sparring.report.tables import Table
 from sparring.report.text import format_duration, printable
 
 _LOG_EVERY = 20.0  # seconds between lines, where there is no terminal to redraw
@@ -96,15 +96,12 @@ def show(report: Report, folder: Path, *, as_json: bool) -> None:
 
 
 def _drawn(table: Table) -> rich.table.Table:
-    def text(cell: Cell) -> Text:
-        return Text(printable(f"{cell.text} ({cell.note})" if cell.note else cell.text))
-
+    headings, *lines = ([Text(printable(text)) for text in own] for own in table.texts())
     drawn = rich.table.Table(box=box.SIMPLE_HEAD, collapse_padding=True)
-    for place, heading in enumerate((table.corner, *table.headings)):
-        drawn.add_column(text(Cell(heading)), justify="right" if place else "left", overflow="fold")
-    for line in table.lines:
-        cells = (line.cells.get(heading, Cell("")) for heading in table.headings)
-        drawn.add_row(*map(text, (line.title, *cells)))
+    for place, heading in enumerate(headings):
+        drawn.add_column(heading, justify="right" if place else "left", overflow="fold")
+    for line in lines:
+        drawn.add_row(*line)
     return drawn
 
 

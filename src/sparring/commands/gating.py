@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 
-from sparring.attacks.oracle import Oracle
 from sparring.commands.audit.figures import CLASS, figures_of, metric_figure
-from sparring.commands.identity import evaluating, spread
+from sparring.commands.identity import answered, evaluating, spread
 from sparring.core.borrowing import kept_random_state
-from sparring.core.model import Model, device_of
+from sparring.core.model import Model
 from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.options.search import AuditSettings
@@ -34,9 +33,7 @@ def metric_names(
     if isinstance(task, BuiltIn) or images is None:
         return [metric.name for metric in shown.expected(target is not None)]
     with evaluating(model), kept_random_state(0):
-        batch, device = images.batch(spread(images.indices, _TRIED)), device_of(model)
-        outputs = Oracle(model.judge).scores(batch.x.to(device))
-    goal = task.goal(None if batch.y is None else batch.y.to(device), outputs)
+        outputs, goal = answered(model, task, images.batch(spread(images.indices, _TRIED)))
     finite = (each for each in measured(task, outputs, goal) if not each["unmeasured"])
     return list(metrics_of(task, reduce(Stats.add, finite, Stats())))
 

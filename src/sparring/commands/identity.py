@@ -13,8 +13,10 @@ import torch.nn.functional as F
 from pydantic import ValidationError
 from torch import Tensor
 
+from sparring.attacks.meter import Meter
 from sparring.attacks.oracle import Oracle
 from sparring.core import randomness
+from sparring.core.batch import Batch
 from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
@@ -28,6 +30,8 @@ from sparring.report.names import OUTPUTS, WRITTEN
 from sparring.report.record import Record
 from sparring.report.schema import Row
 from sparring.report.written import stored
+from sparring.tasks.goal import Goal
+from sparring.tasks.task import Task
 
 _FORMAT = 1
 _IMAGES = 4  # of the run's own; half of them are tried with noise too
@@ -102,10 +106,9 @@ class Identity:
         task = model.task.aimed(aim)
         if task.chance() is not None or self.images is None or not rows:
             return self.gives_answers("model", {at: row.prediction for at, row in rows.items()})
-        batch, device = self.images.batch(spread(sorted(rows), _RECHECKED // 8)), device_of(model)
+        batch = self.images.batch(spread(sorted(rows), _RECHECKED // 8))
         with evaluating(model):
-            outputs = Oracle(model.judge).scores(batch.x.to(device))
-        goal = task.goal(None if batch.y is None else batch.y.to(device), outputs)
+            outputs, goal = answered(model, task, batch)
         differing = sum(
             any(getattr(rows[index], name) != own[name] for name in own.keys() - {"label_name"})
             for index, own in zip(batch.index, task.clean_columns(outputs, goal), strict=True)
@@ -182,6 +185,15 @@ def _possible_answers(
         for at, index in enumerate(batch.index):
             label = None if batch.y is None else int(batch.y[at])
             yield index, label, set(near[at].nonzero()[:, 0].tolist())
+
+
+def answered(
+    model: Model, task: Task, batch: Batch, meter: Meter | None = None
+) -> tuple[Tensor, Goal]:
+    """The model's own outputs on a batch as it is, and the task's goal for them."""
+    device = device_of(model)
+    outputs = Oracle(model.judge, meter).scores(batch.x.to(device))
+    return outputs, task.goal(None if batch.y is None else batch.y.to(device), outputs)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from scipy.special import bdtrc
 
 from sparring.attacks.meter import Meter
 from sparring.attacks.oracle import Oracle
+from sparring.commands.identity import answered
 from sparring.core.batch import Batch
 from sparring.core.borrowing import borrowed, kept_random_state
 from sparring.core.errors import InputError
@@ -70,7 +71,6 @@ def check_labels(
     """
     is_free = most is None and source.label_kind == "classes"  # no query is spent on a mere doubt
     with kept_random_state(seed % 2**32), borrowed(model):
-        most = min(most or _MOST_IMAGES, _MOST_IMAGES)
         has_classes = source.labelled and not source.label_array
         if not has_classes or (images := _sample(model, source, seed, most)) is None:
             return
@@ -113,9 +113,7 @@ def check_labels(
 def refuse_encoder(model: Model, source: Source, seed: int, meter: Meter, most: int | None) -> None:
     """A few classes may be identities, if neighbours share them and no output does."""
     with kept_random_state(seed % 2**32), borrowed(model):
-        if (
-            images := _sample(model, source, seed, min(most or _MOST_IMAGES, _MOST_IMAGES))
-        ) is None:
+        if (images := _sample(model, source, seed, most)) is None:
             return
         labels, count = source.labels(images.indices), len(model.classes)
         if labels is None or len(labels.classes()) >= count:
@@ -191,8 +189,7 @@ def likelier_fit(model: Model, source: Source, seed: int, meter: Meter) -> Model
             if images is None or not images.other_proportions:
                 return model
             for batch in _batches(images):
-                outputs = Oracle(way.judge, meter).scores(batch.x.to(device_of(way))).cpu()
-                stats = way.task.stats(outputs, way.task.goal(batch.y, outputs))
+                stats = way.task.stats(*answered(way, way.task, batch, meter))
                 own += [each["found"] - each["false_boxes"] for each in stats]
     leads = np.subtract(merits[0], merits[1])
     differing = int(np.count_nonzero(leads))
@@ -206,7 +203,8 @@ def likelier_fit(model: Model, source: Source, seed: int, meter: Meter) -> Model
     return model
 
 
-def _sample(model: Model, source: Source, seed: int, limit: int) -> Images | None:
+def _sample(model: Model, source: Source, seed: int, most: int | None) -> Images | None:
+    limit = min(most or _MOST_IMAGES, _MOST_IMAGES)
     try:
         return Images.for_model(model, source, limit=limit, seed=seed, skip_damaged=True)
     except InputError:  # the command meets it too, and knows what to make of it

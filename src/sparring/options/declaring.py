@@ -87,7 +87,7 @@ def help_of(field: FieldInfo) -> str:
     text, default = option_in(field).help, field.default
     if choices := _choices(field):
         named = [f"{each} (the default)" if each == default else each for each in choices]
-        return f"{text.removesuffix('.')}: {_either(named)}."
+        return f"{text} One of {_either(named)}."
     if isinstance(default, str) or (type(default) in (int, float) and default):
         return f"{text} {default if isinstance(default, str) else f'{default:,g}'} by default."
     return text

@@ -8,8 +8,6 @@ from numbers import Real
 from sparring.core.errors import InputError, require
 
 Numbers = float | str | Sequence[float | str]
-Duration = float | str
-Size = int | str | Sequence[int]
 
 
 def numbers(given: Numbers, flag: str) -> list[float]:
@@ -55,18 +53,16 @@ def _number(given: object, flag: str) -> float:
     )
 
 
-def height_and_width(given: Size, flag: str) -> tuple[int, int]:
+def height_and_width(given: int | str | Sequence[int], flag: str) -> tuple[int, int]:
     """From 224, "224", "224x160" or (224, 160)."""
-    sides = numbers(
-        re.sub("[xX\N{MULTIPLICATION SIGN}]", ",", given) if isinstance(given, str) else given,
-        flag,
-    )
+    listed = re.sub("[xX\N{MULTIPLICATION SIGN}]", ",", given) if isinstance(given, str) else given
+    sides = numbers(listed, flag)
     if len(sides) > 2 or any(side < 1 or side != int(side) for side in sides):
         raise InputError(f"{flag} is {given}. Give one side, such as 224, or HEIGHTxWIDTH.")
     return int(sides[0]), int(sides[-1])
 
 
-def seconds(given: Duration, flag: str) -> float:
+def seconds(given: float | str, flag: str) -> float:
     """From 90, "90", "90s", "15m" or "2h"."""
     if not isinstance(given, str):
         return given

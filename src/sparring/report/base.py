@@ -191,11 +191,15 @@ class Report(RunRecord):
     def _files(self) -> dict[str, bytes | str | None]:
         files = self._evidence_files()
         if verdict := self.verdict():
-            tables = [each for each in self.page.summary(self) if isinstance(each, Table)]
-            files[SUMMARY] = as_summary(verdict, self.headline(), tables, self.all_warnings())
+            files[SUMMARY] = as_summary(
+                verdict, self.headline(), self._tables(), self.all_warnings()
+            )
             files[JUNIT] = as_junit(verdict, self.kind)
         # The report comes last: its presence says that the folder is whole.
         return files | {PAGE: self.to_html(), REPORT: self.to_json()}
+
+    def _tables(self) -> list[Table]:
+        return [each for each in self.page.summary(self) if isinstance(each, Table)]
 
     def _repr_html_(self) -> str:
         return (

@@ -1,7 +1,7 @@
 """A verdict for other programs: JUnit XML for a CI server, and Markdown for a job's summary."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from sparring.report.policy import Verdict
@@ -47,9 +47,7 @@ def as_summary(
 
 def as_markdown(parts: Sequence[Table | str]) -> str:
     """Each text must begin with words of Sparring's own."""
-    blocks = (
-        escaped(each) if isinstance(each, str) else "\n".join(_rows(each)) for each in parts if each
-    )
+    blocks = (escaped(each) if isinstance(each, str) else _markdown(each) for each in parts if each)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -57,12 +55,6 @@ def escaped(text: str) -> str:
     return _MARKS.sub(r"\\\g<0>", printable(text))
 
 
-def _rows(table: Table) -> Iterator[str]:
-    def row(cells: Sequence[Cell]) -> str:
-        texts = (f"{cell.text} ({cell.note})" if cell.note else cell.text for cell in cells)
-        return f"| {' | '.join(map(escaped, texts))} |"
-
-    yield row(list(map(Cell, (table.corner, *table.headings))))
-    yield "|---" * (1 + len(table.headings)) + "|"
-    for line in table.lines:
-        yield row([line.title, *(line.cells.get(heading, Cell("")) for heading in table.headings)])
+def _markdown(table: Table) -> str:
+    first, *rest = (f"| {' | '.join(map(escaped, texts))} |" for texts in table.texts())
+    return "\n".join([first, "|---" * (1 + len(table.headings)) + "|", *rest])

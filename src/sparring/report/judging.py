@@ -141,9 +141,7 @@ def _fits(key: str, wanted: Any, value: Any) -> bool:
         return math.isclose(wanted, value, rel_tol=1e-6)
     if key == "corruption" and wanted.casefold() == "all":
         return bool(value != MEAN)
-    return "".join(filter(str.isalnum, wanted.casefold())) == "".join(
-        filter(str.isalnum, value.casefold())
-    )
+    return len({"".join(filter(str.isalnum, each.casefold())) for each in (wanted, value)}) == 1
 
 
 def _named(value: Any) -> str:

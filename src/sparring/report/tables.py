@@ -41,6 +41,13 @@ class Table:
     def headings(self) -> list[str]:
         return list(dict.fromkeys(heading for line in self.lines for heading in line.cells))
 
+    def texts(self) -> list[list[str]]:
+        """The headings and then each line, for a terminal or for Markdown."""
+        headings = self.headings
+        lines = ([own.title, *(own.cells.get(h, Cell("")) for h in headings)] for own in self.lines)
+        rows = ([cell.text + f" ({cell.note})" * bool(cell.note) for cell in own] for own in lines)
+        return [[self.corner, *headings], *rows]
+
     def __bool__(self) -> bool:
         return bool(self.lines)
 

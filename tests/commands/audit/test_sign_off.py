@@ -70,6 +70,11 @@ def test_a_missed_rule_names_its_group_and_the_report_leads_with_it(audit):
     assert [each["value"] for each in metrics] == [1, pytest.approx(35 / 62, abs=1e-6)]
 
 
+def test_no_group_is_called_the_worst_where_all_are_equal(audit):
+    report = sparring.audit(*USUAL[:2], 0.01, effort="quick", group_by="site")
+    assert report.headline().endswith("All groups fared alike.")
+
+
 def test_a_rule_is_refused_before_any_work(audit, command, monkeypatch):
     monkeypatch.setattr("sparring.search.auditor.Auditor.__init__", None)
     for old, new in (("0.05", "0.1"), ("site", "ward"), ("robust", "certified")):

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple, TypeVar
 
+from sparring.commands.audit.figures import metric_figure
 from sparring.commands.audit.record import Audit
-from sparring.report.intervals import clearly_behind, metric_interval
+from sparring.report.intervals import clearly_behind
 from sparring.report.schema import Finding, Group
 from sparring.report.tables import Cell, Table
 from sparring.report.text import counted, format_interval, percent, short_name
@@ -84,10 +85,7 @@ def _telling(whole: Group, task: Presentation) -> int:
 def _interval(
     metric: Metric, level: _Level, images: int, confidence: float = 0.95
 ) -> tuple[float, float] | None:
-    if metric.name not in level.errors or metric.name not in level.metrics:
-        return None
-    value, error = level.metrics[metric.name], level.errors[metric.name]
-    return metric_interval(value, error, images, metric.scale != "free", confidence)
+    return metric_figure(metric, "", level.metrics, level.errors, images).ends(confidence, 1)
 
 
 def _in_words(audit: Audit, group: Group) -> str:
@@ -110,8 +108,20 @@ def worst_group(audit: Audit) -> str:
     if not groups:
         return ""
     worst = next((group for group in groups if group.behind), groups[0])
+    if not worst.behind and _are_alike(audit, groups):
+        return "All groups fared alike."
     chance = "" if worst.behind else ", a gap that could be chance"
     return f"The worst group is {_in_words(audit, worst)}{chance}."
+
+
+def _are_alike(audit: Audit, groups: Sequence[Group]) -> bool:
+    lead = audit.presentation.lead(audit.metrics)
+    figures = {
+        (level.eps, level.unbroken / group.samples, lead and lead.text(level.metrics))
+        for group in groups
+        for level in _levels(group)
+    }
+    return len(figures) == len(_levels(groups[0]))
 
 
 def with_groups(audit: Kind, groups: Sequence[Group]) -> Kind:

@@ -115,14 +115,8 @@ def weakest_classes(audit: Audit) -> WeakestClasses | None:
         return None
     if not attacked_results(audit) and not audit.data.labelled:
         return None  # every class agrees with itself
-    position = min(
-        range(len(audit.results)),
-        key=lambda at: (
-            audit.results[at].eps == 0,
-            abs(audit.results[at].robust - audit.clean / 2),
-        ),
-        default=0,
-    )
+    gaps = [(each.eps == 0, abs(each.robust - audit.clean / 2)) for each in audit.results]
+    position = gaps.index(min(gaps)) if gaps else 0
     result = audit.results[position] if audit.results else None
     if result and result.inconclusive > result.broken:
         return None  # it would show where the search stopped, not where the model is weak

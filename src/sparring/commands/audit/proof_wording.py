@@ -48,24 +48,16 @@ def bracket_lines(audit: Audit) -> list[str]:
 
 def proof_clause(audit: Audit) -> str:
     """Ends a headline, with the smallest eps. It is empty if no proofs were tried."""
-    return _of_the_model(audit) or _of_the_smoothed(audit)
-
-
-def _of_the_smoothed(audit: Audit) -> str:
+    if (found := brackets(audit)) and (found[0].proved or found[0].undecided):
+        where = f" at {format_eps(found[0].eps, audit.settings.norm)}" * (len(found) > 1)
+        if not found[0].proved:
+            return f"; none could be proved to hold{where}"
+        return f"; {percent(found[0].proved, audit.samples)} are proved to hold{where}"
     if not (audit.smoothed and audit.smoothed.radii):
         return ""
     share = percent(audit.smoothed.certified[0], audit.samples)
     radius = format_eps(audit.smoothed.radii[0], "l2")
     return f"; a smoothed version is certified on {share} within an L2 distance of {radius}"
-
-
-def _of_the_model(audit: Audit) -> str:
-    if not (found := brackets(audit)) or not (found[0].proved or found[0].undecided):
-        return ""
-    where = f" at {format_eps(found[0].eps, audit.settings.norm)}" * (len(found) > 1)
-    if not found[0].proved:
-        return f"; none could be proved to hold{where}"
-    return f"; {percent(found[0].proved, audit.samples)} are proved to hold{where}"
 
 
 def smoothing_table(audit: Audit) -> Table:

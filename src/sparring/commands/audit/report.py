@@ -13,7 +13,6 @@ from sparring.report.base import ExamplesReport
 from sparring.report.judging import Figure
 from sparring.report.names import CARD
 from sparring.report.schema import GalleryItem, Row, rows_by_group
-from sparring.report.tables import Table
 
 
 class AuditReport(Audit, ExamplesReport):
@@ -33,8 +32,7 @@ class AuditReport(Audit, ExamplesReport):
 
     def model_card(self) -> str:
         """The content of `model-card.md`: metadata and a section for a Hugging Face model card."""
-        tables: list[Table | str] = [each for each in page.summary(self) if isinstance(each, Table)]
-        return model_card(self, self.headline(), tables)
+        return model_card(self, self.headline(), self._tables())
 
     def by_group(self) -> dict[tuple[str, str], "AuditReport"]:
         """By column and value: the audit with only that group's rows and figures."""

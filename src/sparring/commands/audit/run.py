@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Collection
 from functools import cached_property
-from typing import Any
 
 from sparring.attacks.meter import Meter
 from sparring.commands.audit.advice import advice_on
@@ -117,19 +116,15 @@ class AuditRun(Run[AuditOptions, AuditReport]):
     def _has_imagenet_c(self) -> bool:
         """A resumed run keeps its own set, whatever is installed now."""
 
-        def begun() -> Any:
-            before = stored(self.home / PLAN).get("plan") or stored(self.home / REPORT).get(
-                "settings"
-            )
-            return before.get("imagenet_c", False) if isinstance(before, dict) else None
+        def begun() -> str | None:
+            plan, report = stored(self.home / PLAN), stored(self.home / REPORT)
+            if not isinstance(before := plan.get("plan") or report.get("settings"), dict):
+                return None
+            return "imagenet-c" if before.get("imagenet_c") else "basic"
 
         chosen = self.options.corruption_set
-        if (
-            chosen is None
-            and self.options.resume
-            and (was := self.ranks.on_first(begun)) is not None
-        ):
-            chosen = "imagenet-c" if was else "basic"
+        if chosen is None and self.options.resume:
+            chosen = self.ranks.on_first(begun)
         try:
             return chosen != "basic" and bool(corruption_names(imagenet_c=True))
         except InputError as error:

@@ -62,7 +62,7 @@ def _has_proofs(audit: Audit) -> bool:
     return any(result.eps and result.certified is not None for result in audit.results)
 
 
-def model_card(audit: Audit, headline: str, tables: list[Table | str]) -> str:
+def model_card(audit: Audit, headline: str, tables: list[Table]) -> str:
     """Front matter in the Hub's `model-index` form, and a section for the card's text."""
     metrics: list[dict[str, Any]] = [
         {"type": each.metrics[0], "name": printable(each.title), "value": round(each.value, 6)}

@@ -70,20 +70,19 @@ def summarise(
     if names := " or ".join(_MEASURES[name] for name in unfinished):
         message = f"The time limit left no figures for {names}. --resume goes on from here."
         warnings.insert(0, Finding(code="time-limit", message=message))
-    minimal = settings.minimal and "smallest" not in unfinished
     if unreached := len(images) - sum(len(part.indices) for part in parts):
         message = (
             f"The time limit ended the run before it reached {counted(unreached, 'image')} of "
             f"{len(images):,}. The figures are for a random sample. --resume goes on from here."
         )
         warnings.insert(0, Finding(code="cut-short", message=message))
-    if minimal and (missing := sum(row.smallest is None for row in correct)):
+    measures = _measures(auditor, counts, samples, unfinished)
+    if measures["smallest"] and (missing := len(correct) - measures["smallest"].found):
         message = (
             f"No perturbation of any size was found for {counted(missing, 'image')}. That is a "
             "failure of the attack: the curve of smallest perturbations is too high by as many."
         )
         warnings.append(Finding(code="smallest-not-found", message=message))
-    measures = _measures(auditor, counts, samples, unfinished)
     warnings += smoothing_warnings(measures["smoothed"], len(correct))
     warnings += input_warnings(model, images, skipped, len(samples), len(correct))
 
@@ -105,15 +104,19 @@ def summarise(
     )
     if auditing.grouping is None:
         return report
-    return _grouped(report, auditing.grouping, auditor, counts, skipped)
+    return _grouped(report, auditing.grouping, auditor, counts, skipped, unfinished)
 
 
 def _grouped(
-    report: AuditReport, grouping: Grouping, auditor: Auditor, counts: Stats, skipped: Iterable[int]
+    report: AuditReport,
+    grouping: Grouping,
+    auditor: Auditor,
+    counts: Stats,
+    skipped: Iterable[int],
+    unfinished: Sequence[str],
 ) -> AuditReport:
     """And with the standard errors of its metrics."""
     settings, task, folds = report.settings, auditor.task, Folds(counts)
-    unfinished = [name for name in _MEASURES if counts[f"unfinished/{name}"]]
     unread = Counter(key for index in skipped for key in grouping.of(index, None).items())
     rows, groups = rows_by_group(report.rows), []
 

@@ -3,8 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
 
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.compare.record import ComparedRun, Difference, PairedRow
@@ -15,7 +14,8 @@ from sparring.report.schema import STANDING, Finding, GalleryItem, Row
 from sparring.report.text import counted, format_eps, short_name
 from sparring.report.wording import NORM_NAMES
 
-EXHIBITS_PER_RUN = 3
+_PICTURES = 3  # of each run
+_AS_IN_THE_RUN = ("samples", "model", "data", "settings", "command", "versions", "created")
 
 ImageKey = tuple[str, int]  # the digest, and how many copies of the image came before
 
@@ -34,19 +34,22 @@ class _Side:
     def standing(self, position: int) -> list[bool]:
         return [row.status in STANDING for row in self.rows[position]]
 
-    def inconclusive(self) -> list[int]:
-        return [sum(row.status == "inconclusive" for row in rows) for rows in self.rows]
+    def counts(self, *statuses: str) -> list[int]:
+        return [sum(row.status in statuses for row in rows) for rows in self.rows]
 
-    def certified(self) -> list[int] | None:
-        if self.report.results[0].certified is None:
-            return None
-        return [sum(row.status == "certified" for row in rows) for rows in self.rows]
-
-    def task_fields(self) -> dict[str, Any]:
-        own = [result.eps for result in self.report.results]
+    def summary(self) -> ComparedRun:
+        report, own = self.report, [result.eps for result in self.report.results]
         levels = [own.index(rows[0].eps) for rows in self.rows]
-        attacked = [self.report.results[level].metrics for level in levels]
-        return self.report.task_fields(levels) | {"attacked_metrics": attacked}
+        return ComparedRun(
+            name=self.name,
+            clean=sum(self.correct()),
+            robust=self.counts(*STANDING),
+            inconclusive=self.counts("inconclusive"),
+            certified=None if report.results[0].certified is None else self.counts("certified"),
+            attacked_metrics=[report.results[level].metrics for level in levels],
+            **report.task_fields(levels),
+            **{name: getattr(report, name) for name in _AS_IN_THE_RUN},
+        )
 
 
 def compare_reports(
@@ -68,7 +71,7 @@ def compare_reports(
         samples=len(baseline.rows[0]),
         norm=baseline.report.settings.norm,
         eps=shared_eps,
-        runs=[_summary(side) for side in sides],
+        runs=[side.summary() for side in sides],
         differences=differences,
         warnings=[*_mismatches(sides), *_doubts(sides)],
         rows=list(_paired_rows(sides)),
@@ -151,36 +154,12 @@ def _difference(run: str, eps: float | None, before: list[bool], after: list[boo
     return Difference(run=run, eps=eps, gained=gained, lost=lost, interval=bounds)
 
 
-def _summary(side: _Side) -> ComparedRun:
-    return ComparedRun(
-        name=side.name,
-        samples=side.report.samples,
-        clean=sum(side.correct()),
-        robust=[sum(side.standing(position)) for position in range(len(side.rows))],
-        inconclusive=side.inconclusive(),
-        certified=side.certified(),
-        **side.task_fields(),
-        model=side.report.model,
-        data=side.report.data,
-        settings=side.report.settings,
-        command=side.report.command,
-        versions=side.report.versions,
-        created=side.report.created,
-    )
-
-
 def _paired_rows(sides: Sequence[_Side]) -> Iterator[PairedRow]:
+    described = [field.name for field in fields(PairedRow)[:-1]]
     for per_side in zip(*(side.rows for side in sides), strict=True):
         for rows in zip(*per_side, strict=True):
-            yield PairedRow(
-                index=rows[0].index,
-                eps=rows[0].eps,
-                label=rows[0].label,
-                image=rows[0].image,
-                label_name=rows[0].label_name,
-                digest=rows[0].digest,
-                statuses=tuple(row.status for row in rows),
-            )
+            first = {name: getattr(rows[0], name) for name in described}
+            yield PairedRow(**first, statuses=tuple(row.status for row in rows))
 
 
 def _gallery(side: _Side, shared_eps: Sequence[float]) -> list[GalleryItem]:
@@ -190,7 +169,7 @@ def _gallery(side: _Side, shared_eps: Sequence[float]) -> list[GalleryItem]:
     def is_shared(item: GalleryItem) -> bool:
         return item.index in paired and any(_same_eps(item.eps, eps) for eps in shared_eps)
 
-    return sorted(side.report.gallery, key=is_shared, reverse=True)[:EXHIBITS_PER_RUN]
+    return sorted(side.report.gallery, key=is_shared, reverse=True)[:_PICTURES]
 
 
 def _mismatches(sides: Sequence[_Side]) -> Iterator[Finding]:
@@ -198,10 +177,8 @@ def _mismatches(sides: Sequence[_Side]) -> Iterator[Finding]:
     paired = len(sides[0].rows[0])
     if any(side.report.samples != paired for side in sides):
         sizes = _each({side.name: f"{side.report.samples:,}" for side in sides})
-        first = sides[0].report
-        but = " But the metrics are on each run's own." * bool(
-            first.presentation.shown(first.metrics)
-        )
+        has_metrics = bool(sides[0].report.presentation.shown(sides[0].report.metrics))
+        but = " But the metrics are on each run's own." * has_metrics
         yield Finding(
             code="different-images",
             message=f"The runs audited different images ({sizes}). "
@@ -240,7 +217,7 @@ def _doubts(sides: Sequence[_Side]) -> Iterator[Finding]:
     """What each run left unsettled, and its own warnings under their own codes."""
     for side in sides:
         name = short_name(side.name)
-        if unsettled := max(side.inconclusive()):
+        if unsettled := max(side.counts("inconclusive")):
             yield Finding(
                 code="inconclusive",
                 message=f"{name} left up to {counted(unsettled, 'image')} inconclusive. They do "

@@ -50,10 +50,8 @@ def _completed(
         name: run.audited() if isinstance(run, TrainReport) else run for name, run in runs.items()
     }
     attacked = [each for each in audits.values() if any(each.levels)]
-    if (
-        len({each.task for each in audits.values()}) > 1
-        or len({a.settings.norm for a in attacked}) > 1
-    ):
+    tasks, norms = {each.task for each in audits.values()}, {a.settings.norm for a in attacked}
+    if len(tasks) > 1 or len(norms) > 1:
         return audits  # to be refused
     every = sorted({eps for each in attacked for eps in each.levels if eps})
     shared = [eps for eps in every if all(has_eps(each, eps) for each in audits.values())]

@@ -3,7 +3,7 @@
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from operator import itemgetter
@@ -13,13 +13,14 @@ from PIL import Image
 from torch import Tensor
 
 from sparring.attacks.meter import Meter
-from sparring.attacks.oracle import Oracle
+from sparring.commands.identity import answered
 from sparring.commands.predict.record import Answer, Drawn
 from sparring.core.batch import Batch
 from sparring.core.files import write_atomically
-from sparring.core.model import Model, device_of
+from sparring.core.model import Model
 from sparring.core.stats import Stats
 from sparring.data import Images
+from sparring.options.shared import Progress
 from sparring.parallel.ranks import Ranks
 from sparring.report.gallery import as_base64
 from sparring.report.names import EXAMPLES, MASKS
@@ -51,14 +52,9 @@ class Predictor:
     folder: Path | None
     found: Predictions = field(default_factory=Predictions)
 
-    def run(
-        self,
-        indices: Sequence[int],
-        batch_size: int | None,
-        progress: Callable[[str, float, int], None] | None,
-    ) -> None:
+    def run(self, indices: Sequence[int], batch_size: int | None, progress: Progress) -> None:
         meter, before = self.meter, self.meter.forward
-        if progress and indices:
+        if indices:
             meter.on_pass = lambda: progress("Predicting", meter.forward - before, len(indices))
         size = max(batch_size or 1, _CHUNK_VALUES // math.prod(self.model.preprocessing.shape))
         for start in range(0, len(indices), size):
@@ -80,9 +76,8 @@ class Predictor:
         )
 
     def _add(self, batch: Batch) -> None:
-        task, device = self.task, device_of(self.model)
-        outputs = Oracle(self.model.judge, self.meter).scores(batch.x.to(device))
-        goal = task.goal(None if batch.y is None else batch.y.to(device), outputs)
+        task = self.task
+        outputs, goal = answered(self.model, task, batch, self.meter)
         goal = goal.framed(batch.frames)
         columns = task.predicted_columns(outputs, goal, batch.y is not None)
         for own in ({"unlabelled": batch.y is None}, *measured(task, outputs, goal)):

@@ -45,12 +45,7 @@ def predict(options: PredictOptions) -> PredictionReport:
 
 class PredictRun(Run[PredictOptions, PredictionReport]):
     def writes(self) -> Collection[str]:
-        return (
-            *REPORT_FILES,
-            BOXES,
-            MASK_FILES,
-            *(PICTURE_FILES if self.options.save_pictures else ()),
-        )
+        return *REPORT_FILES, BOXES, MASK_FILES, *PICTURE_FILES * self.options.save_pictures
 
     def prepare(self) -> None:
         options = self.options
@@ -82,7 +77,7 @@ class PredictRun(Run[PredictOptions, PredictionReport]):
         predictor = Predictor(
             model, own, meter, images, not options.no_images, options.save_pictures, drawings
         )
-        predictor.run(ranks.share(images.indices), options.batch_size, options.progress)
+        predictor.run(ranks.share(images.indices), options.batch_size, self.progress)
         found = predictor.gathered(ranks)
         rows, skipped, stats = found.rows, found.skipped, found.stats
 

@@ -162,12 +162,8 @@ def _check_data(report: AuditReport, images: Images, found: Verification) -> Non
         moved = [row.index for row in report.rows if grouping.marked(row).groups != row.groups]
         found.note_images(moved, "Each image is in its groups.", "The data has other groups")
         stated = {(group.column, group.value) for group in report.groups}
-        lost = [
-            short_name(value) for column, value in grouping.keys if (column, value) not in stated
-        ]
-        found.note(
-            not lost, "No group is left out.", f"Groups are left out: {', '.join(lost[:5])}."
-        )
+        lost = [short_name(key[1]) for key in grouping.keys if key not in stated][:5]
+        found.note(not lost, "No group is left out.", f"Groups are left out: {', '.join(lost)}.")
 
 
 def _check_answers(
@@ -176,11 +172,8 @@ def _check_answers(
     settings = report.settings.replaced(certify=False, minimal=False)
     auditor = Auditor(model.replaced(classes=images.classes), settings, Meter(options.batch_size))
     auditor.meet(images)
-    replay, size, is_random = (
-        Replay(report, auditor),
-        auditor.chunk_size,
-        auditor.diagnosis.judge.random,
-    )
+    replay, size = Replay(report, auditor), auditor.chunk_size
+    is_random = auditor.diagnosis.judge.random
     for start in range(0, len(images), size):
         if options.progress:
             options.progress("Replaying", start, len(images))
@@ -203,12 +196,9 @@ def _check_answers(
     if settings.save_examples or replay.examples or replay.missing:
         match = f"The {counted(replay.examples, 'saved example')} give their rows' verdicts."
         misjudged = beyond_chance(replay.misjudged, replay.examples)
-        found.note_images(
-            replay.missing, "No example is missing.", "An example is missing or damaged"
-        )
-        found.note_images(
-            replay.outside, "Each is within its eps.", "An example lies outside its eps"
-        )
+        missing, outside = replay.missing, replay.outside
+        found.note_images(missing, "No example is missing.", "An example is missing or damaged")
+        found.note_images(outside, "Each is within its eps.", "An example lies outside its eps")
         found.note_images(misjudged, match, "An example does not give its row's verdict")
     elif any(settings.eps):
         found.unchecked.append("The attacks, as the run had no --save-examples.")
