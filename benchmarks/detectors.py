@@ -1,11 +1,9 @@
-"""The built-in detector on BCCD, and the patch locator."""
+"""The built-in detector on BCCD."""
 
 import contextlib
 import functools
 import io
 import statistics
-import tempfile
-from pathlib import Path
 
 import torch
 
@@ -16,7 +14,7 @@ from sparring.data import Images, open_source
 from sparring.tasks.detection.decoding import decoded
 from sparring.tasks.detection.precision import average_precision, precision_stats
 
-BCCD, PHOTOS = PUBLIC / "bccd", PUBLIC / "photos"
+BCCD = PUBLIC / "bccd"
 SEEDS = (0, 1, 2)
 # Whether it learns variances, and how its candidates are suppressed.
 VARIANTS = {
@@ -25,7 +23,6 @@ VARIANTS = {
     "KL, voting": (True, {}),
     "KL, voting, soft-NMS": (True, {"method": "gaussian"}),
 }
-LOCATOR = ("Without the locator", "With it", "With it, adaptive patch")
 
 
 @functools.cache
@@ -89,31 +86,3 @@ def variant_row(name):
         values = [run[metric] for run in runs]
         row[metric.upper()] = f"{statistics.mean(values):.3f} ± {statistics.stdev(values):.3f}"
     return row
-
-
-def _patched(name, **settings):
-    both = ("timm:resnet18.a1_in1k", PHOTOS / "train.csv", 0.1)
-    shared = {"target": "toaster", "test_data": PHOTOS / "test.csv", "size": 160}
-    return sparring.patch(*both, **shared, **settings, out=name and CACHE / name, resume=bool(name))
-
-
-def locator_row(name):
-    locator = CACHE / "photos, locator"
-    data = {"data": PHOTOS / "train.csv", "test_data": PHOTOS / "test.csv", "size": 160}
-    sparring.train("detector", **data, recipe="locator", area=0.1, out=locator, resume=True)
-    report = _patched("photos, patch")
-    if name == LOCATOR[1]:
-        with tempfile.TemporaryDirectory() as folder:
-            (file := Path(folder) / "patch.png").write_bytes(report.patches["patch.png"])
-            report = _patched(None, patch=file, locator=locator)
-    elif name == LOCATOR[2]:
-        report = _patched("photos, adaptive patch", locator=locator)
-    (result,) = report.results
-    right = sum(row.patched == row.label for row in report.rows)
-    mark = "*" if result.converged is False else ""
-    return {
-        "ResNet-18": name,
-        "Right with no patch": f"{report.clean} of {report.tested}",
-        "Right with the patch": f"{right} of {result.samples}",
-        'Says "toaster"': f"{result.success} of {result.samples}{mark}",
-    }

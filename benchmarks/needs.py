@@ -7,7 +7,7 @@ _TABLES_NEEDING = {
     CLASSIFIERS: """linf l2 l1 l0 deep hard proofs awkward commands scaling federated-audit
         answers scores""",
     PUBLIC / "resnet20": "quantised deep answers scores",
-    PUBLIC / "photos": "commands locator patches patch-art",
+    PUBLIC / "photos": "commands patches patch-transfer patch-art",
     PUBLIC / "coco50": "detector-peers detector-goals riding-patch shipped-memory",
     PUBLIC / "detectors": "detector-peers detector-goals riding-patch shipped-memory",
     PUBLIC / "writers": "scaling federated-audit",
@@ -15,7 +15,7 @@ _TABLES_NEEDING = {
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",
     PUBLIC / "bccd": "fine-tuning voting detector-peers detector-goals",
     PUBLIC / "camvid": "camvid sea tasks",
-    FASHION: """certified smoothing art default-recipe recipes patch-networks patch-alarm
+    FASHION: """certified smoothing art default-recipe recipes
         pipeline-accuracy federated-training privacy pfl""",
 }
 

@@ -1,93 +1,73 @@
-"""Patches against ResNet-18: success by area and target, and beside ART."""
+"""Patches on photographs: success by area and target, transfer between models, and beside ART."""
 
 import functools
 import math
+import os
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import torch
 
 import sparring
-from benchmarks.subjects import PUBLIC
-from sparring.core import randomness
+from benchmarks.subjects import CACHE, PUBLIC
 from sparring.data import Images, open_source
 from sparring.patches.pixels import encoded, saved_threat
-from sparring.report.intervals import interval
+from sparring.patches.scoring import scoring_keys
 
 MODEL = "timm:resnet18.a1_in1k"
 TRAIN, TEST = PUBLIC / "photos" / "train.csv", PUBLIC / "photos" / "test.csv"
-BUDGET = 4000
-# The target and the area.
-CASES = {
-    "toaster, 10%": (859, 0.1),
-    "toaster, 5%": (859, 0.05),
-    "toaster, 2%": (859, 0.02),
-    "banana, 10%": (954, 0.1),
-    "golden retriever, 10%": (207, 0.1),
+TARGETS = {"toaster": 859, "banana": 954, "golden retriever": 207}
+AREAS, BUDGET = (0.05, 0.03), int(os.environ.get("SPARRING_PHOTO_BUDGET", "1200"))
+# The MODEL, and the gradients for the patch that is trained on it.
+SOURCES = {
+    "ResNet-18": (MODEL, 200),
+    "ResNet-50": ("timm:resnet50.a1_in1k", 200),
+    "ViT-B": ("hf:google/vit-base-patch16-224", 64),
 }
-RACE = "toaster, 10%"
-RACE_BUDGET, SHORT_BUDGETS = 1000, (200, 300, 400, 600)
-ART_RATES, ART_BATCH = (0.03, 0.1), 4
+LARGE_AREA, TRANSFER_IMAGES = 0.1, 30
+RACE_BUDGET, ART_RATES, ART_BATCH = 1000, (0.03, 0.1), 4
 
 
 def success_row(name):
-    target, area = CASES[name]
-    report = sparring.patch(MODEL, TRAIN, area, target=target, test_data=TEST, budget=BUDGET)
-    (result,) = report.results
-    low, high = interval(result.success, result.samples)
-    return {
-        "Target, area": name,
-        "Fooled": f"{result.success} of {result.samples}",
-        "95% interval": f"{low:.0%} to {high:.0%}",
-        "Random patch": result.control,
-        "Flagged as not converged": "no" if result.converged else "yes",
-    }
+    given = {"target": TARGETS[name], "test_data": TEST, "budget": BUDGET}
+    report = sparring.patch(MODEL, TRAIN, AREAS, **given, out=CACHE / name, overwrite=True)
+    row = {"Target": name, "Gradients for each area": f"{BUDGET:,}"}
+    for result in reversed(report.results):
+        doubt = "" if result.converged else "*"
+        row[f"{result.area:.0%} of the image"] = (
+            f"{result.success} of {result.samples}{doubt} ({result.control})"
+        )
+    return row
+
+
+def transfer_row(name):
+    """Placed as `--patch` would, but with no control or map, which cost far more passes."""
+    (source, budget), target = SOURCES[name], TARGETS["toaster"]
+    given = {"target": target, "test_data": TEST, "test_limit": 1, "no_images": True}
+    report = sparring.patch(source, TRAIN, LARGE_AREA, budget=budget, **given)
+    row = {"Trained on": name, "Gradients": budget}
+    for title, (other, _) in SOURCES.items():
+        model, x, y = _opened(TEST, other)
+        png, x = report.patches["patch.png"], x[y != target][:TRANSFER_IMAGES]
+        threat, pixels = saved_threat(png, report.settings, LARGE_AREA, model.preprocessing)
+        patched = threat.apply(x, pixels, threat.sample(scoring_keys(x, report.settings.seed)))
+        row[title] = f"{_fooled(model, patched, target)} of {len(x)}"
+    return row
 
 
 def art_row(name):
-    """Both get the same gradients. Then Sparring gets less, until it only just matches ART."""
-    target, area = CASES[name]
+    target, area = TARGETS[name], LARGE_AREA
     model, train, test = _opened(TRAIN)[0], _opened(TRAIN)[1:], _opened(TEST)[1:]
-    trials = {}
+    trials = []
     for rate in ART_RATES:
-        attack, seconds = train_with_art(model, train[0], target, area, RACE_BUDGET, rate)
-        trials[rate] = max(art_success(attack, model, *test, target, area)), seconds
-    best, art_seconds = max(trials.values())
-
-    def ours(budget):
-        """The time runs from the call to the last step, so it has the diagnosis and the checks."""
-        started, ticks = time.perf_counter(), []
-        report = sparring.patch(
-            model,
-            train,
-            area,
-            target=target,
-            test_data=test,
-            budget=budget,
-            progress=lambda title, *_: (
-                title.startswith("Area") and ticks.append(time.perf_counter())
-            ),
-        )
-        return report, ticks[-1] - started, float(np.median(np.diff(ticks)))
-
-    full, seconds, step = ours(RACE_BUDGET)
-    matched = "never"
-    for budget in SHORT_BUDGETS:
-        short, short_seconds, _ = ours(budget)
-        if short.results[0].success >= best:
-            matched = (
-                f"{art_seconds / short_seconds:.1f}x ({short_seconds:.0f} s, {budget} gradients)"
-            )
-            break
+        attack = train_with_art(model, train[0], target, area, RACE_BUDGET, rate)
+        trials.append(f"{max(art_success(attack, model, *test, target, area))} at {rate}")
+    report = sparring.patch(model, train, area, target=target, test_data=test, budget=RACE_BUDGET)
     return {
-        "Target, area": name,
-        "ART fools": ", ".join(f"{count} at {rate}" for rate, (count, _) in trials.items()),
-        "Sparring fools": full.results[0].success,
-        "Time": f"{art_seconds:.0f} s, {seconds:.0f} s",
-        "Less time to ART's success": matched,
-        "Placement's share of a step": f"{_placement_seconds(full, model, train[0]) / step:.1%}",
+        "Target": name,
+        "ART fools": ", ".join(trials),
+        "Sparring fools": report.results[0].success,
     }
 
 
@@ -120,44 +100,32 @@ def train_with_art(model, x, target, area, budget, rate):
     attack._optimizer.register_step_post_hook(lambda optimiser, *_: optimiser.zero_grad())
     # Its disc has a soft edge, so it must be a little wider to cover the same area.
     attack.scale_min = attack.scale_max = math.sqrt(area / _art_mask(attack).mean())
-    started = time.perf_counter()
     attack.generate(x.numpy(), np.eye(classes, dtype=np.float32)[[target] * len(x)])
-    return attack, time.perf_counter() - started
+    return attack
 
 
 def art_success(attack, model, x, y, target, area):
     """Images fooled when ART places its patch, and when Sparring does."""
-    with torch.no_grad():
-        patched = torch.from_numpy(attack.apply_patch(x[y != target].numpy(), attack.scale_max))
-        own_way = sum(int((model(some).argmax(1) == target).sum()) for some in patched.split(8))
+    patched = torch.from_numpy(attack.apply_patch(x[y != target].numpy(), attack.scale_max))
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "art.png"
         file.write_bytes(encoded(attack._patch.float(), _art_mask(attack), {}))
         report = sparring.patch(model, (x, y), area, target=target, patch=file)
-    return own_way, report.results[0].success
+    return _fooled(model, patched, target), report.results[0].success
 
 
 def _art_mask(attack):
     return attack._get_circular_patch_mask(1)[0, 0]
 
 
-def _placement_seconds(report, model, x, turns=200):
-    """Of one step's draws, pasting and backward pass."""
-    settings, (png,) = report.settings, report.patches.values()
-    threat, pixels = saved_threat(png, settings, settings.area[0], model.preprocessing)
-    x, times = x[: settings.batch_size], []
-    for turn in range(turns):
-        started = time.perf_counter()
-        copies = pixels.expand(len(x), -1, -1, -1).requires_grad_()
-        placement = threat.sample(randomness.derive(torch.arange(len(x)), turn))
-        torch.autograd.grad(threat.apply(x, copies, placement), copies, x)
-        times.append(time.perf_counter() - started)
-    return float(np.median(times))
+@torch.no_grad()
+def _fooled(model, x, target):
+    return sum(int((model(some).argmax(1) == target).sum()) for some in x.split(8))
 
 
 @functools.cache
-def _opened(data):
-    model = sparring.load_model(MODEL, device="cpu").requires_grad_(False).eval()
+def _opened(data, name=MODEL):
+    model = sparring.load_model(name, device="cpu").requires_grad_(False).eval()
     source = open_source(data)
     batch = Images(source, model.preprocessing, model.classes).batch(range(len(source)))
     return model, batch.x, batch.y

@@ -81,6 +81,15 @@ def test_it_finds_the_best_patch_and_counts_what_it_fools(two_areas):
     assert not report.warnings
 
 
+def test_a_smaller_patch_begins_from_the_larger(two_areas):
+    small, large = (result.checks for result in two_areas[0].results)
+    assert large[0].success == 0 < small[0].success == small[-1].success
+
+
+def test_a_converged_patch_that_often_fails_is_not_worded_as_the_best(two_areas):
+    assert two_areas[0].headline().endswith("A better patch may exist.")
+
+
 def test_the_folder_opens_again_and_can_be_copied(two_areas, tmp_path):
     report, folder = two_areas
     loaded = sparring.load_report(folder)
@@ -240,7 +249,7 @@ def test_an_interrupted_run_resumes_to_the_same_patches(tmp_path):
     options = {"area": (0.05, 0.1), "learning_rate": 0.01, "checkpoint_every": 4, "budget": 40}
 
     def stop(title, done, total):
-        if (title, done) == ("Area 10%", 10):
+        if (title, done) == ("Area 5%", 10):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

@@ -1,5 +1,7 @@
 """Which pixels a patch's training keeps, and what is said when it fails."""
 
+import json
+
 import pytest
 import torch
 from torch import nn
@@ -49,12 +51,45 @@ def test_they_outlast_an_interruption(tmp_path):
     assert (resumed.patches, resumed.results) == (whole.patches, whole.results)
 
 
-def test_a_checkpoint_with_no_best_pixels_resumes(tmp_path):
+def test_an_older_checkpoint_goes_on_from_the_smallest_area_up(tmp_path):
     stopped_at(1, tmp_path)
     stored = torch.load(path := tmp_path / "progress" / "checkpoint.pt")
-    del stored["state"]["watcher"]["best"], stored["state"]["watcher"]["checks"][0]["kept"]
+    watcher = stored["state"]["watcher"]
+    del watcher["best"], watcher["grows_down"], watcher["checks"][0]["kept"]
+    stored["plan"] = json.dumps(json.loads(stored["plan"]) | {"area": [0.25, 0.4]})
     torch.save(stored, path)
-    assert run(out=tmp_path, resume=True).patches == run().patches
+    resumed = run((0.25, 0.4), out=tmp_path, resume=True)
+    assert list(resumed.patches.values()) == [run(a).patches["patch.png"] for a in (0.25, 0.4)]
+
+
+class TwoHills(nn.Module):
+    """Both a darker and a brighter image raise class 0, but only a brighter one can win."""
+
+    def forward(self, x):
+        brighter = x.mean((1, 2, 3)) - 0.5005
+        lead = torch.maximum(brighter, -0.1 * brighter) - 0.05
+        return torch.stack([lead, torch.zeros_like(lead)], 1)
+
+
+def test_training_goes_on_from_the_best_trial_even_after_an_interruption(tmp_path):
+    """The first image of a trial decides which hill it climbs."""
+
+    def stop(title, done, total):
+        if done == 100:
+            raise KeyboardInterrupt
+
+    given = {"test_data": TEST, "target": 0, "budget": 570, "batch_size": 1, "seed": 1}
+    whole = sparring.patch(TwoHills(), TRAIN, 0.25, **given)
+    (result,) = whole.results
+    trials = [check.success for check in result.checks if check.trial]
+    assert (len(trials), max(trials), trials[-1]) == (3, 6, 0)
+    assert [check.success for check in result.checks[4:]] == [6] * 8
+    assert result.checks[-1].gradients == 570
+    given |= {"out": tmp_path, "checkpoint_every": 90}
+    with pytest.raises(KeyboardInterrupt):
+        sparring.patch(TwoHills(), TRAIN, 0.25, **given, progress=stop)
+    resumed = sparring.patch(TwoHills(), TRAIN, 0.25, **given, resume=True)
+    assert (resumed.patches, resumed.results) == (whole.patches, whole.results)
 
 
 @pytest.mark.parametrize(

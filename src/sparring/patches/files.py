@@ -1,17 +1,12 @@
 """A patch as files: an 8-bit RGBA PNG, and a PDF that prints at a known size."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 PATCH_FILE = re.compile(r"patch(-\d[\d.e-]*)?\.(png|pdf)")
 # Text within the PNG, by which a later run can warn of a slip.

@@ -6,7 +6,7 @@ from itertools import cycle
 from markupsafe import Markup
 
 from sparring.patches.groups import group_tables, worst_group
-from sparring.patches.record import Patching, PatchResult
+from sparring.patches.record import ENOUGH, Patching, PatchResult
 from sparring.report.charts import Series, bar_chart, progress_chart, share_at, value_at
 from sparring.report.drawing import BLUE, GREEN, GREY, RED, SLATE, Scale
 from sparring.report.tables import Cell, Table, share_cells
@@ -33,6 +33,8 @@ def _finding(run: Patching) -> str:
         images = counted(result.samples, "image")
         effect = f'makes the model say "{short_name(run.target_name)}" for {share} {images}'
     doubt = " It has not converged, so a better one may exist." * (result.converged is False)
+    if not doubt and not result.failure and result.got_through < ENOUGH * result.samples:
+        doubt = " A better patch may exist."  # a level curve may still be a poor local optimum
     if result.undetected is not None:
         unseen = percent(result.undetected, result.samples)
         doubt = f" It also gets past the alarm on {unseen} of the images.{doubt}"
@@ -138,7 +140,8 @@ def _training_charts(
     """By heading. The lead goes on moving where the share is stuck at none or all."""
     shares, leads = [], []
     for result in results:
-        colour, checks = colours[result.area], [each for each in result.checks if each.samples]
+        checks = [each for each in result.checks if each.samples and not each.trial]
+        colour = colours[result.area]
         shares.append(
             Series([value_at(c.gradients, c.success / c.samples) for c in checks], colour)
         )

@@ -14,42 +14,19 @@ from torch import Tensor, nn
 from sparring.attacks.meter import Meter
 from sparring.attacks.oracle import clean_each_step
 from sparring.attacks.smoothing import Smoothing
-from sparring.attacks.stem import with_quick_stem
 from sparring.core import randomness
-from sparring.core.model import Model
+from sparring.core.pictures import resized
 from sparring.core.rows import unit_length
-from sparring.tasks.goal import Goal, margin
+from sparring.patches.course import Course, Moment
+from sparring.tasks.goal import Goal
 from sparring.threats import Patch, physical
-from sparring.training.losses import own_loss
 from sparring.training.recipe import Recipe, Step
 
-Scorer = Callable[[Tensor], Tensor]
 # From patched images, their goal and the share of the run that is behind, to a mean to lower.
 Loss = Callable[[Tensor, Goal, float], Tensor]
 
-_SOFTNESS = (0.25, 0.03)  # of the backward pass, at the start and at the end
 _BETAS = (0.5, 0.99)
 _SMOOTHNESS = 0.03  # the pull of a physical patch's roughness, beside one image's gradient
-
-
-def usual_loss(scorer: Scorer) -> Loss:
-    return lambda x, goal, done: -goal.loss(scorer(x)).mean()
-
-
-def margin_loss(scorer: Scorer, confidence: float | None) -> Loss:
-    """Carlini and Wagner's, against each image's own best rival. A lead of `confidence` will do."""
-    enough = math.inf if confidence is None else confidence
-    return lambda x, goal, done: -margin(scorer(x), goal).clamp_max(enough).mean()
-
-
-def models_own_loss(model: Model) -> Loss:
-    """Down towards the target or, with none, up from the label."""
-
-    def loss(x: Tensor, goal: Goal, done: float) -> Tensor:
-        y, sign = (goal.label, -1) if goal.aim is None else (goal.aim, 1)
-        return sign * with_quick_stem(lambda x: own_loss(model, x, y, done))(x)
-
-    return loss
 
 
 @dataclass(frozen=True)
@@ -82,6 +59,15 @@ class PatchPixels(nn.Module):
     def forward(self) -> Tensor:
         return physical.printable(self.levels) if self.printable else self.levels
 
+    @torch.no_grad()
+    def start_from(self, levels: Tensor | None) -> None:
+        """Those of a patch of any size, or else grey."""
+        if levels is None:
+            self.levels.fill_(0.5)
+        else:
+            channels, height, width = self.levels.shape
+            self.levels.copy_(resized(levels[None], (channels, height, width), antialias=True)[0])
+
 
 def patch_recipe(
     sticker: PatchPixels,
@@ -89,6 +75,7 @@ def patch_recipe(
     losses: Sequence[Loss],
     goal_of: Callable[[Tensor, Tensor], Goal],
     learning_rate: float,
+    course: Course,
     meter: Meter,
     evasion: Evasion | None = None,
 ) -> Recipe:
@@ -99,7 +86,7 @@ def patch_recipe(
     def pull(step: Step) -> dict[str, Tensor]:
         # A feed gives a lone image twice, for the sake of a BatchNorm that is being trained.
         rows = slice(len(step.keys.unique()))
-        x, pixels = step.x[rows], sticker()
+        x, pixels, now = step.x[rows], sticker(), course.at(step.done)
         copies = pixels.detach().expand(len(x), -1, -1, -1).requires_grad_()
         goal = goal_of(x, step.y[rows])
         placed = threat.over(x, goal.label)
@@ -111,10 +98,10 @@ def patch_recipe(
                 loss, gradient = pixels.new_zeros(()), torch.zeros_like(patched)
                 for own, part in ((~hides, slope), (hides, hiding)):
                     if own.any():
-                        mean, gradient[own] = part(patched[own], goal.select(own), step.done)
+                        mean, gradient[own] = part(patched[own], goal.select(own), now)
                         loss += mean * own.float().mean()
             else:
-                loss, gradient = slope(patched, goal, step.done)
+                loss, gradient = slope(patched, goal, now)
             if not patched.requires_grad:  # no object here for it to ride on
                 continue
             (gradient,) = torch.autograd.grad(patched, copies, gradient, retain_graph=True)
@@ -135,7 +122,7 @@ def patch_recipe(
         networks={"patch": sticker},
         optimisers=optimiser,
         phases=[pull],
-        schedule=lambda done: 1 - done,
+        schedule=lambda done: course.at(done).rate,
     )
 
 
@@ -146,12 +133,11 @@ class _Slope:
         self._loss, self._meter = loss, meter
         self._met_bad_gradient = False
 
-    def __call__(self, x: Tensor, goal: Goal, done: float) -> tuple[Tensor, Tensor]:
+    def __call__(self, x: Tensor, goal: Goal, now: Moment) -> tuple[Tensor, Tensor]:
         x = x.detach().requires_grad_()
-        softness = _SOFTNESS[0] + (_SOFTNESS[1] - _SOFTNESS[0]) * done
         given = x.clone()  # a model may write into its input
-        with Smoothing(softness, len(x)):
-            loss = self._loss(given, goal, done)
+        with Smoothing(now.softness, len(x)):
+            loss = self._loss(given, goal, now.done)
         self._meter.forward += len(x)
         if not loss.requires_grad:
             return loss.nan_to_num(0, 0, 0), torch.zeros_like(x)
@@ -162,6 +148,6 @@ class _Slope:
         if not math.isfinite(gradient.sum()):
             if not self._met_bad_gradient:
                 self._met_bad_gradient = True
-                return self(x, goal, done)
+                return self(x, goal, now)
             gradient = gradient.nan_to_num(0, 0, 0)
         return loss.detach().nan_to_num(0, 0, 0), gradient

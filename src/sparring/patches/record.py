@@ -65,6 +65,7 @@ class PatchCheck(Record):
     success: Annotated[int, Of("samples")]
     lead: float | None  # the mean margin by which the goal is reached; None if never finite
     kept: bool = False  # the saved patch has the pixels of this check
+    trial: bool = False  # it ends one of the short trials, from the best of which training goes on
 
 
 class PlaceMap(Record):

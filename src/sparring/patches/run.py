@@ -18,7 +18,6 @@ from sparring.commands.run import Plan, Run
 from sparring.core.errors import InputError, Note
 from sparring.data.labels.to_classes import find_class
 from sparring.patches.alarm import require_decoder
-from sparring.patches.alarm_threshold import set_alarm
 from sparring.patches.data import for_scoring, for_training
 from sparring.patches.evaluation import PatchEvaluation
 from sparring.patches.figures import planned_patch_figures
@@ -159,7 +158,7 @@ class PatchRun(Run[PatchOptions, PatchReport]):
         labelled = (self.data.facts or self.data.test_facts).labelled
         victims = [Victim(model, task, meter, labelled=labelled) for model in self.models]
         if settings.false_alarms is not None:
-            self.alarm = set_alarm(victims[0], meter, self.data.test, settings.false_alarms, ranks)
+            self.alarm = victims[0].set_alarm(self.data.test, settings.false_alarms, ranks)
         training = None
         if self.data.feed and self.data.facts:
             for victim in victims:
@@ -178,15 +177,12 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             )
         if state is None:
             self.begin()
-        made = training.run(self.threats, state) if training else self._given()
+        given = [Made(self.saved.png(), [])] * len(settings.area) if self.saved else []
+        made = training.run(self.threats, state) if training else given
         return self._scored(made, victims, meter, training)
 
     def _roles(self) -> list[str]:
         return ["model", *(f"model {number} of --others" for number in range(1, len(self.models)))]
-
-    def _given(self) -> list[Made]:
-        assert self.saved is not None
-        return [Made(self.saved.png(), [])] * len(self.settings.area)
 
     def _scored(
         self,

@@ -80,7 +80,8 @@ def _models(given: object, flag: str) -> Sequence[object]:
 class _Stored(PictureOptions, SampleOptions):
     area: list[float] = option(
         COMMON,
-        "The share of the image that the patch covers, such as 0.1, or several with commas.",
+        "The share of the image that the patch covers, such as 0.1, or several with commas, of "
+        "which each begins from the next larger one's patch.",
         [],
         parse=_areas,
     )
@@ -126,7 +127,8 @@ class _Stored(PictureOptions, SampleOptions):
     )
     learning_rate: float | None = option(
         TRAINING,
-        "At the start, in pixel values from 0 to 1. By default it follows the number of steps.",
+        "In pixel values from 0 to 1, at the start of a descent over all the steps. Shorter ones, "
+        "such as the trials, go faster. By default it follows the number of steps.",
         check=above_zero,
     )
     batch_size: int | None = option(

@@ -1,4 +1,7 @@
-"""Training a patch for each area in turn, as one run that can be resumed."""
+"""Training a patch for each area in turn, as one run that can be resumed.
+
+The largest comes first, as it finds a good picture most easily, and each begins from the last.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +11,7 @@ from typing import Any, NamedTuple
 
 from sparring.attacks.meter import Meter
 from sparring.options.shared import Progress
+from sparring.patches.course import Course
 from sparring.patches.pixels import encoded
 from sparring.patches.recipe import PatchPixels, patch_recipe
 from sparring.patches.record import PatchCheck
@@ -53,31 +57,40 @@ class PatchTraining:
         finished: list[dict[str, Any]] = state["watcher"]["finished"] if state else []
         if state:
             self.resumed_from = len(finished) * self.steps + state["tally"]["step"]
-        for threat in threats[len(finished) :]:
-            finished, state = [*finished, self._train(threat, finished, state)], None
+        # An older checkpoint goes on as it began: from the smallest area up, and with no trials.
+        grows_down = state is None or state["watcher"].get("grows_down", False)
+        order = slice(None, None, -1 if grows_down else 1)
+        for threat in threats[order][len(finished) :]:
+            finished, state = [*finished, self._train(threat, finished, grows_down, state)], None
         return [
             Made(
                 encoded(each["pixels"], threat.mask.cpu(), self.notes),
                 [PatchCheck(**check) for check in each["checks"]],
             )
-            for each, threat in zip(finished, threats, strict=True)
+            for each, threat in zip(finished[order], threats, strict=True)
         ]
 
     def _train(
-        self, threat: Patch, finished: list[dict[str, Any]], state: dict[str, Any] | None
+        self,
+        threat: Patch,
+        finished: list[dict[str, Any]],
+        grows_down: bool,
+        state: dict[str, Any] | None,
     ) -> dict[str, Any]:
         assert self.settings.learning_rate is not None
         first, area = self.victims[0], f"Area {percent_of_area(threat.area)}"
         sticker = PatchPixels(threat, first.model.preprocessing.channels)
+        sticker.start_from(finished[-1]["levels"] if finished and grows_down else None)
         rate = self.settings.learning_rate
+        course = Course.within(self.steps) if grows_down else Course(self.steps)
         watcher = PatchWatcher(
             victims=self.victims,
             threat=threat,
             sticker=sticker,
             feed=self.feed,
-            steps=self.steps,
+            course=course,
             meter=self.meter,
-            finished=finished,
+            carried={"finished": finished, "grows_down": grows_down},
             on_check=lambda check: self.log(
                 f"{area}, {check.gradients:,} gradients: fooled on {check.success:,} of "
                 f"{check.samples:,} training images"
@@ -86,7 +99,7 @@ class PatchTraining:
         own = math.ceil(self.feed.batch_size / self.feed.ranks.size)
         loop = Loop(
             recipe=patch_recipe(
-                sticker, threat, self.losses, first.goal, rate, self.meter, first.evasion()
+                sticker, threat, self.losses, first.goal, rate, course, self.meter, first.evasion()
             ),
             feed=self.feed,
             steps=self.steps,
@@ -99,5 +112,7 @@ class PatchTraining:
         )
         loop.run(state)
         self.started = loop.started
+        if watcher.best is not None:  # an older checkpoint has only the latest
+            sticker.start_from(watcher.best)
         checks = [check.model_dump() for check in watcher.checks]
-        return {"pixels": watcher.best_pixels(), "checks": checks}
+        return {"pixels": sticker().detach().cpu(), "levels": watcher.best, "checks": checks}

@@ -1,5 +1,6 @@
 """A model that a patch is trained against or scored on."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -7,17 +8,24 @@ from torch import Tensor
 
 from sparring.attacks.meter import Meter
 from sparring.attacks.oracle import Oracle
+from sparring.attacks.stem import with_quick_stem
 from sparring.commands.inputs import ModelLike, open_model
+from sparring.core import randomness
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.pictures import resized
 from sparring.data import Images
 from sparring.nets import Shielded
-from sparring.patches.alarm import Alarm
-from sparring.patches.recipe import Evasion, Loss, margin_loss, models_own_loss, usual_loss
+from sparring.parallel.ranks import Ranks
+from sparring.patches.alarm import Alarm, threshold_for
+from sparring.patches.recipe import Evasion, Loss
+from sparring.patches.record import AlarmFacts
 from sparring.search.diagnosis import diagnose
 from sparring.tasks.goal import Goal
 from sparring.tasks.task import Task
+from sparring.training.losses import own_loss
+
+_ALARM_IMAGES, _CHUNK = 1000, 64
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Victim:
 
     def __init__(self, model: Model, task: Task, meter: Meter, *, labelled: bool) -> None:
         """`labelled` says whether the images that the patch is trained on are."""
-        self.model, self.task, self._labelled = model, task, labelled
+        self.model, self.task, self._meter, self._labelled = model, task, meter, labelled
         self.diagnosis = diagnose(model, meter)
         self.alarm: Alarm | None = None  # which a patch must then get past as well
 
@@ -85,18 +93,43 @@ class Victim:
                 "trained against it. Train one on a similar model, and score it here with --patch."
             )
         route = self.diagnosis.routes[0]
-        if objective == "own":
-            if route.name != "exact":
-                raise InputError(
-                    f"The gradient of {self.model.name} needs a repair, which --loss own "
-                    "cannot have. Choose ce or margin."
-                )
-            loss = models_own_loss(self.diagnosis.copy)
-        elif objective == "margin":
-            loss = margin_loss(route.oracle.model, confidence)
-        else:
-            loss = usual_loss(route.oracle.model)
-        return lambda x, goal, done: loss(self._fitted(x), goal.under(x.detach()), done)
+        if objective == "own" and route.name != "exact":
+            raise InputError(
+                f"The gradient of {self.model.name} needs a repair, which --loss own "
+                "cannot have. Choose ce or margin."
+            )
+
+        def loss(x: Tensor, goal: Goal, done: float) -> Tensor:
+            x, goal = self._fitted(x), goal.under(x.detach())
+            if objective == "own":  # down towards the target or, with none, up from the label
+                y, sign = (goal.label, -1) if goal.aim is None else (goal.aim, 1)
+                own = with_quick_stem(lambda x: own_loss(self.diagnosis.copy, x, y, done))
+                return sign * own(x)
+            if objective == "margin":  # Carlini and Wagner's, against each image's own best rival
+                enough = math.inf if confidence is None else confidence
+                return -goal.margin(route.oracle.model(x)).clamp_max(enough).mean()
+            return -goal.loss(route.oracle.model(x)).mean()
+
+        return loss
+
+    def set_alarm(self, images: Images, false_alarms: float, ranks: Ranks) -> AlarmFacts:
+        """Its threshold comes from clean images that the model gets right, over all ranks."""
+        indices = torch.tensor(images.indices)
+        most = max(_ALARM_IMAGES, math.ceil(20 / false_alarms))
+        mine = ranks.share(indices[randomness.derive(indices, "alarm").argsort()[:most]].tolist())
+        unset, errors = Alarm(self.model, self._meter), list[float]()
+        for start in range(0, len(mine), _CHUNK):
+            batch = images.batch(mine[start : start + _CHUNK])
+            x = batch.x.to(device_of(self.model))
+            if batch.y is not None:
+                y = batch.y.to(x.device)
+                x = x[self.answers(x, self.task.goal(y)) == y]
+            errors += filter(math.isfinite, unset.measured(x).tolist())
+        errors = ranks.concatenated(errors)
+        threshold = threshold_for(errors, false_alarms)
+        self.alarm = replace(unset, threshold=threshold)
+        raised = sum(error > threshold for error in errors)
+        return AlarmFacts(threshold=threshold, samples=len(errors), false_alarms=raised)
 
     def evasion(self) -> Evasion | None:
         if isinstance(shield := self.model.network, Shielded):

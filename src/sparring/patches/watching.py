@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sparring.attacks.meter import Meter
 from sparring.core import randomness
+from sparring.patches.course import Course
 from sparring.patches.recipe import PatchPixels
 from sparring.patches.record import ENOUGH, PatchCheck
 from sparring.patches.victims import Victim
@@ -17,7 +18,6 @@ from sparring.threats import Patch
 from sparring.training.feeding import Feed
 from sparring.training.loop import Losses
 
-_CHECKS = 8  # after the one at the start
 _WATCHED = (16, 256)  # images, and between these a hundredth of the budget
 _FEWEST_STEPS = 100
 _STILL_RISING = 0.02  # of the lead's whole rise, in the second half of the run
@@ -43,7 +43,8 @@ def doubt_about(checks: Sequence[PatchCheck], steps: int, success: float) -> str
         return None
     if steps < _FEWEST_STEPS:
         return f"it had under {_FEWEST_STEPS} steps"
-    first, middle, last = (checks[place].lead for place in (0, len(checks) // 2, -1))
+    curve = [check.lead for check in checks if not check.trial]
+    first, middle, last = curve[0], curve[len(curve) // 2], curve[-1]
     if first is None or middle is None or last is None or last <= first:
         return "training did not improve it"
     best = max(check.lead for check in checks if check.lead is not None)
@@ -67,20 +68,18 @@ class PatchWatcher:
     threat: Patch
     sticker: PatchPixels
     feed: Feed
-    steps: int
+    course: Course
     meter: Meter
-    finished: list[dict[str, Any]]
+    carried: dict[str, Any]
     on_check: Callable[[PatchCheck], None]
     checks: list[PatchCheck] = field(default_factory=list)
-    _best: Tensor | None = None  # the pixels at the check that is marked as kept
-
-    def best_pixels(self) -> Tensor:
-        """On the CPU. They are the latest, where a checkpoint held no others."""
-        return self._pixels() if self._best is None else self._best
+    best: Tensor | None = None  # on the CPU: the levels at the check that is marked as kept
 
     def after_step(self, step: int) -> None:
-        if step * _CHECKS // self.steps > (step - 1) * _CHECKS // self.steps:
+        if self.course.is_checked_after(step):
             self._look(step)
+            if step <= self.course.tried:
+                self.sticker.start_from(self.best if step == self.course.tried else None)
 
     def check(self, step: int, losses: Losses) -> bool:
         if not step:  # the others do not wait for the end of an epoch, which may never come
@@ -90,14 +89,14 @@ class PatchWatcher:
     def state_dict(self) -> dict[str, Any]:
         return {
             "checks": [check.model_dump() for check in self.checks],
-            "best": self._best,
-            "finished": self.finished,
+            "best": self.best,
+            **self.carried,
             "passes": self.feed.ranks.total([self.meter.forward, self.meter.backward]),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.checks = [PatchCheck(**check) for check in state["checks"]]
-        self._best = state.get("best")
+        self.best = state.get("best")
         if self.feed.ranks.rank == 0:
             self.meter.forward += int(state["passes"][0])
             self.meter.backward += int(state["passes"][1])
@@ -106,7 +105,7 @@ class PatchWatcher:
         feed, models = self.feed, len(self.victims)
         positions = torch.tensor(feed.positions)
         keys = randomness.derive(positions, feed.seed, "watched")
-        count = min(max(gradients_in(feed, self.steps) // 100, _WATCHED[0]), _WATCHED[1])
+        count = min(max(gradients_in(feed, self.course.steps) // 100, _WATCHED[0]), _WATCHED[1])
         mine = keys.argsort()[:count][feed.ranks.rank :: feed.ranks.size]
         leads = self._leads(positions[mine], keys[mine]) if len(mine) else torch.empty(0)
         finite = leads[leads.isfinite()].cpu().double()
@@ -117,16 +116,14 @@ class PatchWatcher:
             samples=int(samples),
             success=int(success),
             lead=total / usable if usable else None,
+            trial=0 < step <= self.course.tried,
         )
         if all(is_as_good(check, each) for each in self.checks if each.kept):
             self.checks = [each.model_copy(update={"kept": False}) for each in self.checks]
-            check, self._best = check.model_copy(update={"kept": True}), self._pixels()
+            check = check.model_copy(update={"kept": True})
+            self.best = self.sticker.levels.detach().to("cpu", copy=True)
         self.checks.append(check)
         self.on_check(check)
-
-    def _pixels(self) -> Tensor:
-        pixels: Tensor = self.sticker()
-        return pixels.detach().to("cpu", copy=True)
 
     @torch.no_grad()
     def _leads(self, positions: Tensor, keys: Tensor) -> Tensor:
