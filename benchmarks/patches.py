@@ -23,9 +23,9 @@ AREAS, BUDGET = (0.05, 0.03), int(os.environ.get("SPARRING_PHOTO_BUDGET", "1200"
 SOURCES = {
     "ResNet-18": (MODEL, 200),
     "ResNet-50": ("timm:resnet50.a1_in1k", 200),
-    "ViT-B": ("hf:google/vit-base-patch16-224", 64),
+    "ViT-B": ("hf:google/vit-base-patch16-224", 48),
 }
-LARGE_AREA, TRANSFER_IMAGES = 0.1, 30
+LARGE_AREA, TRANSFER_IMAGES = 0.1, 20
 RACE_BUDGET, ART_RATES, ART_BATCH = 1000, (0.03, 0.1), 4
 
 
