@@ -94,6 +94,7 @@ def methods():
     yield f"ImageNet-C's names are {in_code(corruptions.corruption_names(imagenet_c=True))}."
     rows = [(f"`{n}`", ", ".join(map(str, it.levels))) for n, it in corruptions._BASIC.items()]
     yield table(("Basic", "Levels, from the mildest"), rows)
+    yield from _sections({"Patches": "patches"})
     yield from ("## Recipes", _summaries("`--recipe`", RECIPES))
     yield from ("### The warm start", docstring("training.warm_start"))
     yield from ("### Muon", docstring("training.muon"))
