@@ -3,6 +3,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from sparring.loading.digests import digest_of_module
 
 
@@ -13,6 +15,7 @@ def test_weights_count_but_the_mode_does_not(net):
     assert digest_of_module(net) != plain
 
 
+@pytest.mark.slow
 def test_another_process_finds_the_same_digest():
     code = """
 import torch

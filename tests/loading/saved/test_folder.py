@@ -205,6 +205,19 @@ def test_a_transformer_takes_another_size_and_is_saved_at_it(tmp_path):
         torch.testing.assert_close(each(x), expected)
 
 
+def test_a_depth_estimator_opens_by_its_configuration(tmp_path):
+    blocks = {"depths": [1] * 4, "hidden_sizes": [4] * 4, "num_attention_heads": [1] * 4}
+    config = transformers.GLPNConfig(**blocks, decoder_hidden_size=4, initializer_range=0.5)
+    network, x = transformers.GLPNForDepthEstimation(config).eval(), torch.rand(2, 3, 32, 32)
+    network.save_pretrained(tmp_path / "hub")
+    model = load_model(f"hf:{tmp_path}/hub", size=(32, 32), mean=[0], std=[1], device="cpu")
+    assert save_model(model, tmp_path / "run") == []
+    assert not (tmp_path / "run/model.onnx").exists()
+    for each in (model, load_model(tmp_path / "run", device="cpu")):
+        assert each.task.name == "regress"
+        torch.testing.assert_close(each(x).flatten(1), network(x).predicted_depth.flatten(1))
+
+
 def test_an_altered_librarys_network_is_not_saved_under_its_name():
     network = timm.create_model("test_resnet")
     assert find_blueprint(load_model(network, size=(32, 32))) is not None

@@ -136,8 +136,8 @@ def detections(boxes: Any, scores: Any, labels: Any, count: Any = None) -> Answe
     if count is not None and count.item() not in range(scores.size + 1):
         raise ValueError("its count does not fit its boxes")
     table = np.column_stack([boxes.reshape(-1, 4), scores.ravel(), labels.ravel()])
-    table = torch.tensor(table[: None if count is None else int(count.item())]).float()
-    kept = table[~(table[:, 4] <= 0) & (table[:, 5] >= 0)]  # a NaN is no vanished object
+    rows = torch.tensor(table[: None if count is None else int(count.item())]).float()
+    kept = rows[~(rows[:, 4] <= 0) & (rows[:, 5] >= 0)]  # a NaN is no vanished object
     return {"boxes": kept[:, :4], "scores": kept[:, 4], "labels": kept[:, 5].long()}
 
 
