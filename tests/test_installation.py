@@ -40,6 +40,10 @@ JOBS = {
         "--tensorboard --out board"
     ],
     "flwr": ["federate audit cnn-small sites:2 --eps 0.1 --out run --app app"],
+    "privacy": [
+        "federate train cnn-small fashion-mnist --clients iid:3 --recipe natural --rounds 1 "
+        "--limit 12 --test-limit 6 --dp-epsilon 8 --workers 1 --out private"
+    ],
 }
 # Runs each argument as a command, in one process, and ends with the first failure's status.
 IN_TURN = """import sys
