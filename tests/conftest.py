@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 from torch import nn
 
 from sparring.cli import main
@@ -17,7 +17,8 @@ from sparring.loading import save_model
 from tests import hardened_cnn, shortcuts
 from tests.processes import Process
 
-settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+_UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+settings.register_profile("quick", max_examples=40, derandomize=True, database=None, **_UNTIMED)
 settings.load_profile("quick")
 gc.set_threshold(50_000)  # the libraries' millions of objects make each collection slow
 

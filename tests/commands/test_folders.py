@@ -105,6 +105,12 @@ def test_a_comparison_names_no_folder_and_never_replaces_a_run(run, command, inp
         sparring.compare(runs).save(runs[1], overwrite=True)
 
 
+@pytest.mark.parametrize("folder", ["natural", "cnn-small"])
+def test_a_folder_may_be_called_after_its_recipe_or_network(folder, run):
+    assert run("train", "--out", folder).status == 0
+    assert run("train", "--out", folder, "--resume").status == 0
+
+
 def test_files_added_to_a_run_outlive_it(run):
     run("audit", "--out", "run", "--save-examples", "--eps", 0.5)
     mine = {Path("run", name): b"mine" for name in ("examples/notes.md", "progress/notes.md")}

@@ -18,7 +18,7 @@ BAD_INPUT, FAILED, INTERRUPTED = 2, 3, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    with outlasting_closed_pipes(), terminating_as_interrupt():
+    with terminating_as_interrupt(), outlasting_closed_pipes():
         return _status(list(sys.argv[1:] if arguments is None else arguments))
 
 

@@ -20,6 +20,7 @@ from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.plans import refuse_changes
+from sparring.loading.built_in import is_built_in
 from sparring.options.declaring import Options
 from sparring.options.shared import Progress, RunOptions
 from sparring.parallel.ranks import Ranks, joined
@@ -44,6 +45,10 @@ Kind = TypeVar("Kind", bound=Report)
 
 # All that must stay the same for two stretches of work to be one run. "model" has its facts.
 Plan = dict[str, Any]
+
+# Their values name no file, unless as FILE.py:function, so a run folder may be called after one.
+_WORDS = {"recipe", "strategies", "baseline", "task", "target", "on", "goal", "norm", "effort"}
+_WORDS |= {"group_by", "augment", "optimiser", "precision", "server", "aggregate", "device", "fit"}
 
 
 class SavedWork(Protocol):
@@ -223,14 +228,18 @@ class Run(ABC, Generic[Given, Kind]):
 
 def inputs_among(options: Options) -> Iterator[Path]:
     """Each file or folder that a command's options name, other than its output."""
-    for value in (value for name, value in options if name not in ("out", "file")):
+    for option, value in options:
+        is_name = option == "model" and isinstance(value, str) and is_built_in(value)
+        if is_name or option in ("out", "file"):
+            continue
         is_few = isinstance(value, list | tuple) and len(value) <= 100  # and so not images
         for each in value if is_few else [value]:
             each = each.name if isinstance(each, Model) else each
             whole = str(each) if isinstance(each, str | PathLike) else ""
             for text in {whole, *whole.split(",")}:
                 # As it is, and as in FILE:KEY, FILE.py:factory and hf:FOLDER.
-                for name in {text, text.rpartition(":")[0], text.removeprefix("hf:")} - {""}:
+                own = {text, text.removeprefix("hf:")} if option not in _WORDS else set()
+                for name in {text.rpartition(":")[0], *own} - {""}:
                     with suppress(OSError, ValueError, RuntimeError):
                         if (path := Path(name).expanduser()).exists():
                             yield path

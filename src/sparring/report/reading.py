@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from pydantic import ValidationError
 
@@ -31,7 +31,7 @@ def read_report(
     if isinstance(path, RunRecord):  # which is open already
         if not isinstance(path, tuple(types)):
             raise InputError(refusal(path.kind))
-        return path
+        return cast(R, path)
     file = _find_report(Path(path).expanduser())
     with blaming(file):
         content = read_json(file)
