@@ -1,7 +1,10 @@
 """Capsules beside the CNN on smallNORB: clean accuracy, and accuracy under four attacks."""
 
 import functools
+import json
+import time
 
+import numpy as np
 import torch
 
 import sparring
@@ -10,50 +13,54 @@ from sparring.attacks import FGSM, PGD
 from sparring.data import Images, open_source
 
 DATA = PUBLIC / "smallnorb"
-RECIPE = {
-    "recipe": "natural",
-    "size": 32,
-    "resize": 48,
-    "augment": "flip,warp",
-    "test_limit": 24_300,
+RECIPE = {"recipe": "natural", "size": 32, "resize": 48, "augment": "flip", "test_limit": 100}
+NETWORKS = {  # the MODEL, and how it is trained
+    "capsules": ("capsules:contrast=1.5", {"batch_size": 32, "epochs": 12}),
+    "cnn": ("cnn:contrast=1.5", {"batch_size": 64, "epochs": 8}),
 }
-NETWORKS = {
-    "capsules": {"batch_size": 32, "epochs": 40},
-    "cnn": {"batch_size": 64, "epochs": 20},
-    "cnn-small": {"batch_size": 64, "epochs": 12},  # the source of transferred examples
-}
-LEVELS = (1, 2, 4, 8)  # eps, of 255
+LEVELS = (1, 2, 4)  # eps, of 255
 CASES = {f"{name}, {eps}/255": (name, eps) for name in ("capsules", "cnn") for eps in LEVELS}
-IMAGES, STEPS = 200, 20
+IMAGES, STEPS = 100, 10
+
+
+@functools.cache
+def tenth_and_rest():
+    """A seeded tenth of the test split to tune on, and the rest to report on."""
+    with np.load(DATA / "test.npz") as test:
+        x, y = test["x"], test["y"]
+    order = np.random.default_rng(0).permutation(len(x))
+    return [(x[rows], y[rows]) for rows in np.split(order, [len(x) // 10])]
 
 
 @functools.cache
 def trained(name):
-    """The training's report. A run that has finished before is only read."""
-    folder = CACHE / f"smallnorb, {name}"
-    settings = RECIPE | NETWORKS[name]
-    return folder, sparring.train(name, DATA, out=folder, resume=True, **settings)
+    """The training's folder. A run that has finished before is only read."""
+    folder, (model, settings) = CACHE / f"smallnorb, {name}", NETWORKS[name]
+    parts = dict(zip(("val_data", "test_data"), tenth_and_rest(), strict=True))
+    sparring.train(model, DATA, out=folder, resume=True, **parts, **RECIPE, **settings)
+    return folder
 
 
 def accuracy_row(name):
-    folder, report = trained(name)
-    kept = next(check for check in report.checks if check.step == report.kept_step)
+    started = time.process_time()
+    folder = trained(name)
+    if not (spent := folder.with_suffix(".json")).exists():
+        spent.write_text(json.dumps(time.process_time() - started))
+    tested = sparring.audit(folder, tenth_and_rest()[1], 0, no_images=True)
     return {
-        "Network": name,
+        "Network": NETWORKS[name][0],
         "Weights": f"{sum(w.numel() for w in sparring.load_model(folder).parameters()):,}",
-        "Epochs, batch": "{epochs}, {batch_size}".format(**NETWORKS[name]),
-        "Held-out": f"{kept.clean / report.validation_samples:.1%}",
-        "Test": f"{report.audit.clean / report.audit.samples:.1%}",
-        "Time in all": f"{report.seconds / 60:.0f} min",
+        "Epochs, batch": "{epochs}, {batch_size}".format(**NETWORKS[name][1]),
+        "Test": f"{tested.clean / tested.samples:.1%}",
+        "CPU minutes": f"{json.loads(spent.read_text()) / 60:.0f}",
     }
 
 
 @functools.cache
 def _opened(name):
-    model = sparring.load_model(trained(name)[0], device="cpu").requires_grad_(False)
-    images = Images(
-        open_source(DATA), model.preprocessing, model.classes, limit=IMAGES, fit_arrays=True
-    )
+    model = sparring.load_model(trained(name), device="cpu").requires_grad_(False)
+    source = open_source(tuple(each[:IMAGES] for each in tenth_and_rest()[1]))
+    images = Images(source, model.preprocessing, model.classes, fit_arrays=True)
     batch = images.batch(images.indices)
     return model, batch.x, batch.y
 
@@ -66,7 +73,8 @@ def _audit(name):
 
 def attack_row(case):
     name, level = CASES[case]
-    (model, x, y), source, eps = _opened(name), _opened("cnn-small")[0], level / 255
+    (other,) = set(NETWORKS) - {name}
+    (model, x, y), source, eps = _opened(name), _opened(other)[0], level / 255
     iterative = PGD(eps, steps=STEPS, step_size=2.5 * eps / STEPS, random_start=False)
 
     def standing(examples):
@@ -83,5 +91,4 @@ def attack_row(case):
         "Transfer": standing(iterative(source, x, y)),
         "Audit": result.robust,
         "Inconclusive": result.inconclusive,
-        "Warnings": ", ".join(each.code for each in report.warnings) or "none",
     }

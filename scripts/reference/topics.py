@@ -31,6 +31,7 @@ def models():
     yield table(("MODEL", "Network"), rows)
     yield from _sections(
         {
+            "Capsules": "nets.capsules",
             "Weights": "loading.weights",
             "ONNX and other graphs": "loading.graphs",
             "Saved folders": "loading.saved",

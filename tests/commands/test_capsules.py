@@ -1,6 +1,9 @@
 """`capsules` in every command."""
 
 import json
+import shutil
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -139,3 +142,15 @@ def test_its_own_loss_is_the_spread_loss_inside_any_module():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         sparring.audit(f"capsules:{options}", stripes(3), 0.1)
+
+
+def test_a_training_of_format_1_resumes_from_its_own_start(tmp_path):
+    shutil.copytree(Path(__file__).with_name("capsules_format_1"), tmp_path / "old")
+    x = (torch.arange(40 * 256).view(40, 1, 16, 16) ** 2 % 251).to(torch.uint8)
+    name = "capsules:features=4,primary=2,first=2,second=2"
+    train = partial(sparring.train, data=(x, torch.arange(40) % 2), recipe="natural", steps=6)
+    resumed = train(name, batch_size=8, out=tmp_path / "old", resume=True)
+    unbroken = train(f"{name},aligned=false", batch_size=8)
+    assert resumed.resumed_from_step == 2
+    assert resumed.before.model.sha256 == unbroken.before.model.sha256
+    assert train(name, batch_size=8, out=tmp_path / "old", resume=True).steps == 6  # finished

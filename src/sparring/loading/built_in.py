@@ -14,6 +14,7 @@ from sparring.loading.options import LoadOptions
 from sparring.loading.weights.checkpoints import Found, built_for, read_checkpoint
 from sparring.nets import CNN, CapsuleNet, Detector, ResNet, Segmenter, SmallCNN
 from sparring.nets.capsules.network import options_of
+from sparring.nets.standardising import Standardise, lighting_options
 
 BUILT_IN: dict[str, Callable[..., nn.Module]] = {
     "cnn-small": SmallCNN,
@@ -35,7 +36,12 @@ class _Options(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class _Capsules(_Options):
+class _Lighting(_Options):
+    standardise: bool | None = None
+    contrast: float | None = None
+
+
+class _Capsules(_Lighting):
     iterations: Annotated[int, Field(ge=1, le=100)] | None = None
     features: _Count | None = None
     primary: _Count | None = None
@@ -45,7 +51,7 @@ class _Capsules(_Options):
     coordinates: bool | None = None
     affine: bool | None = None
     dropout: float | None = None
-    standardise: bool | None = None
+    aligned: bool | None = None
     decoder: bool | None = None
 
 
@@ -58,6 +64,7 @@ class _Detector(_OnBackbone):
 
 
 _OPTIONS: dict[str, type[_Options]] = {
+    "cnn": _Lighting,
     "capsules": _Capsules,
     "detector": _Detector,
     "segmenter": _OnBackbone,
@@ -120,6 +127,8 @@ def config_of(network: nn.Module) -> dict[str, Any] | None:
         }
     if isinstance(network, Segmenter):
         return {"backbone": timm_models.name_of(network.backbone)}
+    if isinstance(network, CNN) and isinstance(network[0], Standardise):
+        return lighting_options(network[0])
     return options_of(network) if isinstance(network, CapsuleNet) else None
 
 

@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from sparring.nets.standardising import Standardise
+
 # Larger feature maps are pooled down to this side, so that the dense layer stays bounded.
 _LARGEST_SIDE = 8
 _STEEPEST = 64
@@ -49,11 +51,23 @@ class SmallCNN(nn.Sequential):
 
 
 class CNN(nn.Sequential):
-    """`cnn`: the baseline of Hinton, Sabour and Frosst, "Matrix capsules with EM routing"."""
+    """`cnn`: the baseline of Hinton, Sabour and Frosst, "Matrix capsules with EM routing".
 
-    def __init__(self, *, channels: int, classes: int, size: tuple[int, int]) -> None:
+    `standardise` and `contrast` are those of `CapsuleNet`.
+    """
+
+    def __init__(
+        self,
+        *,
+        channels: int,
+        classes: int,
+        size: tuple[int, int],
+        standardise: bool = False,
+        contrast: float = 0.0,
+    ) -> None:
         pooling, cells = _bounded(size[0] // 4, size[1] // 4, 2 * _LARGEST_SIDE)
         super().__init__(
+            *([Standardise(contrast)] if standardise or contrast else []),
             nn.Conv2d(channels, 32, 5, padding=2),
             nn.ReLU(),
             nn.MaxPool2d(2),

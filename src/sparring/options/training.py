@@ -126,5 +126,6 @@ class TrainSettings(Placement, HardeningOptions):
     batch_size: int  # over all ranks
     augment: list[str]
     warm_start: bool = False  # if so, the attack's steps grew from 1 to `attack_steps`
+    aligned: bool = False  # whether a new `capsules` starts so, unless MODEL says otherwise
     fine_tuning: bool = False  # whether the defaults were those for a trained model
     validation: str | None = None  # the held-out images' SHA-256, unless they are of DATA's own

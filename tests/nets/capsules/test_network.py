@@ -173,3 +173,12 @@ def test_it_runs_under_torch_compile(fused):
 def test_bad_settings_are_refused(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_aligned_votes_keep_the_poses_above_the_floor():
+    def spread(**options):
+        net = CapsuleNet(**options)
+        features = net.stem(torch.randn(2, 1, 32, 32)).relu()
+        return net.second(net.first(net.primary(features))).pose.var()
+
+    assert spread(aligned=False) < 1e-4 < spread()

@@ -44,6 +44,7 @@ from sparring.core.plans import refuse_changes
 from sparring.data import Source
 from sparring.data.training_pool import Pool
 from sparring.loading import renewed, save_model, trainable_copy
+from sparring.loading.built_in import is_built_in
 from sparring.options.shared import TaskOptions
 from sparring.options.training import WITHOUT_EPS, TrainSettings
 from sparring.parallel.ranks import Ranks
@@ -102,7 +103,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
             scenes = open_test_data(options, test_data)
             test_data = Pasted(scenes, "test", options.area, options.seed)
             source = Pasted(source, "train", options.area, options.seed)
-        model = trainable_copy(model_for(options, source))
+        model = trainable_copy(model_for(self._as_it_began(), source))
         require_own_loss(model, options.recipe)
         source = suited(source, model, needs_labels=True)
         model, self.head, self.notes = fitted_head(
@@ -192,6 +193,17 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         if self._has_finished():
             return self._stored_report().settings.model_dump()
         return self.ranks.on_first(lambda: stored_plan(self.home))
+
+    def _as_it_began(self) -> TrainOptions:
+        """With the start that a new `capsules` had in the run to resume."""
+        options, earlier = self.options, self._earlier_settings
+        aligned = not earlier or bool(earlier.get("aligned"))
+        self.settings = self.settings.replaced(aligned=aligned)
+        if aligned or not (isinstance(options.model, str) and is_built_in(options.model)):
+            return options
+        name, _, given = options.model.partition(":")
+        older = f"capsules:aligned=false,{given}"
+        return options.replaced(model=older) if name == "capsules" else options
 
     def _settle_optimiser(self, earlier: Plan, knows: bool) -> None:
         options, model = self.options, self.model

@@ -9,16 +9,19 @@ from torch import Tensor, nn
 
 from sparring.core.errors import InputError, require, require_counts
 from sparring.nets.capsules.layers import Capsules, ClassCapsules, ConvCapsules, PrimaryCapsules
+from sparring.nets.standardising import Standardise, lighting_options
 
 _SMALLEST_SIDE = 13  # leaves one position after the convolutional capsules
+_ALIGNED_SCALE = 0.4
 
 
 class CapsuleNet(nn.Module):
     """Maps N x `channels` x H x W images in [0, 1], of any size, to N x `classes` activations.
 
     `features`, `primary`, `first` and `second` are the paper's A, B, C and D. `standardise` gives
-    each image mean 0 and variance 1 first. `decoder` adds `reconstruct`, for images of `size`.
-    The other keywords are those of `ConvCapsules` and `ClassCapsules`.
+    each image mean 0 and variance 1 first, and a `contrast` does so within a neighbourhood of that
+    sigma. `aligned` starts the votes in agreement, and not at random. `decoder` adds `reconstruct`,
+    for images of `size`. The other keywords are those of `ConvCapsules` and `ClassCapsules`.
     """
 
     def __init__(
@@ -36,6 +39,8 @@ class CapsuleNet(nn.Module):
         affine: bool = False,
         dropout: float = 0.0,
         standardise: bool = True,
+        contrast: float = 0.0,
+        aligned: bool = True,
         decoder: bool = False,
         size: tuple[int, int] | None = None,
         fused: bool = True,
@@ -45,7 +50,7 @@ class CapsuleNet(nn.Module):
             channels=channels, features=features, primary=primary, first=first, second=second
         )
         require(not decoder or size is not None, "size", size, "the decoder's height and width")
-        self.standardise = standardise
+        self.standardise = Standardise(contrast) if standardise or contrast else None
         routing: dict[str, Any] = {"iterations": iterations, "floor": floor, "affine": affine}
         routing["fused"] = fused
         self.stem = nn.Conv2d(channels, features, 5, stride=2)
@@ -54,6 +59,10 @@ class CapsuleNet(nn.Module):
         self.second = ConvCapsules(first, second, dropout=dropout, **routing)
         self.head = ClassCapsules(second, classes, coordinates=coordinates, **routing)
         self.decoder = _decoder((channels, *size)) if decoder and size else None
+        # Random votes cancel in their mean, so poses shrink below the floor and learn slowly.
+        for layer in (self.first, self.second, self.head) if aligned else ():
+            shared = torch.eye(4) * (layer is not self.head)
+            layer.weight.data.add_(shared).mul_(_ALIGNED_SCALE)
 
     def forward(self, x: Tensor) -> Tensor:
         """Each class's activation, N x classes."""
@@ -61,10 +70,7 @@ class CapsuleNet(nn.Module):
 
     def class_capsules(self, x: Tensor) -> Capsules:
         """Each class's pose and activation."""
-        if self.standardise:
-            centred = x - x.mean((1, 2, 3), keepdim=True)
-            variance = centred.square().mean((1, 2, 3), keepdim=True)
-            x = centred * (variance + 1 / math.prod(x.shape[1:])).rsqrt()  # finite on a blank image
+        x = self.standardise(x) if self.standardise else x
         features = F.relu(self.stem(F.pad(x, _margins(x.shape[3]) + _margins(x.shape[2]))))
         capsules: Capsules = self.head(self.second(self.first(self.primary(features))))
         return capsules
@@ -91,7 +97,7 @@ def options_of(network: CapsuleNet) -> dict[str, Any]:
         "coordinates": network.head.coordinates,
         "affine": network.head.bias is not None,
         "dropout": network.first.dropout.p,
-        "standardise": network.standardise,
+        **lighting_options(network.standardise),
         "decoder": network.decoder is not None,
     }
 
