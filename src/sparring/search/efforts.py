@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from sparring.attacks.ascent import Schedule
@@ -29,16 +30,15 @@ class Round:
     restarts: int = 1
     repeats: int = 1
     norms: tuple[str, ...] = ("linf", "l2", "l1", "l0")
-
-    @property
-    def coarse(self) -> bool:
-        """Whether it only sorts the pairs, so that rough scores will do."""
-        return self.within >= 1 and self.name in ("opening", "scouting", "heats", "long shots")
+    coarse: bool = False  # it only sorts the pairs, so that rough scores will do
 
     @property
     def work(self) -> float:
         """A guess at its passes for an average image, by which progress is shown."""
         return self.schedule.steps * self.restarts * self.repeats * min(self.within, 1.0)
+
+
+_Sorting = partial(Round, coarse=True)
 
 
 @dataclass(frozen=True)
@@ -93,27 +93,27 @@ def _refining(within: float, rivals: int = 1) -> tuple[Round, ...]:
 
 
 OPENING = (
-    Round("opening", Schedule(1, softness=0.05), "best"),
-    Round("opening", Schedule(5, softness=0.6), "best"),
+    _Sorting("opening", Schedule(1, softness=0.05), "best"),
+    _Sorting("opening", Schedule(5, softness=0.6), "best"),
 )
 # All that follows a climb on a count: a look at its point, and a push if that nearly sufficed.
 AFTER_COUNTING = (
-    Round("opening", Schedule(0), "best"),
+    _Sorting("opening", Schedule(0), "best"),
     Round("polish", Schedule(6, reach=0.4, softness=0.05), "best", within=0.03, rivals=1),
 )
 _AFTER_RANKING = (
     AFTER_COUNTING[0],
-    Round("opening", Schedule(5, reach=1.5, softness=0.3), "best"),
+    _Sorting("opening", Schedule(5, reach=1.5, softness=0.3), "best"),
     Round("heats", Schedule(4, reach=0.7), "best", within=0.05, rivals=1),
 )
 _QUICK = (
     *OPENING,
-    Round("scouting", Schedule(1, softness=0.2), "image", within=2, rivals=4, scouting=True),
+    _Sorting("scouting", Schedule(1, softness=0.2), "image", within=2, rivals=4, scouting=True),
     Round("heats", Schedule(8), "rim", within=0.4, rivals=2),
 )
 _DENSE = (
-    Round("long shots", _FAR, "rim", within=1.5, rivals=3, rough=0.15, norms=("linf",)),
-    Round("long shots", _INWARD, "outside", within=6, rivals=3, rough=0.15, norms=("l2",)),
+    _Sorting("long shots", _FAR, "rim", within=1.5, rivals=3, rough=0.15, norms=("linf",)),
+    _Sorting("long shots", _INWARD, "outside", within=6, rivals=3, rough=0.15, norms=("l2",)),
     Round("heats", Schedule(8), "rim", within=0.5, rivals=6),
     Round("finals", _LONG_INWARD, "outside", within=0.08, rivals=2, rough=0.25, norms=("l2",)),
     Round("finals", Schedule(30), "rim", within=0.28, rivals=2),
@@ -125,7 +125,7 @@ _DENSE = (
 )
 # A sparse change has many optima, so a margin says less of what another start will find.
 _SPARSE = (
-    Round("long shots", _FAR, "rim", within=6, rivals=3, rough=0.15),
+    _Sorting("long shots", _FAR, "rim", within=6, rivals=3, rough=0.15),
     Round("heats", Schedule(8), "rim", within=0.6, rivals=9),
     Round("finals", Schedule(30), "rim", within=0.22, rivals=4),
     Round("finals", _SHARP, "rim", within=0.1, rivals=3, restarts=2),
@@ -138,8 +138,8 @@ _SPARSE = (
 )
 _STANDARD = (
     *OPENING,
-    Round("scouting", Schedule(1, softness=0.2), "image", within=6, rivals=12, scouting=True),
-    Round("heats", Schedule(3, softness=0.5, cooling=2), "best", within=5, rivals=4),
+    _Sorting("scouting", Schedule(1, softness=0.2), "image", within=6, rivals=12, scouting=True),
+    _Sorting("heats", Schedule(3, softness=0.5, cooling=2), "best", within=5, rivals=4),
     *_only(_DENSE, "linf", "l2"),
     *_only(_SPARSE, "l1", "l0"),
 )
@@ -151,8 +151,10 @@ _LAST_DIGITS = (
 )
 _THOROUGH = (
     *_STANDARD,
-    Round("long shots", _FAR, "rim", within=12, rivals=20, scouting=True),
-    Round("long shots", replace(_FAR, steps=40), "rim", within=6, rivals=4, rough=0.1, restarts=3),
+    _Sorting("long shots", _FAR, "rim", within=12, rivals=20, scouting=True),
+    _Sorting(
+        "long shots", replace(_FAR, steps=40), "rim", within=6, rivals=4, rough=0.1, restarts=3
+    ),
     Round("finals", _LONG_INWARD, "outside", within=2, rivals=9, norms=("l2",)),
     Round("finals", Schedule(60), "rim", within=0.6, rivals=9, restarts=2),
     Round("finals", _SHARP, "rim", within=0.3, rivals=5, restarts=12),

@@ -31,7 +31,7 @@ _DOUBT = 0.6  # the share of the gradients' gain at which a glimpse casts doubt 
 _BEATEN = {"linf": 1.25, "l2": 1.25, "l1": 2.5, "l0": 2.5}
 _CLEAR = 0.01  # the share of its gain by which a success is more than a near tie
 _COHORTS = [0.05, 0.25]  # the shares of the images, nearest first, at which a new cohort begins
-_RETRIAL = Round("long shots", Schedule(15), "rim", rivals=2)
+_RETRIAL = Round("long shots", Schedule(15), "rim", rivals=2, coarse=True)
 # Queries may have reached ground on which the gradient works.
 _POLISH = Round("polish", Schedule(20, reach=0.5, softness=0.1), "best")
 _RESCUES = {"transfer": "transfer-beats-gradients", "votes": "votes-beat-gradients"}
