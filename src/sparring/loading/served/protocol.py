@@ -16,6 +16,7 @@ from sparring.loading.served.service import Answer, detections, plain_answer
 Arrays = dict[str, NDArray[Any]]
 
 _SCORES = ("logit", "score", "prob", "conf", "softmax")
+_CANDIDATES = ("boxes", "logits", "scores", "log_variance")  # as `sparring export` names them
 _LABELS = re.compile(r"label|class|ind(ex|ices)|categor")
 _KINDS = {"FP": "fiu", "BF": "fiu", "INT": "iu", "UINT": "iu", "BYTES": "U", "BOOL": "b"}
 
@@ -86,6 +87,10 @@ def answers_in(arrays: Arrays) -> list[Answer]:
     scores = real[names[0]] if names else boxes
     classes = _as_labels(arrays[labels[0]]) if labels else None
 
+    named = {name: arrays[name] for name in _CANDIDATES if name in real and arrays[name].ndim == 3}
+    if classes is None and "boxes" in named and named.keys() & {"logits", "scores"}:
+        rows = zip(*(torch.tensor(each).float() for each in named.values()), strict=True)
+        return [dict(zip(named, row, strict=True)) for row in rows]
     if boxes is not None and scores is not None and scores is not boxes:
         if classes is None:
             raise ValueError("boxes come with no class indices")

@@ -145,7 +145,9 @@ def collated(answers: Sequence[Answer]) -> Any:
     """Names or boxes as a list; the top few as a dict of N x k; anything else as one tensor."""
     if len({type(answer) for answer in answers}) > 1:
         raise TypeError
-    if isinstance(first := answers[0], str) or (isinstance(first, dict) and "boxes" in first):
+    if isinstance(first := answers[0], dict) and "labels" not in first:  # a detector's candidates
+        return {name: torch.stack([answer[name] for answer in answers]) for name in first}
+    if isinstance(first, str) or (isinstance(first, dict) and "boxes" in first):
         return list(answers)
     if isinstance(first, dict):
         most = max(len(answer["labels"]) for answer in answers)
