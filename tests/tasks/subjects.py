@@ -55,13 +55,17 @@ def classify():
 class Tiles(nn.Module):
     """Each 8 x 8 tile is a box, which is confident where its mean is above 0.5."""
 
+    def __init__(self):
+        super().__init__()
+        self.tile = nn.Conv2d(1, 1, 8, 8)
+        nn.init.constant_(self.tile.weight, 20 / 64)
+        nn.init.constant_(self.tile.bias, math.log(0.3 / 0.7) - 10)
+        corner = torch.cartesian_prod(*[8.0 * torch.arange(4)] * 2).flip(1)
+        self.register_buffer("boxes", torch.cat([corner, corner + 8], 1))
+
     def forward(self, x):
-        corner = torch.cartesian_prod(*(8.0 * torch.arange(n // 8) for n in x.shape[2:])).flip(1)
-        logits = 20 * (F.avg_pool2d(x, 8).flatten(2).mT - 0.5) + math.log(0.3 / 0.7)
-        return {
-            "boxes": torch.cat([corner, corner + 8], 1).expand(len(x), -1, -1),
-            "logits": logits,
-        }
+        logits = self.tile(x).flatten(2).transpose(1, 2)
+        return {"boxes": self.boxes.expand(x.shape[0], -1, -1), "logits": logits}
 
 
 def detect():

@@ -55,3 +55,30 @@ def test_a_floor_on_f1_allows_for_every_label_of_a_broken_image():
 def test_a_rule_on_macro_f1_under_attack_is_refused():
     with pytest.raises(sparring.InputError, match="does not take macro_f1 to its worst"):
         near_and_far(policy=[{"metric": "macro_f1", "eps": 0.015, "min": 0.1}])
+
+
+@pytest.mark.few_queries
+@pytest.mark.parametrize("bias", [-9.0, 9.0])
+def test_one_answer_for_every_image_holds_but_passes_no_gate(bias):
+    x, y = subjects.classify().data
+    y = torch.stack([y, 1 - y, y.masked_fill(torch.arange(len(y)) % 4 == 0, -1)], 1)
+    given = {"task": "multilabel", "effort": "quick", "policy": [{"metric": "f1", "min": 0}]}
+    model = subjects.linear([1.0] * 3, [bias] * 3)
+    report = sparring.audit(model, (x, y), 0.01, fail_under=0, **given)
+    assert (report.clean, report.results[0].broken) == (len(x), 0)
+    outcomes = {rule.metric: rule for rule in report.policy.rules}
+    assert (outcomes["f1"].passed, outcomes["robust"].passed) == (True, False)
+    assert "one answer for all" in outcomes["robust"].message
+
+
+def test_queries_give_metrics_at_the_points_found_and_no_rule_passes_on_them():
+    report = near_and_far(queries=100, policy=[{"metric": "exact", "eps": 0.015, "min": 0}])
+    assert [row.status for row in report.rows] == ["broken", "inconclusive", "inconclusive"]
+    assert report.results[0].metrics["exact"] == pytest.approx(2 / 3)
+    assert not report.policy.passed
+
+
+@pytest.mark.parametrize("name", ["target", "nms_iou"])
+def test_another_tasks_option_is_refused_though_it_is_0(name):
+    with pytest.raises(sparring.InputError, match="is not for a multi-label model"):
+        near_and_far(**{name: 0})

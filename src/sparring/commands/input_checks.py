@@ -176,7 +176,7 @@ def likelier_size(usual: Model, fitting: Model, source: Source, seed: int, meter
     return usual
 
 
-def likelier_fit(model: Model, source: Source, seed: int, meter: Meter) -> Model:
+def likelier_fit(model: Model, source: Source, seed: int, meter: Meter, most: int | None) -> Model:
     """A detector that does not say how it is fed: stretched or letterboxed, as its boxes bear out.
 
     Without labels, the one with more confident boxes. Where both do as well, it is left unsaid.
@@ -185,7 +185,7 @@ def likelier_fit(model: Model, source: Source, seed: int, meter: Meter) -> Model
     merits: list[list[float]] = [[], []]
     with kept_random_state(seed % 2**32), borrowed(model):
         for way, own in zip(ways, merits, strict=True):
-            images = _sample(way, source, seed, _TRIED_BOTH_WAYS)
+            images = _sample(way, source, seed, min(most or _TRIED_BOTH_WAYS, _TRIED_BOTH_WAYS))
             if images is None or not images.other_proportions:
                 return model
             for batch in _batches(images):

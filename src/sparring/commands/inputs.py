@@ -97,12 +97,12 @@ def model_for(
     _refuse_unsettled(model, as_opened if has_classes else source)
     task.refuse_foreign(**options.for_the_task())
     model = model.replaced(aim=Aim.of(TaskOptions.of(options)))
-    if checks and task.often_padded and not (model.preprocessing.fit or metered or model.remote):
-        model = likelier_fit(model, suited(source, model), options.seed, meter)
+    most = options.limit if metered or model.only_answers_queries else None
+    if checks and task.often_padded and not model.preprocessing.fit:
+        model = likelier_fit(model, suited(source, model), options.seed, meter, most)
     if checks and source.label_kind == task.labels:
         if model.presumed_size and task.chance() and source.shape[1:] != model.preprocessing.size:
             model = _at_likelier_size(model, source, options.seed, meter)
-        most = options.limit if metered or model.only_answers_queries else None
         check_labels(model, source, options.seed, meter, trained=trained, most=most)
         if trained and model.other_tasks and source.label_kind == "classes":
             refuse_encoder(model, source, options.seed, meter, most)

@@ -182,8 +182,12 @@ class Auditor:
         return goal.framed(batch.frames), outputs, mean
 
     def settled(self, outputs: Tensor, rows: Sequence[Row]) -> Tensor:
-        """To measure an attack by. An inconclusive image itself would pass for one that held."""
-        if not self.task.graded:
+        """To measure an attack by. A classifier's accuracy is its share of robust images.
+
+        Any other metric is taken at the points that were found, and no rule passes on it while an
+        image is inconclusive.
+        """
+        if self.task.chance() is not None:
             outputs[[row.status == "inconclusive" for row in rows]] = math.nan
         return outputs
 

@@ -118,7 +118,7 @@ def findings_in(counts: Mapping[str, int], clean: int) -> list[Finding]:
         text = (
             f"Nothing could be proved, as {printable(name.removeprefix(NO_PROOFS)[:200])}. The "
             "figures rest on attacks alone. `sparring audit --smooth` certifies a smoothed version "
-            "of any model."
+            "of any classifier."
         )
         findings.append(Finding(code="no-proofs", message=text))
     return findings

@@ -15,9 +15,10 @@ from sparring.core.outputs import SQUEEZE, as_odds, unwrap
 from sparring.core.stats import Stats
 from sparring.options.shared import Aim
 from sparring.tasks.goal import HARMED, NO_ANSWER, Goal
+from sparring.tasks.presentation import INFORMEDNESS, informedness
 from sparring.tasks.task import BuiltIn, Columns, Task, Trial, one_each
 
-_COUNTS = ("hit", "false", "missed", "lost", "gained")  # of each label
+_COUNTS = ("hit", "false", "missed", "lost", "gained", "unknown")  # of each label
 _TIE = 1e-12  # a label exactly at its threshold is off
 
 
@@ -111,12 +112,13 @@ class MultiLabel(BuiltIn):
         assert isinstance(goal, FlagGoal)
         on, wanted, unwanted = outputs > goal.cuts, goal.label == 1, goal.label == 0
         false, missed = on & unwanted, ~on & wanted
-        kinds = on & wanted, false, missed, missed & goal.in_play, false & goal.in_play
-        exact = ~(false | missed).any(1) & (wanted | unwanted).any(1)
+        known, hit, wrong = wanted | unwanted, on & wanted, false | missed
+        kinds = hit, false, missed, missed & goal.in_play, false & goal.in_play, ~known
+        exact = ~wrong.any(1) & known.any(1)
         exact = exact.float().masked_fill(outputs.isnan().any(1), math.nan)
         # The search left a broken image at its first flip, so any of its labels may yet go.
-        is_broken = (kinds[3] | kinds[4]).any(1, keepdim=True)
-        kept, at_risk = kinds[0] & ~is_broken, false | missed | (is_broken & (wanted | unwanted))
+        is_broken = (wrong & goal.in_play).any(1, keepdim=True)
+        kept, at_risk = hit & ~is_broken, wrong | (is_broken & known)
         sums = zip(exact.tolist(), kept.sum(1).tolist(), at_risk.sum(1).tolist(), strict=True)
         rows = [dict(zip(("exact", "kept", "at_risk"), each, strict=True)) for each in sums]
         for kind, row, label in torch.stack(kinds).nonzero().tolist():
@@ -136,22 +138,18 @@ class MultiLabel(BuiltIn):
         }
 
     def merit(self, stats: Stats) -> float | None:
-        """The mean of each label's rate of hits less that of false alarms.
-
-        One answer for every image never flips and may have a good F1, but gets 0 here.
-        """
-        if not stats["images"]:
-            return None
-        hit, false, missed = (stats.within(kind) for kind in _COUNTS[:3])
-        rates = [
-            hit[label] / on - false[label] / (stats["images"] - on)
-            for label, on in sorted((hit + missed).items())
-            if on < stats["images"]
-        ]
-        return sum(rates) / len(rates) if rates else self.metrics(stats)["f1"]
+        """One answer for every image never flips, and may have a good F1."""
+        return self.details(stats)[INFORMEDNESS] if stats["images"] else None
 
     def details(self, stats: Stats) -> dict[str, float]:
-        return {name: stats[name] for name in sorted(stats) if "/" in name}
+        """Where no label is both on and off in the data, F1 stands in for the informedness."""
+        hit, false, missed = (stats.within(kind) for kind in _COUNTS[:3])
+        figures = {name: stats[name] for name in sorted(stats) if name.startswith(_COUNTS[:-1])}
+        figures[INFORMEDNESS] = _f1(sum(hit.values()), sum((false + missed).values()))
+        return figures | informedness(
+            (hit[label], on, false[label], stats["images"] - on - stats[f"unknown/{label}"])
+            for label, on in sorted((hit + missed).items())
+        )
 
     def facts(self) -> dict[str, Any]:
         return {"names": list(self.names), "thresholds": list(self.thresholds)}

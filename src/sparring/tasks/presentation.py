@@ -1,6 +1,7 @@
 """How reports speak of a task. It needs no torch, so that a stored report can be shown anywhere."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 from sparring.report.charts import Point, value_at
@@ -10,6 +11,18 @@ from sparring.report.record import Per, Record
 from sparring.report.schema import Row
 from sparring.report.tables import Cell, Cells, Table
 from sparring.report.text import percent_of_one
+
+# A detail of a task in which an image passes though it is only partly right.
+INFORMEDNESS, _LEAST_INFORMED = "informedness", 0.1
+
+
+def informedness(counts: Iterable[tuple[float, float, float, float]]) -> dict[str, float]:
+    """The mean rate of hits less that of false alarms: 0 for any one answer to all, and at most 1.
+
+    Each class has its hits, the units that have it, its false alarms, and the units that do not.
+    """
+    rates = [hits / on - false / off for hits, on, false, off in counts if on and off]
+    return {INFORMEDNESS: fmean(rates)} if rates else {}
 
 
 class View(NamedTuple):
@@ -107,6 +120,10 @@ class Presentation:
         """Whether an audit's attack stops short of this metric's worst case."""
         return self.spares_all
 
+    def emptiness(self) -> str:
+        """Why the share of images that pass says nothing of this model, if so; with the mend."""
+        return ""
+
     def shown(self, *measured: Mapping[str, float]) -> list[Metric]:
         hidden = self.least.values()
         names = dict.fromkeys(name for each in measured for name in each if name not in hidden)
@@ -186,6 +203,13 @@ class DetailedPresentation(Presentation):
     def __init__(self, labelled: bool, details: Details) -> None:
         super().__init__(labelled)
         self.details, self.facts = details, details.facts
+
+    def emptiness(self) -> str:
+        is_empty = self.details.clean.get(INFORMEDNESS, 1) < _LEAST_INFORMED
+        return is_empty * (
+            "its answers hardly follow the labels, and one answer for all would hold too. Check "
+            f"the model's input, or set the limit on {self.leading}"
+        )
 
 
 class ClassPresentation(Presentation):

@@ -79,6 +79,8 @@ class FlagPresentation(DetailedPresentation):
     def remark(self, view: View | None, broken: int) -> str:
         if not any(name.startswith("hit/") for name in self.details.clean):
             return "; it finds none of the labels, so an image that holds means little"
+        if self.emptiness():
+            return "; its answers hardly follow the labels, so an image that holds means little"
         return f"; a label that was right flips in {counted(broken, 'image')}" if view else ""
 
 

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from sparring.data import Images
 
 _REFUSED_WITH = {"nms_iou": "min_score", "max_boxes": "min_score"}
+_MAY_BE_0 = ("target", "nms_iou")
 
 Columns = dict[str, Any]  # of one row in a table of the run folder
 # From outputs to N x k numbers, on which the self-checks try the model's gradients.
@@ -239,7 +240,8 @@ class Task:
             if is_for_encoders or (name == "recipe" and value in self.refused_recipes):
                 mend = "Choose another, or another model."
                 raise InputError(f"The {value} recipe is not for a {self.noun}. {mend}")
-            if _REFUSED_WITH.get(name, name) in self.refused and value not in (None, False, (), []):
+            is_given = value is not None if name in _MAY_BE_0 else value not in (None, 0, (), [])
+            if is_given and _REFUSED_WITH.get(name, name) in self.refused:
                 other = ", or name another task with --task" * (name in ("tolerance", "threshold"))
                 raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it{other}.")
 

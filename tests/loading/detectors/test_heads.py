@@ -272,6 +272,10 @@ def test_a_detector_that_does_not_say_is_fed_as_its_boxes_bear_out(pad, way):
     report = sparring.predict(Yolo("apart"), (x, y * 6), size=32, decode=decode, min_score=0.6)
     assert (report.model.fit, report.detection.clean.ap50) == (way, pytest.approx(1))
     assert "fit-from-answers" in [each.code for each in report.warnings]
+    given = {"size": 32, "decode": decode, "min_score": 0.6, "queries": 30}
+    report = sparring.audit(Yolo("apart"), (x, y * 6), 0.001, **given)
+    assert report.model.fit == way
+    assert report.cost.forward <= 6 * 30
 
 
 def test_some_of_cocos_categories_map_to_a_model_of_eighty():

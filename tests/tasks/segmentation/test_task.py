@@ -52,6 +52,27 @@ def test_the_metrics_are_those_of_torchmetrics(ignored, noise, pooling):
     assert report.metrics == pytest.approx({name: float(own) for name, own in expected.items()})
 
 
+def test_an_image_with_no_labelled_pixel_is_left_out():
+    x, y = scenes(noise=0)
+    y[2] = 255
+    report = sparring.audit(Nearest(), (x, y), 0.01, effort="quick", fail_under=1)
+    assert [row.index for row in report.rows] == [0, 1, 3, 4, 5]
+    assert report.policy.passed
+
+
+def test_an_unlabelled_image_with_no_answer_is_not_left_out():
+    x = scenes(noise=0)[0].index_fill(0, torch.tensor(2), 0)
+    model = Nearest(lambda scores: scores / (scores.std((2, 3), keepdim=True) > 1e-4) * 1.0)
+    report = sparring.audit(model, x, 0.01, effort="quick", task="segment")
+    assert (report.samples, report.rows[2].status) == (6, "inconclusive")
+
+
+def test_one_class_for_every_pixel_holds_but_passes_no_gate():
+    model = Nearest(lambda scores: scores + 99 * (torch.arange(4) == 0)[:, None, None])
+    report = sparring.audit(model, scenes(), 0.01, effort="quick", fail_under=0.5)
+    assert (report.results[0].robust, report.policy.passed) == (6, False)
+
+
 def one_logit(scores):
     return scores[:, 1:] - scores[:, :1]
 

@@ -70,9 +70,8 @@ def figures_of(
         )
         value, doubt = share_of(count, total), " and ".join(doubts)
         own = group.value if group.column else None
-        return Figure(
-            names, title + where, value, ends, total, each | under, group=own, doubt=doubt
-        )
+        figure = Figure(names, title + where, value, ends, total, each | under, group=own)
+        return replace(figure, doubt=doubt, obstacle=task.emptiness())
 
     def measured(
         when: str, values: Mapping[str, float], errors: Mapping[str, float], why: str, **under: Any
@@ -93,7 +92,7 @@ def figures_of(
             ("robust", *alias), f"robust {task.measure} {at}", result.robust, doubted, eps=eps
         )
         figure = share(("unbroken",), f"the share left unbroken {at}", unbroken, 0, eps=eps)
-        yield replace(figure, obstacle=unsearched)
+        yield replace(figure, obstacle=unsearched or figure.obstacle)
         if (proved := result.certified) is not None:
             yield share(("certified",), f"the share proved {at}", proved, 0, eps=eps)
         why = _doubt(result) or unsearched or queried * bool(eps)

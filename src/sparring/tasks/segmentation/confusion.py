@@ -1,7 +1,7 @@
 """Figures from the summed confusion matrix, as torchmetrics' Jaccard index has them."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 PIXELS = "pixels/"  # and then a true class and its answer, as in "pixels/3/4"
 
@@ -18,6 +18,15 @@ def true_pixels(confusion: Confusion) -> Mapping[int, int]:
     for (truth, _), count in confusion.items():
         totals[truth] += int(count)
     return totals
+
+
+def hits_and_alarms(confusion: Confusion) -> Iterator[tuple[float, float, float, float]]:
+    """For each true class, as `informedness` takes them."""
+    truths, total = true_pixels(confusion), sum(confusion.values())
+    answers = true_pixels({(answer, truth): n for (truth, answer), n in confusion.items()})
+    for label, own in truths.items():
+        hits = confusion.get((label, label), 0)
+        yield hits, own, answers[label] - hits, total - own
 
 
 def ious(confusion: Confusion, classes: int, ignored: Collection[int] = ()) -> dict[int, float]:

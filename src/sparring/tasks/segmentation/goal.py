@@ -79,7 +79,7 @@ class PixelGoal(Goal):
         return turned.masked_fill((masks == IGNORED).flatten(1).any(1), -math.inf)
 
     def applies(self) -> Tensor:
-        return self._wanted().flatten(1).any(1) | (self.target is None)
+        return self._wanted().flatten(1).any(1)
 
     def under(self, patched: Tensor) -> Self:
         assert self.unpatched is not None

@@ -20,7 +20,8 @@ from sparring.options.shared import Aim
 from sparring.report.gallery import as_base64
 from sparring.report.text import percent
 from sparring.tasks.goal import Goal
-from sparring.tasks.segmentation.confusion import PIXELS, confusion_in, ious
+from sparring.tasks.presentation import informedness
+from sparring.tasks.segmentation.confusion import PIXELS, confusion_in, hits_and_alarms, ious
 from sparring.tasks.segmentation.goal import PixelGoal
 from sparring.tasks.segmentation.pictures import as_palette_picture, for_page, laid_over
 from sparring.tasks.task import BuiltIn, Summary, Trial
@@ -105,8 +106,9 @@ class Segmentation(BuiltIn):
         """Without labels, the segmenter's own answers stand in."""
         if labels is None:
             assert outputs is not None
-            labels = answered(outputs, self.size).long()
-            labels[torch.isin(labels, labels.new_tensor(self.ignored))] = IGNORED
+            own = answered(outputs, self.size).long()
+            labels = own.masked_fill(own == IGNORED, 0)  # no answer leaves no image out
+            labels[torch.isin(own, own.new_tensor(self.ignored))] = IGNORED
         right = labels != IGNORED
         if outputs is not None:
             right &= answered(outputs, labels.shape[1:]) == labels
@@ -189,9 +191,9 @@ class Segmentation(BuiltIn):
     def details(self, stats: Stats) -> dict[str, float]:
         confusion = confusion_in(stats)
         by_class = ious(confusion, len(self.names), self.ignored)
-        return {f"iou/{label}": iou for label, iou in by_class.items()} | {
-            f"{PIXELS}{truth}/{answer}": count for (truth, answer), count in confusion.items()
-        }
+        figures = {f"iou/{label}": iou for label, iou in by_class.items()}
+        figures |= {f"{PIXELS}{truth}/{answer}": n for (truth, answer), n in confusion.items()}
+        return figures | informedness(hits_and_alarms(confusion))
 
     def facts(self) -> dict[str, Any]:
         aim = {"target": self.target, "goal": "appear" if self.appears else "vanish"}
