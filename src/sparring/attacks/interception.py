@@ -1,6 +1,7 @@
 """Stepping in between a model and the torch functions that it calls."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -9,6 +10,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 Function = Callable[..., Any]
+Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Scorer = Callable[[Tensor], Tensor]
 
 
 @lru_cache(4096)
@@ -24,18 +27,22 @@ class Interceptor(TorchFunctionMode):
     """While active, sees each call that Python code makes into torch, module or no module."""
 
     def __torch_function__(
-        self,
-        function: Function,
-        types: object,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
+        self, function: Function, types: object, args: Args = (), kwargs: Kwargs | None = None
     ) -> Any:
         return self.call(_name_of(function), function, args, kwargs or {})
 
-    def call(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def call(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         raise NotImplementedError
+
+
+def for_gradients(scorer: Scorer, interceptor: Callable[[], Interceptor]) -> Scorer:
+    """The scorer, under a new interceptor in each pass that is for a gradient."""
+
+    def scores(x: Tensor) -> Tensor:
+        with interceptor() if x.requires_grad else nullcontext():
+            return scorer(x)
+
+    return scores
 
 
 class WithSlope(torch.autograd.Function):

@@ -13,8 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.attacks.interception import (
+    Args,
     Function,
     Interceptor,
+    Kwargs,
     WithSlope,
     needs_gradient,
     with_gradient_of,
@@ -111,9 +113,7 @@ class Smoothing(Interceptor):
         each = [torch.full((count,), softness, device=device) for softness, count in parts]
         return cls(torch.cat(each), rows)
 
-    def call(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def call(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         if (name in _GATES or name == "max_pool2d") and args and _smoothable(args[0]):
             h, rest = args[0], args[1:]
             if name == "max_pool2d":

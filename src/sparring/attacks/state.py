@@ -33,12 +33,10 @@ class State:
             self.step,
         )
 
-    def at(self, point: Tensor, **memory: Tensor) -> "State":
-        """The state at the same step, at `point`."""
+    def at(self, point: Tensor, on: int = 0, /, **memory: Tensor) -> "State":
+        """The state at `point`, and so many steps `on`."""
         memory = self.memory | memory
-        return State(self.owner, self.x, self.goal, self.keys, point, memory, self.step)
+        return State(self.owner, self.x, self.goal, self.keys, point, memory, self.step + on)
 
     def moved(self, point: Tensor, **memory: Tensor) -> "State":
-        """The state one step on, at `point`."""
-        memory = self.memory | memory
-        return State(self.owner, self.x, self.goal, self.keys, point, memory, self.step + 1)
+        return self.at(point, 1, **memory)

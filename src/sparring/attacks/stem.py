@@ -5,35 +5,27 @@ small network that is half the cost of a gradient. The same sums are an ordinary
 stride^2 times the channels, whose outputs interleave (Shi et al., arXiv 1609.07009).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sparring.attacks.interception import Function, Interceptor
+from sparring.attacks.interception import Args, Function, Interceptor, Kwargs, Scorer, for_gradients
 
 _FEW_CHANNELS = 4
 Pair = int | Sequence[int]
 
 
-def with_quick_stem(scorer: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+def with_quick_stem(scorer: Scorer) -> Scorer:
     """The same scores and the same gradient of the image. The stem's weights get none."""
-
-    def scores(x: Tensor) -> Tensor:
-        if not (x.requires_grad and x.is_cpu):
-            return scorer(x)
-        with _QuickStem():
-            return scorer(x)
-
-    return scores
+    quick = for_gradients(scorer, _QuickStem)
+    return lambda x: (quick if x.is_cpu else scorer)(x)
 
 
 class _QuickStem(Interceptor):
-    def call(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def call(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         # A quantised layer calls a `conv2d` of its own, with packed weights.
         ordinary = name == "conv2d" and len(args) > 1 and isinstance(args[1], Tensor)
         if ordinary and (output := _convolve(*args, **kwargs)) is not None:

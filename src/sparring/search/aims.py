@@ -18,7 +18,7 @@ from sparring.search.diagnosis import Route
 from sparring.search.efforts import Round
 from sparring.search.judge import Judge
 from sparring.search.margins import Margins, Values, best_row_of_each
-from sparring.search.originals import Originals
+from sparring.search.problem import Originals
 from sparring.search.stage_log import StageLog
 from sparring.tasks.goal import NO_ANSWER
 from sparring.threats import Ball

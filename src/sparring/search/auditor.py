@@ -19,7 +19,7 @@ from sparring.core.borrowing import kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.memory import CPU_SHARE, free_memory
 from sparring.core.model import Model, device_of
-from sparring.core.rows import Mask, on_device
+from sparring.core.rows import on_device
 from sparring.core.stats import Stats
 from sparring.data import Images
 from sparring.options.search import AuditSettings
@@ -32,8 +32,7 @@ from sparring.search.diagnosis import diagnose
 from sparring.search.efforts import EFFORTS, Effort
 from sparring.search.evidence import try_saving
 from sparring.search.findings import NO_PROOFS, SURROGATE
-from sparring.search.found import Found
-from sparring.search.originals import Originals
+from sparring.search.problem import Found, Originals, Problem
 from sparring.search.proving import Proofs, prover_for
 from sparring.search.querying import attack_by_queries, most_queries
 from sparring.search.smallest import Smallest
@@ -103,9 +102,8 @@ class Auditor:
             raise InputError("--minimal needs gradients, and this model has none. Use --eps alone.")
         self._prover, self.unprovable = None, ""
         try:
-            self._prover = (
-                prover_for(model, self.diagnosis, self.stage_log) if settings.certify else None
-            )
+            if settings.certify:
+                self._prover = prover_for(model, self.diagnosis, self.stage_log)
         except Unsupported as reason:
             self.unprovable = str(reason)
 
@@ -159,7 +157,7 @@ class Auditor:
             kept_random_state(int(keys[0]) % 2**32),  # for a random model
             traffic.capped(len(x) * self._allowance, reserve),
         ):
-            audited = self._audit_checked(partial(self._audit, batch, x, keys, effort, on_progress))
+            audited = self._audit_checked(lambda: self._audit(batch, x, keys, effort, on_progress))
         for code in self.diagnosis.findings:  # with every batch, as any may be the only one kept
             self.stage_log.add("finding", code, 1)
         self.stage_log.add("wasted", "forward", traffic.wasted)
@@ -252,12 +250,9 @@ class Auditor:
         right = label == prediction
         attacked = (prediction >= 0 if task.graded else right).nonzero()[:, 0]
         originals = self._as_searched(images.select(attacked))
-        results, notes = self._attack(
-            originals,
-            right[attacked].cpu().numpy(),
-            effort,
-            lambda done: on_progress(spent + (1 - spent) * done),
-        )
+        is_right = right[attacked].cpu().numpy()
+        problem = Problem(originals, is_right, self.balls, effort, self.diagnosis, stage_log)
+        results, notes = self._attack(problem, lambda done: on_progress(spent + (1 - spent) * done))
         audited.rows = [replace(row, eps=ball.eps) for row in clean for ball in self.balls]
         for place, found in enumerate(results):
             outputs = images.judged.index_copy(0, attacked, found.outputs)
@@ -281,30 +276,21 @@ class Auditor:
             return replace(originals, scores=self.diagnosis.queries.scores(originals.x))
 
     def _attack(
-        self,
-        originals: Originals,
-        right: Mask,
-        effort: Effort,
-        on_progress: Callable[[float], None],
+        self, problem: Problem, on_progress: Callable[[float], None]
     ) -> tuple[list[Found], list[Columns]]:
         """What was found at each eps, and each image's columns that are the same at every eps."""
-        balls, diagnosis, stage_log = self.balls, self.diagnosis, self.stage_log
+        originals, _, balls, effort, diagnosis, stage_log = problem
         notes: list[Columns] = [{} for _ in range(len(originals))]
         if not len(originals):
             return [Found.nothing(originals) for _ in balls], notes
-        share, report = _GRADED_SHARE * self.task.graded, on_progress
-        if not diagnosis.has_gradients:  # nearly all the time then goes to the queries
-            on_progress = lambda done: None  # noqa: E731
+        share = _GRADED_SHARE * self.task.graded
+
+        def advance(begun: float, part: float, done: float) -> None:
+            if diagnosis.has_gradients:  # or else nearly all the time goes to the queries
+                on_progress(begun + part * done)
+
         if self.task.graded:
-            results = most_damaging(
-                originals,
-                right,
-                balls,
-                effort,
-                diagnosis,
-                stage_log,
-                lambda p: on_progress(share * p),
-            )
+            results = most_damaging(problem, partial(advance, 0, share))
         else:
             results = [Found.nothing(originals) for _ in balls]
         proofs = Proofs(self._prover, originals, effort, stage_log) if self._prover else None
@@ -316,13 +302,9 @@ class Auditor:
             except OutOfTime:
                 stage_log.add("unfinished", "smallest", 1)
             stage_log.add("smallest", "tried", len(originals))
-        sweep(
-            *(originals, right, balls, results, smallest, proofs, effort, diagnosis, stage_log),
-            lambda done: on_progress(share + (1 - share) * done),
-        )
+        sweep(problem, results, smallest, proofs, partial(advance, share, 1 - share))
         if not (diagnosis.has_gradients or effort.provisional):
-            given = originals, right, balls, results, self.queries, diagnosis, stage_log, report
-            attack_by_queries(*given, graded=self.task.graded)
+            attack_by_queries(problem, results, self.queries, on_progress, graded=self.task.graded)
         if self.settings.minimal:
             for note, distance in zip(notes, smallest.distance.tolist(), strict=True):
                 note["smallest"] = distance if distance < math.inf else None

@@ -5,7 +5,8 @@ of the one below, so that the damage never falls as eps grows.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -19,12 +20,7 @@ from sparring.attacks.meter import OutOfTime
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
 from sparring.core import randomness
-from sparring.core.rows import Mask
-from sparring.search.diagnosis import Diagnosis
-from sparring.search.efforts import Effort
-from sparring.search.found import Found
-from sparring.search.originals import Originals
-from sparring.search.stage_log import StageLog
+from sparring.search.problem import Found, Problem
 from sparring.tasks.goal import Goal, loss
 from sparring.threats import Ball
 
@@ -45,16 +41,9 @@ def _climb_aims(ball: Ball, steps: int, oracle: Oracle, state: State) -> Best:
     return drive(ascent, oracle, state, stop_early=False)
 
 
-def most_damaging(
-    images: Originals,
-    right: Mask,
-    balls: Sequence[Ball],
-    effort: Effort,
-    diagnosis: Diagnosis,
-    stage_log: StageLog,
-    on_progress: Callable[[float], None],
-) -> list[Found]:
-    """For each ball, by ascending eps. Only the images in the mask `right` can be broken."""
+def most_damaging(problem: Problem, on_progress: Callable[[float], None]) -> list[Found]:
+    """For each ball."""
+    images, right, balls, effort, diagnosis, stage_log = problem
     worst, results = Found.nothing(images), []
     x, goal, read = images.x, images.goal, stage_log.meter.read
     (damage,) = read(goal.damage(images.judged))
@@ -95,7 +84,7 @@ def most_damaging(
                 worst.doubts[~read(best.finite)[0]] = "non-finite-outputs"
         except OutOfTime:
             cut_short = True
-        results.append(worst.copy())
+        results.append(deepcopy(worst))
         on_progress((place + 1) / len(balls))
     stage_log.add("finding", "attack-cut-short", len(x) * cut_short)
     return results

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sparring.attacks.interception import Function, Interceptor
+from sparring.attacks.interception import Args, Function, Interceptor, Kwargs, Scorer
 from sparring.attacks.meter import Meter
 from sparring.attacks.oracle import Oracle
 from sparring.attacks.state import State
@@ -26,7 +26,6 @@ from sparring.nets.capsules.inspection import has_routing
 from sparring.search import boundaries, half_precision, repairs
 from sparring.search.judge import Judge
 from sparring.search.plain import Candidates, Plain, before_squash, close, decides
-from sparring.search.repairs import Scorer
 from sparring.search.slopes import Slopes
 from sparring.search.tuning import tuned_copy
 from sparring.tasks.classification import ClassGoal, rivals
@@ -393,9 +392,7 @@ class _Activations(Interceptor):
 
     values = 0
 
-    def call(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def call(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         output = function(*args, **kwargs)
         if (
             isinstance(output, Tensor)

@@ -13,7 +13,7 @@ from sparring.attacks.state import State
 from sparring.attacks.stepper import Stepper
 from sparring.core.rows import choose
 from sparring.search.diagnosis import Diagnosis
-from sparring.search.originals import Originals
+from sparring.search.problem import Originals
 from sparring.threats import Ball
 from sparring.threats.saving import has_room, through_jpeg, to_8_bits
 

@@ -9,12 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sparring.attacks.interception import Function, Interceptor
+from sparring.attacks.interception import Args, Function, Interceptor, Kwargs, Scorer
 from sparring.attacks.meter import Meter
 from sparring.attacks.oracle import Oracle
 from sparring.core.errors import is_out_of_memory
 from sparring.search.plain import close
-from sparring.search.repairs import Scorer
 from sparring.tasks.classification import ClassGoal
 from sparring.tasks.goal import margin
 
@@ -55,9 +54,7 @@ class _ExactStem(Interceptor):
 
     seen = False
 
-    def call(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def call(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         if self.seen or name not in ("conv2d", "convolution", "linear", "matmul", "addmm"):
             return function(*args, **kwargs)
         self.seen = True

@@ -4,7 +4,6 @@ It is all on the host, so that no choice waits for the device.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +15,6 @@ Values = NDArray[np.float32]
 
 _MOST_SCOUTED = 256  # aims
 _ROUGHNESS = 2.0  # how far a rough image widens every `within`
-
-
-class Improved(NamedTuple):
-    """The rows of a run that did better than any before."""
-
-    for_pair: Rows
-    aims: Rows  # of those
-    for_image: Rows
 
 
 class Margins:
@@ -76,8 +67,11 @@ class Margins:
         rows, ranks = (wanted & (roughness >= round.rough)[:, None]).nonzero()
         return images[rows], aims[rows, ranks]
 
-    def record(self, images: Rows, aims: Rows | None, margins: Values) -> Improved:
-        """Take the margins at the best point of each row of a run. `images` ascend."""
+    def record(self, images: Rows, aims: Rows | None, margins: Values) -> tuple[Rows, Rows, Rows]:
+        """Take the margins at the best point of each row of a run. `images` ascend.
+
+        It returns the rows that are their pair's best yet, their aims, and those of an image.
+        """
         aims = margins.argmax(1) if aims is None else aims
         own, lead = margins[np.arange(len(aims)), aims], margins.max(1)
         rows = best_row_of_each(images * margins.shape[1] + aims, own)
@@ -90,7 +84,7 @@ class Margins:
         for_image = rows[lead[rows] > self.best[each].max(1)]
         highest = np.fmax.reduceat(margins, images.searchsorted(each))
         self.best[each] = np.fmax(self.best[each], highest)
-        return Improved(for_pair, aims[for_pair], for_image)
+        return for_pair, aims[for_pair], for_image
 
 
 def best_row_of_each(owner: Rows, value: Values) -> Rows:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sparring.attacks.interception import Function, Interceptor
+from sparring.attacks.interception import Args, Function, Interceptor, Kwargs
 from sparring.attacks.meter import Meter
 from sparring.attacks.oracle import Oracle
 from sparring.core.borrowing import kept_random_state
@@ -194,9 +194,7 @@ class _Watcher(Interceptor):
         self._rows, self._watched = rows, watched
         self._turns: Counter[tuple[str, int, int]] = Counter()
 
-    def call(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def call(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         for number, given in enumerate(() if name in _IDLE else (*args, *kwargs.values())):
             if columns := self._columns(given):
                 key = (name, number, columns)

@@ -16,7 +16,7 @@ from sparring.proofs.tracing import Unsupported
 from sparring.search.aims import AimSearch
 from sparring.search.diagnosis import Diagnosis
 from sparring.search.efforts import Effort
-from sparring.search.originals import Originals
+from sparring.search.problem import Originals
 from sparring.search.stage_log import StageLog
 from sparring.threats import Ball
 

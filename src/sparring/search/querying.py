@@ -9,13 +9,10 @@ from torch import Tensor
 from sparring.attacks.meter import OutOfTime
 from sparring.attacks.queries import QueryAttack
 from sparring.attacks.state import State
-from sparring.core.rows import Mask, Rows, on_device
+from sparring.core.rows import Rows, on_device
 from sparring.options.search import AuditSettings
-from sparring.search.diagnosis import Diagnosis
 from sparring.search.efforts import EFFORTS
-from sparring.search.found import Found
-from sparring.search.originals import Originals
-from sparring.search.stage_log import StageLog
+from sparring.search.problem import Found, Problem
 from sparring.tasks.task import Task
 from sparring.threats import Ball
 
@@ -29,22 +26,19 @@ def most_queries(settings: AuditSettings, task: Task) -> int:
 
 
 def attack_by_queries(
-    images: Originals,
-    right: Mask,
-    balls: Sequence[Ball],
+    problem: Problem,
     results: Sequence[Found],
     queries: int,
-    diagnosis: Diagnosis,
-    stage_log: StageLog,
     on_progress: Callable[[float], None],
     *,
     graded: bool,
 ) -> None:
-    """Add to what is known of each ball. Only the images in the mask `right` can be broken.
+    """Add to what is known of each ball.
 
     Each eps starts afresh, from the largest down. An image that stands costs nothing at the
     smaller ones, unless its task is graded.
     """
+    images, right, balls, _, diagnosis, stage_log = problem
     hopeful = np.ones_like(right)
     for place in reversed(range(len(balls))):
         ball, found = balls[place], results[place]
@@ -81,23 +75,15 @@ def attack_by_queries(
         spent = np.where(succeeded, attack.first_success, attack.spent)
         found.queries[rows] = np.where(right[rows], spent, -1)
         if len(offered := np.flatnonzero(succeeded | graded)):
-            claims = rows[offered], attack.point[offered]
-            _keep(images, right, ball, *claims, results[place:], diagnosis, stage_log, graded)
+            _keep(problem, ball, rows[offered], attack.point[offered], results[place:], graded)
         hopeful = found.fooled_as >= 0
 
 
 def _keep(
-    images: Originals,
-    right: Mask,
-    ball: Ball,
-    rows: Rows,
-    points: Tensor,
-    results: Sequence[Found],
-    diagnosis: Diagnosis,
-    stage_log: StageLog,
-    graded: bool,
+    problem: Problem, ball: Ball, rows: Rows, points: Tensor, results: Sequence[Found], graded: bool
 ) -> None:
     """Judge each point, and keep it in this ball and the larger ones where it is the worst yet."""
+    images, right, _, _, diagnosis, stage_log = problem
     own = images.select(rows)
     with stage_log.stage("verdict"):
         verdict = diagnosis.judge.verdict(ball, own.x, points, own.goal, own.judged)

@@ -11,17 +11,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.attacks.interception import (
+    Args,
     Function,
     Interceptor,
+    Kwargs,
+    Scorer,
     WithSlope,
+    for_gradients,
     needs_gradient,
     with_gradient_of,
 )
 from sparring.core.model import Model, device_of
 from sparring.core.pictures import resized
 from sparring.nets.capsules.layers import VOTES_ONLY
-
-Scorer = Callable[[Tensor], Tensor]
 
 _STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "floor_divide", "floordiv"}
 _SAWS = {"frac", "remainder", "fmod", "mod"}  # x - frac(x) is a step too
@@ -73,17 +75,13 @@ class _StraightThrough(Interceptor):
         self._integers: dict[int, tuple[Tensor, Tensor]] = {}
         self._excursions = _Excursions()
 
-    def call(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def call(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         if name == "set_grad_enabled":  # `no_grad` itself, which restores what it finds
             return function(*args, **kwargs)
         with torch.inference_mode(False), torch.enable_grad():
             return self._passed(name, function, args, kwargs)
 
-    def _passed(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def _passed(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         args = self._excursions.seen(args)
         first, rest = (args[0], args[1:]) if args else (None, ())
         if not needs_gradient(first):
@@ -113,12 +111,7 @@ class _StraightThrough(Interceptor):
         return output
 
     def _rejoin(
-        self,
-        name: str,
-        function: Function,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        output: Tensor,
+        self, name: str, function: Function, args: Args, kwargs: Kwargs, output: Tensor
     ) -> Tensor:
         """Follow an integer tensor until it is a float again."""
         stand_in = self._integers[id(args[0])][1]
@@ -137,9 +130,7 @@ class _Bypass(Interceptor):
         super().__init__()
         self._image = image
 
-    def call(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def call(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         if name in _EXITS and needs_gradient(args[0]):
             args = (args[0].detach(), *args[1:])
         place = int(name == "addmm")
@@ -157,16 +148,6 @@ class _Bypass(Interceptor):
             return given
         slope = _slope(image, given.reshape(image.shape), (2, 3))
         return with_gradient_of(given, (slope * image).reshape(given.shape))
-
-
-def straight_through(scorer: Scorer) -> Scorer:
-    def scores(x: Tensor) -> Tensor:
-        if not x.requires_grad:
-            return scorer(x)
-        with _StraightThrough():
-            return scorer(x)
-
-    return scores
 
 
 def bypassing(scorer: Scorer) -> Scorer:
@@ -208,7 +189,7 @@ def _slope(before: Tensor, after: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 REPAIRS: dict[str, Callable[[Scorer], Scorer]] = {
     "exact": lambda scorer: scorer,
-    "straight-through": straight_through,
+    "straight-through": lambda scorer: for_gradients(scorer, _StraightThrough),
     "bypass": bypassing,
     "votes": through_votes,
 }

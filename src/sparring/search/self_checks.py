@@ -18,7 +18,7 @@ from sparring.search.aims import AimSearch
 from sparring.search.diagnosis import Diagnosis, Route
 from sparring.search.efforts import OPENING, Effort, Round
 from sparring.search.margins import Values
-from sparring.search.originals import Originals
+from sparring.search.problem import Originals
 from sparring.search.rounding import within_rounding
 from sparring.search.stage_log import StageLog
 from sparring.tasks.goal import margin

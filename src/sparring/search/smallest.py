@@ -14,7 +14,7 @@ from sparring.attacks.state import State
 from sparring.core.rows import Rows, on_device
 from sparring.search.diagnosis import Diagnosis
 from sparring.search.efforts import Effort
-from sparring.search.originals import Originals
+from sparring.search.problem import Originals
 from sparring.tasks.goal import Goal
 from sparring.threats import Ball
 

@@ -10,34 +10,23 @@ from functools import partial
 
 import numpy as np
 
-from sparring.core.rows import Mask, Rows
-from sparring.search.diagnosis import Diagnosis
-from sparring.search.efforts import AFTER_COUNTING, Effort
-from sparring.search.found import Found
-from sparring.search.originals import Originals
+from sparring.core.rows import Rows
+from sparring.search.efforts import AFTER_COUNTING
+from sparring.search.problem import Found, Problem
 from sparring.search.proving import Proofs
 from sparring.search.self_checks import CheckedSearch
 from sparring.search.smallest import Smallest
-from sparring.search.stage_log import StageLog
-from sparring.threats import Ball
 
 
 def sweep(
-    originals: Originals,
-    right: Mask,
-    balls: Sequence[Ball],
+    problem: Problem,
     results: Sequence[Found],
     smallest: Smallest,
     proofs: Proofs | None,
-    effort: Effort,
-    diagnosis: Diagnosis,
-    stage_log: StageLog,
     on_progress: Callable[[float], None],
 ) -> None:
-    """Add to what is known of each ball, by ascending eps, for the images in the mask `right`.
-
-    `smallest` gives and takes examples.
-    """
+    """Add to what is known of each ball. `smallest` gives and takes examples."""
+    originals, right, balls, effort, diagnosis, stage_log = problem
     goal = originals.goal
     instead = AFTER_COUNTING if goal.is_count else effort.ranked_rounds * goal.is_ranked
     count = len(originals)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
-from sparring.attacks.interception import Function, Interceptor
+from sparring.attacks.interception import Args, Function, Interceptor, Kwargs
 from sparring.core.borrowing import kept_random_state
 from sparring.core.model import Model, dtype_of
 
@@ -76,9 +76,7 @@ class _Convolutions(Interceptor):
         self.weight: Tensor | None = None
         self.output: Tensor | None = None
 
-    def call(
-        self, name: str, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def call(self, name: str, function: Function, args: Args, kwargs: Kwargs) -> Any:
         output = function(*args, **kwargs)
         if name == "conv2d" and len(args) > 1:
             self.uses[id(args[1])] += 1

@@ -12,14 +12,7 @@ from sparring.tasks.task import BuiltIn, Trial
 # Where nothing tells several apart, a model is opened for the first, until labels or --task do.
 TASKS: dict[str, type[BuiltIn]] = {
     task.name: task
-    for task in (
-        Classification,
-        Detection,
-        Segmentation,
-        MultiLabel,
-        Regression,
-        Embedding,
-    )
+    for task in (Classification, Detection, Segmentation, MultiLabel, Regression, Embedding)
 }
 
 

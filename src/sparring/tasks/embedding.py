@@ -35,8 +35,18 @@ class Gallery(NamedTuple):
     positions: Tensor  # in the data
 
 
+class _ByLead(Goal):
+    """Only the nearest aim matters."""
+
+    def loss(self, outputs: Tensor) -> Tensor:
+        return self.lead(outputs)
+
+    def damage(self, outputs: Tensor) -> Tensor:
+        return self.lead(outputs)
+
+
 @dataclass(frozen=True, kw_only=True)
-class DriftGoal(Goal):
+class DriftGoal(_ByLead):
     """`label` is the clean embedding, of length 1."""
 
     threshold: float = _THRESHOLD
@@ -50,15 +60,9 @@ class DriftGoal(Goal):
         chord = (F.normalize(outputs) - self.label + nudge).norm(dim=1, keepdim=True)
         return chord - math.sqrt(2 - 2 * self.threshold)  # type: ignore[no-any-return]
 
-    def loss(self, outputs: Tensor) -> Tensor:
-        return self.lead(outputs)
-
-    def damage(self, outputs: Tensor) -> Tensor:
-        return self.lead(outputs)
-
 
 @dataclass(frozen=True, kw_only=True)
-class RetrievalGoal(Goal):
+class RetrievalGoal(_ByLead):
     """`label` is N x 2: an identity, and the image's position in the data."""
 
     gallery: Gallery | None = None  # in training, the rest of the batch
@@ -88,12 +92,6 @@ class RetrievalGoal(Goal):
             return margins
         rest = margins.scatter(1, self.rivals, -math.inf).amax(1, keepdim=True)
         return torch.cat([margins.gather(1, self.rivals), rest], 1)
-
-    def loss(self, outputs: Tensor) -> Tensor:
-        return self.lead(outputs)
-
-    def damage(self, outputs: Tensor) -> Tensor:
-        return self.lead(outputs)
 
     def marks(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Its identity, and its nearest neighbour's. A tie goes to its own."""

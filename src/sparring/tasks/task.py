@@ -240,8 +240,8 @@ class Task:
             if is_for_encoders or (name == "recipe" and value in self.refused_recipes):
                 mend = "Choose another, or another model."
                 raise InputError(f"The {value} recipe is not for a {self.noun}. {mend}")
-            is_given = value is not None if name in _MAY_BE_0 else value not in (None, 0, (), [])
-            if is_given and _REFUSED_WITH.get(name, name) in self.refused:
+            unset = (None,) if name in _MAY_BE_0 else (None, False, (), [])
+            if _REFUSED_WITH.get(name, name) in self.refused and value not in unset:
                 other = ", or name another task with --task" * (name in ("tolerance", "threshold"))
                 raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it{other}.")
 

@@ -83,9 +83,8 @@ class BoxGoal(Goal):
         odds, fit = self._read(outputs)
         aim = self.margins(outputs).argmax(1) if self.aim is None else self.aim
         left = [self._left(kind, odds, fit) for kind in self._ways()]
-        return -_as_aims(self._unraised(odds, outputs, _FEWEST_RAISED), left).gather(
-            1, aim[:, None]
-        )[:, 0]
+        unraised = self._unraised(odds, outputs, _FEWEST_RAISED)
+        return -_as_aims(unraised, left).gather(1, aim[:, None])[:, 0]
 
     def loss(self, outputs: Tensor) -> Tensor:
         outputs = self._likeliest(outputs)
@@ -208,7 +207,9 @@ class BoxGoal(Goal):
         return dense[..., ODDS].clamp_min(_NEVER) - math.log(self.min_score / (1 - self.min_score))
 
     def _reported(self, odds: Tensor) -> Tensor:
-        return ranking.as_reported(odds) if self.reading.exclusive and odds.shape[2] > 1 else odds
+        """Where a candidate has only its likeliest class, any other fades as it falls behind."""
+        has_rivals = self.reading.exclusive and odds.shape[2] > 1
+        return odds + F.logsigmoid(odds - ranking.rival_odds(odds)) if has_rivals else odds
 
     def _ways(self) -> tuple[str, ...]:
         # Where a box fits well, "any" feels only its score, though it may be easy to move.
@@ -228,9 +229,7 @@ class BoxGoal(Goal):
         odds = self._odds(dense)
         # A class must beat its rivals too. But some class always does, so none vanishes that way.
         if self.reading.exclusive and odds.shape[2] > 1 and self.kind != "vanish":
-            best, which = odds.topk(2, 2)
-            rival = best[..., :1].expand_as(odds).scatter(2, which[..., :1], best[..., 1:])
-            odds = odds - rival.clamp_min(0)
+            odds = odds - ranking.rival_odds(odds).clamp_min(0)
         return odds, iou(dense[:, :, None, EDGES], self.label[:, None, :, :4])
 
     def _exact(self, kind: str, odds: Tensor, fit: Tensor) -> Tensor:

@@ -7,7 +7,6 @@ of other classes count a little too, in place of those that other images will ad
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from sparring.boxes.geometry import iou
@@ -65,11 +64,10 @@ def class_weights(classes: Tensor, chosen: Tensor) -> Tensor:
     return chosen * alike.clamp_min(1) ** -_BALANCE
 
 
-def as_reported(odds: Tensor) -> Tensor:
-    """Where a candidate has only its likeliest class, any other fades as it falls behind."""
+def rival_odds(odds: Tensor) -> Tensor:
+    """For each candidate and class, those of the likeliest other class."""
     best, which = odds.topk(2, 2)
-    rival = best[..., :1].expand_as(odds).scatter(2, which[..., :1], best[..., 1:])
-    return odds + F.logsigmoid(odds - rival)
+    return best[..., :1].expand_as(odds).scatter(2, which[..., :1], best[..., 1:])
 
 
 def step(lead: Tensor) -> Tensor:
