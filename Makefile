@@ -30,6 +30,7 @@ format: setup
 
 reference: setup
 	$(BIN)/python -m tests.test_public_surface
+	$(BIN)/python -m tests.combinations
 	$(BIN)/python -m scripts.reference
 
 docs: setup

@@ -24,7 +24,7 @@ SOURCES = {
     "Folder": "What `train` wrote for a built-in network",
     "Factory": "`FILE.py:factory`, or a module from Python",
     "Hub": "`hf:REPO`",
-    "ONNX": "An `.onnx` file, or the folder of a network with code of its own",
+    "ONNX": "An `.onnx` file",
     "PT2": "A file from `torch.export`",
     "Script": "A TorchScript file",
     "Int8": "A quantised `.onnx` file",
@@ -106,25 +106,25 @@ REFUSALS = [
         "loss of .* is not known",
         _LEARNING,
         ["detect"],
-        ("Factory", "Hub"),
+        ("Factory", "Hub", "Answers"),
     ),
     Refusal(
         "A stored graph, a quantised model, a service and bare answers cannot be trained. Name the "
         "network that they came from.",
-        "cannot be trained|no gradient|final boxes",
+        "cannot be trained|no gradient",
         _LEARNING,
         sources=("ONNX", "PT2", "Script", "Int8", *WITHOUT_GRADIENTS),
     ),
     Refusal(
         "`--minimal` and the training of a patch need gradients. `patch --patch FILE` scores a "
         "saved patch on any model.",
-        "gradient",
+        "needs gradients|No gradient",
         ["audit --minimal", "patch"],
         sources=WITHOUT_GRADIENTS,
     ),
     Refusal(
         "`export` needs the float network, with its scores.",
-        "not exported|cannot be exported",
+        "not exported",
         ["export"],
         sources=("Int8", *WITHOUT_GRADIENTS),
     ),
@@ -162,14 +162,15 @@ def pairwise(cells):
 
 
 def _answer(cells):
-    """For cells that differ along one axis: yes, or the notes on why not."""
-    notes = [[REFUSALS.index(each) + 1 for each in refusals_of(cell)] for cell in cells]
+    """For cells that differ only in their task: yes, or the note on why not."""
+    notes = [{REFUSALS.index(each) + 1 for each in refusals_of(cell)} for cell in cells]
     if not any(notes):
         return "yes"
-    note = next(filter(None, notes))[0]
+    note = min(set.intersection(*filter(None, notes)))
     if all(notes):
         return f"{'no proofs' if REFUSALS[note - 1] is NO_PROOFS else 'no'} ({note})"
-    return f"not `{'`, `'.join(c.task for c, own in zip(cells, notes, strict=True) if own)}` ({note})"
+    tasks = [f"`{cell.task}`" for cell, own in zip(cells, notes, strict=True) if own]
+    return f"not {', '.join(tasks)} ({note})"
 
 
 def _table(head, rows):
@@ -194,8 +195,8 @@ def page():
     notes = "\n".join(f"{number}. {each.why}" for number, each in enumerate(REFUSALS, 1))
     return f"""# What works with what
 
-A command works where both tables say yes. A "no" is refused before the work starts, with its reason, which the
-number points to.
+A command works where both tables say yes. A "no" is refused before the work starts, and its number
+points to the reason.
 
 ## Tasks
 
@@ -209,25 +210,24 @@ number points to.
 
 {_table(["Source", "As tested"], SOURCES.items())}
 
-The last three give no gradients, so an audit only queries them. An image that holds is then `inconclusive`, and never
-`robust`. `--queries` audits any model in that way.
+The last three give no gradients, so an audit only queries them. An image that holds is then
+`inconclusive`, and never `robust`. `--queries` audits any model in that way.
 
 ## Reasons
 
 {notes}
 
-## Ways of running
+## Several ranks
 
-| Way | Commands |
-|---|---|
-| One process | All but `train --pipeline` |
-| Several ranks, by `--devices N` or `torchrun` | `audit`, `patch`, `predict`, `train` and `federate` |
-| [Pipeline](../parts/pipeline.md), on two ranks or more | `train`, with a recipe that attacks |
-| [Federation](../guides/federation.md), simulated or [on real sites](../guides/real-sites.md) | `federate audit`, `train` and `personalize` |
+`audit`, `patch`, `predict`, `train` and `federate` also run on several ranks, by `--devices N` or
+`torchrun`. [`--pipeline`](../parts/pipeline.md) needs two or more, and a recipe that attacks.
 
-`python -m tests.combinations` writes this page from the rules that `tests/test_combinations.py` checks. Of the
-{len(CELLS):,} combinations, the slow tests run enough that each pair of a source, a command and a task meets each of its
-outcomes. With `SPARRING_EVERY_COMBINATION=1` they run all, apart from `--pipeline`, which runs on the built-in networks.
+## How this is checked
+
+`python -m tests.combinations` writes this page from the rules that `tests/test_combinations.py`
+holds the product to. Of the {len(CELLS):,} combinations, the slow tests run enough that each pair
+from a source, a command and a task meets each of its outcomes. With `SPARRING_EVERY_COMBINATION=1`
+they run all. Either way, `--pipeline` runs only on the built-in networks.
 """
 
 

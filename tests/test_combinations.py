@@ -22,7 +22,7 @@ from sparring.cli.terminal import show
 from sparring.core.kernels import Kernels
 from sparring.search.efforts import EFFORTS
 from tests import combinations, processes, shortcuts
-from tests.combinations import CELLS, NO_PROOFS, SOURCES, TASKS, WITHOUT_GRADIENTS, Cell
+from tests.combinations import CELLS, NO_PROOFS, TASKS, WITHOUT_GRADIENTS, Cell
 from tests.loading.served.conftest import Handler
 from tests.tasks import subjects
 from tests.tasks.subjects import EPS
@@ -54,8 +54,8 @@ def from_the_hub(task, side):
     small = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "patch_size": 8}
     small |= {"num_hidden_layers": 1, "num_channels": 1}
     if task == "detect":
-        config = hf.YolosConfig(**small, image_size=[side] * 2, num_detection_tokens=4, num_labels=1)
-        return hf.YolosForObjectDetection(config)
+        small |= {"image_size": [side] * 2, "num_detection_tokens": 4, "num_labels": 1}
+        return hf.YolosForObjectDetection(hf.YolosConfig(**small))
     if task == "embed":
         return hf.ViTModel(hf.ViTConfig(**small, image_size=side))
     small = {"num_channels": 1, "depths": [1], "hidden_sizes": [8]}
@@ -186,7 +186,9 @@ class Case:
     @cached_property
     def clean(self):
         metrics = self.call(sparring.predict, self.few).metrics
-        assert not self.is_known or metrics[self.subject.metric] == pytest.approx(self.subject.clean)
+        assert not self.is_known or metrics[self.subject.metric] == pytest.approx(
+            self.subject.clean
+        )
         return metrics
 
     @cached_property
@@ -214,15 +216,12 @@ class Case:
         return report
 
     def export(self):
-        given = {"size": self.few[0].shape[-1], "channels": 1} if self.is_known else {}
-        if self.source == "Built-in":  # which has no data to be sized from
-            given = {"size": self.few[0].shape[-1], "channels": 1, "classes": self.class_names()}
+        given = {"size": self.few[0].shape[-1], "channels": 1} if self.opening else {}
+        if self.source == "Built-in" or "answers" in self.source.lower():  # no data says how many
+            count = {"detect": 1, "multilabel": 3, "regress": 1}.get(self.task, 2)
+            given["classes"] = list(map(str, range(count)))
         file = sparring.export(self.model, self.folder / "out.onnx", **given | self.opening)
         return self.checked(sparring.predict(file, self.few, **self.options))
-
-    def class_names(self):
-        count = {"detect": 1, "multilabel": 3, "regress": 1}.get(self.task, 2)
-        return list(map(str, range(count)))
 
     def carry_out(self, command):
         match command.split():
@@ -248,7 +247,9 @@ class Case:
                 return self.audit(sparring.federate_audit, **_CLIENTS)
             case ["federate", "train"]:
                 given = {"eps": 1e-4, "rounds": 1, "effort": "quick", "attack_steps": 1}
-                return self.call(sparring.federate_train, self.data, test_data=self.few, **given, **_CLIENTS)
+                return self.call(
+                    sparring.federate_train, self.data, test_data=self.few, **given, **_CLIENTS
+                )
             case ["federate", "personalize"]:
                 return self.call(sparring.federate_personalize, self.data, min_images=2, **_CLIENTS)
         return {"audit": lambda: self.run, "export": self.export}[command]()
@@ -259,11 +260,10 @@ class Case:
         try:
             report = self.carry_out(command)
         except sparring.InputError as error:
-            if not any(re.search(each.says, str(error)) for each in expected):
-                raise
             is_prompt = not self.steps
-            assert is_prompt, f"Refused after work had begun: {error}"
-            return
+            if is_prompt and any(re.search(each.says, str(error)) for each in expected):
+                return
+            raise
         said = [each.message for each in report.warnings if each.code == "no-proofs"]
         assert expected == [NO_PROOFS] * len(said), said
         show(report, Path("run"), as_json=False)
@@ -276,8 +276,8 @@ def take_shortcuts(monkeypatch):
     def no_export(model):
         raise sparring.InputError("Skipped.")
 
-    for name in ("quick", "standard"):
-        monkeypatch.setitem(EFFORTS, name, replace(EFFORTS["quick"], queries=100 if name == "quick" else 20))
+    monkeypatch.setitem(EFFORTS, "standard", EFFORTS["quick"])
+    monkeypatch.setitem(EFFORTS, "quick", replace(EFFORTS["quick"], queries=100))
     monkeypatch.setattr(Kernels, "run", Kernels.plain)  # which need no compiling
     monkeypatch.setattr("sparring.loading.saved.folder.to_onnx", no_export)
 
@@ -288,7 +288,9 @@ def chosen():
 
 
 def test_the_manuals_page_is_up_to_date():
-    assert combinations.PAGE.read_text("utf-8") == combinations.page(), "python -m tests.combinations"
+    assert combinations.PAGE.read_text("utf-8") == combinations.page(), (
+        "python -m tests.combinations"
+    )
 
 
 @pytest.mark.slow
@@ -324,7 +326,14 @@ if __name__ == "__main__":
     take_shortcuts(pytest.MonkeyPatch())
     torch.distributed.init_process_group("gloo")
     # `test_contract.py` has each task's audit on two ranks.
-    shared = ("patch", "train", "predict", "federate audit", "federate train", "federate personalize")
+    shared = (
+        "patch",
+        "train",
+        "predict",
+        "federate audit",
+        "federate train",
+        "federate personalize",
+    )
     for task, command in zip(TASKS, shared, strict=True):
         case = Case("Built-in", task, Path.cwd(), None, distributed=True)
         for each in ("train --pipeline", command):

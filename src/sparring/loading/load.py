@@ -199,6 +199,7 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         module = module if probe.listing is None else Listed(module, probe.listing)
         return BlueFirst(module) if options.bgr and not isinstance(module, BlueFirst) else module
 
+    gives_classes = bool(listing or probe.flags)
     model = Model(
         adapted(network),
         name=name,
@@ -212,8 +213,8 @@ def _settle(opened: Opened, name: str, options: LoadOptions, *, is_ours: bool) -
         configured=has_shape_option or not (stated.preprocessing is None or opened.sized_from_data),
         probe_passes=probe.passes,
         notes=tuple(dict.fromkeys((*notes, *class_notes))),
-        untrainable=stated.untrainable or (listing and _ONLY_CLASSES),
-        partial=bool(listing or (probe.head and probe.head.final)),
+        untrainable=stated.untrainable or (_ONLY_CLASSES if gives_classes else None),
+        partial=gives_classes or bool(probe.head and probe.head.final),
         dense=probe.dense,
         task=own or tasks[0],
         other_tasks=tuple(task.name for task in tasks[1:]),

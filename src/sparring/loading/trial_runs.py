@@ -38,6 +38,7 @@ class Probe:
     read_listing: Callable[[Listing], FromListing] | None = None
     read_masks: Callable[[], FromMasks] | None = None
     listing: FromListing | FromMasks | None = None  # once a module has given only its classes
+    flags: bool = False  # or only True and False
 
     @classmethod
     def of(cls, model: Model) -> "Probe":
@@ -78,6 +79,7 @@ class Probe:
             if self.head is None and self.find_head is not None:
                 self.head = self.find_head(output, x)
             if (fields := self.head(output, x) if self.head else fields_of(output)) is None:
+                self.flags = isinstance(output, Tensor) and output.dtype == torch.bool
                 return classes_second(unwrap(output, len(x), maps=True), x)
             self.dense, dense = reading_of(fields), packed(fields)
             if len(dense) != len(x):

@@ -29,7 +29,7 @@ from sparring.patches.record import AlarmFacts, PatchGroup, PatchResult, PatchRo
 from sparring.patches.report import PatchReport
 from sparring.patches.settings import PatchOptions, PatchSettings
 from sparring.patches.training import Made, PatchTraining
-from sparring.patches.victims import Victim, shielded
+from sparring.patches.victims import Victim, no_gradient, shielded
 from sparring.patches.watching import doubt_about
 from sparring.report.gates import LEAK
 from sparring.report.judging import refuse_unmeasured
@@ -111,6 +111,8 @@ class PatchRun(Run[PatchOptions, PatchReport]):
             self.threats = [saved_threat(self.saved.png(), settings, a, shape)[0] for a in areas]
             self.data = for_scoring(first, source, options)
         else:
+            if first.only_answers_queries:
+                raise no_gradient(first)
             self.threats = [new_threat(settings, area, shape, self.outline) for area in areas]
             size = settings.batch_size or 1
             self.data = for_training(first, source, options, size, self.ranks, self.progress)

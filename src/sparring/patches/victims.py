@@ -88,10 +88,7 @@ class Victim:
     def loss(self, objective: str, confidence: float | None = None) -> Loss:
         """What a patch's training lowers."""
         if not self.diagnosis.routes:
-            raise InputError(
-                f"No gradient reaches the image through {self.model.name}, so no patch can be "
-                "trained against it. Train one on a similar model, and score it here with --patch."
-            )
+            raise no_gradient(self.model)
         route = self.diagnosis.routes[0]
         if objective == "own" and route.name != "exact":
             raise InputError(
@@ -167,3 +164,10 @@ def shielded(model: Model, locator: ModelLike) -> tuple[Model, Model]:
         probabilities=False,
     )
     return whole, finder
+
+
+def no_gradient(model: Model) -> InputError:
+    return InputError(
+        f"No gradient reaches the image through {model.name}, so no patch can be trained against "
+        "it. Train one on a similar model, and score it here with --patch."
+    )

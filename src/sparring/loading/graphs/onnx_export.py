@@ -55,8 +55,11 @@ def to_onnx(model: Model) -> bytes:
     """Raises `InputError` where the model cannot be exported, or the export scores differently."""
     if not isinstance(model.task, BuiltIn):
         raise InputError("A model with a task of your own is not exported. Use torch.onnx.export.")
-    if model.quantised or model.remote:
-        raise InputError("A quantised or served model is not exported. Name the float network.")
+    if model.quantised or model.only_answers_queries:
+        raise InputError(
+            "A quantised or served model is not exported, nor one that returns only its answers. "
+            "Name the float network, with its scores."
+        )
     for name in ("onnxruntime", "onnx", "onnxscript"):
         import_extra(name, extra="onnx", needed_for="Exporting to ONNX")
     with torch.inference_mode(False):

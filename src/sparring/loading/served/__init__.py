@@ -2,10 +2,11 @@
 
 An endpoint's metadata says what is sent: floats in [0, 1] after `--mean` and `--std`, `UINT8`, or
 `BYTES` as base64 PNG. With none, it is `FP32` N x C x H x W named `input-0`. Outputs are read as
-scores, a map, class indices or names (perhaps the top few, with confidences), a mask, or final
-boxes in outputs named like `boxes`, `scores` and `labels`. A module may likewise return only
-indices, names, or `{"labels": N x k, "scores": N x k}`. A flat colour input needs `--flat-order`.
-Several outputs of floats are refused, unless their shapes or names tell which holds the scores.
+scores, a map, candidates (`boxes` and `logits`), class indices or names (perhaps the top few, with
+confidences), a mask, or final boxes in outputs named like `boxes`, `scores` and `labels`. A module
+may likewise return only indices, names, or `{"labels": N x k, "scores": N x k}`. A flat colour
+input needs `--flat-order`. Several outputs of floats are refused, unless their shapes or names tell
+which holds the scores.
 
 - A request holds up to 64 images, and four are sent at once. After 400, 413, 422 or a third 500 the
   batch is halved.
