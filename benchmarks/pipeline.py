@@ -25,7 +25,7 @@ CASES = {
     "cnn-small, 16": ("cnn-small", 16, 4),
     "cnn-small, 256": ("cnn-small", 256, 5),
     "cnn, 16": ("cnn", 16, 5),
-    "cnn, 128": ("cnn", 128, 10),
+    "cnn, 128": ("cnn", 128, 8),
 }
 # The processes, the threads of each, the steps that are not timed, and the keywords.
 USES = {

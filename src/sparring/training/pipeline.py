@@ -28,7 +28,7 @@ from sparring.training.recipe import Step
 from sparring.training.updating import Part, Updater
 
 _SETTLING = 1  # batches at each start that are not timed: they compile and allocate
-_MEASURED = 32  # the latest batches, by whose times the steps are divided
+_MEASURED = 16  # the latest batches, by whose times the steps are divided: a device's speed wanders
 
 
 def under_way(stages: int) -> int:

@@ -20,7 +20,7 @@ JOBS = {
     "frozen trades": _FROZEN | {"recipe": "trades"},
     "frozen patch": _FROZEN | {"recipe": "patch", "area": 0.3},
     "full": {"checkpoint_every": 100, "stage_steps": [2.5, 1.25, 2, 1.25]},
-    "seldom sent": {"checkpoint_every": 100, "sync_every": 3},
+    "seldom sent": {"checkpoint_every": 100, "sync_every": 3, "holdout_by": "site"},
     "usual": {"attack_steps": None},
     "warm": {"attack_steps": None, "checkpoint_every": 1, "resume": True},  # see `begin_alone`
     "stops early": {"patience": 1, "learning_rate": 1e-30, "steps": 100},
@@ -43,7 +43,8 @@ def trained(name, out, *extra, **options):
     network = nn.Sequential(
         *extra, nn.Conv2d(1, 3, 3), norm, nn.ReLU(), nn.Flatten(), nn.Linear(48, 2)
     )
-    data = torch.rand(50, 1, 6, 6), torch.arange(50) % 2  # the last batch is short
+    number = torch.arange(50)  # the last batch is short
+    data = {"x": torch.rand(50, 1, 6, 6), "y": number % 2, "site": number // 5}
     usual = {"eps": 0.1, "steps": 9, "batch_size": 12, "attack_steps": 7, "test_limit": 1}
     usual |= {"size": 6, "channels": 1, "no_images": True, "out": out}
     return sparring.train(network, data, **usual | options)
@@ -61,7 +62,7 @@ def begin_alone(name):
 
 
 def outcome(report):
-    facts = report.model_dump(include={"checks", "pipeline", "steps"})
+    facts = report.model_dump(include={"checks", "pipeline", "steps", "holdout"})
     return facts | {"weights": report.trained_model.network.state_dict()}
 
 

@@ -10,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 import sparring
+from sparring.training.pipeline import Head
 from tests import processes
 from tests.commands.train import pipeline_job
 
@@ -56,9 +57,8 @@ def test_every_rank_ends_with_the_same_model_and_report(four):
     for other in four[1:]:
         for name, own in other.items():
             assert_close(own["weights"], four[0][name]["weights"], rtol=0, atol=0)
-            assert (own["checks"], own["pipeline"]) == tuple(
-                four[0][name][key] for key in ("checks", "pipeline")
-            )
+            for key in ("checks", "pipeline", "holdout"):
+                assert own[key] == four[0][name][key]
 
 
 @pytest.mark.slow
@@ -125,6 +125,14 @@ def test_mistakes_are_refused(words, message, command):
     result = command(*WORDS, *words)
     assert result.status == 2
     assert message in result.err
+
+
+@pytest.mark.parametrize(("stages", "shares"), [(2, [4, 1]), (3, [2.25, 2.375, 0.375])])
+def test_a_checkpoint_of_82bcc34_keeps_its_staleness_with_any_ranks(stages, shares):
+    stored = {"shares": [4, 1], "settled": True, "timed": 6, "seconds": 1.0, "busy": [0.9, 0.8]}
+    head = Head(None, None, 5, stages, 1, None)
+    head.load_state_dict(stored | {"batches": 9, "staleness": 8, "stalest": 1})
+    assert (head.totals.shares, head.totals.staleness) == (shares, 8)
 
 
 def test_its_flags_need_it(command):
