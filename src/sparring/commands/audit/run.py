@@ -122,7 +122,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
                 return None
             return "imagenet-c" if before.get("imagenet_c") else "basic"
 
-        chosen = self.options.corruption_set
+        chosen: str | None = self.options.corruption_set
         if chosen is None and self.options.resume:
             chosen = self.ranks.on_first(begun)
         try:
