@@ -61,8 +61,8 @@ class Personalizing(FederatedRun[PersonalizeOptions]):
     def prepare(self) -> None:
         self.open_clients()
         if not self.clients.outline.labelled:
-            name = self.clients.held_by.name
-            raise InputError(f"{name} has no labels, and personalising needs them.")
+            data = self.clients.held_by.name
+            raise InputError(f"{data} has no labels, and personalising needs them.")
         model, clients, settings = self.open_model(), self.clients, self.strategies
         require_trainable(model)
         for name in {*settings.names, settings.baseline} & {*BUILT_IN}:

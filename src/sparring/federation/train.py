@@ -111,7 +111,7 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
         self.connect(model, own.plan() | {"privacy": self.privacy and self.privacy.model_dump()})
 
     def work(self) -> FederationReport:
-        settings = self.training
+        settings, privacy = self.training, self.privacy
         trainer = LocalTrainer(self.model, self.functions, settings, self.head)
         refuse_frozen_head(trainer.model, self.head)
         start = {key: value.to("cpu", copy=True) for key, value in trainer.state().items()}
@@ -122,7 +122,7 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
             clients=list(self.clients.training),
             facts={"settings": settings.model_dump(), "head": self.head},
             has_personal_layers=bool(trainer.personal),
-            mechanism=self.privacy and Mechanism(self.privacy, settings.cohort, self.ranks),
+            mechanism=Mechanism(privacy, settings.cohort, self.ranks) if privacy else None,
         )
         if state := self.state():
             self._refuse_late_privacy()
@@ -133,7 +133,7 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
         self._take(rounds, trainer)
         trained = self._saved(rounds, trainer)
         self.accepted = rounds.accepted
-        self.notes += [_UNCOVERED] * bool(self.privacy) + [_HIDDEN] * rounds.hid_failures
+        self.notes += [_UNCOVERED] * bool(privacy) + [_HIDDEN] * rounds.hid_failures
         state |= {"rounds": rounds.state_dict()}
         facts = {"without_loss": settings.secure_aggregation}
         pooling = self.audit(rounds.aggregator.weights, list(self.clients.test), state, facts)
@@ -144,7 +144,7 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
             personal_rounds=rounds.accepted,
             rounds=rounds.history,
             training=settings,
-            privacy=self.privacy,
+            privacy=privacy,
             model_folder=self.home,
             resumed_from_round=resumed_from,
             trained_model=trained,

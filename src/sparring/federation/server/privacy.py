@@ -80,7 +80,8 @@ def calibrated(budget: float, delta: float, rate: float, rounds: int) -> tuple[f
 
 
 def clipped(change: Tensor, clip: float) -> Tensor:
-    return change * (clip / change.norm()).clamp(max=1)
+    length = float(change.norm())
+    return change * (clip / length) if length > clip else change
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,8 @@ class Mechanism:
     def mean(self, total: Tensor) -> Tensor:
         """From the sum of the clipped changes."""
         deviation = self.privacy.noise_multiplier * self.privacy.clip
-        return (total + deviation * torch.special.ndtri(self._uniform(len(total)))) / self.expected
+        noise: Tensor = deviation * torch.special.ndtri(self._uniform(len(total)))
+        return (total + noise) / self.expected
 
     def _uniform(self, count: int) -> Tensor:
         """Within (0, 1). Every rank is a copy of the server, so all take the first one's."""
