@@ -23,7 +23,7 @@ def test_every_measured_table_stands_once_among_the_evidence():
 
 
 def test_every_table_says_what_it_needs():
-    long = {"growth", "capsule-speed", "frame-memory"}
+    long = {"growth", "capsule-speed", "frame-memory", "pipeline"}
     assert {table for table in TABLES if not needs.needs(table)} == {*needs.QUICK, *long}
 
 

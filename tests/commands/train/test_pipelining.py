@@ -101,6 +101,7 @@ def test_a_slow_stage_gets_fewer_steps(four):
     assert [stage["rank"] for stage in stages] == [1, 2, 3, 0]
     assert sum(stage["steps"] for stage in stages) == 7
     assert stages[1]["steps"] == 1  # of 2.25 at first
+    assert stages[1]["busy"] == 1
 
 
 @pytest.mark.slow

@@ -78,12 +78,11 @@ def run_pipeline(
 
 
 def _facts(totals: StageTimes, sync_every: int) -> PipelineFacts:
-    stages = zip([*range(1, len(totals.shares)), 0], totals.shares, totals.busy, strict=True)
+    # A stage works ahead of the clock's start, so in a short run its seconds may exceed those.
+    busy = [min(1.0, each / totals.seconds) if totals.timed else None for each in totals.busy]
+    stages = zip([*range(1, len(busy)), 0], totals.shares, busy, strict=True)
     return PipelineFacts(
-        stages=[
-            StageFacts(rank=rank, steps=steps, busy=busy / totals.seconds if totals.timed else None)
-            for rank, steps, busy in stages
-        ],
+        stages=[StageFacts(rank=rank, steps=steps, busy=own) for rank, steps, own in stages],
         sync_every=sync_every,
         mean_staleness=totals.staleness / max(1, totals.batches),
         most_staleness=totals.stalest,
