@@ -1,17 +1,21 @@
 """Noticing that a model is tested on images that it was trained on."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
+from typing import Literal
 
 from sparring.commands.train.record import Training
 from sparring.core.errors import InputError, Note
 from sparring.core.model import Model
 from sparring.data import Images
 from sparring.data.overlap import Overlap
+from sparring.loading import training_stated_in
 from sparring.loading.file_kinds import weights_file
 from sparring.report.gates import LEAK
 from sparring.report.names import REPORT, WEIGHTS
+from sparring.report.record import Record
 from sparring.report.schema import Finding
 from sparring.report.text import counted
 
@@ -34,29 +38,59 @@ def fingerprint_and_leak(
     return fingerprint, next(iter(overlap.notes()), None)
 
 
-def own_training_data(origin: object, model: Model, images: Images, sha256: str) -> list[Finding]:
-    """For a run that kept only a hash of all its training data: a warning if these are the same."""
-    if model.trained_on or not isinstance(origin, str | PathLike):
-        return []
+class TrainingData(Record):
+    """Enough to know a training's data again as a whole, and none of its images alone."""
+
+    version: Literal[1] = 1
+    sha256: str  # of the sample that `limit` and `seed` choose
+    limit: int | None
+    seed: int
+    available: int
+    trained_on: int
+
+
+def training_of(origin: object) -> Training | None:
+    """The report of the training that wrote this folder, or these weights."""
+    if not isinstance(origin, str | PathLike):
+        return None
     try:
-        run = Training.model_validate_json((run_folder_of(origin) / REPORT).read_bytes())
+        return Training.model_validate_json((run_folder_of(origin) / REPORT).read_bytes())
     except (OSError, ValueError, RuntimeError):  # not a training run
+        return None
+
+
+def training_data_of(origin: object) -> TrainingData | None:
+    """Of a training's folder, or of a file that was exported from one."""
+    if run := training_of(origin):
+        return TrainingData(
+            **run.data.model_dump(include={"sha256", "available"}),
+            **run.settings.model_dump(include={"limit", "seed"}),
+            trained_on=run.training_samples,
+        )
+    if isinstance(origin, str | PathLike) and Path(origin).suffix.lower() == ".onnx":
+        with suppress(OSError, ValueError):  # another tool's file, or a URL
+            return TrainingData.model_validate_json(training_stated_in(Path(origin).expanduser()))
+    return None
+
+
+def own_training_data(origin: object, model: Model, images: Images, sha256: str) -> list[Finding]:
+    """For a model with only a hash of all its training data: a warning if these are the same."""
+    if model.trained_on or (data := training_data_of(origin)) is None:
         return []
-    if run.data.available != len(images.source):
+    if data.available != len(images.source):
         return []
-    if sha256 != run.data.sha256 and (run.settings.limit or len(images) < run.data.available):
+    if sha256 != data.sha256 and (data.limit or len(images) < data.available):
         try:  # the run's hash is of its own sample
-            sample = run.settings.model_dump(include={"limit", "seed"})
             sha256 = Images.for_model(
-                model, images.source, **sample, skip_damaged=True
+                model, images.source, limit=data.limit, seed=data.seed, skip_damaged=True
             ).fingerprint()
         except InputError:
             return []
     message = (
-        f"The model was trained on {run.training_samples:,} of this data's "
-        f"{counted(run.data.available, 'image')}, so the figures are too good. Audit it on others."
+        f"The model was trained on {data.trained_on:,} of this data's "
+        f"{counted(data.available, 'image')}, so the figures are too good. Audit it on others."
     )
-    return [Finding(code=LEAK, message=message)] if sha256 == run.data.sha256 else []
+    return [Finding(code=LEAK, message=message)] if sha256 == data.sha256 else []
 
 
 def run_folder_of(origin: str | PathLike[str]) -> Path:

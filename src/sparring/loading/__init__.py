@@ -17,6 +17,7 @@ pooled output, its projected image features, or what its last layer would be giv
 
 from sparring.loading.devices import choose_device
 from sparring.loading.graphs.onnx_export import to_onnx
+from sparring.loading.graphs.onnx_files import training_stated_in
 from sparring.loading.heads import with_new_head
 from sparring.loading.load import load_model
 from sparring.loading.saved.folder import save_model
@@ -29,5 +30,6 @@ __all__ = [
     "save_model",
     "to_onnx",
     "trainable_copy",
+    "training_stated_in",
     "with_new_head",
 ]

@@ -157,4 +157,13 @@ def test_it_is_reported_and_resumes_only_with_the_same_division(tmp_path):
     assert (report.resumed_from_step, report.audit.samples) == (2, 12)
     assert train().holdout == report.holdout
     page = Path(tmp_path, "report.html").read_text()
-    assert "in whole groups: 24 training, 3 held-out, 3 test." in page
+    assert "each with all its images: 24 training, 3 held-out, 3 test." in page
+
+
+def test_training_further_keeps_the_groups_apart_without_the_flag(tmp_path):
+    data = arrays(PATIENTS)
+    first = sparring.train(**keywords(data, model="cnn-small", size=8, steps=1, out=tmp_path))
+    second = prepared(data, model=tmp_path, size=8, holdout_by=None)
+    assert second.holdout == first.holdout
+    del data["patient"]
+    assert prepared(data, model=tmp_path, size=8, holdout_by=None).holdout is None

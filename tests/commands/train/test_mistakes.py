@@ -45,6 +45,18 @@ def test_auditing_a_run_on_its_own_training_data_warns(limit, tmp_path):
     assert LEAK not in messages(sparring.audit(tmp_path, (1 - X, Y), 0, limit=5))
 
 
+def test_an_exported_file_passes_no_gate_on_its_own_training_data(tmp_path):
+    pytest.importorskip("onnxscript")
+    sparring.train("cnn-small", (X, Y), recipe="natural", steps=2, out=tmp_path / "run")
+    file = sparring.export(tmp_path / "run", tmp_path / "model.onnx")
+    seen = sparring.audit(file, (X, Y), 0, limit=5, fail_under=0)
+    assert messages(seen)[LEAK].startswith("The model was trained on 24 of this data's 30 images")
+    assert not seen.policy.passed
+    assert sparring.audit(file, (1 - X, Y), 0, limit=5, fail_under=0).policy.passed
+    digests = sparring.load_model(tmp_path / "run").trained_on
+    assert not any(each.encode() in file.read_bytes() for each in digests)
+
+
 def test_a_new_head_cannot_be_frozen():
     with pytest.raises(sparring.InputError, match="'1', the new last layer"):
         train((X, Y % 2), freeze="1")

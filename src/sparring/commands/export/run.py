@@ -5,6 +5,7 @@ from pathlib import Path
 from sparring.commands.calls import with_keywords
 from sparring.commands.export.settings import ExportOptions
 from sparring.commands.inputs import open_model
+from sparring.commands.leaks import training_data_of
 from sparring.commands.run import inputs_among
 from sparring.core.errors import InputError
 from sparring.core.files import write_atomically
@@ -33,7 +34,9 @@ def export(options: ExportOptions) -> Path:
         raise InputError(f"The export would replace its own input, {path}. Choose another name.")
     if path.exists() and not options.overwrite:
         raise InputError(f"'{path}' exists. Choose another name, or replace it with --overwrite.")
-    content = to_onnx(open_model(options.model, **dict(ModelOptions.of(options, device="cpu"))))
+    model = open_model(options.model, **dict(ModelOptions.of(options, device="cpu")))
+    training = training_data_of(options.weights or options.model)
+    content = to_onnx(model, training.model_dump_json() if training else None)
     try:
         write_atomically(path, content)
         remove_partial([path])  # of an export that was killed

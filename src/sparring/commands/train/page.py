@@ -126,7 +126,7 @@ def pipeline_summary(pipeline: PipelineFacts) -> str:
 
 def holdout_summary(holdout: HoldoutFacts) -> str:
     parts = ", ".join(f"{count:,} {part}" for part, count in reversed(holdout.groups.items()))
-    return f"The images were divided by '{holdout.column}', in whole groups: {parts}."
+    return f"The values of '{holdout.column}' were divided, each with all its images: {parts}."
 
 
 def values(training: Training) -> dict[str, object]:

@@ -12,7 +12,7 @@ from sparring.commands.calls import command_line, with_keywords
 from sparring.commands.facts import as_findings, data_facts, model_facts, training_notes
 from sparring.commands.identity import Identity, gets_right
 from sparring.commands.inputs import model_for, open_data, open_test_data, read_images, suited
-from sparring.commands.leaks import fingerprint_and_leak
+from sparring.commands.leaks import fingerprint_and_leak, training_of
 from sparring.commands.run import Plan, Run
 from sparring.commands.train.holdout import Groups
 from sparring.commands.train.inputs import (
@@ -42,6 +42,7 @@ from sparring.core.model import Model
 from sparring.core.modes import set_mode
 from sparring.core.plans import refuse_changes
 from sparring.data import Source
+from sparring.data.columns import column_of
 from sparring.data.training_pool import Pool
 from sparring.loading import renewed, save_model, trainable_copy
 from sparring.loading.built_in import is_built_in
@@ -51,7 +52,7 @@ from sparring.parallel.ranks import Ranks
 from sparring.report.gates import LEAK
 from sparring.report.names import CHECKPOINT, MODEL_FILES, REPORT_FILES, SAMPLES_BEFORE
 from sparring.report.schema import DataFacts, ModelFacts
-from sparring.report.text import counted
+from sparring.report.text import counted, printable
 from sparring.threats import Ball
 from sparring.training.checkpoints import stored_plan
 from sparring.training.choosing import recipe_for
@@ -129,7 +130,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         model = self.model = model.replaced(classes=classes)
         pool = Pool(images, self.progress, model.preprocessing.size if options.resize else None)
         test = open_test_data(options, test_data)
-        column = options.holdout_by
+        column = options.holdout_by or self._earlier_column(source)
         groups = None if column is None else Groups(source, pool.positions, column)
         held_out = self._held_out(source, test, groups)
         parts = divided(model, pool, test, test_data is not None, options.seed, held_out, groups)
@@ -145,6 +146,18 @@ class TrainRun(Run[TrainOptions, TrainReport]):
         if leak is not None:
             self.notes = [leak, *(note for note in self.notes if note[0] != LEAK)]
         return pool
+
+    def _earlier_column(self, source: Source) -> str | None:
+        """That of MODEL's own training. Divided otherwise, the test part would not be unseen."""
+        run = training_of(self.options.weights or self.options.model)
+        if run is None or run.holdout is None:
+            return None
+        try:
+            column, _ = column_of(source, run.holdout.column, "--holdout-by")
+        except InputError:  # other data
+            return None
+        self.log(f"Keeping --holdout-by {printable(column)} from the model's last training.")
+        return column
 
     def _held_out(self, source: Source, test: Source, groups: Groups | None) -> Pool | None:
         options, earlier = self.options, self._earlier_settings

@@ -85,7 +85,7 @@ class TrainOptions(PictureOptions, FeedOptions, PipelineOptions, InputOptions, H
     holdout_by: str | None = option(
         DATA,
         "A column, such as patient or site. Images with one value stay together: in training, held "
-        "out, or in the test part.",
+        "out, or in the test part. By default that of MODEL's own training, if DATA has it.",
     )
     test_limit: int | None = option(
         DATA,

@@ -13,7 +13,8 @@ Otherwise it goes channel by channel, unless the model's gradients speak against
 refused. Where they cannot tell, as in an untrained or unconverted model, the report warns.
 
 An exported file takes `images`, float32 N x C x H x W in [0, 1], and normalises them itself. Its
-metadata has the classes under `names`, and the resize and crop under `sparring.preprocessing`. It
-is written only if onnxruntime agrees with the model. A model that is random, branches on its values
-or exceeds 2 GB is refused.
+metadata has the classes under `names`, and the resize and crop under `sparring.preprocessing`. From
+a training's folder it also has `sparring.training`: the size and one hash of the whole training
+data, by which an audit on that very data is noticed. The file is written only if onnxruntime agrees
+with the model. A model that is random, branches on its values or exceeds 2 GB is refused.
 """

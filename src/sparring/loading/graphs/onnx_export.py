@@ -20,7 +20,13 @@ from sparring.core.errors import InputError, first_line, import_extra
 from sparring.core.model import Model, dtype_of
 from sparring.core.outputs import as_scores, find_tensor
 from sparring.loading.detectors.torchvision_candidates import Candidates
-from sparring.loading.graphs.onnx_files import PREPROCESSING_KEY, RULES_KEY, TASK_KEY, open_session
+from sparring.loading.graphs.onnx_files import (
+    PREPROCESSING_KEY,
+    RULES_KEY,
+    TASK_KEY,
+    TRAINING_KEY,
+    open_session,
+)
 from sparring.loading.trial_runs import CHECKED_ROWS, Probe, agree
 from sparring.nets.capsules.inspection import gives_activations
 from sparring.tasks.task import BuiltIn
@@ -51,8 +57,11 @@ class _Deployed(nn.Module):
         return as_scores(scores, probabilities=True) if self.logged else scores
 
 
-def to_onnx(model: Model) -> bytes:
-    """Raises `InputError` where the model cannot be exported, or the export scores differently."""
+def to_onnx(model: Model, training: str | None = None) -> bytes:
+    """Raises `InputError` where the model cannot be exported, or the export scores differently.
+
+    `training` goes into the metadata, for `training_stated_in`.
+    """
     if not isinstance(model.task, BuiltIn):
         raise InputError("A model with a task of your own is not exported. Use torch.onnx.export.")
     if model.quantised or model.only_answers_queries:
@@ -76,6 +85,8 @@ def to_onnx(model: Model) -> bytes:
             expected = [probe.run(deployed, x) for x in batches]
             graph = _exported(deployed, probe.images(2 - singly, shape), names)
             _annotate(graph, model)
+            if training:
+                graph.metadata_props.add(key=TRAINING_KEY, value=training)
             content: bytes = graph.SerializeToString()
             session = open_session(Path("model.onnx"), content)
             answers = (

@@ -22,6 +22,7 @@ from sparring.loading.class_names import classes_from, names_in
 from sparring.loading.configuration import Configuration, Opened, StoredPreprocessing
 from sparring.loading.detectors.metadata import with_metadata
 from sparring.loading.digests import digest_of_files
+from sparring.loading.file_kinds import FileKind, kind_of
 from sparring.loading.graphs.input_layout import Fed, Layout
 from sparring.loading.named_outputs import likeliest_scores
 from sparring.loading.options import LoadOptions
@@ -29,6 +30,7 @@ from sparring.loading.quantised.onnx_graphs import make_float, quantisation_of
 
 PREPROCESSING_KEY = "sparring.preprocessing"  # in the metadata of the files that Sparring writes
 TASK_KEY = "sparring.task"
+TRAINING_KEY = "sparring.training"  # which data it was trained on, by one hash of the whole
 RULES_KEY = "sparring.rules"  # a detector's, as in its dict of candidates
 
 _FLOATS = {
@@ -147,6 +149,15 @@ def open_onnx(path: Path, options: LoadOptions) -> Opened:
     stated, digest = with_metadata(stated, metadata, options, layout), digest_of_files(files)
     opened = Opened(fed(runner).eval(), digest, stated, layout, in_torch, "onnx-not-converted")
     return replace(opened, quantised=quantised)
+
+
+def training_stated_in(path: Path) -> str:
+    """What an ONNX file that opens says of its training data, or "" if nothing."""
+    if kind_of(path) is not FileKind.OTHER:  # another format under that suffix
+        return ""
+    onnx = import_extra("onnx", extra="onnx", needed_for="An ONNX model")
+    entries = onnx.load(path, format="protobuf", load_external_data=False).metadata_props
+    return next((entry.value for entry in entries if entry.key == TRAINING_KEY), "")
 
 
 def _convertible(onnx: ModuleType, path: Path, content: bytes | None, *, is_quantised: bool) -> Any:
