@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sparring.report.text import format_eps, format_points, percent, printable
+from sparring.report.text import capitalised, format_eps, format_points, percent, printable
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,7 @@ def test_some_is_never_shown_as_none_or_all(count, rest):
         (8 / 255, "linf", "8/255"),
         (float(np.float32(2 / 255)), "linf", "2/255"),
         (0.5 / 255, "linf", "0.5/255"),
+        (0.1 / 255, "linf", "0.1/255"),
         (0.1, "linf", "0.1"),
         (0.2, "linf", "0.2"),
         (0.031, "linf", "0.031"),
@@ -53,3 +54,8 @@ def test_points_carry_their_sign():
 
 def test_printable_spells_out_controls_and_keeps_other_scripts():
     assert printable("猫 é\x1b[2J\n\udcff") == r"猫 é\x1b[2J\n\udcff"
+
+
+def test_a_sentence_keeps_a_metrics_own_spelling():
+    assert capitalised("mIoU at Linf 2/255") == "mIoU at Linf 2/255"
+    assert capitalised("accuracy at Linf 2/255") == "Accuracy at Linf 2/255"

@@ -28,7 +28,14 @@ from sparring.options.checks import share
 from sparring.report.drawing import Scale
 from sparring.report.intervals import interval
 from sparring.report.policy import Outcome, Policy, Rule, Verdict
-from sparring.report.text import counted, format_eps, percent_of_area, percent_of_one, short_name
+from sparring.report.text import (
+    capitalised,
+    counted,
+    format_eps,
+    percent_of_area,
+    percent_of_one,
+    short_name,
+)
 
 # From a confidence, or None for the figure alone, and a multiple of the images that there are, to
 # the least and the most that it may be. None where it has no interval.
@@ -173,7 +180,7 @@ def _outcome(rule: Rule, figures: Sequence[Figure]) -> Outcome:
 def _finding(rule: Rule, figure: Figure) -> _Finding:
     least = -math.inf if rule.min is None else rule.min
     most = next((each for each in (rule.max, rule.max_drop) if each is not None), math.inf)
-    title, value = figure.title[0].upper() + figure.title[1:], figure.value
+    title, value = capitalised(figure.title), figure.value
     fields: dict[str, Any] = {"value": value, "group": figure.group}
 
     def room(ends: tuple[float, float]) -> float:

@@ -74,10 +74,16 @@ def format_eps(eps: float, norm: str) -> str:
         return str(eps)
     # 0.2 is also 51/255, but whoever audits at 0.1, 0.2 and 0.3 did not mean that.
     is_short = math.isclose(eps, round(eps, 3), rel_tol=1e-6)
-    levels = round(eps * 255 * 4) / 4
+    levels = round(eps * 255 * 20) / 20  # quarters and tenths
     if norm == "linf" and not is_short and math.isclose(eps * 255, levels, rel_tol=1e-6):
         return f"{levels:g}/255"
     return f"{eps:.0f}" if eps >= 1000 else format(Decimal(f"{eps:.4g}"), "f")
+
+
+def capitalised(text: str) -> str:
+    """To begin a sentence. A first word with capitals of its own, such as mIoU, stays as it is."""
+    first = text.partition(" ")[0]
+    return text if first != first.lower() else text[:1].upper() + text[1:]
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

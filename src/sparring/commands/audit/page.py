@@ -18,7 +18,7 @@ from sparring.report.judging import MEAN
 from sparring.report.schema import ClassTally
 from sparring.report.stages import stage_title
 from sparring.report.tables import Table, share_cells
-from sparring.report.text import format_eps
+from sparring.report.text import capitalised, format_eps
 from sparring.report.wording import attack_name, input_and_cost
 from sparring.tasks.presentation import View
 
@@ -96,7 +96,7 @@ def _mean_under_corruptions(audit: Audit) -> str:
     figures = figures_of(audit.as_group(), audit.presentation)
     means = [each for each in figures if each.under.get("corruption") == MEAN]
     return " ".join(
-        f"{each.title[0].upper()}{each.title[1:]}: {each.text(each.value)}."
+        f"{capitalised(each.title)}: {each.text(each.value)}."
         for each in means
         if each.value is not None
     )

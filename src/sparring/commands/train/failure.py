@@ -55,7 +55,8 @@ def _causes(training: Training, is_guessing: bool) -> Iterator[Failure]:
     smaller = f"--eps {format_eps(settings.eps / 2, settings.norm)}"
     losses = [loss for check in training.checks if (loss := check.losses.get("model"))]
     if training.steps < _FEW_STEPS:
-        cause = f"{counted(training.steps, 'step')} of training are probably too few"
+        verb = "is" if training.steps == 1 else "are"
+        cause = f"{counted(training.steps, 'step')} of training {verb} probably too few"
         yield Failure(cause, f"--steps {5 * _FEW_STEPS}")
     if losses and 0 < losses[-1] < _LOW_LOSS * max(losses) and not is_guessing:
         steps = max(7, 2 * (settings.attack_steps or 0))

@@ -156,8 +156,9 @@ def summary(training: Training) -> Iterator[Table | str]:
     yield from (*_metric_tables(training), table)
     start = training.resumed_from_step
     resumed = f", resumed from step {start:,}" if start else ""
+    speed = training.images_per_second
     yield (
-        f"Training: {counted(training.steps, 'step')} at {training.images_per_second:,.0f} images "
+        f"Training: {counted(training.steps, 'step')} at {speed:,.{int(speed < 10)}f} images "
         f"a second, {format_duration(training.seconds)} in all{resumed}"
     )
     if training.holdout:

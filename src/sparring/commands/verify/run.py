@@ -194,7 +194,7 @@ def _check_answers(
     answered = beyond_chance(replay.answered, report.samples)
     found.note_images(answered, match, "With no attack, the label or the answer differs")
     if settings.save_examples or replay.examples or replay.missing:
-        match = f"The {counted(replay.examples, 'saved example')} give their rows' verdicts."
+        match = f"Each saved example gives its row's verdict ({replay.examples:,} replayed)."
         misjudged = beyond_chance(replay.misjudged, replay.examples)
         missing, outside = replay.missing, replay.outside
         found.note_images(missing, "No example is missing.", "An example is missing or damaged")
