@@ -240,7 +240,7 @@ class Task:
             if is_for_encoders or (name == "recipe" and value in self.refused_recipes):
                 mend = "Choose another, or another model."
                 raise InputError(f"The {value} recipe is not for a {self.noun}. {mend}")
-            unset = (None,) if name in _MAY_BE_0 else (None, False, (), [])
+            unset: tuple[object, ...] = (None,) if name in _MAY_BE_0 else (None, False, (), [])
             if _REFUSED_WITH.get(name, name) in self.refused and value not in unset:
                 other = ", or name another task with --task" * (name in ("tolerance", "threshold"))
                 raise InputError(f"{flag_of(name)} is not for a {self.noun}. Drop it{other}.")
