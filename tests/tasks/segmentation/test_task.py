@@ -70,7 +70,7 @@ def test_an_unlabelled_image_with_no_answer_is_not_left_out():
 def test_one_class_for_every_pixel_holds_but_passes_no_gate():
     model = Nearest(lambda scores: scores + 99 * (torch.arange(4) == 0)[:, None, None])
     report = sparring.audit(model, scenes(), 0.01, effort="quick", fail_under=0.5)
-    assert (report.clean, report.results[0].broken, report.policy.passed) == (6, 0, False)
+    assert (report.clean, report.results[0].broken, report.policy.passed) == (5, 0, False)
     assert "one answer for all" in report.policy.rules[0].message
 
 

@@ -51,6 +51,8 @@ class _Recorder(TorchDispatchMode):
         if func.name() in _RESHAPES:
             # Unlike `view`, `reshape` takes any memory format. The sizes lose their -1.
             target, inputs = torch.ops.aten.reshape.default, (inputs[0], list(result.shape))
+        elif func.name() == "aten::_convolution":  # a trace's, which ONNX's exporter does not know
+            target, inputs = torch.ops.aten.convolution.default, inputs[:9]
         node = self.graph.call_function(target, inputs, map_aggregate(kwargs or {}, self.node_of))
         from_images = torch.Tag.nondeterministic_seeded in func.tags or any(
             source in self._from_images for source in node.all_input_nodes
