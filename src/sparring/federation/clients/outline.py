@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from sparring.core.errors import InputError
+from sparring.core.preprocessing import Classes
 from sparring.data import LabelOptions, Source
 from sparring.data.labels.parsing import Labels, labels_from_text
 from sparring.data.limits import MAX_CLASSES
@@ -61,6 +62,8 @@ def stand_in(name: str, outlines: Sequence[Outline]) -> Source:
     if first.kind not in ("classes", "boxes"):
         source.array_kind = first.kind
         source.labelled, source.label_array = True, lambda _: np.zeros(1, np.float32)
+    if first.kind == "identities":  # so that a built-in network gets an embedding's width
+        source.identities = Classes.numbered(1)
     if first.kind == "masks" and labels is not None:
         legend, codes = Legend(labels.names, ids=labels.ids, is_final=True), labels.codes
         Masks(
