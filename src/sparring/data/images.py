@@ -178,6 +178,11 @@ class Images:
                 self.batch([position])
         return frozenset(self._digests[each] for each in positions if each in self._digests)
 
+    def known(self, digests: frozenset[str], positions: Sequence[int]) -> set[int]:
+        """Those of the positions whose image has one of these digests."""
+        shared = digests and digests & self.digests(positions)
+        return {each for each in positions if self._digests.get(each) in shared}
+
     def shows(self, position: int, label: int) -> bool:
         """Whether an image has an object of this class that is not marked to be ignored."""
         return bool((self._boxes(position)[:, 4:] == (label, 0)).all(1).any())

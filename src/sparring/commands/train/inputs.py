@@ -151,6 +151,8 @@ def divided(
     """
     source = pool.images.source
     shuffled = np.random.default_rng(seed % 2**64).permutation(pool.positions).tolist()
+    # What an earlier training has seen comes last, so that it is neither held out nor tested.
+    shuffled.sort(key=pool.images.known(model.trained_on, shuffled).__contains__)
     size = min(len(shuffled) // 10, _MOST_HELD_OUT)
     alike = are_alike(test, source)
     cuts_test = alike and not is_named

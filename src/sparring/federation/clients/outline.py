@@ -29,11 +29,13 @@ class Outline(Record):
     width: _Code = 0
     ids: tuple[_Code, ...] = ()
     kind: str = "classes"  # of the labels
+    row: tuple[_Side, ...] = (1,)  # the shape of an image's values or flags
 
     @classmethod
     def of(cls, source: Source) -> "Outline":
         if (labels := source.labels(range(len(source)))) is None:
-            return cls(shape=source.shape, used=None, kind=source.label_kind)
+            row = np.shape(source.label_array(source.positions[0])) if source.label_array else ()
+            return cls(shape=source.shape, used=None, kind=source.label_kind, row=row or (1,))
         own = {name: getattr(labels, name) for name in ("names", "numbered", "width", "ids")}
         used = np.unique(labels.codes).tolist()
         return cls(shape=source.shape, used=used, kind=source.label_kind, **own)
@@ -61,7 +63,8 @@ def stand_in(name: str, outlines: Sequence[Outline]) -> Source:
     source.shape, source.has_boxes = first.shape, first.kind == "boxes"
     if first.kind not in ("classes", "boxes"):
         source.array_kind = first.kind
-        source.labelled, source.label_array = True, lambda _: np.zeros(1, np.float32)
+        row = np.broadcast_to(np.float32(0), first.row)
+        source.labelled, source.label_array = True, lambda _: row
     if first.kind == "identities":  # so that a built-in network gets an embedding's width
         source.identities = Classes.numbered(1)
     if first.kind == "masks" and labels is not None:
