@@ -48,7 +48,7 @@ def accuracy_row(name):
         spent.write_text(json.dumps(time.process_time() - started))
     tested = sparring.audit(folder, tenth_and_rest()[1], 0, no_images=True)
     return {
-        "Network": NETWORKS[name][0],
+        "Network": name,
         "Weights": f"{sum(w.numel() for w in sparring.load_model(folder).parameters()):,}",
         "Epochs, batch": "{epochs}, {batch_size}".format(**NETWORKS[name][1]),
         "Test": f"{tested.clean / tested.samples:.1%}",
