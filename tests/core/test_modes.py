@@ -106,9 +106,10 @@ def assert_alike(model, twin):
     assert_close(answers(model), answers(twin), rtol=1e-4, atol=1e-4)
 
 
+OWN = TEST[0], Twin()(TEST[0]).argmax(1)  # untrained, it would seem to have its classes swapped
 USES = {
-    "audit": lambda model: sparring.audit(model, TEST, 0.02, effort="quick").rows[0].prediction,
-    "predict": lambda model: [row.prediction for row in sparring.predict(model, TEST).rows],
+    "audit": lambda model: sparring.audit(model, OWN, 0.02, effort="quick").rows[0].prediction,
+    "predict": lambda model: [row.prediction for row in sparring.predict(model, OWN).rows],
     "patch": lambda model: sparring.patch(model, TRAIN, 0.25, budget=8, test_data=TEST).rows,
     "attack": lambda model: PGD(0.02, steps=2)(model, *TEST).tolist(),
     "pipeline": lambda model: piped(model).tolist(),

@@ -10,7 +10,7 @@ import sparring
 from sparring import InputError
 from sparring.proofs.lowering import lowered
 from sparring.proofs.tracing import trace
-from sparring.training import provable
+from sparring.training import recipes
 
 
 @pytest.fixture
@@ -49,13 +49,13 @@ def test_certified_training_names_what_it_cannot_bound(halves):
 
 
 def test_noise_training_sees_the_noise_that_smoothing_adds(halves, monkeypatch):
-    spreads, own_loss = [], provable.own_loss
+    spreads, own_loss = [], recipes.own_loss
 
     def overheard(model, x, *rest):
         spreads.append(float(x.var()))
         return own_loss(model, x, *rest)
 
-    monkeypatch.setattr(provable, "own_loss", overheard)
+    monkeypatch.setattr(recipes, "own_loss", overheard)
     options = {"recipe": "noise", "smooth": 0.5, "steps": 30, "batch_size": 32, "test_limit": 10}
     report = sparring.train("cnn-small", halves, **options)
     assert statistics.mean(spreads) == pytest.approx(float(halves[0].var()) + 0.25, rel=0.05)

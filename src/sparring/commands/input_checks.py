@@ -15,7 +15,7 @@ from sparring.attacks.meter import Meter
 from sparring.attacks.oracle import Oracle
 from sparring.commands.identity import answered
 from sparring.core.batch import Batch
-from sparring.core.borrowing import borrowed, kept_random_state
+from sparring.core.borrowing import borrowed, full_precision, kept_random_state
 from sparring.core.errors import InputError
 from sparring.core.model import Model, device_of
 from sparring.core.preprocessing import FitName
@@ -240,7 +240,8 @@ def _other_numberings(images: Images, model: Model) -> dict[Numbering, dict[int,
 def _answers(model: Model, batch: Batch, meter: Meter) -> list[Answer]:
     assert batch.y is not None
     task, device = model.task, device_of(model)
-    outputs = Oracle(model.judge, meter).scores(batch.x.to(device))
+    with full_precision():
+        outputs = Oracle(model.judge, meter).scores(batch.x.to(device))
     return [Answer(*each) for each in task.named_answers(outputs, task.goal(batch.y.to(device)))]
 
 
