@@ -167,3 +167,19 @@ def test_training_further_keeps_the_groups_apart_without_the_flag(tmp_path):
     assert second.holdout == first.holdout
     del data["patient"]
     assert prepared(data, model=tmp_path, size=8, holdout_by=None).holdout is None
+
+
+@pytest.mark.parametrize("changes", [{"seed": 1}, {"seed": 2, "limit": 100}])
+def test_training_further_tests_on_no_group_that_was_trained_on(tmp_path, changes):
+    data, network = arrays(PATIENTS), {"model": "cnn-small", "size": 8}
+    learnt = set(PATIENTS[prepared(data, **network).parts.training])
+    sparring.train(**keywords(data, **network, steps=1, out=tmp_path))
+    parts = prepared(data, model=tmp_path, size=8, **changes).parts
+    for positions in (parts.test.positions, parts.validation):
+        assert len(positions) >= 4
+        assert learnt.isdisjoint(PATIENTS[list(positions)])
+
+
+def test_where_every_group_has_been_seen_the_parts_are_cut_as_usual():
+    groups = Groups(open_source(arrays(PATIENTS)), range(120), "patient")
+    assert groups.cut(["test", "held-out"], 12, 0, set(range(0, 120, 2))) == cut(PATIENTS)[0]

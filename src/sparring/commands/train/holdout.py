@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from itertools import product
 
 import numpy as np
 
@@ -63,8 +64,13 @@ class Groups:
                 f"--test-data, or give all as one set for {_FLAG} to divide."
             )
 
-    def cut(self, parts: Sequence[str], size: int, seed: int) -> dict[str, list[int]]:
-        """The positions of each part, with about `size` of them, and the rest as "training"."""
+    def cut(
+        self, parts: Sequence[str], size: int, seed: int, seen: Set[int] = frozenset()
+    ) -> dict[str, list[int]]:
+        """The positions of each part, with about `size` of them, and the rest as "training".
+
+        Groups of which an earlier training has `seen` an image are trained on, if others are left.
+        """
         names = sorted(self._members)
         names = [names[n] for n in np.random.default_rng(seed % 2**64).permutation(len(names))]
         if len(names) <= len(parts):
@@ -74,16 +80,17 @@ class Groups:
                 "column, raise any --limit, or name other images with --val-data and --test-data."
             )
         whole = self._tally(names)
-        for share in _TRAINING_KEEPS:
+        unseen = [name for name in names if seen.isdisjoint(self._members[name])]
+        for offered, share in product((unseen, names), _TRAINING_KEEPS):
             spare = Tally({key: count - int(share * count) - 1 for key, count in whole.items()})
-            left = names
+            taken: set[str] = set()
             for later, part in zip(reversed(range(len(parts))), parts, strict=True):
+                left = [name for name in offered if name not in taken]
                 self._cut[part] = self._chosen(left, max(1, size), spare, later)
                 spare.subtract(self._tally(self._cut[part]))
-                taken = set(self._cut[part])
-                left = [name for name in left if name not in taken]
-            if all(self._cut.values()):
-                self._cut["training"] = left
+                taken.update(self._cut[part])
+            if all(self._cut[part] for part in parts):
+                self._cut["training"] = [name for name in names if name not in taken]
                 self._note_gaps(parts, whole)
                 return self._positions()
         raise InputError(

@@ -152,7 +152,8 @@ def divided(
     source = pool.images.source
     shuffled = np.random.default_rng(seed % 2**64).permutation(pool.positions).tolist()
     # What an earlier training has seen comes last, so that it is neither held out nor tested.
-    shuffled.sort(key=pool.images.known(model.trained_on, shuffled).__contains__)
+    seen = pool.images.known(model.trained_on, shuffled)
+    shuffled.sort(key=seen.__contains__)
     size = min(len(shuffled) // 10, _MOST_HELD_OUT)
     alike = are_alike(test, source)
     cuts_test = alike and not is_named
@@ -165,7 +166,7 @@ def divided(
     if groups:
         if not cuts_test:
             groups.admit_test(test)
-        cut = groups.cut(wanted, size, seed)
+        cut = groups.cut(wanted, size, seed, seen)
     else:
         cut = {part: shuffled[n * size : (n + 1) * size] for n, part in enumerate(wanted[::-1])}
         cut["training"] = shuffled[len(wanted) * size :]
