@@ -88,7 +88,8 @@ def own_training_data(origin: object, model: Model, images: Images, sha256: str)
             return []
     message = (
         f"The model was trained on {data.trained_on:,} of this data's "
-        f"{counted(data.available, 'image')}, so the figures are too good. Audit it on others."
+        f"{counted(data.available, 'image')}, so the figures are too good. Audit it on others, "
+        "or give the training's folder as --test-part-of."
     )
     return [Finding(code=LEAK, message=message)] if sha256 == data.sha256 else []
 

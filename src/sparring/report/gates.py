@@ -31,6 +31,6 @@ def obstacles(data: DataFacts, samples: int, warnings: Sequence[Finding]) -> Ite
         )
     if data.trained_on > _STRAY_COPIES * samples:
         seen = f"{data.trained_on:,} of the {counted(samples, 'image')}"
-        yield f"the model was trained on {seen}. Audit it on others"
+        yield f"the model was trained on {seen}. Audit it on others, or see --test-part-of"
     elif LEAK in codes and not data.trained_on:  # which of them is not known
-        yield "the model was trained on this data. Audit it on other images"
+        yield "the model was trained on this data. Audit it on others, or see --test-part-of"

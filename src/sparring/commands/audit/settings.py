@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from sparring.core.errors import InputError
 from sparring.options.checks import must
-from sparring.options.declaring import THREAT, WORK, argument, option
+from sparring.options.declaring import DATA, THREAT, WORK, argument, option
 from sparring.options.policy import GateOptions, GroupOptions
 from sparring.options.search import SearchOptions
 from sparring.options.shared import GoalOptions, InputOptions
@@ -20,6 +20,11 @@ class AuditOptions(GroupOptions, GateOptions, InputOptions, GoalOptions, SearchO
     data: Any = argument(
         "A folder of images or of class folders, a table (CSV), .npz, .npy or Parquet file, IDX, "
         "smallNORB or CIFAR files, Pascal VOC, COCO or YOLO, FILE.py:factory, or fashion-mnist."
+    )
+    test_part_of: Any = option(
+        DATA,
+        "A training's folder: take only the images of DATA that it kept for testing.",
+        is_path=True,
     )
     surrogate: Any = option(THREAT, "A similar MODEL whose gradients are tried too.", is_path=True)
     queries: int | None = option(

@@ -183,7 +183,8 @@ def divided(
         test, size = source.only(cut["test"]), len(cut["test"])
         message = (
             f"The data has no test split, so this run kept {counted(size, 'image')} out of "
-            "training for the audit. To train on all, name others with --test-data."
+            "training for the audit, which `audit --test-part-of` finds again. To train on all, "
+            "name others with --test-data."
         )
         if all(code != "untrained-model" for code, _ in model.notes):
             message += (

@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from sparring.commands.audit.record import Audit
 from sparring.options.training import TrainSettings
 from sparring.report.record import Of, Record, RunRecord
@@ -32,6 +34,13 @@ class HoldoutFacts(Record):
     sha256: str  # of which images each part has
 
 
+class OwnTestPart(Record):
+    """The images that were kept out of training for the audit, as the data has no test split."""
+
+    positions: list[Annotated[int, Field(ge=0)]]  # in the data
+    sha256: str  # of their pixels
+
+
 class WholeTest(Record):
     """With no attack, on all the test images, where the audits took only a sample."""
 
@@ -55,6 +64,7 @@ class Training(RunRecord):
     training_samples: int
     validation_samples: int  # 0 where the data is too small to hold any out
     holdout: HoldoutFacts | None = None
+    test_part: OwnTestPart | None = None
     checks: list[Check]
     pipeline: PipelineFacts | None = None
     before: Audit  # of the starting weights, on the same images as `audit`

@@ -12,6 +12,7 @@ from sparring.commands.calls import command_line, with_keywords
 from sparring.commands.facts import as_findings, data_facts, model_facts, training_notes
 from sparring.commands.identity import Identity, gets_right
 from sparring.commands.inputs import model_for, open_data, open_test_data, read_images, suited
+from sparring.commands.kept_for_tests import described
 from sparring.commands.leaks import fingerprint_and_leak, training_of
 from sparring.commands.run import Plan, Run
 from sparring.commands.train.holdout import Groups
@@ -140,6 +141,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
             affordable_images(model), len(parts.test.positions)
         )
         tested = read_images(model, suited(parts.test, model), options, self.test_limit)
+        self.test_part = None if parts.test is test else described(model, parts.test)
         fingerprint, leak = fingerprint_and_leak(images, parts.training, tested)
         self.data = data_facts(images, fingerprint, available=len(source))
         self.notes += parts.notes + (groups.notes if groups else [])
@@ -345,6 +347,7 @@ class TrainRun(Run[TrainOptions, TrainReport]):
             training_samples=len(self.parts.training),
             validation_samples=len(self.parts.validation),
             holdout=self.holdout,
+            test_part=self.test_part,
             checks=watcher.checks,
             pipeline=pipeline,
             before=before,

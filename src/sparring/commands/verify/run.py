@@ -14,6 +14,7 @@ from sparring.commands.audit.settings import AuditOptions
 from sparring.commands.calls import with_keywords
 from sparring.commands.facts import model_facts
 from sparring.commands.inputs import model_for, open_data, open_model, read_images, suited
+from sparring.commands.kept_for_tests import tested_by
 from sparring.commands.train.report import TrainReport
 from sparring.commands.verify.record import Verification
 from sparring.commands.verify.replay import Replay
@@ -74,7 +75,8 @@ def verify(options: VerifyOptions) -> Verification:
         else:
             _check_model(report, model, found)
         try:
-            source, listed = suited(source, model), sorted({row.index for row in report.rows})
+            source = tested_by(options.test_part_of, model, suited(source, model))
+            listed = sorted({row.index for row in report.rows})
             images = read_images(model, source, given, report.settings.limit)
             if run is not report and images.indices != listed and listed[-1] < len(source):
                 images = read_images(model, source.only(listed), given, None)  # a held-out part
@@ -156,6 +158,7 @@ def _check_model(report: AuditReport, model: Model, found: Verification) -> None
 def _check_data(report: AuditReport, images: Images, found: Verification) -> None:
     was, now = report.data.sha256, images.fingerprint()
     mismatch = f"The SHA-256 of the images and labels is {now}, and the report has {was}."
+    mismatch += " Give its --test-part-of." * (" --test-part-of " in (report.command or ""))
     found.note(was == now, "The images and their labels have the report's SHA-256.", mismatch)
     if columns := report.settings.group_by:
         grouping = Grouping(images, columns, report.presentation, report.settings.target)

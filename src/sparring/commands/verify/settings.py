@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sparring.commands.audit.settings import AuditOptions
 from sparring.options.declaring import Options, argument, like
 from sparring.options.policy import PolicyOptions
 from sparring.options.shared import BatchOptions, InputOptions
@@ -16,4 +17,5 @@ class VerifyOptions(PolicyOptions, BatchOptions, InputOptions, _Which):
 
     WITHOUT = ("limit", "seed", "skip_damaged", "out", "overwrite", "resume", "distributed", "log")
 
+    test_part_of: Any = like(AuditOptions, "test_part_of")
     policy: Any = like(PolicyOptions, "policy", help="Also check that this file was its policy.")
