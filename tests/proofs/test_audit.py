@@ -201,7 +201,7 @@ def test_no_method_proves_an_image_of_wk17a_that_is_attackable(public_data):
     exact = list(csv.DictReader((folder / "wk17a_exact.csv").read_text().splitlines()))
     data = np.load(folder / "mnist500.npz")
     prover = Prover(sparring.load_model(folder / "wk17a.onnx", device="cpu"))
-    x, y = torch.from_numpy(data["x"]) / 255, data["y"].tolist()
+    x, y = torch.from_numpy(data["x"]) / 255, torch.from_numpy(data["y"]).long()
     attackable = [index for index, line in enumerate(exact) if line["answer"] != "robust"]
     assert len(attackable) == 24
     for index in attackable:

@@ -63,8 +63,9 @@ def open_torchvision(spec: str, options: LoadOptions) -> Opened:
 def build(name: str, outputs: int, names: Collection[str], side: int) -> nn.Module:
     """The architecture for weights of these names, with random weights."""
     models = _models()
-    if name not in (classifiers := models.list_models(models)):  # others would download a backbone
-        raise unknown_name("torchvision", name, classifiers)
+    known = models.list_models(models) + models.list_models(models.segmentation)
+    if name not in known:  # others would download a backbone
+        raise unknown_name("torchvision", name, known)
     settings = settings_for(name, names, side)
     network: nn.Module = models.get_model(name, weights=None, num_classes=outputs, **settings)
     setattr(network, _NAME_KEPT_AS, name)
