@@ -89,14 +89,14 @@ def test_a_fit_lets_arrays_of_another_size_reach_a_bare_module():
 
 
 @pytest.mark.parametrize(("number", "fit"), [(1, None), (2, "letterbox")])
-def test_each_format_opens_and_is_written_again_as_it_was(tmp_path, number, fit):
+def test_each_format_opens_and_is_written_again_as_the_newest(tmp_path, number, fit):
     folder = shutil.copytree(SAVED / "saved_format_1", tmp_path / "old")
     shutil.copy(SAVED / f"saved_format_{number}" / "model.json", folder)
     model = load_model(folder, device="cpu")
     assert model.preprocessing == Preprocessing(1, (4, 4), fit=fit)
     save_model(model, tmp_path)
-    old, new = (json.loads((each / "model.json").read_text()) for each in (folder, tmp_path))
-    assert (new["format"], new["preprocessing"]) == (number, old["preprocessing"])
+    assert json.loads((tmp_path / "model.json").read_text())["format"] == 2
+    assert load_model(tmp_path, device="cpu").preprocessing == model.preprocessing
 
 
 @pytest.mark.slow

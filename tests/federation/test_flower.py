@@ -234,7 +234,7 @@ def test_an_app_holds_its_command_and_no_weights(command, saved_model):
     ).status
     job = json.loads(Path("app/job.json").read_text())
     assert (job["format"], job["sites"], job["arguments"]["out"]) == (
-        1,
+        2,
         3,
         str(Path("run").absolute()),
     )

@@ -21,13 +21,11 @@ from sparring.federation.settings import (
     FederatedOptions,
     FederatedTrainOptions,
     PersonalizeOptions,
-    PrivacyOptions,
     sites_in,
 )
 from sparring.federation.train import FederatedTraining
 from sparring.loading.built_in import is_built_in
 from sparring.options.declaring import option_in
-from sparring.options.policy import GateOptions
 from sparring.report.folder import refuse_occupied
 from sparring.report.names import MODEL
 
@@ -88,9 +86,7 @@ def write_app(folder: Path, command: str, keywords: Mapping[str, Any]) -> None:
     is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
     if not (is_free or (folder / "sparring_job.py").exists()):
         raise InputError(f"{folder} holds something else. Name a new folder with --app.")
-    job = {"format": 1, "command": command, "sites": sites_in(data), "arguments": given}
-    if given.keys() & {*GateOptions.offered(), *PrivacyOptions.offered()}:
-        job["format"] = _FORMAT  # an older Sparring must refuse them, and not skip them
+    job = {"format": _FORMAT, "command": command, "sites": sites_in(data), "arguments": given}
     write_atomically(folder / "pyproject.toml", _PROJECT)
     write_atomically(folder / "sparring_job.py", _MODULE)
     write_atomically(folder / _JOB, json.dumps(job, indent=2) + "\n")

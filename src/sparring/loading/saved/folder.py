@@ -62,7 +62,7 @@ def described(model: Model, blueprint: Blueprint) -> Description:
     mean, std = model.normalisation()
     is_built_in = isinstance(model.task, BuiltIn)
     return Description(
-        format=1,
+        format=2,
         **blueprint.model_dump(),
         preprocessing=model.preprocessing,
         mean=mean,

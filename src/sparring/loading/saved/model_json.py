@@ -14,8 +14,7 @@ from sparring.loading.saved.architectures import Blueprint
 from sparring.loading.saved.trained_on import read_trained_on
 from sparring.report.names import CHECKPOINT, MODEL
 
-_FORMAT = 2
-_SINCE_2 = ("fit", "cuts_padding")  # of `preprocessing`
+_FORMAT = 2  # which adds the task and the fit
 
 
 class Description(Blueprint):
@@ -41,14 +40,9 @@ class Description(Blueprint):
         )
 
     def to_json(self) -> str:
-        fields = self.model_dump(mode="json")
-        # The lowest format that holds it, so that a site with an earlier release can read it.
-        fields["format"] = 2 if self.preprocessing.fit or self.task or self.own_task else 1
-        if fields["format"] == 1:
-            for key in _SINCE_2:
-                del fields["preprocessing"][key]
+        fields = self.model_dump(mode="json", exclude={"format"})
         stated = {key: value for key, value in fields.items() if value is not None}
-        first = {"format": fields["format"], "architecture": self.architecture}
+        first = {"format": _FORMAT, "architecture": self.architecture}
         return json.dumps(first | stated, indent=2, ensure_ascii=False) + "\n"
 
 
