@@ -58,3 +58,27 @@ def test_a_folder_with_no_such_part_is_refused(trained, tmp_path):
     sparring.train("cnn-small", data, test_data=photographs(tmp_path / "b", 1, 4), out=out, **SHORT)
     with pytest.raises(InputError, match="no test part of its own"):
         sparring.audit(out, data, 0, test_part_of=out)
+
+
+def test_a_file_from_another_division_is_refused(trained, tmp_path):
+    (data, run, _), file = trained, tmp_path / "model.onnx"
+    sparring.export(run, file)
+    sparring.train("cnn-small", data, seed=4, out=tmp_path / "other", **SHORT)
+    with pytest.raises(InputError, match="did not keep these images aside"):
+        sparring.audit(file, data, 0, test_part_of=tmp_path / "other")
+    assert sparring.audit(run, data, 0, test_part_of=tmp_path / "other").data.trained_on
+
+
+def test_a_part_that_an_earlier_training_saw_is_refused(trained, tmp_path):
+    data, first, second = trained[0], tmp_path / "first", tmp_path / "second"
+    own = {"val_data": photographs(tmp_path / "a", 1, 4), "out": first}
+    sparring.train("cnn-small", data, test_data=photographs(tmp_path / "b", 2, 4), **own, **SHORT)
+    sparring.train(first, data, out=second, **SHORT)
+    with pytest.raises(InputError, match="holds images that were trained on"):
+        sparring.audit(second, data, 0, test_part_of=second)
+
+
+def test_to_verify_a_mistyped_folder_is_bad_input(trained):
+    data, run, _ = trained
+    with pytest.raises(InputError, match="needs the folder"):
+        sparring.verify(run, run, data, test_part_of="nowhere")

@@ -47,6 +47,7 @@ class TrainingData(Record):
     seed: int
     available: int
     trained_on: int
+    test_part: str | None = None  # the hash of the images that were kept aside
 
 
 def training_of(origin: object) -> Training | None:
@@ -66,6 +67,7 @@ def training_data_of(origin: object) -> TrainingData | None:
             **run.data.model_dump(include={"sha256", "available"}),
             **run.settings.model_dump(include={"limit", "seed"}),
             trained_on=run.training_samples,
+            test_part=run.test_part.sha256 if run.test_part else None,
         )
     if isinstance(origin, str | PathLike) and Path(origin).suffix.lower() == ".onnx":
         with suppress(OSError, ValueError):  # another tool's file, or a URL
@@ -88,8 +90,8 @@ def own_training_data(origin: object, model: Model, images: Images, sha256: str)
             return []
     message = (
         f"The model was trained on {data.trained_on:,} of this data's "
-        f"{counted(data.available, 'image')}, so the figures are too good. Audit it on others, "
-        "or give the training's folder as --test-part-of."
+        f"{counted(data.available, 'image')}, so the figures are too good. Audit it on others"
+        f"{', as with --test-part-of RUN' if data.test_part else ''}."
     )
     return [Finding(code=LEAK, message=message)] if sha256 == data.sha256 else []
 

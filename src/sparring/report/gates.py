@@ -19,6 +19,10 @@ def leak_warnings(copies: int, samples: int) -> list[Finding]:
     return [Finding(code=LEAK, message=message)] if copies else []
 
 
+def is_leaked(data: DataFacts, samples: int) -> bool:
+    return data.trained_on > _STRAY_COPIES * samples
+
+
 def obstacles(data: DataFacts, samples: int, warnings: Sequence[Finding]) -> Iterator[str]:
     """Each reason why no gate can pass, with its mend."""
     codes = {warning.code for warning in warnings}
@@ -29,8 +33,8 @@ def obstacles(data: DataFacts, samples: int, warnings: Sequence[Finding]) -> Ite
             "the model was scored against its own answers. Give labels, or say with --no-labels "
             "that there are none"
         )
-    if data.trained_on > _STRAY_COPIES * samples:
+    if is_leaked(data, samples):
         seen = f"{data.trained_on:,} of the {counted(samples, 'image')}"
-        yield f"the model was trained on {seen}. Audit it on others, or see --test-part-of"
+        yield f"the model was trained on {seen}. Audit it on others"
     elif LEAK in codes and not data.trained_on:  # which of them is not known
-        yield "the model was trained on this data. Audit it on others, or see --test-part-of"
+        yield "the model was trained on this data. Audit it on other images"

@@ -183,3 +183,22 @@ def test_training_further_tests_on_no_group_that_was_trained_on(tmp_path, change
 def test_where_every_group_has_been_seen_the_parts_are_cut_as_usual():
     groups = Groups(open_source(arrays(PATIENTS)), range(120), "patient")
     assert groups.cut(["test", "held-out"], 12, 0, set(range(0, 120, 2))) == cut(PATIENTS)[0]
+
+
+def test_a_lone_unseen_group_goes_to_the_test_part_and_none_is_warned_of():
+    def divided(seen):
+        groups = Groups(open_source(arrays(PATIENTS)), range(120), "patient")
+        return groups.cut(["test", "held-out"], 12, 0, seen)["test"], dict(groups.notes)
+
+    test, notes = divided(range(116))
+    assert (test, "tested-on-training-data" in notes) == ([116, 117, 118, 119], False)
+    assert "shares 3 values of 'patient'" in divided(range(120))[1]["tested-on-training-data"]
+
+
+def test_a_group_that_was_learnt_beyond_this_runs_limit_is_not_tested_on(tmp_path):
+    data, network = arrays(PATIENTS), {"model": "cnn-small", "size": 8, "limit": 30}
+    learnt = set(PATIENTS[prepared(data, **network).parts.training])
+    sparring.train(**keywords(data, **network, steps=1, out=tmp_path))
+    for seed in (1, 2, 3):
+        parts = prepared(data, model=tmp_path, size=8, limit=40, seed=seed).parts
+        assert learnt.isdisjoint(PATIENTS[list(parts.test.positions)])

@@ -19,7 +19,7 @@ from sparring.commands.facts import as_findings, model_facts
 from sparring.commands.gating import metric_names, planned_figures, presentation_of
 from sparring.commands.identity import Identity, most_passes
 from sparring.commands.inputs import model_for, open_beside, open_data, read_images, suited
-from sparring.commands.kept_for_tests import tested_by
+from sparring.commands.kept_for_tests import named_part, only_part
 from sparring.commands.leaks import own_training_data
 from sparring.commands.run import Plan, Run
 from sparring.core.errors import InputError, Note
@@ -62,7 +62,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
 
     def prepare(self) -> None:
         options = self.options
-        source = open_data(options)
+        kept, source = named_part(options), open_data(options)
         # A training has checked its inputs, and hands its own over as a Source.
         model = self.model = model_for(
             options,
@@ -71,7 +71,7 @@ class AuditRun(Run[AuditOptions, AuditReport]):
             trained=True,
             metered=bool(options.queries),
         )
-        source = tested_by(options.test_part_of, model, suited(source, model))
+        source = only_part(kept, options, model, suited(source, model))
         other = options.surrogate
         helper = None if other is None else open_beside(model, other, source, "--surrogate")
 

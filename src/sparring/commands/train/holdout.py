@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 import numpy as np
@@ -12,6 +12,7 @@ from sparring.commands.train.record import HoldoutFacts
 from sparring.core.errors import InputError, Note
 from sparring.data import Source
 from sparring.data.columns import column_of
+from sparring.report.gates import LEAK
 from sparring.report.text import counted
 
 _FLAG = "--holdout-by"
@@ -27,6 +28,7 @@ class Groups:
 
     def __init__(self, source: Source, positions: Sequence[int], given: str) -> None:
         self.column, values = column_of(source, given, _FLAG)
+        self._values = values
         self.notes: list[Note] = []
         if blank := [position for position in positions if not values[position]]:
             raise InputError(
@@ -65,7 +67,7 @@ class Groups:
             )
 
     def cut(
-        self, parts: Sequence[str], size: int, seed: int, seen: Set[int] = frozenset()
+        self, parts: Sequence[str], size: int, seed: int, seen: Iterable[int] = ()
     ) -> dict[str, list[int]]:
         """The positions of each part, with about `size` of them, and the rest as "training".
 
@@ -80,18 +82,23 @@ class Groups:
                 "column, raise any --limit, or name other images with --val-data and --test-data."
             )
         whole = self._tally(names)
-        unseen = [name for name in names if seen.isdisjoint(self._members[name])]
-        for offered, share in product((unseen, names), _TRAINING_KEEPS):
+        learnt = {self._values[position] for position in seen}
+        unseen = [name for name in names if name not in learnt]
+        offers = (unseen, unseen), (unseen, names), (names, names)  # for the first part, and others
+        for (first, others), share in product(offers, _TRAINING_KEEPS):
             spare = Tally({key: count - int(share * count) - 1 for key, count in whole.items()})
             taken: set[str] = set()
             for later, part in zip(reversed(range(len(parts))), parts, strict=True):
-                left = [name for name in offered if name not in taken]
-                self._cut[part] = self._chosen(left, max(1, size), spare, later)
+                left = [
+                    name for name in (first if part == parts[0] else others) if name not in taken
+                ]
+                self._cut[part] = self._chosen(left, max(1, size), spare, later * (first is others))
                 spare.subtract(self._tally(self._cut[part]))
                 taken.update(self._cut[part])
             if all(self._cut[part] for part in parts):
                 self._cut["training"] = [name for name in names if name not in taken]
                 self._note_gaps(parts, whole)
+                self._note_learnt(learnt)
                 return self._positions()
         raise InputError(
             f"Holding out whole values of '{self.column}' would leave a class with no training "
@@ -144,6 +151,14 @@ class Groups:
                     f"{len(whole) - 1:,} classes, and say nothing about those."
                 )
                 self.notes.append(("classes-not-held-out", message))
+
+    def _note_learnt(self, learnt: set[str]) -> None:
+        if shared := learnt.intersection(self._cut.get("test", ())):
+            message = (
+                f"The test part {self._sharing(shared)} with the model's earlier training, so its "
+                "figures are too good. Name other images with --test-data."
+            )
+            self.notes.append((LEAK, message))
 
     def _note_unknown(self, part: str, names: set[str]) -> None:
         if "" in names:

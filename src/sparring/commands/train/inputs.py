@@ -166,6 +166,9 @@ def divided(
     if groups:
         if not cuts_test:
             groups.admit_test(test)
+        if model.trained_on and len(shuffled) < len(source.positions):  # beyond a --limit too
+            whole = Images.for_model(model, source, skip_damaged=True)
+            seen = whole.known(model.trained_on, whole.indices)
         cut = groups.cut(wanted, size, seed, seen)
     else:
         cut = {part: shuffled[n * size : (n + 1) * size] for n, part in enumerate(wanted[::-1])}

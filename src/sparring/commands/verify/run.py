@@ -14,7 +14,7 @@ from sparring.commands.audit.settings import AuditOptions
 from sparring.commands.calls import with_keywords
 from sparring.commands.facts import model_facts
 from sparring.commands.inputs import model_for, open_data, open_model, read_images, suited
-from sparring.commands.kept_for_tests import tested_by
+from sparring.commands.kept_for_tests import named_part, only_part
 from sparring.commands.train.report import TrainReport
 from sparring.commands.verify.record import Verification
 from sparring.commands.verify.replay import Replay
@@ -57,7 +57,7 @@ def verify(options: VerifyOptions) -> Verification:
     _check_policy(report, options, found)
     given = _as_audited(run, report, options)
     with kept_random_state(given.seed % 2**32):
-        source = open_data(given)
+        kept, source = named_part(given), open_data(given)
         try:
             model = model_for(given, source, checks=False)
             if model.presumed_size and model.preprocessing.size != report.model.size:
@@ -75,7 +75,7 @@ def verify(options: VerifyOptions) -> Verification:
         else:
             _check_model(report, model, found)
         try:
-            source = tested_by(options.test_part_of, model, suited(source, model))
+            source = only_part(kept, given, model, suited(source, model))
             listed = sorted({row.index for row in report.rows})
             images = read_images(model, source, given, report.settings.limit)
             if run is not report and images.indices != listed and listed[-1] < len(source):
