@@ -92,7 +92,7 @@ class HardeningOptions(LoopOptions, SampleOptions):
         THREAT, "Also try proofs in the audits, as the certified recipe always does.", False
     )
     optimiser: Literal["adamw", "muon"] | None = option(
-        TRAINING, "The optimiser, by default Muon only where pgd trains a new classifier."
+        TRAINING, "By default Muon where pgd trains a new network with a warm start, or else AdamW."
     )
     average: bool = option(
         TRAINING, "Keep the weights as they are, not their running average.", True

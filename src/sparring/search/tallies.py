@@ -62,7 +62,7 @@ def verdicts_in(counts: Stats, settings: AuditSettings, task: Task) -> dict[str,
     attacked = [counts.within(view(place)) for place in range(len(settings.eps))]
 
     def metrics(stats: Stats) -> dict[str, float]:
-        """None where a resumed run's earlier chunks did not keep their stats."""
+        """Empty where a resumed run's earlier chunks did not keep their stats."""
         return metrics_of(task, stats) if stats["images"] == counts["samples"] else {}
 
     return {

@@ -59,8 +59,8 @@ class TrainOptions(PictureOptions, FeedOptions, PipelineOptions, InputOptions, H
     """Harden a model, or train one, and audit the result. The run folder is then a MODEL."""
 
     model: Any = argument(
-        "cnn-small, cnn, resnet, capsules, detector, timm:NAME, hf:REPO, torchvision:NAME, "
-        "FILE.py:factory, or the folder of an earlier run."
+        "cnn-small, cnn, resnet, capsules, detector, segmenter, timm:NAME, hf:REPO, "
+        "torchvision:NAME, FILE.py:factory, or the folder of an earlier run."
     )
     data: Any = argument(
         "Labelled images, in any form that audit takes. Of splits, the training one."
