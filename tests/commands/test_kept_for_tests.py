@@ -35,6 +35,7 @@ def test_it_takes_the_whole_test_part_and_nothing_that_was_trained_on(trained):
     assert sparring.audit(run, data, 0).data.trained_on == 80
 
 
+@pytest.mark.slow
 def test_an_exported_file_is_signed_off_and_verified_on_it(trained, tmp_path):
     (data, run, _), file, out = trained, tmp_path / "model.onnx", tmp_path / "release"
     sparring.export(run, file)
@@ -60,6 +61,7 @@ def test_a_folder_with_no_such_part_is_refused(trained, tmp_path):
         sparring.audit(out, data, 0, test_part_of=out)
 
 
+@pytest.mark.slow
 def test_a_file_from_another_division_is_refused(trained, tmp_path):
     (data, run, _), file = trained, tmp_path / "model.onnx"
     sparring.export(run, file)
@@ -82,3 +84,14 @@ def test_to_verify_a_mistyped_folder_is_bad_input(trained):
     data, run, _ = trained
     with pytest.raises(InputError, match="needs the folder"):
         sparring.verify(run, run, data, test_part_of="nowhere")
+
+
+@pytest.mark.slow
+def test_a_federated_models_export_knows_its_data_too(trained, tmp_path):
+    data, run, file = trained[0], tmp_path / "run", tmp_path / "model.onnx"
+    short = {"recipe": "natural", "rounds": 1, "clients": "iid:2", "size": 8}
+    sparring.federate_train("cnn-small", data, out=run, **short)
+    sparring.export(run, file)
+    for images, is_leak in ((data, True), (photographs(tmp_path / "other", 1), False)):
+        codes = [each.code for each in sparring.audit(file, images, 0).warnings]
+        assert ("tested-on-training-data" in codes) == is_leak

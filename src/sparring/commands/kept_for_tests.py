@@ -41,7 +41,7 @@ def only_part(
     if not set(kept.positions) <= set(source.positions) or described(model, part) != kept:
         raise InputError(
             f"{source.name} is not the data that '{options.test_part_of}' divided. Give the DATA "
-            "of that training, with no image added, removed or changed."
+            "of that training, with no image added, removed, moved or changed."
         )
     # An exported file knows no single image, so the audit itself would not see this leak.
     own = None if model.trained_on else training_data_of(options.weights or options.model)

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import Literal
 
-from sparring.commands.train.record import Training
+from pydantic import BaseModel
+
+from sparring.commands.train.record import Training, TrainingData
 from sparring.core.errors import InputError, Note
 from sparring.core.model import Model
 from sparring.data import Images
@@ -15,7 +16,6 @@ from sparring.loading import training_stated_in
 from sparring.loading.file_kinds import weights_file
 from sparring.report.gates import LEAK
 from sparring.report.names import REPORT, WEIGHTS
-from sparring.report.record import Record
 from sparring.report.schema import Finding
 from sparring.report.text import counted
 
@@ -38,16 +38,10 @@ def fingerprint_and_leak(
     return fingerprint, next(iter(overlap.notes()), None)
 
 
-class TrainingData(Record):
-    """Enough to know a training's data again as a whole, and none of its images alone."""
+class _Federated(BaseModel):
+    """All that is needed here of a federated training's report."""
 
-    version: Literal[1] = 1
-    sha256: str  # of the sample that `limit` and `seed` choose
-    limit: int | None
-    seed: int
-    available: int
-    trained_on: int
-    test_part: str | None = None  # the hash of the images that were kept aside
+    training_data: TrainingData | None
 
 
 def training_of(origin: object) -> Training | None:
@@ -69,9 +63,13 @@ def training_data_of(origin: object) -> TrainingData | None:
             trained_on=run.training_samples,
             test_part=run.test_part.sha256 if run.test_part else None,
         )
-    if isinstance(origin, str | PathLike) and Path(origin).suffix.lower() == ".onnx":
-        with suppress(OSError, ValueError):  # another tool's file, or a URL
-            return TrainingData.model_validate_json(training_stated_in(Path(origin).expanduser()))
+    if isinstance(origin, str | PathLike):
+        with suppress(OSError, ValueError, RuntimeError):  # another tool's file, or a URL
+            if Path(origin).suffix.lower() == ".onnx":
+                stated = training_stated_in(Path(origin).expanduser())
+                return TrainingData.model_validate_json(stated)
+            report = (run_folder_of(origin) / REPORT).read_bytes()
+            return _Federated.model_validate_json(report).training_data
     return None
 
 

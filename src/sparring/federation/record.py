@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from sparring.commands.audit.record import Audit
+from sparring.commands.train.record import TrainingData
 from sparring.federation.settings import FederationSettings, RoundSettings, StrategySettings
 from sparring.report.policy import Verdict
 from sparring.report.record import Of, Per, Record, RunRecord
@@ -108,6 +109,7 @@ class Federation(RunRecord):
     metrics: dict[str, float | None]
     rounds: list[Round]
     privacy: Privacy | None = None
+    training_data: TrainingData | None = None  # of a simulation on one set, without privacy
     resumed_from_round: int | None
     personal_rounds: dict[str, int] = Field(default_factory=dict)  # of each client's own layers
     strategies: list[StrategyResult]

@@ -5,11 +5,13 @@ import math
 from sparring.commands.calls import with_keywords
 from sparring.commands.train.inputs import fitted_head, rate_by_size, refuse_frozen_head
 from sparring.commands.train.recipes import recipe_settings
+from sparring.commands.train.record import TrainingData
 from sparring.core.errors import InputError, RunError, require
 from sparring.core.model import Model
 from sparring.core.modes import set_mode
 from sparring.core.plans import changed_error
-from sparring.federation.clients.population import Population
+from sparring.data import Images
+from sparring.federation.clients.population import Population, sources_of
 from sparring.federation.record import Round
 from sparring.federation.report import FederationReport
 from sparring.federation.run import FederatedRun
@@ -145,9 +147,26 @@ class FederatedTraining(FederatedRun[FederatedTrainOptions]):
             rounds=rounds.history,
             training=settings,
             privacy=privacy,
+            training_data=self._training_data(),
             model_folder=self.home,
             resumed_from_round=resumed_from,
             trained_model=trained,
+        )
+
+    def _training_data(self) -> TrainingData | None:
+        """By which an exported file knows it again."""
+        clients = self.clients.held_by
+        if self.privacy or not (self.cache and isinstance(clients, Population)):
+            return None
+        if len(sources_of(clients.training)) > 1:
+            return None
+        source = clients.sources[0]  # with the images that were kept for testing
+        return TrainingData(
+            sha256=Images.for_model(self.model, source, skip_damaged=True).fingerprint(),
+            limit=None,
+            seed=self.options.seed,
+            available=len(source),
+            trained_on=sum(len(each.positions) for each in clients.training.values()),
         )
 
     def _refuse_late_privacy(self) -> None:

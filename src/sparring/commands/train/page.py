@@ -153,7 +153,8 @@ def summary(training: Training) -> Iterator[Table | str]:
             for name, (n, total, _) in (("Before", change.before), ("After", change.after))
         }
         table.add(attack_name(change.eps, change.norm), cells)
-    yield from (*_metric_tables(training), table, audit.presentation.rule)
+    yield from (*_metric_tables(training), table)
+    yield audit.presentation.rule
     start = training.resumed_from_step
     resumed = f", resumed from step {start:,}" if start else ""
     speed = training.images_per_second

@@ -41,6 +41,18 @@ class OwnTestPart(Record):
     sha256: str  # of their pixels
 
 
+class TrainingData(Record):
+    """Enough to know a training's data again as a whole, and none of its images alone."""
+
+    version: Literal[1] = 1
+    sha256: str  # of the sample that `limit` and `seed` choose
+    limit: int | None
+    seed: int
+    available: int
+    trained_on: int
+    test_part: str | None = None  # the hash of the images that were kept aside
+
+
 class WholeTest(Record):
     """With no attack, on all the test images, where the audits took only a sample."""
 
