@@ -41,6 +41,17 @@ def test_one_logit_stands_for_two_classes(linear):
     assert torch.equal(stands(report), model.distance("linf") > 0.01)
 
 
+def test_the_table_names_each_answer(linear, tmp_path):
+    model, names = linear(3), ["ant", "bee", "=cat"]
+    labels = torch.cat([(model.y[:1] + 1) % 3, model.y[1:]])
+    report = sparring.audit(model, (model.x, labels), 0.02, classes=names, out=tmp_path)
+    assert {row.status for row in report.rows} == {"misclassified", "broken", "robust"}
+    assert [row.prediction_name for row in report.rows] == [names[y] for y in model.y]
+    named = [None if row.fooled_as is None else names[row.fooled_as] for row in report.rows]
+    assert [row.fooled_as_name for row in report.rows] == named
+    assert sparring.load_report(tmp_path).rows == report.rows
+
+
 def test_a_targeted_audit_counts_only_its_class(linear):
     model = linear(3)
     report = sparring.audit(model, (model.x, model.y), 0.02, target=1)

@@ -177,6 +177,7 @@ class Row:
     OPTIONAL: ClassVar = (
         *(("smoothed", "radius"), ("objects", "found", "lost")),
         *(("flipped",), ("error",), ("cosine",), ("groups",), ("queries",)),
+        ("prediction_name", "fooled_as_name"),
     )
 
     index: int  # the image's position in the data, from 0
@@ -204,6 +205,8 @@ class Row:
     cosine: float | None = None  # between an encoder's embedding there and its clean one
     groups: str | None = None  # as JSON: the image's value in each column of `group_by`
     queries: int | None = None  # in an audit by queries: the attack's, until it fell or in all
+    prediction_name: str | None = None  # a classifier's
+    fooled_as_name: str | None = None
 
     def group_keys(self) -> list[tuple[str, str]]:
         return _pairs_in(self.groups or "{}")

@@ -13,6 +13,7 @@ from sparring.commands.audit.groups import with_groups
 from sparring.commands.audit.journal import Part
 from sparring.commands.audit.report import AuditReport
 from sparring.commands.facts import data_facts, input_warnings, model_facts, provenance
+from sparring.commands.gating import presentation_of
 from sparring.core.model import Model
 from sparring.core.stats import Stats
 from sparring.report.gates import leak_warnings
@@ -30,7 +31,7 @@ from sparring.search.auditor import Auditor
 from sparring.search.findings import findings_in
 from sparring.search.smoothed import smoothed_in, smoothing_warnings
 from sparring.search.tallies import classes_in, cost_in, figures_in, tallied, view
-from sparring.tasks.task import metrics_of
+from sparring.tasks.task import Task, metrics_of
 from sparring.threats.corruptions import STRENGTHS, corruption_names
 
 _CURVE_POINTS = 200
@@ -60,6 +61,8 @@ def summarise(
     rows = sorted((row for part in parts for row in part.rows), key=lambda r: (r.index, r.eps))
     if not settings.eps:  # no attack was withstood
         rows = [replace(row, status="correct") if row.status == "robust" else row for row in rows]
+    if presentation_of(auditor.task, labelled=True).has_classes:
+        rows = [_with_names(row, auditor.task) for row in rows]
     samples = rows[:: max(1, len(settings.eps))]
     counts.add(tallied(rows, settings.eps))
     correct = [row for row in samples if row.prediction == row.label]
@@ -105,6 +108,14 @@ def summarise(
     if auditing.grouping is None:
         return report
     return _grouped(report, auditing.grouping, auditor, counts, skipped, unfinished)
+
+
+def _with_names(row: Row, task: Task) -> Row:
+    clean, attacked = (
+        None if answer is None else task.answer_name(answer)
+        for answer in (row.prediction, row.fooled_as)
+    )
+    return replace(row, prediction_name=clean, fooled_as_name=attacked)
 
 
 def _grouped(
