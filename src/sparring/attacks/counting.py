@@ -14,15 +14,17 @@ from sparring.core.rows import unit_length
 from sparring.tasks.goal import Objective, loss
 from sparring.threats import Ball
 
-_REACH = (1.2, 0.15)  # the first and last step's length, in radii
+_REACH = (2.4, 0.2)  # the first and last step's length, in radii
+_SPARSE_REACH = 1.2  # under L1 and L0, where a longer step does less damage
 _MOMENTUM, _MEMORY = 0.5, 0.7  # of each value's gradient, and of its square
-_WIDEST, _SHRINKING = 1.4, 0.5  # the first radius in eps, and the share of the steps it lasts for
+_WIDEST, _SHRINKING = 1.2, 0.5  # the first radius in eps, and the share of the steps it lasts for
 _SOFTNESS, _COOLING = 0.2, 1.5
 _LAST = 0.8  # the share of the steps after which a point may be kept
 
 
 def climb_count(ball: Ball, steps: int, oracle: Oracle, state: State) -> Best:
-    schedule = Schedule(steps, _REACH[0], 1.0, _SOFTNESS, _COOLING, _MOMENTUM)
+    reach = _SPARSE_REACH if ball.norm in ("l1", "l0") else _REACH[0]
+    schedule = Schedule(steps, reach, 1.0, _SOFTNESS, _COOLING, _MOMENTUM)
     attack = _Sharpening(ball, schedule, steps)
     state = ascent_for(ball, schedule).init(state)
     state = walk_on(attack, oracle, state, round(_LAST * steps), judged=False)

@@ -17,9 +17,10 @@ from sparring.core.rows import row_sum
 from sparring.tasks.goal import HARMED, NO_ANSWER, UNHARMED, Goal
 
 # As a climb starts and ends, in units of the mean lead that the unturned pixels lack:
-_AHEAD = (0.5, 0.08)  # the width of the step before a pixel turns
-_BEHIND = (0.35, 0.06)  # and after
-_RIVALS = (0.8, 0.08)  # how far behind the best rival another still shares in the pull
+_AHEAD = (0.7, 0.02)  # the width of the step before a pixel turns
+_BEHIND = (0.35, 0.015)  # and after
+_RIVALS = (0.65, 0.08)  # how far behind the best rival another still shares in the pull
+_NEAR = 0.08  # how far from the deciding pixel's lead another counts as about as near
 _TAIL = 4  # the power by which a far pixel's pull falls
 _RARITY = 0.2  # the power by which a class with few pixels counts for more, as it does in mIoU
 _FAINTEST = -20.0  # an exponent below which pulls would be denormal, and slow
@@ -48,7 +49,7 @@ class PixelGoal(Goal):
         margin, exposed = self._deciding(leads), self._exposed()[:, None]
         apart = (leads - margin).abs_()
         unit = _mean(apart, exposed)
-        pull = exposed * _falling(apart / (_AHEAD[1] * unit))
+        pull = exposed * _falling(apart / (_NEAR * unit))
         return self._pulled(scores, margin, pull, rivals.div_(_RIVALS[1] * unit))
 
     def loss(self, outputs: Tensor) -> Tensor:
