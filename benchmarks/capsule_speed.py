@@ -33,7 +33,7 @@ def row(name):
             f" ({s:.1f} s, {m:,.0f} MB)"
             for form, (s, m) in found.items()
         },
-        "Share of peak": f"{rate / (peak := _peak(threads)):.0%} of {peak / 1e9:.0f} GFLOP/s",
+        "Against matmul": f"{rate / (peak := _peak(threads)):.0%} of {peak / 1e9:.0f} GFLOP/s",
     }
 
 

@@ -15,8 +15,8 @@ from sparring.data import Images, open_source
 DATA = PUBLIC / "smallnorb"
 RECIPE = {"recipe": "natural", "size": 32, "resize": 48, "augment": "flip", "test_limit": 100}
 NETWORKS = {  # the MODEL, and how it is trained
-    "capsules": ("capsules:contrast=1.5", {"batch_size": 32, "epochs": 12}),
-    "cnn": ("cnn:contrast=1.5", {"batch_size": 64, "epochs": 8}),
+    "capsules": ("capsules:contrast=1.5", {"batch_size": 32, "epochs": 36}),
+    "cnn": ("cnn:contrast=1.5", {"batch_size": 64, "epochs": 24}),
 }
 LEVELS = (1, 2, 4)  # eps, of 255
 CASES = {f"{name}, {eps}/255": (name, eps) for name in ("capsules", "cnn") for eps in LEVELS}

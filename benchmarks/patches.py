@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 import tempfile
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from sparring.patches.scoring import scoring_keys
 MODEL = "timm:resnet18.a1_in1k"
 TRAIN, TEST = PUBLIC / "photos" / "train.csv", PUBLIC / "photos" / "test.csv"
 TARGETS = {"toaster": 859, "banana": 954, "golden retriever": 207}
-AREAS, BUDGET = (0.05, 0.03), int(os.environ.get("SPARRING_PHOTO_BUDGET", "1200"))
+AREAS, BUDGET = (0.05, 0.03), 4000
 # The MODEL, and the gradients for the patch that is trained on it.
 SOURCES = {
     "ResNet-18": (MODEL, 200),
