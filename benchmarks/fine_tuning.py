@@ -1,20 +1,25 @@
 """A pretrained network on a small folder: fine-tuned, and then hardened, with the defaults."""
 
 from benchmarks.commands import run
-from benchmarks.small_sets import SIDE, cells
+from benchmarks.small_sets import SIDE, folder_of
 from benchmarks.subjects import CACHE
 from benchmarks.training import shares
 
 EPS = "2/255"
-MODEL, CASES = "timm:resnet18.a1_in1k", ["ResNet-18, cells"]
+MODELS = {
+    "ResNet-18": "timm:resnet18.a1_in1k",
+    "ViT-Tiny": "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k",
+}
+CASES = ["ResNet-18, cells", "ViT-Tiny, cells", "ResNet-18, faces"]
 TUNING_EPOCHS = 10
 
 
 def row(name):
-    tuned, data = CACHE / "fine-tuned" / name, cells()
+    model, images = name.split(", ")
+    tuned, data = CACHE / "fine-tuned" / name, folder_of(images)
     if not (tuned / "report.json").exists():
         flags = ("--recipe", "natural", "--size", SIDE, "--epochs", TUNING_EPOCHS)
-        run("train", MODEL, data, *flags, threads=1, keep=tuned)
+        run("train", MODELS[model], data, *flags, threads=1, keep=tuned)
     hardening = run("train", tuned, data, "--eps", EPS, threads=1)
     audits = {"Fine-tuned": hardening.report["before"], "Hardened": hardening.report["audit"]}
     return {

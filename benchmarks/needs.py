@@ -11,7 +11,7 @@ _TABLES_NEEDING = {
     PUBLIC / "coco50": "detector-peers detector-goals riding-patch shipped-memory",
     PUBLIC / "detectors": "detector-peers detector-goals riding-patch shipped-memory",
     PUBLIC / "writers": "scaling federated-audit",
-    PUBLIC / "faces": "tasks fare",
+    PUBLIC / "faces": "tasks fare fine-tuning",
     PUBLIC / "smallnorb": "smallnorb capsule-attacks",
     PUBLIC / "bccd": "fine-tuning voting detector-peers detector-goals",
     PUBLIC / "camvid": "camvid sea tasks",

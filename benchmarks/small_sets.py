@@ -1,4 +1,4 @@
-"""A small folder of classes, as people have for fine-tuning: three kinds of blood cell."""
+"""Small folders of classes, as people have them for fine-tuning: blood cells and faces."""
 
 import random
 import shutil
@@ -12,21 +12,22 @@ from benchmarks.subjects import CACHE, PUBLIC
 SIDE = 64
 # Of each of the three classes. The test split of BCCD has 69 platelets.
 CELLS = {"train": 107, "test": 69}
+FACES_TESTED = ("09", "10")  # of each person's ten photographs
 
 
-def cells():
-    folder = CACHE / "small-sets" / "cells"
+def folder_of(name):
+    folder = CACHE / "small-sets" / name
     if not folder.is_dir():
         partial = folder.with_suffix(".partial")
         shutil.rmtree(partial, ignore_errors=True)
-        for path, picture in _crops():
+        for path, picture in {"cells": _cells, "faces": _faces}[name]():
             (partial / path).parent.mkdir(parents=True, exist_ok=True)
             picture.resize((SIDE, SIDE), Image.Resampling.BICUBIC).save(partial / path)
         partial.rename(folder)
     return folder
 
 
-def _crops():
+def _cells():
     root = PUBLIC / "bccd"
     for split, count in CELLS.items():
         boxes = defaultdict(list)
@@ -37,7 +38,14 @@ def _crops():
                 ]
                 if box[2] > box[0] and box[3] > box[1]:
                     boxes[cell.findtext("name")].append((name, box))
-        for kind, found in boxes.items():
-            for number, (name, box) in enumerate(random.Random(0).sample(found, count)):
+        for kind, cells in boxes.items():
+            for number, (name, box) in enumerate(random.Random(0).sample(cells, count)):
                 with Image.open(root / "JPEGImages" / f"{name}.jpg") as smear:
                     yield f"{split}/{kind}/{number}.png", smear.crop(box)
+
+
+def _faces():
+    for path in sorted((PUBLIC / "faces").glob("*/*.png")):
+        split = "test" if path.stem in FACES_TESTED else "train"
+        with Image.open(path) as face:
+            yield f"{split}/{path.parent.name}/{path.name}", face.convert("RGB")
