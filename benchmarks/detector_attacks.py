@@ -26,7 +26,7 @@ GOAL_STEPS = 40  # as many as a standard audit's. TOG's paper takes 10.
 COCO_IMAGES = int(os.environ.get("SPARRING_COCO_IMAGES", 10))
 BCCD_IMAGES = int(os.environ.get("SPARRING_BCCD_IMAGES", 36))
 _RETINANET = {"Hardened RetinaNet, 4/255": ("hardened", 4 / 255)}
-RACES = {f"YOLOv5n, {eps}/255": ("YOLOv5n", eps / 255) for eps in (0.25, 1)} | _RETINANET
+RACES = {f"YOLOv5n, {eps}/255": ("YOLOv5n", eps / 255) for eps in (0.25, 0.5, 1)} | _RETINANET
 GOALS = {
     f"{goal}, {title}": (goal, *case)
     for title, case in {"YOLOv5n, 0.5/255": ("YOLOv5n", 0.5 / 255), **_RETINANET}.items()
